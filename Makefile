@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := .venv/bin
+C_FILES = $(shell find native tests -name '*.[ch]')
+
+.PHONY: all native demo test test-sanitized lint format wheel clean
+
+all: native
+
+# The checkout runs in place: a .pth file finds the Python source, and CMake puts the C beside it.
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	  print(*p["dependencies"], *p["optional-dependencies"]["dev"], "cmake", sep="\n")' \
+	  > .venv/requirements.txt
+	$(BIN)/pip install --quiet -r .venv/requirements.txt
+	echo '$(CURDIR)/agent' > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/gpuwarden.pth"
+	printf '#!/bin/sh\nexec "%s" -m gpuwarden "$$@"\n' '$(CURDIR)/$(BIN)/python' > $(BIN)/gpuwarden
+	chmod +x $(BIN)/gpuwarden
+	touch $@
+
+# $(1): build folder, $(2): install prefix, $(3): more CMake flags
+define build_native
+	@$(BIN)/cmake -S native -B $(1) -DCMAKE_BUILD_TYPE=Release $(3) --log-level=WARNING > /dev/null
+	@$(BIN)/cmake --build $(1) --parallel > /dev/null
+	@$(BIN)/cmake --install $(1) --prefix $(2) > /dev/null
+endef
+
+native: .venv/ready
+	$(call build_native,build/native,agent)
+
+demo: native
+	$(BIN)/gpuwarden demo
+
+test: native
+	$(BIN)/pytest
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(call build_native,build/strict,build/strict/out,-DGPUWARDEN_WERROR=ON)
+
+format: .venv/ready
+	$(BIN)/ruff check --fix --quiet --exit-zero .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
+
+wheel: .venv/ready
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+
+clean:
+	rm -rf .venv build dist agent/gpuwarden/_native

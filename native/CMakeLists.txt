@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.18)
+project(gpuwarden_native C)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(GPUWARDEN_NATIVE_DIR gpuwarden/_native)
+set(GPUWARDEN_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+# Off for users, so that a newer compiler's new warning cannot break an install.
+option(GPUWARDEN_WERROR "Fail on compiler warnings" OFF)
+
+find_package(Threads REQUIRED)
+include_directories(include)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes)
+if(GPUWARDEN_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(GPUWARDEN_SANITIZE)
+  add_compile_options(-g -fsanitize=${GPUWARDEN_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${GPUWARDEN_SANITIZE})
+endif()
+
+add_subdirectory(pacer)
+add_subdirectory(shim)
+add_subdirectory(sim)
