@@ -1,0 +1,102 @@
+#include "account.h"
+
+#include <string.h>
+
+/* A timeline word holds 32 one-bit ticks, and above them the number of the stretch they cover. */
+enum { TICK_SHIFT = 14, TICKS_PER_WORD = 32 };
+
+static int64_t fraction(uint64_t turn, int position) {
+  return (int64_t)(turn >> (position * GW_FRACTION_BITS)) & ((1 << GW_FRACTION_BITS) - 1);
+}
+
+bool account_open(struct account *account, const struct pages *pages, const CUuuid *gpu) {
+  for (int slot = 0; slot < GW_MAX_GPUS; slot++) {
+    const struct gw_gpu_limits *limits = &pages->limits->gpus[slot];
+    if (memcmp(limits->uuid, gpu, sizeof *gpu) != 0) continue;
+    uint64_t turn = limits->turn;
+    int64_t period = limits->period_ns;
+    *account = (struct account){.tenant = pages->ledger,
+                                .ledger = &pages->ledger->gpus[slot],
+                                .rate = (double)fraction(turn, 0) / GW_WHOLE,
+                                .period = period,
+                                .turn_offset = period * fraction(turn, 1) / GW_WHOLE,
+                                .turn_length = period * fraction(turn, 2) / GW_WHOLE,
+                                .burst = pages->limits->burst_ns,
+                                .queue = pages->limits->queue_ns};
+    return account->rate > 0 && period > 0;
+  }
+  return false;
+}
+
+/* Marks ticks of one word as used, and returns how many were not already. */
+static int claim_ticks(struct gw_gpu_ledger *ledger, int64_t stretch, uint32_t ticks) {
+  _Atomic uint64_t *word = &ledger->timeline[stretch % GW_TIMELINE_WORDS];
+  uint64_t seen = *word, tag = (uint64_t)stretch << TICKS_PER_WORD;
+  uint32_t taken;
+  do {
+    taken = (seen ^ tag) >> TICKS_PER_WORD ? 0 : (uint32_t)seen;
+  } while (!atomic_compare_exchange_weak(word, &seen, tag | taken | ticks));
+  return __builtin_popcount(ticks & ~taken);
+}
+
+static int64_t claim_span(struct gw_gpu_ledger *ledger, int64_t from, int64_t to) {
+  int64_t first = max_ns(from, 0) >> TICK_SHIFT, end = to >> TICK_SHIFT;
+  int64_t tick = max_ns(first, end - GW_TIMELINE_WORDS * TICKS_PER_WORD);
+  int64_t claimed = tick - first; /* older than the timeline: charged in full */
+  while (tick < end) {
+    int64_t bit = tick % TICKS_PER_WORD, count = min_ns(end - tick, TICKS_PER_WORD - bit);
+    uint32_t ticks = (uint32_t)(((UINT64_C(1) << count) - 1) << bit);
+    claimed += claim_ticks(ledger, tick / TICKS_PER_WORD, ticks);
+    tick += count;
+  }
+  return claimed << TICK_SHIFT;
+}
+
+/* The debt dates from when the work ran, not from when we noticed: a tenant that has rested since
+ * then owes nothing. */
+static void add_debt(const struct account *account, int64_t cost, int64_t from, int64_t to) {
+  int64_t seen = account->ledger->paid_until, paid;
+  int64_t latest = now_ns() + MAX_DEBT, price = (int64_t)((double)cost / account->rate);
+  do {
+    paid = min_ns(clamp_ns(seen, from - account->burst, latest) + price, latest);
+    if (account->rate >= 1) paid = min_ns(paid, to);
+  } while (!atomic_compare_exchange_weak(&account->ledger->paid_until, &seen, paid));
+}
+
+void account_charge(const struct account *account, int64_t from, int64_t to, bool sparse) {
+  int64_t cost = claim_span(account->ledger, from, to);
+  *(sparse ? &account->ledger->sparse_ns : &account->ledger->dense_ns) += (uint64_t)cost;
+  add_debt(account, cost, from, to);
+}
+
+void account_charge_unplaced(const struct account *account, int64_t cost, int64_t now) {
+  account->ledger->sparse_ns += (uint64_t)cost;
+  add_debt(account, cost, now, now);
+}
+
+int64_t account_wait(const struct account *account, int64_t now, int64_t unpaid, int64_t start) {
+  if (account->rate >= 1) return 0;
+  /* A tenant that takes its turns saves up at most one period. More means that it is under its
+   * share, and it goes at once. */
+  int64_t reserve = account->period * 3 / 2;
+  int64_t earliest = now - max_ns(account->burst, 2 * reserve);
+  int64_t covered_at = clamp_ns(account->ledger->paid_until, earliest, now + MAX_DEBT) +
+                       (int64_t)((double)unpaid / account->rate);
+  if (covered_at + reserve <= now) return 0;
+  /* Only credit earned before the turn counts, so that the tenant runs in one piece. */
+  int64_t began = turn_began(now, account->period, account->turn_offset);
+  if (covered_at <= began && start < began + account->turn_length) return 0;
+  return min_ns(began + account->period, covered_at + reserve) - now;
+}
+
+int64_t account_last_release(const struct account *account, int64_t from, int64_t to,
+                             bool other_cards_only) {
+  int64_t last = 0;
+  for (int slot = 0; slot < GW_MAX_GPUS; slot++) {
+    struct gw_gpu_ledger *card = &account->tenant->gpus[slot];
+    int64_t released = card->released_at;
+    if (other_cards_only && card == account->ledger) continue;
+    if (from < released && released <= to) last = max_ns(last, released);
+  }
+  return last;
+}

@@ -1,0 +1,38 @@
+/* A tenant's credit on one GPU: what it has used, and whether it may use more now. */
+#ifndef GPUWARDEN_ACCOUNT_H
+#define GPUWARDEN_ACCOUNT_H
+
+#include <stdbool.h>
+
+#include "cuda_driver.h"
+#include "link.h"
+#include "timing.h"
+
+/* No launch waits longer than this for credit, however long the kernel before it ran. */
+#define MAX_DEBT (10 * SECOND)
+
+/* The limits as read at one instant, and the ledger that goes with them. */
+struct account {
+  struct gw_ledger *tenant;
+  struct gw_gpu_ledger *ledger;
+  double rate;
+  int64_t period, turn_offset, turn_length, burst, queue;
+};
+
+/* False if the tenant has no limit on that GPU. */
+bool account_open(struct account *account, const struct pages *pages, const CUuuid *gpu);
+
+/* Charges for a span of GPU time, less the parts that a sibling stream or process has paid for. */
+void account_charge(const struct account *account, int64_t from, int64_t to, bool sparse);
+
+/* Charges for work whose place in time is unknown. */
+void account_charge_unplaced(const struct account *account, int64_t cost, int64_t now);
+
+/* How long a launch must wait, given the stream's uncharged work and when it would start. */
+int64_t account_wait(const struct account *account, int64_t now, int64_t unpaid, int64_t start);
+
+/* The last time within (from, to] that the gate let a held launch of this tenant go, else 0. */
+int64_t account_last_release(const struct account *account, int64_t from, int64_t to,
+                             bool other_cards_only);
+
+#endif

@@ -1,0 +1,42 @@
+#include "costs.h"
+
+#include "timing.h"
+
+enum { WAYS = 4 };
+
+/* A kernel's cost can change with its arguments, so it is timed again and again. Each timing takes
+ * some microseconds, so they are rationed, with a store for programs that launch in bursts. */
+#define FRESH_FOR (20 * MILLISECOND)
+#define TIMING_INTERVAL (4 * MILLISECOND)
+#define TIMING_STORE (64 * TIMING_INTERVAL)
+
+uint64_t costs_key(const void *kernel, uint64_t blocks) {
+  /* Grids within a factor of two share a key, so that changing shapes are not always new. */
+  uint64_t size_class = (uint64_t)__builtin_clzll(blocks | 1);
+  return ((uint64_t)(uintptr_t)kernel << 6 | size_class) * UINT64_C(0x9e3779b97f4a7c15) + 1;
+}
+
+struct cost *costs_find(struct costs *costs, uint64_t key) {
+  struct cost *set = &costs->slots[(key >> 40) % (COST_SLOTS / WAYS) * WAYS], *stalest = set;
+  for (struct cost *cost = set; cost < set + WAYS; cost++) {
+    if (cost->key == key) return cost;
+    if (cost->timed_at < stalest->timed_at) stalest = cost;
+  }
+  *stalest = (struct cost){.key = key};
+  return stalest;
+}
+
+bool costs_timing_due(const struct costs *costs, const struct cost *cost, int64_t now) {
+  return !cost->ns || (now >= costs->next_timing_at && now - cost->timed_at > FRESH_FOR);
+}
+
+void costs_begin_timing(struct costs *costs, struct cost *cost, int64_t now) {
+  cost->timed_at = now;
+  costs->next_timing_at =
+      clamp_ns(costs->next_timing_at, now - TIMING_STORE, now) + TIMING_INTERVAL;
+}
+
+void costs_learn(struct costs *costs, uint64_t key, int64_t ns) {
+  struct cost *cost = costs_find(costs, key);
+  cost->ns = max_ns(cost->ns ? (cost->ns + ns) / 2 : ns, MICROSECOND);
+}

@@ -1,0 +1,58 @@
+/* dlsym, wrapped so that programs which open the driver themselves get our hooks too. */
+#include <dlfcn.h>
+
+#include "driver.h"
+#include "hooks.h"
+
+#ifndef __x86_64__
+#error "The dlsym trampoline is written for x86-64 only."
+#endif
+
+/* Sanitizer runtimes call dlsym before they are ready to run instrumented code. */
+#define RUNS_EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
+
+typedef void *(*lookup_function)(void *handle, const char *name);
+
+RUNS_EARLY static lookup_function next_dlsym(void) {
+  static _Atomic lookup_function next;
+  if (!next) next = (lookup_function)dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+  return next;
+}
+
+void *real_dlsym(void *handle, const char *name) { return next_dlsym()(handle, name); }
+
+static void *lookup_hooked(void *handle, const char *name) {
+  bool loaded = driver_load();
+  void *found = real_dlsym(handle, name);
+  if (loaded) return hooks_swap(found);
+  /* Our own exports must not make a program believe that it has a driver. */
+  return found && handle == RTLD_DEFAULT ? real_dlsym(RTLD_NEXT, name) : found;
+}
+
+RUNS_EARLY __attribute__((used)) lookup_function dlsym_route(void *handle, const char *name) {
+  bool ours = handle != RTLD_NEXT && name && name[0] == 'c' && name[1] == 'u' && hooks_cover(name);
+  return ours ? lookup_hooked : next_dlsym();
+}
+
+/* The C library reads the return address to learn who is asking, which decides RTLD_NEXT and
+ * RTLD_DEFAULT. Only a jump keeps it, and C cannot promise one at every optimisation level. */
+__asm__(
+    ".pushsection .text\n"
+    ".globl dlsym\n"
+    ".type dlsym, @function\n"
+    "dlsym:\n"
+    "  .cfi_startproc\n"
+    "  endbr64\n"
+    "  sub $24, %rsp\n"
+    "  .cfi_adjust_cfa_offset 24\n"
+    "  mov %rdi, (%rsp)\n"
+    "  mov %rsi, 8(%rsp)\n"
+    "  call dlsym_route\n"
+    "  mov (%rsp), %rdi\n"
+    "  mov 8(%rsp), %rsi\n"
+    "  add $24, %rsp\n"
+    "  .cfi_adjust_cfa_offset -24\n"
+    "  jmp *%rax\n"
+    "  .cfi_endproc\n"
+    ".size dlsym, . - dlsym\n"
+    ".popsection\n");

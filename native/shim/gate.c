@@ -1,0 +1,179 @@
+#include "gate.h"
+
+#include <errno.h>
+
+#include "context.h"
+#include "driver.h"
+
+enum { BATCHES_PER_QUEUE = 4 };
+#define RECHECK_INTERVAL (2 * MILLISECOND) /* of the limits, by a stream that is let through */
+#define LONGEST_NAP (20 * MILLISECOND)     /* so that a raised limit is soon noticed */
+#define SHORTEST_NAP (50 * MICROSECOND)
+#define QUEUE_PATIENCE (100 * MILLISECOND)
+#define LONGEST_QUEUE_WAIT SECOND
+
+/* One look at a stream's state, with its context current and locked. */
+struct visit {
+  struct context *context;
+  struct account account;
+  struct lane *lane;
+  bool pushed;
+  int capture_mode;
+};
+
+/* What one launch has been through so far. */
+struct waiting {
+  int64_t since, queue_deadline;
+  int64_t held_at; /* when it last had to wait for credit or its turn */
+  bool kept_back;  /* by the gate's choice, rather than by a queue that was moving */
+};
+
+static bool is_capturing(CUstream stream) {
+  int status;
+  return driver.cuStreamIsCapturing(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+static void end_visit(struct visit *visit) {
+  CUcontext popped;
+  if (visit->context) context_unlock(visit->context);
+  if (visit->pushed) driver.cuCtxPopCurrent_v2(&popped);
+  driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+}
+
+static bool begin_visit(struct visit *visit, CUstream stream) {
+  CUcontext current, owner;
+  if (driver.cuCtxGetCurrent(&current) || is_capturing(stream)) return false;
+  if (driver.cuStreamGetCtx(stream, &owner) || !owner) return false;
+  /* Otherwise our event queries would break a capture that is under way on another stream. */
+  *visit = (struct visit){.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+  if (driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode)) return false;
+  visit->pushed = owner != current && !driver.cuCtxPushCurrent_v2(owner);
+  if (owner == current || visit->pushed) visit->context = context_lock(owner);
+  int64_t now = now_ns();
+  if (visit->context && context_verify(visit->context, now) &&
+      account_open(&visit->account, link_pages, &visit->context->state.gpu)) {
+    visit->lane = lane_claim(visit->context, &visit->account, stream, now);
+    return true;
+  }
+  end_visit(visit);
+  return false;
+}
+
+/* The common case, with no event and no look at the limits. A capture that begins in mid-batch is
+ * noticed when the batch is full, and costs the tenant at most that batch. */
+static bool join_open_batch(struct launch *launch) {
+  CUcontext handle;
+  if (driver.cuCtxGetCurrent(&handle) || !handle) return false;
+  struct context *context = context_lock(handle);
+  if (!context) return true;
+  struct lane *lane = lane_find(context, launch->stream);
+  int64_t now = now_ns();
+  bool joined = false;
+  if (lane && now < lane->admit_until && now < lane->expected_end + QUIET_AFTER) {
+    struct cost *cost = costs_find(&context->state.costs, launch->key);
+    joined = !costs_timing_due(&context->state.costs, cost, now);
+    if (joined) {
+      lane_add(lane, launch->key, cost->ns, false, now);
+      launch->closes_batch = lane->open.expected >= lane->batch_size;
+      if (launch->closes_batch) lane->admit_until = 0;
+    }
+  }
+  context_unlock(context);
+  return joined;
+}
+
+/* A batch that does not finish may be a kernel that waits for a later launch, or just a long one.
+ * So stop waiting for it, and from then on only pace launches by their expected cost. */
+static int64_t queue_patience(const struct visit *visit, int64_t expected, int64_t now) {
+  struct lane *lane = visit->lane;
+  const struct batch *head = &lane->queued[lane->head];
+  if (!lane->overdue) return QUEUE_PATIENCE + 4 * head->expected;
+  if (head->launches == 1 && head->first_sight) {
+    costs_learn(&visit->context->state.costs, head->key, now - head->closed_at);
+  }
+  return 2 * (expected + visit->account.queue / BATCHES_PER_QUEUE);
+}
+
+static int64_t wait_for_room(const struct visit *visit, struct waiting *waiting, int64_t expected,
+                             int64_t now) {
+  struct lane *lane = visit->lane;
+  int working;
+  int64_t queued = lane_queued(lane, &working);
+  bool room = working < 2 || queued < visit->account.queue;
+  if (room && lane->count < LANE_BATCHES - 2) return 0;
+  if (!waiting->queue_deadline) {
+    int64_t patience = queue_patience(visit, expected, now);
+    waiting->queue_deadline = now + min_ns(patience, LONGEST_QUEUE_WAIT);
+  }
+  if (now >= waiting->queue_deadline) {
+    lane->overdue = waiting->kept_back = true;
+    return 0;
+  }
+  return clamp_ns(lane->queued[lane->head].expected / 2, SHORTEST_NAP, MILLISECOND);
+}
+
+static int64_t wait_for_turn(const struct visit *visit, struct waiting *waiting, int64_t now) {
+  struct lane *lane = visit->lane;
+  int working;
+  int64_t unpaid = lane->overdue ? 0 : lane_queued(lane, &working) + lane->open.expected;
+  int64_t start = lane->overdue ? now : max_ns(lane->expected_end, now);
+  int64_t wait = account_wait(&visit->account, now, unpaid, start);
+  if (!wait || now - waiting->since > MAX_DEBT) return 0;
+  waiting->held_at = now;
+  waiting->kept_back = true;
+  /* While work is in flight its cost is a guess, and the answer can change. */
+  return min_ns(wait, lane->count || lane->open.launches ? MILLISECOND : LONGEST_NAP);
+}
+
+static void admit(const struct visit *visit, struct launch *launch, struct cost *cost,
+                  int64_t now) {
+  struct lane *lane = visit->lane;
+  struct costs *costs = &visit->context->state.costs;
+  bool timed = costs_timing_due(costs, cost, now);
+  if (timed) costs_begin_timing(costs, cost, now);
+  if (lane->open.launches ? timed : !lane->count) lane_close_batch(visit->context, lane);
+  lane->batch_size = visit->account.queue / BATCHES_PER_QUEUE;
+  lane_add(lane, launch->key, cost->ns ? cost->ns : lane->batch_size, !cost->ns, now);
+  launch->closes_batch = timed || lane->open.expected >= lane->batch_size;
+  lane->admit_until = launch->closes_batch ? 0 : now + RECHECK_INTERVAL;
+}
+
+/* Returns how long to sleep before trying again, or zero once the launch may go. */
+static int64_t try_to_admit(struct launch *launch, struct waiting *waiting) {
+  struct visit visit;
+  if (!begin_visit(&visit, launch->stream)) return 0;
+  struct context_state *state = &visit.context->state;
+  for (int i = 0; i < state->lane_count; i++) {
+    lane_settle(visit.context, &state->lanes[i], &visit.account);
+  }
+  int64_t now = now_ns();
+  if (waiting->held_at) visit.account.ledger->held_ns += (uint64_t)(now - waiting->held_at);
+  waiting->held_at = 0;
+  int64_t expected = costs_find(&state->costs, launch->key)->ns;
+  int64_t wait = wait_for_room(&visit, waiting, expected, now);
+  if (!wait) wait = wait_for_turn(&visit, waiting, now);
+  if (wait) {
+    visit.lane->admit_until = 0;
+    if (visit.lane->open.launches) lane_close_batch(visit.context, visit.lane);
+  } else {
+    if (waiting->kept_back) visit.account.ledger->released_at = now;
+    admit(&visit, launch, costs_find(&state->costs, launch->key), now);
+  }
+  end_visit(&visit);
+  return wait;
+}
+
+void gate_enter(struct launch *launch) {
+  if (join_open_batch(launch)) return;
+  int saved_errno = errno;
+  struct waiting waiting = {.since = now_ns()};
+  for (int64_t wait; (wait = try_to_admit(launch, &waiting));) sleep_ns(wait);
+  errno = saved_errno;
+}
+
+void gate_leave(const struct launch *launch) {
+  struct visit visit;
+  if (!begin_visit(&visit, launch->stream)) return;
+  if (visit.lane->open.launches) lane_close_batch(visit.context, visit.lane);
+  end_visit(&visit);
+}
