@@ -1,0 +1,98 @@
+#include "hold.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "journal.h"
+#include "procfs.h"
+
+#define BIT(signal) (UINT64_C(1) << ((signal) - 1))
+
+/* Only a cgroup that the agent made for pausing: never a container's own, never the root. */
+static bool set_frozen(const char *cgroup, bool frozen) {
+  static const char prefix[] = "/gpuwarden-pause-";
+  const char *leaf = strrchr(cgroup, '/');
+  if (!leaf || strncmp(leaf, prefix, sizeof prefix - 1) != 0) return false;
+  char path[CGROUP_PATH_SIZE + sizeof "/cgroup.freeze"];
+  snprintf(path, sizeof path, "%s/cgroup.freeze", cgroup);
+  int fd = open(path, O_WRONLY | O_CLOEXEC);
+  if (fd < 0) return false;
+  bool written = write(fd, frozen ? "1" : "0", 1) == 1;
+  close(fd);
+  return written;
+}
+
+/* If the pacer and the agent are killed together, the kernel itself sends SIGCONT: whichever end
+ * of this pipe it closes first raises the signal through the other. */
+static bool arm_tripwire(struct hold *hold) {
+  if (pipe2(hold->tripwire, O_CLOEXEC)) return false;
+  for (int end = 0; end < 2; end++) {
+    fcntl(hold->tripwire[end], F_SETOWN, (pid_t)hold->target.pid);
+    fcntl(hold->tripwire[end], F_SETSIG, SIGCONT);
+    fcntl(hold->tripwire[end], F_SETFL, O_ASYNC);
+  }
+  return true;
+}
+
+static void disarm_tripwire(struct hold *hold) {
+  for (int end = 0; end < 2; end++) fcntl(hold->tripwire[end], F_SETFL, 0);
+  for (int end = 0; end < 2; end++) close(hold->tripwire[end]);
+}
+
+static bool stop_by_signal(struct hold *hold) {
+  if (!arm_tripwire(hold)) return false;
+  if (pidfd_signal(hold->pidfd, SIGSTOP)) return true;
+  disarm_tripwire(hold);
+  return false;
+}
+
+/* A stop signal sent to a process that is already stopped stays pending. That is how we learn that
+ * someone else wants it stopped too. */
+static void resume_by_signal(int64_t pid, int pidfd) {
+  static const int job_control[] = {SIGTSTP, SIGTTIN, SIGTTOU};
+  struct process_status status = {0};
+  process_status(pid, &status);
+  if (status.stopped && status.pending & BIT(SIGSTOP)) return;
+  pidfd_signal(pidfd, SIGCONT);
+  /* SIGCONT discards these. The process may have handlers for them, so it must get them itself. */
+  for (size_t i = 0; i < sizeof job_control / sizeof *job_control; i++) {
+    if (status.pending & BIT(job_control[i])) pidfd_signal(pidfd, job_control[i]);
+  }
+}
+
+static bool stopped_by_another(int64_t pid) {
+  struct process_status status;
+  return !process_status(pid, &status) || status.stopped || status.pending & BIT(SIGSTOP);
+}
+
+void hold_stop(struct hold *hold) {
+  const char *cgroup = hold->target.cgroup;
+  if (hold->held || (!*cgroup && stopped_by_another(hold->target.pid))) return;
+  if (!journal_record(hold->slot, &hold->target)) return;
+  hold->held = *cgroup ? set_frozen(cgroup, true) : stop_by_signal(hold);
+  if (!hold->held) journal_erase(hold->slot);
+}
+
+void hold_resume(struct hold *hold) {
+  if (!hold->held) return;
+  if (*hold->target.cgroup) {
+    set_frozen(hold->target.cgroup, false);
+  } else {
+    resume_by_signal(hold->target.pid, hold->pidfd);
+    disarm_tripwire(hold);
+  }
+  hold->held = false;
+  journal_erase(hold->slot);
+}
+
+bool hold_undo(const struct target *target) {
+  if (*target->cgroup) return set_frozen(target->cgroup, false);
+  int pidfd = process_open(target->pid, target->start_ticks);
+  if (pidfd < 0) return false;
+  resume_by_signal(target->pid, pidfd);
+  close(pidfd);
+  return true;
+}

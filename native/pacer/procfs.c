@@ -1,0 +1,64 @@
+#include "procfs.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { START_TIME_FIELD = 22 };
+
+int pidfd_of(int64_t pid) { return (int)syscall(SYS_pidfd_open, (pid_t)pid, 0); }
+
+bool pidfd_signal(int pidfd, int number) {
+  return syscall(SYS_pidfd_send_signal, pidfd, number, NULL, 0) == 0;
+}
+
+bool read_small_file(const char *path, char *text, size_t size) {
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return false;
+  ssize_t length = read(fd, text, size - 1);
+  close(fd);
+  if (length <= 0) return false;
+  text[length] = '\0';
+  return true;
+}
+
+static bool read_process_file(int64_t pid, const char *name, char *text, size_t size) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%" PRId64 "/%s", pid, name);
+  return read_small_file(path, text, size);
+}
+
+static uint64_t signal_mask(const char *status, const char *label) {
+  const char *line = strstr(status, label);
+  return line ? strtoull(line + strlen(label), NULL, 16) : 0;
+}
+
+bool process_status(int64_t pid, struct process_status *status) {
+  static const char label[] = "\nState:\t";
+  char text[16384];
+  const char *line = read_process_file(pid, "status", text, sizeof text) ? strstr(text, label) : 0;
+  if (!line) return false;
+  char state = line[sizeof label - 1];
+  status->stopped = state == 'T' || state == 't';
+  status->pending = signal_mask(text, "\nShdPnd:") | signal_mask(text, "\nSigPnd:");
+  return true;
+}
+
+static uint64_t start_ticks_of(int64_t pid) {
+  char text[2048];
+  /* The second field is the command, which may itself hold spaces and brackets. */
+  char *at = read_process_file(pid, "stat", text, sizeof text) ? strrchr(text, ')') : NULL;
+  for (int field = 2; at && field < START_TIME_FIELD; field++) at = strchr(at + 1, ' ');
+  return at ? strtoull(at, NULL, 10) : UINT64_MAX;
+}
+
+int process_open(int64_t pid, uint64_t start_ticks) {
+  int pidfd = pidfd_of(pid);
+  if (pidfd < 0 || start_ticks_of(pid) == start_ticks) return pidfd;
+  close(pidfd);
+  return -1;
+}

@@ -1,0 +1,23 @@
+/* The facts about a process that the pacer needs from /proc. */
+#ifndef GPUWARDEN_PROCFS_H
+#define GPUWARDEN_PROCFS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct process_status {
+  bool stopped;
+  uint64_t pending; /* signal n is bit n - 1 */
+};
+
+bool read_small_file(const char *path, char *text, size_t size);
+bool process_status(int64_t pid, struct process_status *status);
+
+/* A pidfd, or -1 if the process that started at that time is gone. */
+int process_open(int64_t pid, uint64_t start_ticks);
+
+int pidfd_of(int64_t pid);
+bool pidfd_signal(int pidfd, int number);
+
+#endif

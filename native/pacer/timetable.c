@@ -1,0 +1,114 @@
+#include "timetable.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "hold.h"
+#include "journal.h"
+#include "timing.h"
+
+/* An order lapses unless it is repeated, so an agent that hangs leaves nobody stopped. */
+#define LEASE SECOND
+/* A process can do little in less, so shorter turns are saved up. */
+#define SHORTEST_TURN MILLISECOND
+/* What a process gets after its longest stop, whatever it owes. */
+#define BREATH (5 * MILLISECOND)
+
+struct paced {
+  struct hold hold;
+  int64_t period, offset, length, longest_stop;
+  int64_t lease_end, next_turn, run_until, saved;
+};
+
+static struct paced *table[JOURNAL_SLOTS];
+static int slots_used;
+
+static void drop(int slot) {
+  hold_resume(&table[slot]->hold);
+  close(table[slot]->hold.pidfd);
+  free(table[slot]);
+  table[slot] = NULL;
+  while (slots_used && !table[slots_used - 1]) slots_used--;
+}
+
+static struct paced *add(const struct target *target, int pidfd, int64_t now) {
+  int slot = 0;
+  while (slot < JOURNAL_SLOTS && table[slot]) slot++;
+  if (slot == JOURNAL_SLOTS || !(table[slot] = malloc(sizeof(struct paced)))) return NULL;
+  *table[slot] =
+      (struct paced){.hold = {.target = *target, .pidfd = pidfd, .slot = slot}, .run_until = now};
+  if (slot >= slots_used) slots_used = slot + 1;
+  return table[slot];
+}
+
+static int slot_of(int64_t pid) {
+  for (int slot = 0; slot < slots_used; slot++) {
+    if (table[slot] && table[slot]->hold.target.pid == pid) return slot;
+  }
+  return -1;
+}
+
+static bool same_target(const struct target *a, const struct target *b) {
+  return a->start_ticks == b->start_ticks && strcmp(a->cgroup, b->cgroup) == 0;
+}
+
+void timetable_obey(const struct order *order, int pidfd, int64_t now) {
+  int slot = slot_of(order->target.pid);
+  struct paced *paced = slot < 0 ? NULL : table[slot];
+  if (paced && (order->period_ns <= 0 || !same_target(&paced->hold.target, &order->target))) {
+    drop(slot);
+    paced = NULL;
+  }
+  if (!paced && order->period_ns > 0 && pidfd >= 0) paced = add(&order->target, pidfd, now);
+  if (pidfd >= 0 && (!paced || paced->hold.pidfd != pidfd)) close(pidfd);
+  if (!paced) return;
+  paced->period = order->period_ns;
+  paced->offset = order->offset_ns;
+  paced->length = order->length_ns;
+  paced->longest_stop = order->longest_stop_ns;
+  paced->lease_end = now + LEASE;
+  if (!paced->next_turn) {
+    paced->next_turn = turn_began(now, paced->period, paced->offset) + paced->period;
+  }
+}
+
+static void begin_turn(struct paced *paced, int64_t now) {
+  /* The nearest start to a period from now, so that a moved turn is neither doubled nor lost. */
+  paced->next_turn = turn_began(now + paced->period * 3 / 2, paced->period, paced->offset);
+  paced->saved += paced->length;
+  if (paced->saved >= SHORTEST_TURN) {
+    paced->run_until = now + paced->saved;
+    paced->saved = 0;
+  } else if (now - paced->run_until >= paced->longest_stop) {
+    paced->run_until = now + BREATH;
+  }
+}
+
+static int64_t advance(struct paced *paced, int64_t now) {
+  if (now >= paced->next_turn) begin_turn(paced, now);
+  int64_t wake = min_ns(paced->next_turn, paced->lease_end);
+  if (now < paced->run_until) {
+    hold_resume(&paced->hold);
+    return min_ns(wake, paced->run_until);
+  }
+  hold_stop(&paced->hold);
+  return wake;
+}
+
+int64_t timetable_advance(int64_t now) {
+  int64_t wake = INT64_MAX;
+  for (int slot = 0; slot < slots_used; slot++) {
+    if (!table[slot]) continue;
+    if (now >= table[slot]->lease_end) {
+      drop(slot);
+    } else {
+      wake = min_ns(wake, advance(table[slot], now));
+    }
+  }
+  return wake;
+}
+
+void timetable_clear(void) {
+  while (slots_used) drop(slots_used - 1);
+}
