@@ -1,0 +1,93 @@
+"""The agent under test, driven as a user would: by its command line and its HTTP API."""
+
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gpuwarden.api.client import Client
+from gpuwarden.bench.processes import BenchError, Process, last_lines, wait_until
+
+GPUWARDEN = [sys.executable, "-m", "gpuwarden"]
+NO_LIMIT = 100
+STATUS_SECONDS = 0.5
+
+
+class Agent:
+    def __init__(self, folder: Path, environment: Mapping[str, str], log: Path) -> None:
+        self.statuses: list[tuple[float, Any]] = []
+        self.helpers: list[Process] = []
+        self._socket = folder / "api.sock"
+        self._log = log
+        self._polling = True
+        self._done = threading.Event()
+        with log.open("wb") as output:
+            self._child = subprocess.Popen(
+                [*GPUWARDEN, "agent"],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        self.process = Process(self._child.pid)
+
+    def wait_until_ready(self) -> None:
+        wait_until(lambda: self._accepts() or not self.is_running(), timeout=30, interval=0.05)
+        if not self._accepts():
+            raise BenchError(f"the agent did not start: {last_lines(self._log)}")
+        self.find_helpers()
+        threading.Thread(target=self._poll_status, daemon=True).start()
+
+    def is_running(self) -> bool:
+        return self._child.poll() is None
+
+    def find_helpers(self) -> list[Process]:
+        """The pacer, that is. Remembered, because it outlives an agent that is killed."""
+        self.helpers = self.process.children() or self.helpers
+        return self.helpers
+
+    def set_cores(self, tenant: str, cores: int) -> None:
+        Client(self._socket).request("PATCH", f"/v1/tenants/{tenant}/limits", {"cores": cores})
+
+    def events(self) -> list[dict[str, Any]]:
+        return list(Client(self._socket).request("GET", "/v1/events")["events"])
+
+    @contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """Leave off asking for status, which costs the agent CPU time."""
+        self._polling = False
+        try:
+            yield
+        finally:
+            self._polling = True
+
+    def close(self) -> None:
+        self._done.set()
+        everyone = [self.process, *self.find_helpers()]
+        self.process.signal(signal.SIGCONT)
+        self.process.signal(signal.SIGTERM)
+        wait_until(lambda: not any(process.is_alive() for process in everyone), timeout=5)
+        for process in everyone:
+            process.signal(signal.SIGKILL)
+        wait_until(lambda: not self.is_running(), timeout=2)
+
+    def _accepts(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(1)
+            return probe.connect_ex(str(self._socket)) == 0
+
+    def _poll_status(self) -> None:
+        while not self._done.wait(STATUS_SECONDS):
+            if self._polling and self.is_running():
+                status: Any
+                try:
+                    status = Client(self._socket).request("GET", "/v1/tenants")
+                except Exception as error:  # Only a record; the cases notice a broken agent.
+                    status = {"error": str(error)}
+                self.statuses.append((round(time.monotonic(), 3), status))

@@ -1,0 +1,187 @@
+"""What every case works with: the device, the agent, the workers and their rates alone."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from gpuwarden.bench.agent import GPUWARDEN, NO_LIMIT, Agent
+from gpuwarden.bench.device import Device
+from gpuwarden.bench.processes import BenchError, sleep_until
+from gpuwarden.bench.series import Window
+from gpuwarden.bench.verdicts import Usage
+from gpuwarden.bench.workers import Worker, dismiss, program, seconds_left
+from gpuwarden.errors import UserError
+
+SHARED_LOADS = ("train", "deep", "graph")
+GRAPH_LOADS = ("graph", "serve")
+# Gated tenants of the shared loads are born with this share, so that their start can be measured.
+FIRST_SHARE = 30
+START_TIMEOUT = 90
+BASELINE_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Options:
+    cases: tuple[str, ...]
+    loads: tuple[str, ...]
+    shares: tuple[int, ...]
+    seconds: float
+    peer: Path | None
+    gpu: int
+    output: Path
+
+
+class Role(NamedTuple):
+    """A load and the way it is run. `plain` has no gpuwarden; `unlimited` never has a limit."""
+
+    load: str
+    path: Literal["plain", "gate", "pause", "unlimited", "peer"]
+
+    @property
+    def name(self) -> str:
+        return f"{self.load}-{self.path}"
+
+
+class Rig:
+    def __init__(
+        self,
+        options: Options,
+        device: Device,
+        agent: Agent,
+        environment: Mapping[str, str],
+        folder: Path,
+    ) -> None:
+        self.options = options
+        self.device = device
+        self.agent = agent
+        self.workers: dict[str, Worker] = {}
+        self.rates_alone: dict[str, float] = {}
+        self.graph_layers: int | None = None
+        self.windows: list[dict[str, Any]] = []
+        self._environment = environment
+        self._folder = folder
+        self._limited: set[str] = set()
+        self._failures: dict[str, Exception] = {}
+
+    def start(self, roles: Iterable[Role]) -> None:
+        """Start workers side by side and warm them up. A failure waits for the case it affects."""
+        starting = {role: self._spawn_load(role) for role in sorted(set(roles))}
+        deadline = time.monotonic() + START_TIMEOUT
+        for worker in starting.values():
+            with self._noting_failure(worker):
+                worker.expect("started", seconds_left(deadline))
+
+        deadline = time.monotonic() + START_TIMEOUT
+        if calibrator := starting.pop(Role("graph", "plain"), None):
+            with self._noting_failure(calibrator):  # First, because it needs the GPU to itself.
+                calibrator.send("prepare")
+                self.graph_layers = calibrator.expect("ready", START_TIMEOUT)["graph_layers"]
+        for role, worker in starting.items():
+            with self._noting_failure(worker):
+                if role.load in GRAPH_LOADS and self.graph_layers is None:
+                    raise BenchError("the size of the graph could not be calibrated")
+                worker.send(f"prepare {self.graph_layers or ''}")
+        for worker in starting.values():
+            if worker.name not in self._failures:
+                with self._noting_failure(worker):
+                    worker.expect("ready", seconds_left(deadline))
+
+    def spawn(
+        self,
+        name: str,
+        command: list[str],
+        run_options: list[str] | None,
+        variables: Mapping[str, str] | None = None,
+    ) -> Worker:
+        """Start a command under `gpuwarden run`, or by itself if `run_options` is None."""
+        if run_options is not None:
+            command = [*GPUWARDEN, "run", "--name", name, *run_options, "--", *command]
+        environment = {**self._environment, **(variables or {})}
+        self.workers[name] = Worker(name, command, environment, self._folder)
+        return self.workers[name]
+
+    def worker(self, role: Role) -> Worker:
+        if role.name in self._failures:
+            raise self._failures[role.name]
+        return self.workers[role.name]
+
+    def limit(self, worker: Worker, cores: int) -> None:
+        self._limited.add(worker.name)
+        self.agent.set_cores(worker.name, cores)
+
+    def run_at(self, role: Role, cores: int) -> Worker:
+        worker = self.worker(role)
+        self.limit(worker, cores)
+        worker.go()
+        return worker
+
+    def observe(self, label: str, start: float, seconds: float) -> Window:
+        """Wait until a window has passed, and note it for the raw data."""
+        window = Window(start, start + seconds)
+        self.windows.append({"label": label, **window._asdict()})
+        sleep_until(window.end)
+        return window
+
+    def rate_alone(self, load: str) -> float:
+        """Measured on first use, so ask before anything else is running."""
+        if load not in self.rates_alone:
+            worker = self.worker(Role(load, "plain"))
+            window = self.observe(f"{load} alone", worker.go() + 0.7, BASELINE_SECONDS)
+            self.rates_alone[load] = worker.rate(window)
+            worker.halt()
+        return self.rates_alone[load]
+
+    def usage(self, worker: Worker, rate_alone: float, window: Window) -> Usage:
+        return Usage(100 * worker.rate(window) / rate_alone, *self.device.utilisation(window))
+
+    def rest(self) -> None:
+        """Halt the running loads and lift their limits, so that they weigh on no later case."""
+        for worker in self.workers.values():
+            if worker.running:
+                with self._noting_failure(worker):
+                    try:
+                        self.lift_limit(worker)  # First: a throttled step is slow to end.
+                    finally:
+                        worker.halt()
+
+    def lift_limit(self, worker: Worker) -> None:
+        if worker.name in self._limited and self.agent.is_running() and not worker.has_exited():
+            self._limited.remove(worker.name)
+            self.agent.set_cores(worker.name, NO_LIMIT)
+
+    def lift_all_limits(self) -> None:
+        for worker in self.workers.values():
+            with self._noting_failure(worker):
+                self.lift_limit(worker)
+
+    def keep_only(self, roles: Iterable[Role]) -> None:
+        kept = {role.name for role in roles}
+        dismiss(worker for name, worker in self.workers.items() if name not in kept)
+
+    def _spawn_load(self, role: Role) -> Worker:
+        command = program("torch_loads.py", role.load)
+        if role.path == "plain":
+            return self.spawn(role.name, command, None)
+        if role.path == "peer":
+            variables = {
+                "LD_PRELOAD": str(self.options.peer),
+                "CUDA_DEVICE_SM_LIMIT": str(FIRST_SHARE),
+                "GPU_CORE_UTILIZATION_POLICY": "force",
+                "CUDA_DEVICE_MEMORY_SHARED_CACHE": str(self._folder / f"{role.name}.cache"),
+            }
+            return self.spawn(role.name, command, None, variables)
+        if role.path == "gate" and role.load in SHARED_LOADS:
+            self._limited.add(role.name)
+            return self.spawn(role.name, command, ["--cores", str(FIRST_SHARE)])
+        return self.spawn(role.name, command, ["--no-shim"] if role.path == "pause" else [])
+
+    @contextmanager
+    def _noting_failure(self, worker: Worker) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, OSError) as error:
+            self._failures.setdefault(worker.name, error)
+            worker.kill()
