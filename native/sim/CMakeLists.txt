@@ -1,0 +1,27 @@
+add_library(sim_protocol OBJECT protocol.c)
+set_target_properties(sim_protocol PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(sim_protocol PUBLIC .)
+
+add_executable(sim_server
+  server/card.c server/clients.c server/control.c server/engine.c server/faults.c server/main.c
+  server/memory.c server/readings.c)
+set_target_properties(sim_server PROPERTIES OUTPUT_NAME gpuwarden-sim)
+target_link_libraries(sim_server PRIVATE sim_protocol)
+
+add_library(sim_cuda MODULE
+  cuda/capture.c cuda/context.c cuda/device.c cuda/entry_points.c cuda/errors.c cuda/event.c
+  cuda/launch.c cuda/link.c cuda/memory.c cuda/module.c cuda/per_thread.c cuda/stream.c)
+add_library(sim_nvml MODULE nvml/nvml.c)
+
+function(driver_library target name)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.1)
+  target_link_libraries(${target} PRIVATE sim_protocol Threads::Threads)
+  # -Bsymbolic: as in the real driver, a preloaded library cannot replace what it calls or hands out.
+  target_link_options(${target} PRIVATE
+    LINKER:-soname,lib${name}.so.1 LINKER:-Bsymbolic LINKER:-z,nodelete)
+endfunction()
+driver_library(sim_cuda cuda)
+driver_library(sim_nvml nvidia-ml)
+
+add_custom_target(sim DEPENDS sim_server sim_cuda sim_nvml)
+install(TARGETS sim_server sim_cuda sim_nvml DESTINATION ${GPUWARDEN_NATIVE_DIR}/sim COMPONENT sim)

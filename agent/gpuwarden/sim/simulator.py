@@ -1,0 +1,179 @@
+"""Starts, questions and upsets the device server that native/sim builds."""
+
+import contextlib
+import ctypes
+import os
+import socket
+import subprocess
+import time
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwarden.errors import UserError
+from gpuwarden.native import native_path
+
+_DIRECTORY_VARIABLE = "GPUWARDEN_SIM"
+_EXIT_ALREADY_RUNNING = 3
+_TIMEOUT_SECONDS = 10.0
+_ALL_GPUS = -1
+
+
+@dataclass(frozen=True)
+class SimulatedGpu:
+    """One card. A kernel takes its nominal duration divided by `speed`."""
+
+    memory_mib: int = 81559
+    speed: float = 1.0
+
+
+class Simulator:
+    """The simulated driver whose state is in `directory`.
+
+    Its server is no child of this process, so that tenants outlive an agent. It exits a few seconds
+    after the last CUDA client, and the last object that called `start`, have gone.
+    """
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory.absolute()
+        self.device_file = self.directory / "nvidiactl"
+
+    def start(self, gpus: Sequence[SimulatedGpu] = (SimulatedGpu(),)) -> bool:
+        """Return True after starting a server, or False after attaching to one that runs."""
+        started = False
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while not self._attach():
+            if time.monotonic() > deadline:
+                raise UserError(f"the simulator in {self.directory} does not answer; end it")
+            started = self._spawn(gpus)
+            if not started:
+                time.sleep(0.01)  # Another server is starting or exiting.
+        return started
+
+    def stop(self) -> None:
+        """End the server, if one runs. Its clients get errors from then on."""
+        with contextlib.suppress(FileNotFoundError, ConnectionError), self._connect() as server:
+            _exchange(server, "stop")
+            server.recv(1)  # Returns when the server has exited.
+
+    def environment(self) -> dict[str, str]:
+        """Return the variables that point a process at this driver."""
+        return {
+            _DIRECTORY_VARIABLE: str(self.directory),
+            "LD_LIBRARY_PATH": str(native_path("sim").absolute()),
+        }
+
+    def load_nvml(self) -> None:
+        """Make pynvml in this process use this simulator, from its next `nvmlInit` on."""
+        os.environ[_DIRECTORY_VARIABLE] = str(self.directory)
+        # pynvml asks for the library by soname, and is given the one that is already loaded.
+        ctypes.CDLL(str(native_path("sim/libnvidia-ml.so.1").absolute()))
+
+    def busy_seconds(self, gpu: int = 0, pid: int | None = None) -> float:
+        """Return how long kernels have run so far, without the time lost to switching contexts."""
+        return self._command("busy", gpu, *(() if pid is None else (pid,))) / 1e9
+
+    def fail_nvml(self, function_name: str, error_code: int, gpu: int | None = None) -> None:
+        """Make an NVML function, named without its version suffix, return an error."""
+        self._command("fail", gpu, function_name, error_code)
+
+    def hang_nvml(self, function_name: str, gpu: int | None = None) -> None:
+        """Make an NVML function block until faults are cleared."""
+        self._command("hang", gpu, function_name)
+
+    def lose_gpu(self, gpu: int) -> None:
+        """Make every NVML call on a card return GPU_IS_LOST."""
+        self._command("lose", gpu)
+
+    def invent_process(self, gpu: int, pid: int, memory_bytes: int) -> None:
+        """Make NVML list a pid, and credit it with samples while no real context is resident."""
+        self._command("invent", gpu, pid, memory_bytes)
+
+    def report_utilization(self, gpu: int, percent: int) -> None:
+        """Make every utilization sample of a card read `percent`."""
+        self._command("utilization", gpu, percent)
+
+    def hide_process_memory(self, gpu: int) -> None:
+        """Make each process's memory read NVML_VALUE_NOT_AVAILABLE."""
+        self._command("hide-process-memory", gpu)
+
+    def hide_device_memory(self, gpu: int) -> None:
+        """Make a card's memory figures NOT_SUPPORTED."""
+        self._command("hide-device-memory", gpu)
+
+    def clear_faults(self) -> None:
+        self._command("clear", None)
+
+    def _attach(self) -> bool:
+        try:
+            with contextlib.ExitStack() as on_failure:
+                server = on_failure.enter_context(self._connect())
+                _exchange(server, "own")
+                on_failure.pop_all()
+        except (FileNotFoundError, ConnectionError, TimeoutError):
+            return False
+        except OSError as error:
+            raise self._unusable(error) from error
+        # The server counts this object as alive while the connection is open.
+        weakref.finalize(self, server.close)
+        return True
+
+    def _spawn(self, gpus: Sequence[SimulatedGpu]) -> bool:
+        cards = [f"{gpu.memory_mib}:{gpu.speed}" for gpu in gpus]
+        log_path = self.directory / "server.log"
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            with log_path.open("a") as log:
+                status = subprocess.call(
+                    [native_path("sim/gpuwarden-sim"), self.directory, *cards],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env={name: text for name, text in os.environ.items() if name != "LD_PRELOAD"},
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise self._unusable(error) from error
+        if status not in (0, _EXIT_ALREADY_RUNNING):
+            cause = log_path.read_text().strip().rpartition("\n")[2]
+            raise UserError(f"the simulator did not start in {self.directory}: {cause}")
+        return status == 0
+
+    def _unusable(self, error: OSError) -> UserError:
+        return UserError(
+            f"cannot run the simulator in {self.directory}: {error.strerror}; "
+            "choose a directory of your own"
+        )
+
+    def _connect(self) -> socket.socket:
+        # Through a descriptor, because a socket's path may have only 107 bytes.
+        folder = os.open(self.directory, os.O_PATH | os.O_DIRECTORY)
+        server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        try:
+            server.settimeout(_TIMEOUT_SECONDS)
+            server.connect(f"/proc/self/fd/{folder}/control.sock")
+        except OSError:
+            server.close()
+            raise
+        finally:
+            os.close(folder)
+        return server
+
+    def _command(self, verb: str, gpu: int | None, *arguments: str | int) -> int:
+        command = " ".join(map(str, (verb, _ALL_GPUS if gpu is None else gpu, *arguments)))
+        try:
+            with self._connect() as server:
+                return _exchange(server, command)
+        except OSError as error:
+            raise UserError(f"no simulator answers in {self.directory}; start one") from error
+
+
+def _exchange(server: socket.socket, command: str) -> int:
+    server.send(command.encode(), socket.MSG_NOSIGNAL)
+    reply = server.recv(64)
+    if not reply:
+        raise ConnectionResetError
+    if not reply.isdigit():
+        raise ValueError(f"the simulator refused {command!r}; check the card and the arguments")
+    return int(reply)

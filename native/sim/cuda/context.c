@@ -1,0 +1,169 @@
+/* Contexts, and each thread's stack of them. */
+#include "driver.h"
+
+enum { MAX_CONTEXTS = 256, STACK_DEPTH = 64 };
+
+/* The first MAX_CARDS are the primary contexts, which is why their handles survive a reset. */
+static struct CUctx_st contexts[MAX_CONTEXTS];
+static _Thread_local CUcontext stack[STACK_DEPTH];
+static _Thread_local int depth;
+
+static bool is_handle(CUcontext context) {
+  return (uintptr_t)context - (uintptr_t)contexts < sizeof contexts;
+}
+
+CUresult context_current(CUcontext *context) {
+  if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
+  *context = stack[depth - 1];
+  return (*context)->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+static CUresult resolve(CUcontext *context) {
+  if (!*context) return context_current(context);
+  if (!is_handle(*context)) return CUDA_ERROR_INVALID_CONTEXT;
+  return (*context)->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+static CUresult deactivate(CUcontext context) {
+  if (!context->id) return CUDA_SUCCESS;
+  CUresult result =
+      link_call((Request){.kind = REQUEST_DESTROY_CONTEXT, .context = context->id}, NULL);
+  events_forget(context);
+  streams_forget(context);
+  context->id = 0;
+  return result;
+}
+
+static CUresult activate(CUcontext context, CUdevice device) {
+  Request request = {.kind = REQUEST_CREATE_CONTEXT};
+  TRY(device_card(device, &request.card));
+  TRY(link_call(request, &context->id));
+  context->device = device;
+  context->is_primary = context < contexts + MAX_CARDS;
+  CUresult result = stream_open(context, true, &context->legacy_stream);
+  if (result != CUDA_SUCCESS) deactivate(context);
+  return result;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  ENTER();
+  if (!context) return CUDA_ERROR_INVALID_VALUE;
+  TRY(device_card(device, NULL));
+  if (!contexts[device].id) TRY(activate(&contexts[device], device));
+  contexts[device].retain_count++;
+  *context = &contexts[device];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
+  ENTER();
+  TRY(device_card(device, NULL));
+  if (!contexts[device].retain_count) return CUDA_ERROR_INVALID_CONTEXT;
+  return --contexts[device].retain_count ? CUDA_SUCCESS : deactivate(&contexts[device]);
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
+  ENTER();
+  TRY(device_card(device, NULL));
+  return deactivate(&contexts[device]);
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+  ENTER();
+  if (!flags || !active) return CUDA_ERROR_INVALID_VALUE;
+  TRY(device_card(device, NULL));
+  *flags = 0;
+  *active = contexts[device].id != 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {
+  (void)flags;
+  ENTER();
+  if (!context) return CUDA_ERROR_INVALID_VALUE;
+  /* The lowest free handle: the real driver also reuses that of a destroyed context. */
+  CUcontext unused = contexts + MAX_CARDS;
+  while (is_handle(unused) && unused->id) unused++;
+  if (!is_handle(unused) || depth == STACK_DEPTH) return CUDA_ERROR_OUT_OF_MEMORY;
+  TRY(activate(unused, device));
+  *context = stack[depth++] = unused;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxCreate_v3(CUcontext *context, void *affinities, int count, unsigned flags,
+                        CUdevice device) {
+  (void)affinities, (void)count;
+  return cuCtxCreate_v2(context, flags, device);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *context, void *parameters, unsigned flags, CUdevice device) {
+  (void)parameters;
+  return cuCtxCreate_v2(context, flags, device);
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context) {
+  ENTER();
+  if (!context) return CUDA_ERROR_INVALID_VALUE;
+  TRY(resolve(&context));
+  if (context->is_primary) return CUDA_ERROR_INVALID_CONTEXT;
+  if (depth && stack[depth - 1] == context) depth--;
+  return deactivate(context);
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  ENTER();
+  if (context && !is_handle(context)) return CUDA_ERROR_INVALID_CONTEXT;
+  if (depth) depth--;
+  if (context) stack[depth++] = context;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+  ENTER();
+  if (!context) return CUDA_ERROR_INVALID_VALUE;
+  *context = depth ? stack[depth - 1] : NULL;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context) {
+  ENTER();
+  if (!is_handle(context)) return CUDA_ERROR_INVALID_CONTEXT;
+  if (depth == STACK_DEPTH) return CUDA_ERROR_OUT_OF_MEMORY;
+  stack[depth++] = context;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context) {
+  ENTER();
+  if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
+  depth--;
+  if (context) *context = stack[depth];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
+  ENTER();
+  if (!device) return CUDA_ERROR_INVALID_VALUE;
+  TRY(resolve(&context));
+  *device = context->device;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device) { return cuCtxGetDevice_v2(device, NULL); }
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+  ENTER();
+  if (!id) return CUDA_ERROR_INVALID_VALUE;
+  TRY(resolve(&context));
+  *id = context->id;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize_v2(CUcontext context) {
+  ENTER();
+  TRY(resolve(&context));
+  TRY(capture_check_context_wait(context));
+  return streams_synchronize(context);
+}
+
+CUresult cuCtxSynchronize(void) { return cuCtxSynchronize_v2(NULL); }

@@ -1,0 +1,140 @@
+/* cuInit, and the cards that this process may see. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver.h"
+
+static int visible_cards[MAX_CARDS];
+static int visible_count;
+
+/* An index, or the unambiguous start of a UUID. Returns -1 for anything else. */
+static int find_card(const char *word, size_t length, int card_count) {
+  if (length && strspn(word, "0123456789") == length) {
+    unsigned long index = strtoul(word, NULL, 10);
+    return index < (unsigned long)card_count ? (int)index : -1;
+  }
+  int found = -1;
+  for (int card = 0; card < card_count && length > strlen("GPU-"); card++) {
+    char uuid[UUID_TEXT_SIZE];
+    card_uuid_text(card, uuid);
+    if (strncmp(uuid, word, length) != 0) continue;
+    if (found >= 0) return -1;
+    found = card;
+  }
+  return found;
+}
+
+/* As in the real driver, an entry that names no card ends the list, and a repeat voids it. */
+static CUresult choose_visible_cards(int card_count) {
+  const char *list = getenv("CUDA_VISIBLE_DEVICES");
+  for (; !list && visible_count < card_count; visible_count++) {
+    visible_cards[visible_count] = visible_count;
+  }
+  while (list) {
+    size_t length = strcspn(list, ",");
+    int card = find_card(list, length, card_count);
+    if (card < 0) break;
+    for (int i = 0; i < visible_count; i++) {
+      if (visible_cards[i] != card) continue;
+      visible_count = 0;
+      return CUDA_ERROR_INVALID_DEVICE;
+    }
+    visible_cards[visible_count++] = card;
+    list = list[length] ? list + length + 1 : NULL;
+  }
+  return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuInit(unsigned flags) {
+  static CUresult outcome;
+  if (flags) return CUDA_ERROR_INVALID_VALUE;
+  __attribute__((cleanup(driver_unlock))) CUresult entered = driver_lock();
+  if (entered == CUDA_SUCCESS) return outcome;
+  int card_count;
+  TRY(link_open(&card_count));
+  return outcome = choose_visible_cards(card_count);
+}
+
+CUresult cuDriverGetVersion(int *version) {
+  if (!version) return CUDA_ERROR_INVALID_VALUE;
+  *version = DRIVER_VERSION;
+  return CUDA_SUCCESS;
+}
+
+CUresult device_card(CUdevice device, int *card) {
+  if (device < 0 || device >= visible_count) return CUDA_ERROR_INVALID_DEVICE;
+  if (card) *card = visible_cards[device];
+  return CUDA_SUCCESS;
+}
+
+CUresult device_memory(CUdevice device, CardMemory *memory) {
+  Request request = {.kind = REQUEST_CARD_MEMORY};
+  TRY(device_card(device, &request.card));
+  return link_transfer(request, NULL, memory, sizeof *memory);
+}
+
+CUresult cuDeviceGetCount(int *count) {
+  ENTER();
+  if (!count) return CUDA_ERROR_INVALID_VALUE;
+  *count = visible_count;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  ENTER();
+  if (!device) return CUDA_ERROR_INVALID_VALUE;
+  TRY(device_card(ordinal, NULL));
+  *device = ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
+  ENTER();
+  if (!name || size <= 0) return CUDA_ERROR_INVALID_VALUE;
+  TRY(device_card(device, NULL));
+  snprintf(name, size, CARD_NAME);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+  ENTER();
+  if (!uuid) return CUDA_ERROR_INVALID_VALUE;
+  int card;
+  TRY(device_card(device, &card));
+  card_uuid(card, uuid->bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return cuDeviceGetUuid_v2(uuid, device); }
+
+CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
+  ENTER();
+  if (!bytes) return CUDA_ERROR_INVALID_VALUE;
+  CardMemory memory;
+  TRY(device_memory(device, &memory));
+  *bytes = memory.total;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
+  /* An H100's, by CUdevice_attribute. The rest read 0. */
+  static const int attributes[148] = {
+      [1] = 1024,     /* MAX_THREADS_PER_BLOCK */
+      [10] = 32,      /* WARP_SIZE */
+      [13] = 1980000, /* CLOCK_RATE */
+      [16] = 132,     /* MULTIPROCESSOR_COUNT */
+      [31] = 1,       /* CONCURRENT_KERNELS */
+      [39] = 2048,    /* MAX_THREADS_PER_MULTIPROCESSOR */
+      [41] = 1,       /* UNIFIED_ADDRESSING */
+      [75] = 9,       /* COMPUTE_CAPABILITY_MAJOR */
+      [95] = 1,       /* COOPERATIVE_LAUNCH */
+  };
+  ENTER();
+  if (!value || attribute < 1 || attribute >= (int)COUNT(attributes)) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  TRY(device_card(device, NULL));
+  *value = attributes[attribute];
+  return CUDA_SUCCESS;
+}

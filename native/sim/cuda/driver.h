@@ -1,0 +1,120 @@
+/* The inside of the simulated libcuda.so.1. One lock, private to the process, guards all of it. */
+#ifndef GPUWARDEN_SIM_DRIVER_H
+#define GPUWARDEN_SIM_DRIVER_H
+
+#include <pthread.h>
+
+#include "api.h"
+
+enum { DRIVER_VERSION = 13000, MAX_CAPTURE_STREAMS = 16 };
+
+#define TRY(call)                              \
+  do {                                         \
+    CUresult tried_ = (call);                  \
+    if (tried_ != CUDA_SUCCESS) return tried_; \
+  } while (0)
+
+/* Begins an entry point: holds the lock until it returns, and requires cuInit. */
+#define ENTER()                                                              \
+  __attribute__((cleanup(driver_unlock))) CUresult entered_ = driver_lock(); \
+  TRY(entered_)
+
+struct CUctx_st {
+  uint64_t id; /* 0 while destroyed. A primary context comes back with a new one. */
+  CUdevice device;
+  bool is_primary;
+  int retain_count;
+  CUstream legacy_stream;
+};
+
+/* A position in a stream's slot. It is reached when that many ops are complete. */
+typedef struct {
+  uint16_t slot;
+  uint64_t count;
+} Position;
+
+/* How many nodes of each stream in a capture come before some point. */
+typedef struct {
+  uint32_t nodes[MAX_CAPTURE_STREAMS];
+} Ancestry;
+
+typedef struct Capture Capture;
+
+struct CUstream_st {
+  CUcontext context; /* NULL in a slot that is unused. */
+  bool destroyed;    /* Its work may still be running. */
+  bool is_blocking, is_per_thread;
+  pthread_t thread;
+  uint16_t slot;
+  uint64_t submitted, last_watched;
+  uint64_t legacy_awaited, awaited_by_legacy;
+  Capture *capture;
+  int member; /* Its index in the capture. */
+  Ancestry ancestry;
+};
+
+struct CUgraph_st {
+  Op *nodes; /* In the order of capture, which respects every dependency. */
+  size_t count, capacity;
+};
+
+struct CUfunc_st {
+  CUfunction next;
+  uint64_t context_id;
+  OpKind kind;
+  bool is_known;
+  char name[];
+};
+
+/* link.c */
+CUresult driver_lock(void);
+void driver_unlock(const CUresult *entered);
+CUresult link_open(int *card_count);
+CUresult link_call(Request request, uint64_t *value);
+CUresult link_transfer(Request request, const void *sent, void *received, size_t size);
+/* Work is seen by the server all at once, when it is published. */
+CUresult link_write(Op op);
+void link_publish(bool ring_doorbell);
+bool link_has_reached(Position position);
+/* The position must be that of a watched op. link_wait drops the lock meanwhile. */
+CUresult link_query(Position position);
+CUresult link_wait(Position position);
+EventStamp *link_stamp(size_t event);
+
+/* device.c */
+CUresult device_card(CUdevice device, int *card);
+CUresult device_memory(CUdevice device, CardMemory *memory);
+
+/* context.c */
+CUresult context_current(CUcontext *context);
+
+/* stream.c */
+CUresult stream_open(CUcontext context, bool is_blocking, CUstream *stream);
+CUresult stream_resolve(CUstream *stream);
+/* As stream_resolve, for a call that queues work or waits for it. */
+CUresult stream_resolve_for_use(CUstream *stream);
+/* `end` may be NULL. Drops the lock if the queue is full. */
+CUresult stream_submit(CUstream stream, const Op *ops, size_t count, Position *end);
+CUresult stream_synchronize(CUstream stream);
+CUresult streams_synchronize(CUcontext context);
+void streams_forget(CUcontext context);
+
+/* event.c */
+void events_forget(CUcontext context);
+
+/* capture.c */
+CUresult capture_add_node(CUstream stream, Op node);
+CUresult capture_health(const Capture *capture);
+uint64_t capture_id(const Capture *capture);
+/* NULL once that capture has ended. */
+Capture *capture_find(uint64_t id);
+CUresult capture_join(CUstream stream, Capture *capture, const Ancestry *ancestry);
+/* Invalidates the capture, and returns `error`. */
+CUresult capture_break(Capture *capture, CUresult error);
+void capture_abandon(Capture *capture);
+/* Each of these fails, and invalidates the captures at fault, if the call is not allowed now. */
+CUresult capture_check_unsafe_call(void);
+CUresult capture_check_legacy_use(CUcontext context);
+CUresult capture_check_context_wait(CUcontext context);
+
+#endif

@@ -1,0 +1,111 @@
+/* cuGetProcAddress. */
+#include <string.h>
+
+#include "driver.h"
+
+enum { FLAG_LEGACY_STREAM = 1, FLAG_PER_THREAD_STREAM = 2 };
+enum { OUTCOME_FOUND, OUTCOME_UNKNOWN_NAME, OUTCOME_VERSION_TOO_LOW };
+
+#define ENTRY(name, suffix, since) {#name, since, name##suffix, name##suffix}
+#define PTSZ(name, suffix, since) {#name, since, name##suffix, name##suffix##_ptsz}
+#define PTDS(name, suffix, since) {#name, since, name##suffix, name##suffix##_ptds}
+
+/* The versions of one name are in rising order. */
+static const struct {
+  const char *name;
+  int since;
+  void *legacy, *per_thread;
+} entry_points[] = {
+    ENTRY(cuInit, , 2000),
+    ENTRY(cuDriverGetVersion, , 2020),
+    ENTRY(cuGetErrorName, , 6000),
+    ENTRY(cuGetErrorString, , 6000),
+    ENTRY(cuGetProcAddress, , 11030),
+    ENTRY(cuGetProcAddress, _v2, 12000),
+    ENTRY(cuDeviceGet, , 2000),
+    ENTRY(cuDeviceGetCount, , 2000),
+    ENTRY(cuDeviceGetName, , 2000),
+    ENTRY(cuDeviceGetUuid, , 9020),
+    ENTRY(cuDeviceGetUuid, _v2, 11040),
+    ENTRY(cuDeviceTotalMem, _v2, 3020),
+    ENTRY(cuDeviceGetAttribute, , 2000),
+    ENTRY(cuDevicePrimaryCtxRetain, , 7000),
+    ENTRY(cuDevicePrimaryCtxRelease, _v2, 11000),
+    ENTRY(cuDevicePrimaryCtxReset, _v2, 11000),
+    ENTRY(cuDevicePrimaryCtxGetState, , 7000),
+    ENTRY(cuCtxCreate, _v2, 3020),
+    ENTRY(cuCtxCreate, _v3, 11040),
+    ENTRY(cuCtxCreate, _v4, 12050),
+    ENTRY(cuCtxDestroy, _v2, 4000),
+    ENTRY(cuCtxSetCurrent, , 4000),
+    ENTRY(cuCtxGetCurrent, , 4000),
+    ENTRY(cuCtxPushCurrent, _v2, 4000),
+    ENTRY(cuCtxPopCurrent, _v2, 4000),
+    ENTRY(cuCtxGetDevice, , 2000),
+    ENTRY(cuCtxGetDevice, _v2, 13000),
+    ENTRY(cuCtxGetId, , 12000),
+    ENTRY(cuCtxSynchronize, , 2000),
+    ENTRY(cuCtxSynchronize, _v2, 13000),
+    ENTRY(cuStreamCreate, , 2000),
+    ENTRY(cuStreamCreateWithPriority, , 5050),
+    ENTRY(cuStreamDestroy, _v2, 4000),
+    PTSZ(cuStreamQuery, , 2000),
+    PTSZ(cuStreamSynchronize, , 2000),
+    PTSZ(cuStreamGetCtx, , 9020),
+    PTSZ(cuStreamGetCtx, _v2, 12050),
+    PTSZ(cuStreamWaitEvent, , 3020),
+    ENTRY(cuEventCreate, , 2000),
+    ENTRY(cuEventDestroy, _v2, 4000),
+    PTSZ(cuEventRecord, , 2000),
+    ENTRY(cuEventQuery, , 2000),
+    ENTRY(cuEventSynchronize, , 2000),
+    ENTRY(cuEventElapsedTime, , 2000),
+    ENTRY(cuEventElapsedTime, _v2, 12080),
+    ENTRY(cuModuleLoadData, , 2000),
+    ENTRY(cuModuleGetFunction, , 2000),
+    ENTRY(cuModuleUnload, , 2000),
+    PTSZ(cuLaunchKernel, , 4000),
+    PTSZ(cuLaunchCooperativeKernel, , 9000),
+    PTSZ(cuLaunchKernelEx, , 11060),
+    PTSZ(cuStreamBeginCapture, _v2, 10010),
+    PTSZ(cuStreamEndCapture, , 10000),
+    PTSZ(cuStreamIsCapturing, , 10000),
+    ENTRY(cuThreadExchangeStreamCaptureMode, , 10010),
+    ENTRY(cuGraphGetNodes, , 10000),
+    ENTRY(cuGraphInstantiateWithFlags, , 11040),
+    ENTRY(cuGraphDestroy, , 10000),
+    ENTRY(cuGraphExecDestroy, , 10000),
+    PTSZ(cuGraphLaunch, , 10000),
+    ENTRY(cuMemAlloc, _v2, 3020),
+    ENTRY(cuMemFree, _v2, 3020),
+    ENTRY(cuMemGetInfo, _v2, 3020),
+    PTDS(cuMemcpyDtoH, _v2, 3020),
+    PTDS(cuMemcpyHtoD, _v2, 3020),
+    PTDS(cuMemsetD32, _v2, 3020),
+};
+
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
+                             int *outcome) {
+  if (!name || !function || version > DRIVER_VERSION || flags > FLAG_PER_THREAD_STREAM) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  bool is_known = false;
+  *function = NULL;
+  for (size_t i = 0; i < COUNT(entry_points); i++) {
+    if (strcmp(entry_points[i].name, name) != 0) continue;
+    is_known = true;
+    if (entry_points[i].since > version) break;
+    *function =
+        flags == FLAG_PER_THREAD_STREAM ? entry_points[i].per_thread : entry_points[i].legacy;
+  }
+  if (outcome) {
+    *outcome = is_known ? OUTCOME_VERSION_TOO_LOW : OUTCOME_UNKNOWN_NAME;
+    if (*function) *outcome = OUTCOME_FOUND;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
+  TRY(cuGetProcAddress_v2(name, function, version, flags, NULL));
+  return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}

@@ -1,0 +1,155 @@
+/* This process's connection to the device server, and the lock that its threads share. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "driver.h"
+
+/* How overdue the server may be before a query waits for it rather than give a stale answer. */
+enum { TOLERATED_LAG_NS = 50000 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int server = -1;
+static Channel *channel;
+static uint64_t written;
+static bool is_forked_child;
+
+CUresult driver_lock(void) {
+  pthread_mutex_lock(&lock);
+  return channel ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+void driver_unlock(const CUresult *entered) {
+  (void)entered;
+  pthread_mutex_unlock(&lock);
+}
+
+/* As with the real driver, CUDA does not work in a child forked after cuInit. The socket is closed
+ * so that the server still sees the parent die. */
+static void disown_in_child(void) {
+  lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  if (is_forked_child) return;
+  is_forked_child = true;
+  close(server);
+  munmap(channel, sizeof *channel);
+  channel = NULL;
+}
+
+static Channel *share_channel(int *card_count) {
+  int file = memfd_create("simulated-gpu", MFD_CLOEXEC);
+  if (file < 0) return NULL;
+  Channel *shared = MAP_FAILED;
+  Reply reply;
+  if (ftruncate(file, sizeof *shared) == 0 &&
+      server_send(server, &(Request){.kind = REQUEST_ATTACH}, NULL, 0, file) &&
+      server_receive(server, &reply, NULL, 0)) {
+    *card_count = (int)reply.value;
+    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  }
+  close(file);
+  return shared == MAP_FAILED ? NULL : shared;
+}
+
+CUresult link_open(int *card_count) {
+  if (is_forked_child) return CUDA_ERROR_NOT_INITIALIZED;
+  const char *directory = getenv(DIRECTORY_VARIABLE);
+  if (!directory) return CUDA_ERROR_NO_DEVICE;
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s/" DEVICE_FILE, directory);
+  /* Stays open, as /dev/nvidiactl does: the agent looks for it to verify a pid. */
+  int device_file = open(path, O_RDONLY | O_CLOEXEC);
+  if (device_file < 0) return CUDA_ERROR_NO_DEVICE;
+  server = server_connect(directory);
+  if (server >= 0 && (channel = share_channel(card_count))) {
+    pthread_atfork(NULL, NULL, disown_in_child);
+    return CUDA_SUCCESS;
+  }
+  if (server >= 0) close(server);
+  close(device_file);
+  return CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult link_call(Request request, uint64_t *value) {
+  Reply reply;
+  if (!server_send(server, &request, NULL, 0, -1) || !server_receive(server, &reply, NULL, 0)) {
+    return CUDA_ERROR_DEVICE_UNAVAILABLE;
+  }
+  if (value && reply.status == CUDA_SUCCESS) *value = reply.value;
+  return reply.status;
+}
+
+CUresult link_transfer(Request request, const void *sent, void *received, size_t size) {
+  Reply reply;
+  request.size = size;
+  bool answered = server_send(server, &request, sent, sent ? size : 0, -1) &&
+                  server_receive(server, &reply, received, received ? size : 0);
+  return answered ? reply.status : CUDA_ERROR_DEVICE_UNAVAILABLE;
+}
+
+static CUresult catch_up(void) { return link_call((Request){.kind = REQUEST_CATCH_UP}, NULL); }
+
+CUresult link_write(Op op) {
+  if (written - channel->read == RING_LENGTH) {
+    link_publish(false);
+    TRY(catch_up());
+  }
+  channel->ring[written++ % RING_LENGTH] = op;
+  return CUDA_SUCCESS;
+}
+
+void link_publish(bool ring_doorbell) {
+  channel->written = written;
+  if (!ring_doorbell) return;
+  channel->current_until_ns = monotonic_ns();
+  server_send(server, &(Request){.kind = REQUEST_DOORBELL}, NULL, 0, -1);
+}
+
+bool link_has_reached(Position position) {
+  return channel->streams[position.slot].completed >= position.count;
+}
+
+CUresult link_query(Position position) {
+  if (link_has_reached(position)) return CUDA_SUCCESS;
+  if (monotonic_ns() - TOLERATED_LAG_NS > channel->current_until_ns) TRY(catch_up());
+  return link_has_reached(position) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+static bool server_is_gone(void) {
+  struct pollfd connection = {.fd = server};
+  return poll(&connection, 1, 0) > 0;
+}
+
+static CUresult sleep_until_reached(Position position) {
+  static const struct timespec liveness_interval = {.tv_nsec = 250000000};
+  StreamProgress *progress = &channel->streams[position.slot];
+  for (;;) {
+    uint32_t wakeups = progress->wakeups;
+    uint64_t wake_at = progress->wake_at;
+    while ((!wake_at || wake_at > position.count) &&
+           !atomic_compare_exchange_weak(&progress->wake_at, &wake_at, position.count)) {
+    }
+    if (link_has_reached(position)) return CUDA_SUCCESS;
+    if (syscall(SYS_futex, &progress->wakeups, FUTEX_WAIT, wakeups, &liveness_interval) != 0 &&
+        errno != EAGAIN && server_is_gone()) {
+      return CUDA_ERROR_DEVICE_UNAVAILABLE;
+    }
+    if (link_has_reached(position)) return CUDA_SUCCESS;
+  }
+}
+
+CUresult link_wait(Position position) {
+  if (link_has_reached(position)) return CUDA_SUCCESS;
+  pthread_mutex_unlock(&lock);
+  CUresult result = sleep_until_reached(position);
+  pthread_mutex_lock(&lock);
+  return result;
+}
+
+EventStamp *link_stamp(size_t event) { return &channel->events[event]; }

@@ -1,0 +1,60 @@
+/* The _ptsz entry points, in which a null stream is the calling thread's default stream. */
+#include "api.h"
+
+static CUstream or_per_thread(CUstream stream) { return stream ? stream : CU_STREAM_PER_THREAD; }
+
+CUresult cuStreamQuery_ptsz(CUstream stream) { return cuStreamQuery(or_per_thread(stream)); }
+
+CUresult cuStreamSynchronize_ptsz(CUstream stream) {
+  return cuStreamSynchronize(or_per_thread(stream));
+}
+
+CUresult cuStreamGetCtx_ptsz(CUstream stream, CUcontext *context) {
+  return cuStreamGetCtx(or_per_thread(stream), context);
+}
+
+CUresult cuStreamGetCtx_v2_ptsz(CUstream stream, CUcontext *context, void **green_context) {
+  return cuStreamGetCtx_v2(or_per_thread(stream), context, green_context);
+}
+
+CUresult cuStreamWaitEvent_ptsz(CUstream stream, CUevent event, unsigned flags) {
+  return cuStreamWaitEvent(or_per_thread(stream), event, flags);
+}
+
+CUresult cuEventRecord_ptsz(CUevent event, CUstream stream) {
+  return cuEventRecord(event, or_per_thread(stream));
+}
+
+CUresult cuLaunchKernel_ptsz(LAUNCH_PARAMETERS, void **extra) {
+  return cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
+                        or_per_thread(stream), arguments, extra);
+}
+
+CUresult cuLaunchCooperativeKernel_ptsz(LAUNCH_PARAMETERS) {
+  return cuLaunchCooperativeKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                                   shared_bytes, or_per_thread(stream), arguments);
+}
+
+CUresult cuLaunchKernelEx_ptsz(const CUlaunchConfig *config, CUfunction function, void **arguments,
+                               void **extra) {
+  if (!config) return CUDA_ERROR_INVALID_VALUE;
+  CUlaunchConfig resolved = *config;
+  resolved.hStream = or_per_thread(config->hStream);
+  return cuLaunchKernelEx(&resolved, function, arguments, extra);
+}
+
+CUresult cuGraphLaunch_ptsz(CUgraphExec executable, CUstream stream) {
+  return cuGraphLaunch(executable, or_per_thread(stream));
+}
+
+CUresult cuStreamBeginCapture_v2_ptsz(CUstream stream, int mode) {
+  return cuStreamBeginCapture_v2(or_per_thread(stream), mode);
+}
+
+CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph) {
+  return cuStreamEndCapture(or_per_thread(stream), graph);
+}
+
+CUresult cuStreamIsCapturing_ptsz(CUstream stream, int *status) {
+  return cuStreamIsCapturing(or_per_thread(stream), status);
+}

@@ -1,0 +1,302 @@
+/* The simulated libnvidia-ml.so.1.
+ *
+ * Each call makes its own connection, so one that hangs holds up no other thread. */
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "protocol.h"
+#include "status.h"
+
+#define DRIVER_VERSION "580.0-simulated"
+
+enum { NO_CARD = -1, HANG_POLL_US = 10000 };
+enum { NVML_GPU_UTILIZATION_SAMPLES = 1, NVML_VALUE_TYPE_UNSIGNED_INT = 1 };
+
+typedef const char *nvmlDevice_t;
+
+typedef struct {
+  unsigned long long total, free, used;
+} nvmlMemory_t;
+
+typedef struct {
+  unsigned version;
+  unsigned long long total, reserved, free, used;
+} nvmlMemory_v2_t;
+
+typedef struct {
+  unsigned pid;
+  unsigned long long usedGpuMemory;
+  unsigned gpuInstanceId, computeInstanceId;
+} nvmlProcessInfo_t;
+
+typedef struct {
+  unsigned pid;
+  unsigned long long timeStamp;
+  unsigned smUtil, memUtil, encUtil, decUtil;
+} nvmlProcessUtilizationSample_t;
+
+typedef struct {
+  unsigned gpu, memory;
+} nvmlUtilization_t;
+
+typedef struct {
+  unsigned long long timeStamp;
+  union {
+    unsigned uiVal;
+    unsigned long long ullVal;
+  } sampleValue;
+} nvmlSample_t;
+
+typedef struct {
+  Reply reply;
+  union {
+    CardMemory memory;
+    ProcessMemory processes[MAX_PAYLOAD / sizeof(ProcessMemory)];
+    Sample samples[MAX_PAYLOAD / sizeof(Sample)];
+  };
+} Reading;
+
+static pthread_mutex_t directory_lock = PTHREAD_MUTEX_INITIALIZER;
+static char directory[PATH_MAX];
+static atomic_int init_count;
+static const char handles[MAX_CARDS];
+
+static int card_of(nvmlDevice_t device) {
+  uintptr_t index = (uintptr_t)device - (uintptr_t)handles;
+  return index < MAX_CARDS ? (int)index : MAX_CARDS;
+}
+
+static nvmlReturn_t exchange(Request request, const char *function, Reading *reading) {
+  char path[sizeof directory];
+  pthread_mutex_lock(&directory_lock);
+  strcpy(path, directory);
+  pthread_mutex_unlock(&directory_lock);
+  snprintf(request.function, sizeof request.function, "%s", function);
+
+  int server = server_connect(path);
+  if (server < 0) return NVML_ERROR_DRIVER_NOT_LOADED;
+  bool answered;
+  while ((answered = server_send(server, &request, NULL, 0, -1) &&
+                     server_receive(server, &reading->reply, reading->samples, MAX_PAYLOAD)) &&
+         reading->reply.status == STATUS_HANG) {
+    usleep(HANG_POLL_US);
+  }
+  close(server);
+  return answered ? (nvmlReturn_t)reading->reply.status : NVML_ERROR_DRIVER_NOT_LOADED;
+}
+
+static nvmlReturn_t ask(const char *function, RequestKind kind, int card, uint64_t since_us,
+                        Reading *reading) {
+  if (init_count <= 0) return NVML_ERROR_UNINITIALIZED;
+  return exchange((Request){.kind = kind, .card = card, .value = since_us}, function, reading);
+}
+
+/* For calls that the library can answer by itself, unless a fault is injected. */
+static nvmlReturn_t check(const char *function, int card) {
+  Reading reading;
+  return ask(function, card == NO_CARD ? READING_CARD_COUNT : READING_PRESENCE, card, 0, &reading);
+}
+
+static nvmlReturn_t give_text(const char *function, int card, const char *text, char *buffer,
+                              unsigned size) {
+  nvmlReturn_t status = buffer ? check(function, card) : NVML_ERROR_INVALID_ARGUMENT;
+  if (status != NVML_SUCCESS) return status;
+  if (strlen(text) >= size) return NVML_ERROR_INSUFFICIENT_SIZE;
+  strcpy(buffer, text);
+  return NVML_SUCCESS;
+}
+
+EXPORT nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
+  (void)flags;
+  /* Read at every init, so that one test process can move from simulator to simulator. */
+  const char *chosen = getenv(DIRECTORY_VARIABLE);
+  if (!chosen) return NVML_ERROR_DRIVER_NOT_LOADED;
+  pthread_mutex_lock(&directory_lock);
+  snprintf(directory, sizeof directory, "%s", chosen);
+  pthread_mutex_unlock(&directory_lock);
+
+  Reading reading;
+  nvmlReturn_t status =
+      exchange((Request){.kind = READING_CARD_COUNT, .card = NO_CARD}, "nvmlInit", &reading);
+  if (status == NVML_SUCCESS) init_count++;
+  return status;
+}
+
+EXPORT nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+
+EXPORT nvmlReturn_t nvmlShutdown(void) {
+  nvmlReturn_t status = check("nvmlShutdown", NO_CARD);
+  if (status != NVML_SUCCESS && status != NVML_ERROR_DRIVER_NOT_LOADED) return status;
+  init_count--;
+  return NVML_SUCCESS;
+}
+
+EXPORT const char *nvmlErrorString(nvmlReturn_t status) {
+  static const char *const texts[] = {
+      [NVML_SUCCESS] = "Success",
+      [NVML_ERROR_UNINITIALIZED] = "Uninitialized",
+      [NVML_ERROR_INVALID_ARGUMENT] = "Invalid Argument",
+      [NVML_ERROR_NOT_SUPPORTED] = "Not Supported",
+      [NVML_ERROR_NO_PERMISSION] = "Insufficient Permissions",
+      [NVML_ERROR_NOT_FOUND] = "Not Found",
+      [NVML_ERROR_INSUFFICIENT_SIZE] = "Insufficient Size",
+      [NVML_ERROR_DRIVER_NOT_LOADED] = "Driver Not Loaded",
+      [NVML_ERROR_TIMEOUT] = "Timeout",
+      [NVML_ERROR_GPU_IS_LOST] = "GPU is lost",
+      [NVML_ERROR_ARGUMENT_VERSION_MISMATCH] = "Argument Version Mismatch",
+  };
+  return status < COUNT(texts) && texts[status] ? texts[status] : "Unknown Error";
+}
+
+EXPORT nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
+  return give_text("nvmlSystemGetDriverVersion", NO_CARD, DRIVER_VERSION, version, size);
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
+  if (!count) return NVML_ERROR_INVALID_ARGUMENT;
+  Reading reading;
+  nvmlReturn_t status = ask("nvmlDeviceGetCount", READING_CARD_COUNT, NO_CARD, 0, &reading);
+  if (status == NVML_SUCCESS) *count = reading.reply.value;
+  return status;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+  if (!device || index >= MAX_CARDS) return NVML_ERROR_INVALID_ARGUMENT;
+  nvmlReturn_t status = check("nvmlDeviceGetHandleByIndex", index);
+  if (status == NVML_SUCCESS) *device = &handles[index];
+  return status;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+  if (!uuid || !device) return NVML_ERROR_INVALID_ARGUMENT;
+  int card = 0;
+  for (char text[UUID_TEXT_SIZE]; card < MAX_CARDS; card++) {
+    card_uuid_text(card, text);
+    if (strcmp(text, uuid) == 0) break;
+  }
+  nvmlReturn_t status = check("nvmlDeviceGetHandleByUUID", card);
+  if (status == NVML_SUCCESS) *device = &handles[card];
+  return status == NVML_ERROR_INVALID_ARGUMENT ? NVML_ERROR_NOT_FOUND : status;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
+  if (!index) return NVML_ERROR_INVALID_ARGUMENT;
+  nvmlReturn_t status = check("nvmlDeviceGetIndex", card_of(device));
+  if (status == NVML_SUCCESS) *index = card_of(device);
+  return status;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
+  return give_text("nvmlDeviceGetName", card_of(device), CARD_NAME, name, size);
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
+  char text[UUID_TEXT_SIZE];
+  card_uuid_text(card_of(device), text);
+  return give_text("nvmlDeviceGetUUID", card_of(device), text, uuid, size);
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+  if (!memory) return NVML_ERROR_INVALID_ARGUMENT;
+  Reading reading;
+  nvmlReturn_t status =
+      ask("nvmlDeviceGetMemoryInfo", READING_MEMORY, card_of(device), 0, &reading);
+  if (status != NVML_SUCCESS) return status;
+  CardMemory card = reading.memory;
+  *memory = (nvmlMemory_t){card.total, card.total - card.used, card.used};
+  return NVML_SUCCESS;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+  if (!memory) return NVML_ERROR_INVALID_ARGUMENT;
+  if (memory->version != (sizeof *memory | 2 << 24)) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+  nvmlMemory_t v1;
+  nvmlReturn_t status = nvmlDeviceGetMemoryInfo(device, &v1);
+  if (status != NVML_SUCCESS) return status;
+  *memory = (nvmlMemory_v2_t){memory->version, v1.total, 0, v1.free, v1.used};
+  return NVML_SUCCESS;
+}
+
+/* Tells the caller how many items there are, and returns whether its array holds them. */
+static bool fits(unsigned needed, unsigned *count, const void *array) {
+  unsigned capacity = array ? *count : 0;
+  *count = needed;
+  return needed <= capacity;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                            nvmlProcessInfo_t *processes) {
+  if (!count) return NVML_ERROR_INVALID_ARGUMENT;
+  Reading reading;
+  nvmlReturn_t status =
+      ask("nvmlDeviceGetComputeRunningProcesses", READING_PROCESSES, card_of(device), 0, &reading);
+  if (status != NVML_SUCCESS) return status;
+  if (!fits(reading.reply.size / sizeof(ProcessMemory), count, processes)) {
+    return NVML_ERROR_INSUFFICIENT_SIZE;
+  }
+  for (unsigned i = 0; i < *count; i++) {
+    ProcessMemory process = reading.processes[i];
+    processes[i] = (nvmlProcessInfo_t){process.pid, process.bytes, UINT_MAX, UINT_MAX};
+  }
+  return NVML_SUCCESS;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                             nvmlProcessInfo_t *processes) {
+  (void)processes;
+  if (!count) return NVML_ERROR_INVALID_ARGUMENT;
+  nvmlReturn_t status = check("nvmlDeviceGetGraphicsRunningProcesses", card_of(device));
+  if (status == NVML_SUCCESS) *count = 0;
+  return status;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
+                                                    nvmlProcessUtilizationSample_t *samples,
+                                                    unsigned *count, unsigned long long since_us) {
+  if (!count) return NVML_ERROR_INVALID_ARGUMENT;
+  Reading reading;
+  nvmlReturn_t status = ask("nvmlDeviceGetProcessUtilization", READING_PROCESS_SAMPLES,
+                            card_of(device), since_us, &reading);
+  if (status != NVML_SUCCESS) return status;
+  if (!fits(reading.reply.size / sizeof(Sample), count, samples)) {
+    /* With room to spare, since another pid may be sampled before the caller asks again. */
+    *count += 8;
+    return NVML_ERROR_INSUFFICIENT_SIZE;
+  }
+  for (unsigned i = 0; i < *count; i++) {
+    Sample sample = reading.samples[i];
+    samples[i] = (nvmlProcessUtilizationSample_t){
+        .pid = sample.pid, .timeStamp = sample.wall_us, .smUtil = sample.percent};
+  }
+  return NVML_SUCCESS;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
+  if (!rates) return NVML_ERROR_INVALID_ARGUMENT;
+  Reading reading;
+  nvmlReturn_t status =
+      ask("nvmlDeviceGetUtilizationRates", READING_UTILIZATION, card_of(device), 0, &reading);
+  if (status == NVML_SUCCESS) *rates = (nvmlUtilization_t){.gpu = reading.reply.value};
+  return status;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t device, int type, unsigned long long since_us,
+                                         int *value_type, unsigned *count, nvmlSample_t *samples) {
+  if (!count || !value_type) return NVML_ERROR_INVALID_ARGUMENT;
+  if (type != NVML_GPU_UTILIZATION_SAMPLES) return NVML_ERROR_NOT_SUPPORTED;
+  Reading reading;
+  nvmlReturn_t status =
+      ask("nvmlDeviceGetSamples", READING_DEVICE_SAMPLES, card_of(device), since_us, &reading);
+  if (status != NVML_SUCCESS) return status;
+  *value_type = NVML_VALUE_TYPE_UNSIGNED_INT;
+  unsigned available = reading.reply.size / sizeof(Sample);
+  *count = samples ? MIN(*count, available) : available;
+  for (unsigned i = 0; samples && i < *count; i++) {
+    samples[i] = (nvmlSample_t){reading.samples[i].wall_us, {reading.samples[i].percent}};
+  }
+  return NVML_SUCCESS;
+}

@@ -1,0 +1,136 @@
+/* What the simulated driver's libraries and its device server say to each other.
+ *
+ * Work goes through a ring that only one process writes and only the server reads, and the rest
+ * through a socket. Clients share nothing, so one that is stopped or killed holds up no other. */
+#ifndef GPUWARDEN_SIM_PROTOCOL_H
+#define GPUWARDEN_SIM_PROTOCOL_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define NEVER UINT64_MAX
+
+#define DIRECTORY_VARIABLE "GPUWARDEN_SIM"
+#define DRIVER_SOCKET "driver.sock"
+#define DEVICE_FILE "nvidiactl"
+#define CARD_NAME "Simulated GPU"
+
+enum {
+  MAX_CARDS = 16,
+  MAX_STREAMS = 1024,
+  MAX_EVENTS = 65536,
+  RING_LENGTH = 4096,
+  MAX_PAYLOAD = 32768,
+  UUID_TEXT_SIZE = 41,
+};
+
+typedef enum {
+  OP_FENCE, /* Does nothing; gives the client something to wait for. */
+  OP_WAIT,  /* Holds its stream until another has reached a position. */
+  OP_EVENT,
+  OP_SPIN,
+  OP_ACCUMULATE,
+  OP_WAIT_FLAG,
+  OP_SET_FLAG,
+} OpKind;
+
+typedef struct {
+  uint8_t kind;
+  /* The server sleeps through other ops, and works out afterwards when they ran. */
+  uint8_t watched;
+  uint16_t stream;
+  uint64_t submitted_ns;
+  uint64_t duration_ns;
+  uint64_t target; /* The other stream, the event, the cell or the flag. */
+  uint64_t value;  /* The position, the event's recording or the addend. */
+} Op;
+
+typedef struct {
+  _Atomic uint64_t completed; /* Ops done in this slot, over all streams that have used it. */
+  _Atomic uint64_t wake_at;   /* The lowest position that a thread sleeps for, or 0. */
+  _Atomic uint32_t wakeups;   /* A futex. */
+} StreamProgress;
+
+typedef struct {
+  _Atomic uint64_t recording; /* Only the latest recording may set the time. */
+  _Atomic uint64_t time_ns;
+} EventStamp;
+
+/* The memory that one CUDA client shares with the server. */
+typedef struct {
+  _Atomic uint64_t written, read;
+  _Atomic uint64_t current_until_ns; /* No watched op can complete before this. */
+  Op ring[RING_LENGTH];
+  StreamProgress streams[MAX_STREAMS];
+  EventStamp events[MAX_EVENTS];
+} Channel;
+
+typedef enum {
+  REQUEST_ATTACH,   /* Carries the channel's descriptor. Answer: the number of cards. */
+  REQUEST_DOORBELL, /* Has no answer. */
+  REQUEST_CATCH_UP,
+  REQUEST_CREATE_CONTEXT,
+  REQUEST_DESTROY_CONTEXT,
+  REQUEST_OPEN_STREAM,
+  REQUEST_CARD_MEMORY, /* Answer: CardMemory. */
+  REQUEST_ALLOCATE,
+  REQUEST_FREE,
+  REQUEST_READ,
+  REQUEST_WRITE,
+  REQUEST_FILL,
+
+  READING_CARD_COUNT,
+  READING_PRESENCE,
+  READING_MEMORY,          /* Answer: CardMemory. */
+  READING_PROCESSES,       /* Answer: ProcessMemory[]. */
+  READING_PROCESS_SAMPLES, /* Answer: Sample[], one for each pid. */
+  READING_DEVICE_SAMPLES,  /* Answer: Sample[]. */
+  READING_UTILIZATION,
+} RequestKind;
+
+typedef struct {
+  uint32_t kind;
+  int32_t card; /* -1 for none. */
+  uint64_t context, address, size, value;
+  char function[64]; /* The NVML function that asks, since faults are injected by name. */
+} Request;
+
+enum { STATUS_HANG = -1 };
+
+typedef struct {
+  int32_t status; /* A CUresult or an nvmlReturn_t. */
+  uint32_t size;  /* Of the payload that follows. */
+  uint64_t value;
+} Reply;
+
+typedef struct {
+  uint64_t total, used;
+} CardMemory;
+
+typedef struct {
+  uint64_t pid, bytes;
+} ProcessMemory;
+
+typedef struct {
+  uint64_t wall_us;
+  uint32_t pid, percent;
+} Sample;
+
+uint64_t monotonic_ns(void);
+void card_uuid(int card, unsigned char bytes[16]);
+void card_uuid_text(int card, char text[UUID_TEXT_SIZE]);
+
+/* Returns a socket, or -1. */
+int server_connect(const char *directory);
+/* `descriptor` travels with the request unless it is -1. */
+bool server_send(int server, const Request *request, const void *payload, size_t size,
+                 int descriptor);
+bool server_receive(int server, Reply *reply, void *payload, size_t capacity);
+
+#endif

@@ -1,0 +1,66 @@
+/* A card's records: who used its time, and what NVML's sampler saw. */
+#include <time.h>
+
+#include "server.h"
+
+enum { SAMPLE_PERIOD_NS = 200000000 };
+
+Card cards[MAX_CARDS];
+int card_count;
+
+void card_add(uint64_t memory_bytes, double speed) {
+  Card *card = &cards[card_count++];
+  card->memory.total = memory_bytes;
+  card->speed = speed;
+  card->next_sample_ns = monotonic_ns() + SAMPLE_PERIOD_NS;
+}
+
+Card *card_at(int index) { return index >= 0 && index < card_count ? &cards[index] : NULL; }
+
+Account *card_account(Card *card, uint32_t pid) {
+  for (Account *account = card->accounts; account; account = account->next) {
+    if (account->pid == pid) return account;
+  }
+  Account *account = allocate_or_exit(sizeof *account);
+  *account = (Account){.next = card->accounts, .pid = pid};
+  return card->accounts = account;
+}
+
+static uint64_t wall_us_at(uint64_t instant_ns) {
+  struct timespec wall;
+  clock_gettime(CLOCK_REALTIME, &wall);
+  uint64_t wall_ns = (uint64_t)wall.tv_sec * 1000000000 + (uint64_t)wall.tv_nsec;
+  return (wall_ns - (monotonic_ns() - instant_ns)) / 1000;
+}
+
+/* As on hardware: the whole card's busy figure goes to whoever is resident at this instant. */
+static void take_sample(Card *card) {
+  const CardFaults *faults = &card->faults;
+  Sample sample = {
+      .wall_us = wall_us_at(card->next_sample_ns),
+      .percent = (card->busy_in_period_ns * 100 + SAMPLE_PERIOD_NS / 2) / SAMPLE_PERIOD_NS,
+  };
+  if (card->resident) {
+    sample.pid = card->resident->client->pid;
+  } else if (faults->invented_count) {
+    sample.pid = faults->invented[card->sample_count % faults->invented_count].pid;
+  }
+  size_t slot = card->sample_count++ % SAMPLE_HISTORY;
+  card->history[slot].sample = sample;
+  card->history[slot].has_pid = card->resident || faults->invented_count;
+  card->busy_in_period_ns = 0;
+  card->next_sample_ns += SAMPLE_PERIOD_NS;
+}
+
+/* The card's state does not change within the interval. */
+void card_elapse(Card *card, uint64_t from_ns, uint64_t to_ns) {
+  if (card->busy && from_ns >= card->switch_end_ns) {
+    card->resident->account->work_ns += to_ns - from_ns;
+  }
+  while (from_ns < to_ns) {
+    uint64_t until_ns = MIN(to_ns, card->next_sample_ns);
+    if (card->busy) card->busy_in_period_ns += until_ns - from_ns;
+    if (until_ns == card->next_sample_ns) take_sample(card);
+    from_ns = until_ns;
+  }
+}

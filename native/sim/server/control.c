@@ -1,0 +1,59 @@
+/* The commands of gpuwarden.sim.Simulator: a verb, a card (-1 for all), and arguments. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "server.h"
+
+static uint64_t work_ns(const Card *card, bool everyone, uint64_t pid) {
+  uint64_t total = 0;
+  for (const Account *account = card->accounts; account; account = account->next) {
+    if (everyone || account->pid == pid) total += account->work_ns;
+  }
+  return total;
+}
+
+static bool run_on_card(Card *card, const char *verb, const char *arguments, uint64_t *result) {
+  CardFaults *faults = &card->faults;
+  uint64_t first = 0, second = 0;
+  int given = sscanf(arguments, "%" SCNu64 " %" SCNu64, &first, &second);
+  if (strcmp(verb, "busy") == 0) {
+    *result = work_ns(card, given < 1, first);
+  } else if (strcmp(verb, "lose") == 0) {
+    faults->lost = true;
+  } else if (strcmp(verb, "hide-process-memory") == 0) {
+    faults->hides_process_memory = true;
+  } else if (strcmp(verb, "hide-device-memory") == 0) {
+    faults->hides_device_memory = true;
+  } else if (strcmp(verb, "utilization") == 0 && given == 1) {
+    faults->overrides_utilization = true;
+    faults->utilization = first;
+  } else if (strcmp(verb, "invent") == 0 && given == 2 && faults->invented_count < MAX_INVENTED) {
+    faults->invented[faults->invented_count++] = (ProcessMemory){.pid = first, .bytes = second};
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool control_run(const char *command, uint64_t *result) {
+  char verb[32], function[64];
+  int index, length, status;
+  if (sscanf(command, "%31s %d%n", verb, &index, &length) != 2) return false;
+  const char *arguments = command + length;
+  Card *card = card_at(index);
+  if (!card && index != -1) return false;
+
+  if (strcmp(verb, "clear") == 0) {
+    faults_clear();
+    return true;
+  }
+  if (strcmp(verb, "hang") == 0) {
+    return sscanf(arguments, "%63s", function) == 1 && fault_add(function, index, STATUS_HANG);
+  }
+  if (strcmp(verb, "fail") == 0) {
+    return sscanf(arguments, "%63s %d", function, &status) == 2 && status >= 0 &&
+           fault_add(function, index, status);
+  }
+  return card && run_on_card(card, verb, arguments, result);
+}

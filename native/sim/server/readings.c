@@ -1,0 +1,106 @@
+/* What NVML reports about a card, faults included. */
+#include <string.h>
+
+#include "server.h"
+
+static void append(Answer *answer, const void *item, size_t size) {
+  if (answer->reply.size + size > sizeof answer->payload) return;
+  memcpy(answer->payload + answer->reply.size, item, size);
+  answer->reply.size += size;
+}
+
+static void append_process(const Card *card, ProcessMemory process, Answer *answer) {
+  if (card->faults.hides_process_memory) process.bytes = NVML_VALUE_NOT_AVAILABLE;
+  append(answer, &process, sizeof process);
+}
+
+static void list_processes(const Card *card, Answer *answer) {
+  for (const Client *client = clients; client; client = client->next) {
+    ProcessMemory process = {.pid = client->pid};
+    for (const Context *context = client->contexts; context; context = context->next) {
+      if (context->card == card) process.bytes += context->memory_bytes;
+    }
+    if (process.bytes) append_process(card, process, answer);
+  }
+  for (size_t i = 0; i < card->faults.invented_count; i++) {
+    append_process(card, card->faults.invented[i], answer);
+  }
+}
+
+static Sample sample_at(const Card *card, uint64_t number) {
+  Sample sample = card->history[number % SAMPLE_HISTORY].sample;
+  if (card->faults.overrides_utilization) sample.percent = card->faults.utilization;
+  return sample;
+}
+
+static uint64_t first_sample_after(const Card *card, uint64_t wall_us) {
+  uint64_t number = card->sample_count - MIN(card->sample_count, SAMPLE_HISTORY);
+  while (number < card->sample_count && sample_at(card, number).wall_us <= wall_us) number++;
+  return number;
+}
+
+static void list_device_samples(const Card *card, uint64_t since_us, Answer *answer) {
+  for (uint64_t number = first_sample_after(card, since_us); number < card->sample_count;
+       number++) {
+    Sample sample = sample_at(card, number);
+    append(answer, &sample, sizeof sample);
+  }
+}
+
+/* As on hardware: one entry a pid, its samples summed and divided by the count of all periods. */
+static void list_process_samples(const Card *card, uint64_t since_us, Answer *answer) {
+  Sample sums[SAMPLE_HISTORY] = {{0}};
+  size_t pid_count = 0;
+  uint64_t first = first_sample_after(card, since_us);
+  for (uint64_t number = first; number < card->sample_count; number++) {
+    if (!card->history[number % SAMPLE_HISTORY].has_pid) continue;
+    Sample sample = sample_at(card, number);
+    size_t i = 0;
+    while (i < pid_count && sums[i].pid != sample.pid) i++;
+    if (i == pid_count) pid_count++;
+    sample.percent += sums[i].percent;
+    sums[i] = sample;
+  }
+  uint64_t periods = card->sample_count - first;
+  for (size_t i = 0; i < pid_count; i++) {
+    sums[i].percent = (sums[i].percent + periods / 2) / periods;
+    append(answer, &sums[i], sizeof sums[i]);
+  }
+}
+
+static nvmlReturn_t read_card(const Card *card, const Request *request, Answer *answer) {
+  if (!card) return NVML_ERROR_INVALID_ARGUMENT;
+  if (card->faults.lost) return NVML_ERROR_GPU_IS_LOST;
+  switch (request->kind) {
+    case READING_PRESENCE:
+      return NVML_SUCCESS;
+    case READING_MEMORY:
+      if (card->faults.hides_device_memory) return NVML_ERROR_NOT_SUPPORTED;
+      append(answer, &card->memory, sizeof card->memory);
+      return NVML_SUCCESS;
+    case READING_PROCESSES:
+      list_processes(card, answer);
+      return NVML_SUCCESS;
+    case READING_PROCESS_SAMPLES:
+      list_process_samples(card, request->value, answer);
+      return answer->reply.size ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+    case READING_DEVICE_SAMPLES:
+      list_device_samples(card, request->value, answer);
+      return answer->reply.size ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+    case READING_UTILIZATION:
+      answer->reply.value = sample_at(card, card->sample_count + SAMPLE_HISTORY - 1).percent;
+      return NVML_SUCCESS;
+    default:
+      return NVML_ERROR_INVALID_ARGUMENT;
+  }
+}
+
+void reading_answer(const Request *request, Answer *answer) {
+  answer->reply.status = fault_for(request->function, request->card);
+  if (answer->reply.status != NVML_SUCCESS) return;
+  if (request->kind == READING_CARD_COUNT) {
+    answer->reply.value = card_count;
+  } else {
+    answer->reply.status = read_card(card_at(request->card), request, answer);
+  }
+}

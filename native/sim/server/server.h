@@ -1,0 +1,131 @@
+/* The device server: one thread that plays every card. */
+#ifndef GPUWARDEN_SIM_SERVER_H
+#define GPUWARDEN_SIM_SERVER_H
+
+#include "protocol.h"
+#include "status.h"
+
+enum { SAMPLE_HISTORY = 100, MAX_INVENTED = 32 };
+
+/* One pid's GPU time on one card. It outlives the process. */
+typedef struct Account {
+  struct Account *next;
+  uint32_t pid;
+  uint64_t work_ns;
+} Account;
+
+typedef struct {
+  bool lost, hides_process_memory, hides_device_memory, overrides_utilization;
+  uint32_t utilization;
+  ProcessMemory invented[MAX_INVENTED];
+  size_t invented_count;
+} CardFaults;
+
+typedef struct Context Context;
+
+typedef struct {
+  double speed;
+  CardMemory memory;
+  Account *accounts;
+  CardFaults faults;
+
+  Context *resident; /* Stays set while the card is idle. */
+  bool busy;
+  uint64_t switch_end_ns, slice_end_ns;
+
+  uint64_t next_sample_ns, busy_in_period_ns, sample_count;
+  struct {
+    Sample sample;
+    bool has_pid;
+  } history[SAMPLE_HISTORY];
+} Card;
+
+typedef struct Client Client;
+
+struct Context {
+  Context *next;
+  uint64_t id;
+  Client *client;
+  Card *card;
+  Account *account;
+  uint64_t memory_bytes;
+  uint64_t last_turn_ns;
+  struct Allocation *allocations;
+};
+
+typedef struct Stream {
+  struct Stream *next_active;
+  Context *context; /* NULL once that is destroyed. */
+  StreamProgress *progress;
+  Op *queue; /* Circular. */
+  size_t first, length, capacity, watched_count;
+  uint64_t completed;
+  uint64_t worked_ns; /* On the op at the head. */
+} Stream;
+
+/* A process that has called cuInit. */
+struct Client {
+  Client *next;
+  uint32_t pid;
+  Channel *channel;
+  uint64_t read;
+  Context *contexts;
+  Stream *streams[MAX_STREAMS];
+};
+
+typedef struct {
+  Reply reply;
+  _Alignas(uint64_t) unsigned char payload[MAX_PAYLOAD];
+} Answer;
+
+/* main.c */
+void *allocate_or_exit(size_t size);
+
+/* card.c */
+extern Card cards[MAX_CARDS];
+extern int card_count;
+void card_add(uint64_t memory_bytes, double speed);
+/* NULL if there is no such card. */
+Card *card_at(int index);
+Account *card_account(Card *card, uint32_t pid);
+void card_elapse(Card *card, uint64_t from_ns, uint64_t to_ns);
+
+/* engine.c */
+void engine_start(void);
+void engine_enqueue(Stream *stream, Op op);
+void engine_advance(uint64_t to_ns);
+/* No watched op can complete before this time, unless more work arrives. */
+uint64_t engine_next_deadline(void);
+void engine_drop_context(Context *context);
+
+/* clients.c */
+extern Client *clients;
+Client *client_attach(uint32_t pid, int channel_descriptor);
+void client_detach(Client *client);
+void client_answer(Client *client, const Request *request, const void *data, size_t size,
+                   Answer *answer);
+void clients_collect_work(void);
+
+/* memory.c */
+bool memory_charge(Context *context, uint64_t bytes);
+void memory_release_all(Context *context);
+CUresult memory_allocate(Context *context, uint64_t size, uint64_t *address);
+CUresult memory_free(Client *client, uint64_t address);
+CUresult memory_read(Client *client, uint64_t address, void *data, uint64_t size);
+CUresult memory_write(Client *client, uint64_t address, const void *data, uint64_t size);
+CUresult memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size);
+
+/* faults.c */
+/* `card` is -1 for all. `status` may be STATUS_HANG. */
+bool fault_add(const char *function, int card, int status);
+int fault_for(const char *function, int card);
+void faults_clear(void);
+
+/* readings.c */
+void reading_answer(const Request *request, Answer *answer);
+
+/* control.c */
+/* Returns false if the command is malformed. */
+bool control_run(const char *command, uint64_t *result);
+
+#endif
