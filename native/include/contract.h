@@ -25,14 +25,17 @@ enum {
   GW_TIMELINE_WORDS = 2048,
 };
 
+/* The card is full: saved credit does not let the tenant launch outside its turn. */
+#define GW_TURN_IS_STRICT (UINT64_C(1) << 60)
+
 struct gw_welcome {
   uint32_t magic, version;
 };
 
 struct gw_gpu_limits {
   uint8_t uuid[16];
-  /* Rate, turn start and turn length, from the low bits up. One word, so that a reader needs no
-   * lock even if the agent is stopped in mid-update. A rate of zero means no limit. */
+  /* Rate, turn start, turn length and GW_TURN_IS_STRICT, from the low bits up. One word, so that a
+   * reader needs no lock even if the agent stops in mid-update. A rate of zero means no limit. */
   _Atomic uint64_t turn;
   _Atomic int64_t period_ns;
   uint64_t reserved[12];

@@ -18,6 +18,7 @@ bool account_open(struct account *account, const struct pages *pages, const CUuu
     *account = (struct account){.tenant = pages->ledger,
                                 .ledger = &pages->ledger->gpus[slot],
                                 .rate = (double)fraction(turn, 0) / GW_WHOLE,
+                                .strict = turn & GW_TURN_IS_STRICT,
                                 .period = period,
                                 .turn_offset = period * fraction(turn, 1) / GW_WHOLE,
                                 .turn_length = period * fraction(turn, 2) / GW_WHOLE,
@@ -75,18 +76,20 @@ void account_charge_unplaced(const struct account *account, int64_t cost, int64_
 }
 
 int64_t account_wait(const struct account *account, int64_t now, int64_t unpaid, int64_t start) {
-  if (account->rate >= 1) return 0;
+  if (account->rate >= 1 && !account->strict) return 0;
   /* A tenant that takes its turns saves up at most one period. More means that it is under its
    * share, and it goes at once. */
   int64_t reserve = account->period * 3 / 2;
   int64_t earliest = now - max_ns(account->burst, 2 * reserve);
   int64_t covered_at = clamp_ns(account->ledger->paid_until, earliest, now + MAX_DEBT) +
                        (int64_t)((double)unpaid / account->rate);
-  if (covered_at + reserve <= now) return 0;
+  int64_t free_at = account->strict ? INT64_MAX : covered_at + reserve;
+  if (free_at <= now) return 0;
   /* Only credit earned before the turn counts, so that the tenant runs in one piece. */
   int64_t began = turn_began(now, account->period, account->turn_offset);
-  if (covered_at <= began && start < began + account->turn_length) return 0;
-  return min_ns(began + account->period, covered_at + reserve) - now;
+  bool has_credit = covered_at <= began || account->rate >= 1;
+  if (has_credit && start < began + account->turn_length) return 0;
+  return min_ns(began + account->period, free_at) - now;
 }
 
 int64_t account_last_release(const struct account *account, int64_t from, int64_t to,

@@ -16,6 +16,7 @@ struct account {
   struct gw_ledger *tenant;
   struct gw_gpu_ledger *ledger;
   double rate;
+  bool strict;
   int64_t period, turn_offset, turn_length, burst, queue;
 };
 

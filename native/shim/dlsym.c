@@ -26,11 +26,11 @@ static void *lookup_hooked(void *handle, const char *name) {
   void *found = real_dlsym(handle, name);
   if (loaded) return hooks_swap(found);
   /* Our own exports must not make a program believe that it has a driver. */
-  return found && handle == RTLD_DEFAULT ? real_dlsym(RTLD_NEXT, name) : found;
+  return found == hooks_find(name) ? real_dlsym(RTLD_NEXT, name) : found;
 }
 
 RUNS_EARLY __attribute__((used)) lookup_function dlsym_route(void *handle, const char *name) {
-  bool ours = handle != RTLD_NEXT && name && name[0] == 'c' && name[1] == 'u' && hooks_cover(name);
+  bool ours = handle != RTLD_NEXT && name && name[0] == 'c' && name[1] == 'u' && hooks_find(name);
   return ours ? lookup_hooked : next_dlsym();
 }
 

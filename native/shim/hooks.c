@@ -50,12 +50,12 @@ static CUresult hook_cuInit(unsigned flags) {
   }
 #include "hooks.def"
 
-bool hooks_cover(const char *symbol) {
+void *hooks_find(const char *symbol) {
 #define HOOK(name, ...) \
-  if (strcmp(symbol, #name) == 0) return true;
+  if (strcmp(symbol, #name) == 0) return (void *)name;
 #define LAUNCH HOOK
 #include "hooks.def"
-  return false;
+  return NULL;
 }
 
 void *hooks_swap(void *function) {

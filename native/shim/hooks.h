@@ -2,9 +2,8 @@
 #ifndef GPUWARDEN_HOOKS_H
 #define GPUWARDEN_HOOKS_H
 
-#include <stdbool.h>
-
-bool hooks_cover(const char *name);
+/* Our wrapper of that name, or NULL. */
+void *hooks_find(const char *name);
 
 /* Our wrapper if `function` is a driver entry point that we wrap, else `function` itself. */
 void *hooks_swap(void *function);
