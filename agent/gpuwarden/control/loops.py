@@ -1,0 +1,98 @@
+"""The two feedback loops: one sets a gate's rate, the other a pause's duty."""
+
+import math
+from dataclasses import dataclass, replace
+
+from gpuwarden.control.model import Gains, Ledger
+from gpuwarden.control.pid import Pid, clamp
+
+# The shim's accounting rarely falls short, so a gate is never trimmed below half of the share.
+LOWEST_GATE_TRIM = math.log(0.5)
+# How far a window's charge may be from the rate for the window to be typical of the load.
+REGULAR_WITHIN = 0.5
+# GPU-seconds of overuse that a paused tenant can be made to repay.
+LARGEST_DEBT = 3.0
+# One-pid-a-sample readings are so noisy that they may only nudge.
+NOISY_GATE_WEIGHT = 0.15
+NOISY_PAUSE_WEIGHT = 0.3
+# With one sample each 0.2 s, a busy tenant is credited about once in 0.2 / share seconds.
+NOISY_SILENCE = 0.6
+
+
+def weighted(gains: Gains, weight: float) -> Gains:
+    return Gains(gains.kp * weight, gains.ki * weight, gains.kd * weight)
+
+
+@dataclass(frozen=True, slots=True)
+class GateLoop:
+    """Trims a gate by a factor, so that one set of gains suits every share."""
+
+    pid: Pid = Pid()
+    was_binding: bool = False
+
+    def rate(self, target: float) -> float:
+        if self.pid.integral >= -math.log(target):
+            return 1.0
+        return min(target * math.exp(clamp(self.pid.trim, LOWEST_GATE_TRIM, -math.log(target))), 1)
+
+    def held(self) -> "GateLoop":
+        return GateLoop(self.pid.held())
+
+    def updated(
+        self,
+        gains: Gains,
+        target: float,
+        usage: float,
+        ledger: Ledger,
+        seconds: float,
+        *,
+        noisy: bool,
+        confined: bool,
+    ) -> "GateLoop":
+        """Learns only while the rate is what limits the tenant.
+
+        Bursts, idleness, kernels longer than a window and a full card all move usage off its
+        target without the rate being wrong.
+        """
+        rate = self.rate(target)
+        regular = abs(ledger.charged / rate - 1) <= REGULAR_WITHIN
+        binding = regular and (ledger.held > 0 or rate == 1) and not confined
+        error = 1 - usage / target
+        if binding and self.was_binding:
+            low = LOWEST_GATE_TRIM
+        elif error < 0 < self.pid.integral:
+            low = 0.0  # Slack given to a lighter phase of the load is always taken back.
+        else:
+            return GateLoop(self.pid.held(), binding)
+        gains = weighted(gains, NOISY_GATE_WEIGHT if noisy else 1)
+        return GateLoop(self.pid.updated(gains, error, seconds, low, -math.log(target)), binding)
+
+
+@dataclass(frozen=True, slots=True)
+class PauseLoop:
+    """Trims a duty by addition. The integral is the tenant's debt, and can shut whole periods."""
+
+    pid: Pid = Pid()
+    idle: bool = True
+    silent_for: float = 0.0
+
+    def duty(self, target: float) -> float:
+        if self.idle or self.pid.integral >= 1 - target:
+            return 1.0
+        return clamp(target + self.pid.trim, 0.0, 1.0)
+
+    def blind_duty(self, target: float) -> float:
+        """Without samples a debt is never seen to be repaid, so it cannot be collected."""
+        return min(target + max(self.pid.integral, 0.0), 1.0)
+
+    def updated(
+        self, gains: Gains, target: float, usage: float, seconds: float, *, noisy: bool
+    ) -> "PauseLoop":
+        silent_for = 0.0 if usage > 0 else self.silent_for + seconds
+        quiet = usage == 0 and (self.idle or not noisy or silent_for >= NOISY_SILENCE / target)
+        if quiet and self.pid.integral >= 0:
+            return replace(self, pid=self.pid.held(), idle=True, silent_for=silent_for)
+        gains = weighted(gains, NOISY_PAUSE_WEIGHT if noisy else 1)
+        low, high = -target - gains.ki * LARGEST_DEBT, 0.0 if quiet else 1 - target
+        pid = self.pid.updated(gains, target - usage, seconds, low, high)
+        return PauseLoop(pid, False, silent_for)

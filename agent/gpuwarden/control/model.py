@@ -1,0 +1,103 @@
+"""What goes into a control step and what comes out. Shares are fractions; times are seconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+@dataclass(frozen=True, slots=True)
+class Gains:
+    kp: float
+    ki: float
+    kd: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    gate: Gains = Gains(kp=0.05, ki=1.0)
+    pause: Gains = Gains(kp=0.2, ki=1.5)
+    period: float = 0.0894
+    solo_period: float = 0.0243
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """NVML's samples since the last window: the device's busy fraction, by the pid credited."""
+
+    seconds: float
+    busy: Mapping[int, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Ledger:
+    """A shim's counters: totals when read, or rates once differenced. The tenant can forge them."""
+
+    dense: float = 0.0
+    sparse: float = 0.0
+    held: float = 0.0
+    peer_wait: float = 0.0
+
+    @property
+    def charged(self) -> float:
+        return self.dense + self.sparse
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    """One tenant on one GPU."""
+
+    target: float | None
+    gated: frozenset[int] = frozenset()
+    ungated: frozenset[int] = frozenset()
+    ledger: Ledger | None = None
+    on_several_gpus: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    now: float
+    window: Window | None
+    tenants: Mapping[str, Presence]
+
+
+class Mode(StrEnum):
+    NONE = "none"
+    GATE = "gate"
+    PAUSE = "pause"
+
+
+class Finding(StrEnum):
+    """Why a tenant is treated as it is, where the mode alone does not say."""
+
+    NO_SHIM = "no_shim"
+    EVADES_GATE = "evades_gate"
+    EVADES_SIGNALS = "evades_signals"
+    CROWDED_OUT = "crowded_out"
+    NO_SAMPLES = "no_samples"
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A part of the period, as fractions of it."""
+
+    start: float = 0.0
+    length: float = 1.0
+    strict: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    mode: Mode
+    usage: float | None
+    gate_rate: float | None = None
+    duty: float = 1.0
+    turn: Turn = Turn()
+    throttled: bool = False
+    findings: frozenset[Finding] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    period: float
+    busy: float | None = None
+    decisions: Mapping[str, Decision] = field(default_factory=dict)

@@ -1,0 +1,40 @@
+"""Turns on one GPU that do not overlap, in a period that cannot lock phase with NVML's sampler."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuwarden.control.model import Turn
+
+SAMPLER_PERIOD = 0.2
+# An irrational number of periods a sample makes the sampling instants sweep the whole period.
+SWEEP = math.sqrt(5) - 2
+# From this sum of shares up, a tenant can only leave its turn at a neighbour's expense.
+FULL = 0.95
+# A tenant that fills less of its turn than this cannot reach its share within the turn.
+FILLS_ITS_TURN = 0.75
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    share: float
+    charged: float
+
+
+def unlocked_period(wanted: float) -> float:
+    """The period nearest to the one wanted whose phase drifts evenly against the sampler."""
+    whole = math.floor(SAMPLER_PERIOD / wanted)
+    choices = (SAMPLER_PERIOD / (whole + part) for part in (SWEEP, 1 - SWEEP))
+    return min(choices, key=lambda period: abs(period - wanted))
+
+
+def lay_out(claims: Mapping[str, Claim]) -> dict[str, Turn]:
+    """Divide the whole period in proportion to shares, so that spare time lies between turns."""
+    total = sum(claim.share for claim in claims.values())
+    turns, start = {}, 0.0
+    for tenant, claim in sorted(claims.items()):
+        length = claim.share / total
+        fills = claim.charged >= FILLS_ITS_TURN * min(length, claim.share)
+        turns[tenant] = Turn(start, length, strict=len(claims) > 1 and total >= FULL and fills)
+        start += length
+    return turns

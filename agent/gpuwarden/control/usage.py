@@ -1,0 +1,71 @@
+"""Who used how much of the GPU.
+
+NVML gives the whole device's busy time and credits each sample to a single process. That is exact
+for one tenant. For several it is right only on average, so the shims' ledgers divide the total
+whenever they add up to it.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gpuwarden.control.model import Ledger
+
+SMOOTHING_SECONDS = 1.0
+# Ledgers that miss the device's total by more than this leave someone out, or overlap in time.
+LEDGER_TOLERANCE = 0.1
+NEGLIGIBLE = 1e-3
+
+
+class Basis(Enum):
+    ALONE = auto()
+    LEDGERS = auto()
+    CREDITS = auto()
+
+
+def smoothed(mean: float | None, value: float, seconds: float, horizon: float) -> float:
+    return value if mean is None else value + (mean - value) * math.exp(-seconds / horizon)
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """Recent means over the whole device."""
+
+    busy: float = 0.0
+    dense: float = 0.0
+    sparse: float = 0.0
+
+    def updated(self, busy: float, ledgers: Mapping[str, Ledger], seconds: float) -> "Totals":
+        def mean(old: float, new: float) -> float:
+            return smoothed(old, new, seconds, SMOOTHING_SECONDS)
+
+        return Totals(
+            mean(self.busy, busy),
+            mean(self.dense, sum(ledger.dense for ledger in ledgers.values())),
+            mean(self.sparse, sum(ledger.sparse for ledger in ledgers.values())),
+        )
+
+    def explained_by_ledgers(self) -> bool:
+        low, high = self.dense - LEDGER_TOLERANCE, self.dense + self.sparse + LEDGER_TOLERANCE
+        return low <= self.busy <= high and self.dense + self.sparse > NEGLIGIBLE
+
+    def calibrated(self, ledger: Ledger) -> float:
+        """Dense time is timed well and sparse time is overstated, so sparse time gets the rest."""
+        sparse_total = min(max(self.busy - self.dense, 0.0), self.sparse)
+        sparse = ledger.sparse * sparse_total / max(self.sparse, NEGLIGIBLE)
+        return (ledger.dense + sparse) * self.busy / max(self.dense + sparse_total, NEGLIGIBLE)
+
+
+def estimate(
+    credited: Mapping[str, float],
+    ledgers: Mapping[str, Ledger],
+    active: frozenset[str],
+    totals: Totals,
+) -> tuple[Basis, Mapping[str, float]]:
+    """Each tenant's usage in one window. A tenant that is left out used nothing."""
+    if len(active) <= 1:
+        return Basis.ALONE, dict.fromkeys(active, sum(credited.values()))
+    if active <= ledgers.keys() and totals.explained_by_ledgers():
+        return Basis.LEDGERS, {tenant: totals.calibrated(ledgers[tenant]) for tenant in active}
+    return Basis.CREDITS, credited
