@@ -11,3 +11,15 @@ class BadInputError(UserError):
     """A bad argument, setting or file."""
 
     exit_code = 2
+
+
+class NotFoundError(BadInputError):
+    """A name that matches nothing."""
+
+
+class ConflictError(UserError):
+    """A sound request that the node's present state rules out."""
+
+
+class ForbiddenError(UserError):
+    """A request that this caller may not make."""

@@ -1,0 +1,139 @@
+"""The agent's settings: a TOML file, overridden by GPUWARDEN_* variables."""
+
+import codecs
+import tomllib
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from gpuwarden.control.model import Gains, Tuning
+from gpuwarden.errors import BadInputError
+from gpuwarden.tenants.limits import Limits, StrictModel, explain
+from gpuwarden.tenants.rules import Rule
+
+LARGEST_FILE = 1 << 20
+SHORTEST_TOKEN = 16
+_DEFAULTS = Tuning()
+
+Gain = Annotated[float, Field(ge=0, le=10)]
+Period = Annotated[float, Field(ge=5, le=200)]
+
+
+class GateSettings(StrictModel):
+    kp: Gain = _DEFAULTS.gate.kp
+    ki: Gain = _DEFAULTS.gate.ki
+    kd: Gain = _DEFAULTS.gate.kd
+    burst_ms: Annotated[float, Field(ge=0, le=2000)] = 250
+    queue_ms: Annotated[float, Field(ge=0.1, le=100)] = 4
+
+
+class PauseSettings(StrictModel):
+    kp: Gain = _DEFAULTS.pause.kp
+    ki: Gain = _DEFAULTS.pause.ki
+    kd: Gain = _DEFAULTS.pause.kd
+    longest_stop_seconds: Annotated[float, Field(ge=0.2, le=60)] = 5
+
+
+class ControlSettings(StrictModel):
+    period_ms: Period = _DEFAULTS.period * 1000
+    solo_period_ms: Period = _DEFAULTS.solo_period * 1000
+    gate: GateSettings = GateSettings()
+    pause: PauseSettings = PauseSettings()
+
+    def tuning(self) -> Tuning:
+        gate, pause = (Gains(part.kp, part.ki, part.kd) for part in (self.gate, self.pause))
+        return Tuning(gate, pause, self.period_ms / 1000, self.solo_period_ms / 1000)
+
+
+class ApiSettings(StrictModel):
+    group: str | None = None
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    token: SecretStr | None = None
+    token_file: Path | None = None
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+
+    @model_validator(mode="after")
+    def _check_tcp(self) -> Self:
+        if self.port is not None and (self.token is None) == (self.token_file is None):
+            raise ValueError("port needs exactly one of token and token_file")
+        if (self.tls_certificate is None) != (self.tls_key is None):
+            raise ValueError("tls_certificate and tls_key go together")
+        return self
+
+    def bearer_token(self) -> str:
+        key, token = "api.token", self.token.get_secret_value() if self.token else ""
+        if self.token_file:
+            key = "api.token_file"
+            try:
+                token = _read_text(self.token_file).strip()
+            except BadInputError as error:
+                raise BadInputError(f"{key}: {error}") from None
+        if len(token) < SHORTEST_TOKEN:
+            raise BadInputError(f"{key}: the token needs at least {SHORTEST_TOKEN} characters")
+        return token
+
+
+class Config(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="GPUWARDEN_", env_nested_delimiter="__", extra="forbid", frozen=True
+    )
+
+    api: ApiSettings = ApiSettings()
+    control: ControlSettings = ControlSettings()
+    default: Limits = Limits()
+    tenant: list[Rule] = Field(default_factory=list)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+    if len(raw) > LARGEST_FILE:
+        raise BadInputError(f"{path} is over 1 MiB; is it the right file?")
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadInputError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def load_config(path: Path | None) -> Config:
+    try:
+        document = tomllib.loads(_read_text(path)) if path else {}
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInputError(f"{path}: not valid TOML: {error}") from None
+    # Checked here because pydantic-settings would take a key such as _env_file as an option.
+    for key in document.keys() - Config.model_fields.keys():
+        raise BadInputError(f"{path}: {key}: unknown key; use {', '.join(Config.model_fields)}")
+    try:
+        config = Config(**document)
+    except (ValidationError, SettingsError) as error:
+        where = f"{path} or GPUWARDEN_* variables" if path else "GPUWARDEN_* variables"
+        problem = explain(error) if isinstance(error, ValidationError) else error
+        raise BadInputError(f"{problem} (in {where})") from None
+    if config.api.port is not None:
+        config.api.bearer_token()
+    return config

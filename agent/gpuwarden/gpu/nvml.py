@@ -1,0 +1,159 @@
+"""The one door to NVML. Every call may block, and whatever cannot be read is None, never zero."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import pynvml
+
+from gpuwarden.control.model import Window
+from gpuwarden.control.turns import SAMPLER_PERIOD
+from gpuwarden.errors import UserError
+
+T = TypeVar("T")
+
+DEVICE_FILE_PREFIX = "/dev/nvidia"
+MICROSECONDS = 1_000_000
+# A sample can be read about this long after its timestamp.
+SAMPLE_DELAY = 0.006
+# NVML is also silent when no context has been on the card lately.
+SILENCE_BEFORE_IDLE = 0.5
+# Each process's figure is rounded separately, so their sum can pass 100 a little.
+LARGEST_TOTAL_PERCENT = 110
+GRAPHICS_INTERVAL = 1.0
+
+ProcessMemory = dict[int, int | None]
+
+
+class NvmlError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Identity:
+    uuid: str
+    name: str
+
+
+@dataclass
+class Reading:
+    taken_at: float
+    processes: ProcessMemory | None = None
+    window: Window | None = None
+    utilization: int | None = None
+    memory_total: int | None = None
+    memory_used: int | None = None
+    next_sample_at: float | None = None
+    problems: list[str] = field(default_factory=list)
+    anomalies: Counter[str] = field(default_factory=Counter)
+
+
+def start() -> int:
+    """Load NVML and return the number of GPUs."""
+    try:
+        pynvml.nvmlInit()
+        count = int(pynvml.nvmlDeviceGetCount())
+    except pynvml.NVMLError as error:
+        raise UserError(
+            f"NVML cannot start ({error}); install the NVIDIA driver, or use --simulate"
+        ) from None
+    if count == 0:
+        raise UserError("NVML finds no GPU; check nvidia-smi, or use --simulate")
+    return count
+
+
+class Device:
+    """One GPU. Use it from one thread at a time."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self._handle: Any = None
+        self._cursor: int | None = None
+        self._graphics: frozenset[int] = frozenset()
+        self._graphics_read_at = 0.0
+
+    def identify(self) -> Identity:
+        try:
+            self._handle = pynvml.nvmlDeviceGetHandleByIndex(self._index)
+            uuid = str(pynvml.nvmlDeviceGetUUID(self._handle))
+        except pynvml.NVMLError as error:
+            raise NvmlError(f"cannot identify the card: {error}") from None
+        name = self._attempt(Reading(0.0), "name", pynvml.nvmlDeviceGetName)
+        return Identity(uuid, str(name or "unknown"))
+
+    def read_processes(self) -> Reading:
+        reading = Reading(time.monotonic())
+        reading.processes = self._attempt(
+            reading, "process list", lambda _: self._list_processes(reading)
+        )
+        if reading.processes:
+            reading.anomalies["unknown_memory"] += list(reading.processes.values()).count(None)
+        return reading
+
+    def read(self) -> Reading:
+        reading = self.read_processes()
+        if memory := self._attempt(reading, "memory", pynvml.nvmlDeviceGetMemoryInfo):
+            reading.memory_total, reading.memory_used = int(memory.total) or None, int(memory.used)
+        if rates := self._attempt(reading, "utilisation", pynvml.nvmlDeviceGetUtilizationRates):
+            if rates.gpu <= 100:
+                reading.utilization = int(rates.gpu)
+            else:
+                reading.anomalies["impossible_utilization"] += 1
+        if reading.processes:
+            reading.window = self._attempt(reading, "samples", lambda _: self._sample(reading))
+        else:  # Sampling is the one costly call, and there is nobody to sample.
+            self._cursor = None
+        return reading
+
+    def _attempt(self, reading: Reading, what: str, call: Callable[[Any], T]) -> T | None:
+        try:
+            return call(self._handle)
+        except pynvml.NVMLError as error:
+            reading.problems.append(f"{what}: {error}")
+            reading.anomalies["nvml_errors"] += 1
+            return None
+
+    def _list_processes(self, reading: Reading) -> ProcessMemory:
+        listed = list(pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle))
+        # Most nodes never run graphics, so that list is read in full only where it has entries.
+        if self._graphics or reading.taken_at - self._graphics_read_at > GRAPHICS_INTERVAL:
+            call = pynvml.nvmlDeviceGetGraphicsRunningProcesses
+            graphics = self._attempt(reading, "graphics process list", call) or []
+            self._graphics = frozenset(process.pid for process in graphics)
+            self._graphics_read_at = reading.taken_at
+            # A process in both lists has its whole memory in each, and must count once.
+            listed = graphics + listed
+        return {int(process.pid): process.usedGpuMemory for process in listed}
+
+    def _sample(self, reading: Reading) -> Window | None:
+        now = int(time.time() * MICROSECONDS)
+        last_period = now - int(SAMPLER_PERIOD * MICROSECONDS)
+        # Timestamps are wall-clock time, which can be set back.
+        if self._cursor is None or self._cursor > now:
+            self._cursor = last_period
+        try:
+            # One entry a pid: the sum of its samples over all periods since the cursor.
+            entries = pynvml.nvmlDeviceGetProcessUtilization(self._handle, self._cursor)
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_NOT_FOUND:
+                raise
+            entries = []
+        entries = [entry for entry in entries if entry.timeStamp > self._cursor]
+        if not entries:
+            silence = (now - self._cursor) / MICROSECONDS
+            if reading.utilization != 0 or silence < SILENCE_BEFORE_IDLE:
+                return None
+            self._cursor = last_period
+            return Window(silence - SAMPLER_PERIOD, {})
+        newest = max(int(entry.timeStamp) for entry in entries)
+        seconds = max((newest - self._cursor) / MICROSECONDS, SAMPLER_PERIOD)
+        self._cursor = newest
+        age = time.time() - newest / MICROSECONDS
+        reading.next_sample_at = time.monotonic() - age + SAMPLER_PERIOD + SAMPLE_DELAY
+        percents = [int(entry.smUtil) for entry in entries]
+        if max(percents) > 100 or sum(percents) > LARGEST_TOTAL_PERCENT:
+            reading.anomalies["impossible_utilization"] += 1
+            return None
+        return Window(seconds, {int(entry.pid): entry.smUtil / 100 for entry in entries})

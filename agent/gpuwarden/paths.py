@@ -1,0 +1,57 @@
+"""Where an agent keeps its sockets and its state."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from gpuwarden.errors import BadInputError
+
+SHIM_SOCKET_NAME = "shim-v1.sock"
+LONGEST_SOCKET_PATH = 107
+
+
+@dataclass(frozen=True)
+class Paths:
+    runtime: Path = Path("/run/gpuwarden")
+    state: Path = Path("/var/lib/gpuwarden")
+    default_config: Path | None = Path("/etc/gpuwarden/config.toml")
+
+    @classmethod
+    def under(cls, directory: Path) -> Self:
+        """The paths of an agent on the side, which must not pick up the node's own rules."""
+        directory = directory.absolute()
+        if len(os.fsencode(directory / SHIM_SOCKET_NAME)) > LONGEST_SOCKET_PATH:
+            raise BadInputError(
+                f"{directory} is too long for a socket; set a shorter GPUWARDEN_DIR"
+            )
+        return cls(directory, directory, None)
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        directory = os.environ.get("GPUWARDEN_DIR")
+        return cls.under(Path(directory)) if directory else cls()
+
+    @property
+    def api_socket(self) -> Path:
+        return self.runtime / "api.sock"
+
+    @property
+    def shim_socket(self) -> Path:
+        return self.runtime / SHIM_SOCKET_NAME
+
+    @property
+    def lock(self) -> Path:
+        return self.runtime / "agent.lock"
+
+    @property
+    def journal(self) -> Path:
+        return self.runtime / "stops.journal"
+
+    @property
+    def simulator(self) -> Path:
+        return self.runtime / "sim"
+
+    @property
+    def stored_tenants(self) -> Path:
+        return self.state / "tenants.json"

@@ -1,0 +1,99 @@
+"""Processes as /proc shows them, and signals that cannot reach a process that reused a pid."""
+
+import os
+import signal
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """One process. Two are equal only if they began with the same pid at the same time."""
+
+    pid: int
+    start_ticks: int
+    name: str = field(default="", compare=False)
+    parent: int = field(default=0, compare=False)
+    has_terminal: bool = field(default=False, compare=False)
+
+    def is_alive(self) -> bool:
+        return find_process(self.pid) == self
+
+    @contextmanager
+    def pidfd(self) -> Iterator[int]:
+        """Raises ProcessLookupError if this very process is gone."""
+        descriptor = os.pidfd_open(self.pid)
+        try:
+            if not self.is_alive():
+                raise ProcessLookupError(self.pid)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def send_signal(self, number: int) -> None:
+        with self.pidfd() as descriptor:
+            signal.pidfd_send_signal(descriptor, number)
+
+    def has_open(self, path_prefix: str) -> bool:
+        with suppress(OSError):
+            for link in Path(f"/proc/{self.pid}/fd").iterdir():
+                with suppress(OSError):
+                    if str(link.readlink()).startswith(path_prefix):
+                        return True
+        return False
+
+    def executable_name(self) -> str | None:
+        try:
+            return Path(f"/proc/{self.pid}/exe").readlink().name.removesuffix(" (deleted)")
+        except OSError:
+            return None
+
+
+def read_proc_file(pid: int, name: str) -> str | None:
+    try:
+        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        try:
+            return os.read(descriptor, 1 << 16).decode(errors="replace")
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+
+
+def find_process(pid: int) -> Process | None:
+    """The live process with that pid, if any."""
+    stat = read_proc_file(pid, "stat")
+    if not stat:
+        return None
+    head, _, tail = stat.rpartition(") ")
+    fields = tail.split()
+    state, parent, terminal, threads, started = (fields[i] for i in (0, 1, 4, 17, 19))
+    # A process whose first thread has exited shows as a zombie while its other threads run on.
+    if state in "ZX" and int(threads) <= 1:
+        return None
+    return Process(pid, int(started), head.partition("(")[2], int(parent), terminal != "0")
+
+
+def ancestry(process: Process) -> Iterator[Process]:
+    """The process, its parent, and so on up."""
+    current: Process | None = process
+    while current is not None:
+        yield current
+        parent = find_process(current.parent)
+        current = parent if parent and parent.start_ticks <= current.start_ticks else None
+
+
+def peer_of(connection: socket.socket) -> tuple[Process | None, int]:
+    """The process and user at the other end of a Unix socket, as the kernel knows them."""
+    credentials = struct.Struct("iII")
+    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
+    pid, uid, _ = credentials.unpack(raw)
+    return find_process(pid), uid
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

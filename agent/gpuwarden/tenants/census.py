@@ -1,0 +1,61 @@
+"""The processes that the agent has met, each checked and placed in its tenant."""
+
+import os
+from dataclasses import dataclass
+
+from gpuwarden.procfs import Process, find_process
+from gpuwarden.tenants.registry import Registry
+
+MPS_PROGRAMS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps-control")
+REPLACE_AFTER = 2.0
+
+
+@dataclass
+class Member:
+    process: Process
+    tenant_id: str
+    placed_at: float
+    untouchable: bool
+    holds_gpu: bool = False
+
+
+class Census:
+    def __init__(self, registry: Registry, device_file_prefix: str) -> None:
+        self._registry, self._device_file_prefix = registry, device_file_prefix
+        self._members: dict[int, Member] = {}
+
+    def place(self, process: Process, now: float) -> Member:
+        member = self._members.get(process.pid)
+        if member is None or member.process != process:
+            member = Member(process, self._registry.enrol(process).id, now, _untouchable(process))
+            self._members[process.pid] = member
+        elif now - member.placed_at > REPLACE_AFTER:
+            tenant = self._registry.tenants[member.tenant_id]
+            # A process whose `run` was killed is no longer its descendant, but is still its job.
+            if tenant.run is None or tenant.cgroup is not None:
+                member.tenant_id = self._registry.enrol(process).id
+            member.placed_at = now
+        member.process = process
+        return member
+
+    def gpu_user(self, pid: int, now: float) -> Member | None:
+        """None for a pid that NVML lists but that is dead, invented, or now someone else's."""
+        process = find_process(pid)
+        if process is None:
+            return None
+        known = self._members.get(pid)
+        checked = known is not None and known.process == process and known.holds_gpu
+        if not checked and not process.has_open(self._device_file_prefix):
+            return None
+        member = self.place(process, now)
+        member.holds_gpu = True
+        return member
+
+    def prune(self) -> set[str]:
+        """Forget dead processes, and return the tenants of the rest."""
+        self._members = {pid: m for pid, m in self._members.items() if m.process.is_alive()}
+        return {member.tenant_id for member in self._members.values()}
+
+
+def _untouchable(process: Process) -> bool:
+    return process.pid in (1, os.getpid()) or process.executable_name() in MPS_PROGRAMS

@@ -1,0 +1,104 @@
+"""A tenant's limits, and how those from several sources combine."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+)
+
+from gpuwarden.tenants.units import Size, parse_cores, parse_size
+
+Source = Literal["default", "config", "run", "api"]
+OverrunAction = Literal["kill", "term", "warn"]
+DEFAULT_GRACE_SECONDS = 10.0
+
+Cores = Annotated[
+    int,
+    BeforeValidator(parse_cores),
+    WithJsonSchema(
+        {
+            "description": "Percent of one GPU's time; 100 is no limit",
+            "anyOf": [{"type": "integer", "minimum": 1, "maximum": 100}, {"type": "string"}],
+            "examples": [30, "30%"],
+        }
+    ),
+]
+Memory = Annotated[
+    Size,
+    PlainValidator(parse_size),
+    PlainSerializer(str, when_used="json"),
+    WithJsonSchema({"type": "string", "examples": ["8Gi", "20000Mi", "25%"]}),
+]
+Name = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^\x00]*$")]
+
+
+class StrictModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Limits(StrictModel):
+    """What one source says. A field left out falls to the next source."""
+
+    cores: Cores | None = None
+    memory: Memory | None = None
+    on_overrun: OverrunAction | None = None
+    grace_seconds: Annotated[float, Field(ge=0, le=3600)] | None = None
+
+    def given(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in Limits.model_fields}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def patched(self, patch: "Limits") -> "Limits":
+        """Fields named in the patch replace ours; an explicit null removes one."""
+        named = patch.model_fields_set & Limits.model_fields.keys()
+        return Limits(**self.given() | {name: getattr(patch, name) for name in named})
+
+
+@dataclass(frozen=True)
+class EffectiveLimits:
+    sources: Mapping[str, Source]
+    cores: int | None = None
+    memory: Size | None = None
+    on_overrun: OverrunAction = "kill"
+    grace_seconds: float = DEFAULT_GRACE_SECONDS
+
+    @property
+    def share(self) -> float | None:
+        return None if self.cores in (None, 100) else self.cores / 100
+
+    def memory_cap(self, card_bytes: int | None) -> int | None:
+        return self.memory.on_card(card_bytes) if self.memory else None
+
+
+def combine(layers: Iterable[tuple[Source, Limits]]) -> EffectiveLimits:
+    """Later layers win, field by field."""
+    values: dict[str, Any] = {}
+    sources: dict[str, Source] = {}
+    for source, limits in layers:
+        given = limits.given()
+        values |= given
+        sources |= dict.fromkeys(given, source)
+    return EffectiveLimits(sources, **values)
+
+
+def explain(error: ValidationError, most: int = 3) -> str:
+    """One line that names each bad key and what is wrong with it."""
+    parts = []
+    for problem in error.errors()[:most]:
+        key = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:60]}" for p in problem["loc"])
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            message = "unknown key"
+        parts.append(f"{key.lstrip('.')}: {message}" if key else message)
+    if error.error_count() > most:
+        parts.append(f"and {error.error_count() - most} more")
+    return "; ".join(parts)

@@ -1,0 +1,177 @@
+"""The tenants of this node, their limits, and which one a process belongs to."""
+
+import asyncio
+import hashlib
+import itertools
+import os
+import secrets
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpuwarden import cgroupfs
+from gpuwarden.cgroupfs import CgroupMounts
+from gpuwarden.errors import ConflictError, NotFoundError
+from gpuwarden.procfs import Process, ancestry, boot_id
+from gpuwarden.tenants import store
+from gpuwarden.tenants.limits import EffectiveLimits, Limits, Source, combine
+from gpuwarden.tenants.rules import Rule, first_match
+from gpuwarden.tenants.store import Run, StoreError, Tenant
+
+MOST_RUNS = 4096
+
+
+class Registry:
+    def __init__(
+        self, path: Path, rules: Sequence[Rule], default: Limits, mounts: CgroupMounts
+    ) -> None:
+        self._path, self._rules, self._default, self._mounts = path, rules, default, mounts
+        self._boot_id = boot_id()
+        self._own_cgroups = ["/", *cgroupfs.membership(os.getpid()).values()]
+        self._changing = asyncio.Lock()
+        self._effective: dict[str, dict[str | None, EffectiveLimits]] = {}
+        self.tenants = {
+            tenant.id: tenant
+            for tenant in store.load(path)
+            if tenant.run is None or tenant.run.boot_id == self._boot_id
+        }
+
+    def find(self, id_or_name: str) -> Tenant:
+        if id_or_name in self.tenants:
+            return self.tenants[id_or_name]
+        named = [tenant for tenant in self.tenants.values() if tenant.name == id_or_name]
+        if not named:
+            raise NotFoundError(f"no tenant is called {id_or_name!r}; see `gpuwarden status`")
+        if len(named) > 1:
+            ids = ", ".join(tenant.id for tenant in named)
+            raise ConflictError(f"several tenants are called {id_or_name!r}; use an id: {ids}")
+        return named[0]
+
+    def is_protected(self, tenant: Tenant) -> bool:
+        """Whether it is the root cgroup or holds the agent. Such a tenant is only ever watched."""
+        if tenant.run:
+            return False
+        return any(cgroupfs.contains(tenant.cgroup or "/", own) for own in self._own_cgroups)
+
+    def limits(self, tenant_id: str, gpu: str | None) -> EffectiveLimits:
+        by_gpu = self._effective.setdefault(tenant_id, {})
+        if gpu not in by_gpu:
+            by_gpu[gpu] = self.limits_if(self.tenants[tenant_id], gpu)
+        return by_gpu[gpu]
+
+    def limits_if(self, tenant: Tenant, gpu: str | None) -> EffectiveLimits:
+        """The limits that a tenant would have with this record."""
+        if self.is_protected(tenant):
+            return combine([])
+        layers: list[tuple[Source, Limits]] = [("default", self._default)]
+        if tenant.run:
+            layers.append(("run", tenant.run.limits))
+        elif rule := self._rule_for(tenant.cgroup):
+            layers.append(("config", rule))
+        layers.append(("api", tenant.override))
+        if gpu in tenant.gpu_overrides:
+            layers.append(("api", tenant.gpu_overrides[gpu]))
+        return combine(layers)
+
+    def run_of(self, process: Process) -> Tenant | None:
+        """The innermost `run` that holds a process: by cgroup, or by descent where it has none."""
+        path = cgroupfs.membership(process.pid).get(cgroupfs.UNIFIED, "/")
+        runs = [tenant for tenant in self.tenants.values() if tenant.run]
+        by_descent = {t.run.process: t for t in runs if t.run and t.cgroup is None}
+        if by_descent:
+            for ancestor in ancestry(process):
+                if ancestor in by_descent:
+                    return by_descent[ancestor]
+        holding = [t for t in runs if t.cgroup and cgroupfs.contains(t.cgroup, path)]
+        return max(holding, key=lambda tenant: len(tenant.cgroup or ""), default=None)
+
+    def identify(self, process: Process) -> Tenant:
+        """A process's tenant, which need not be listed yet. Nothing that it says counts."""
+        if run := self.run_of(process):
+            return run
+        paths = cgroupfs.membership(process.pid).values()
+        rule, cgroup = first_match(self._rules, paths) or (None, None)
+        cgroup = cgroup or next((path for path in paths if path != "/"), "/")
+        tenant_id = "cg-" + hashlib.sha256(cgroup.encode()).hexdigest()[:10]
+        name = (rule and rule.name) or cgroup.rpartition("/")[2] or "host"
+        return self.tenants.get(tenant_id) or Tenant(id=tenant_id, name=name, cgroup=cgroup)
+
+    def enrol(self, process: Process) -> Tenant:
+        tenant = self.identify(process)
+        return self.tenants.setdefault(tenant.id, tenant)
+
+    async def start_run(
+        self, process: Process, name: str | None, command: str, limits: Limits
+    ) -> Tenant:
+        async with self._changing:
+            running = [t for t in self.tenants.values() if not self._has_ended(t)]
+            taken = {tenant.name for tenant in running} | self.tenants.keys()
+            if name in taken:
+                raise ConflictError(f"a tenant is already called {name!r}; choose another name")
+            if len(running) >= MOST_RUNS:
+                raise ConflictError(f"this node already has {MOST_RUNS} tenants; end some first")
+            numbered = (f"{command}-{n}" if n > 1 else command for n in itertools.count(1))
+            name = name or next(candidate for candidate in numbered if candidate not in taken)
+            tenant_id, cgroup = f"run-{secrets.token_hex(4)}", None
+            # Without cgroup v2, or the right to change it, the tenant is known by descent.
+            with suppress(OSError):
+                move = self._mounts.move_to_child
+                cgroup = await asyncio.to_thread(move, process.pid, f"gpuwarden-{tenant_id}")
+            run = Run(
+                boot_id=self._boot_id,
+                pid=process.pid,
+                start_ticks=process.start_ticks,
+                limits=Limits(**limits.given()),
+            )
+            tenant = Tenant(id=tenant_id, name=name, cgroup=cgroup, run=run)
+            await self._commit(tenant)
+            # A run that ended a moment ago must not make this name ambiguous.
+            for other in list(self.tenants.values()):
+                if other.name == name and other.id != tenant_id:
+                    self.tenants[other.id] = other.model_copy(update={"name": other.id})
+            return tenant
+
+    async def change(self, id_or_name: str, edit: Callable[[Tenant], Tenant]) -> Tenant:
+        """Nothing changes unless `edit` accepts and the result reaches the disk."""
+        async with self._changing:
+            tenant = edit(self.find(id_or_name))
+            await self._commit(tenant)
+            return tenant
+
+    async def forget_ended(
+        self, in_use: Callable[[], Collection[str]], on_forget: Callable[[str], None]
+    ) -> list[Tenant]:
+        """`on_forget` is called as each goes, so that nothing is left holding a dead id."""
+        async with self._changing:
+            busy = in_use()
+            ended = [t for t in self.tenants.values() if t.id not in busy and self._has_ended(t)]
+            for tenant in ended:
+                on_forget(tenant.id)
+                del self.tenants[tenant.id]
+                self._effective.pop(tenant.id, None)
+                if tenant.run and tenant.cgroup and self._mounts.unified:
+                    cgroupfs.remove_empty(self._mounts.folder(tenant.cgroup))
+            if any(tenant.run or tenant.has_override for tenant in ended):
+                with suppress(StoreError):  # A leftover record is dropped again after a restart.
+                    await asyncio.to_thread(store.save, self._path, list(self.tenants.values()))
+            return ended
+
+    async def _commit(self, tenant: Tenant) -> None:
+        await asyncio.to_thread(
+            store.save, self._path, (self.tenants | {tenant.id: tenant}).values()
+        )
+        self.tenants[tenant.id] = tenant
+        self._effective.pop(tenant.id, None)
+
+    def _rule_for(self, cgroup: str | None) -> Rule | None:
+        return next((r for r in self._rules if cgroup and r.match(cgroup) == cgroup), None)
+
+    def _has_ended(self, tenant: Tenant) -> bool:
+        if tenant.run is None:
+            worth_keeping = tenant.has_override or self._rule_for(tenant.cgroup)
+            return not (worth_keeping and self._mounts.exists(tenant.cgroup or "/"))
+        if tenant.run.process.is_alive():
+            return False
+        if tenant.cgroup is None or self._mounts.unified is None:
+            return True
+        return not cgroupfs.is_populated(self._mounts.folder(tenant.cgroup))

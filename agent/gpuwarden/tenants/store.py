@@ -1,0 +1,90 @@
+"""The file that carries `run` tenants and API overrides across a restart."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from gpuwarden.errors import UserError
+from gpuwarden.procfs import Process
+from gpuwarden.tenants.limits import Limits, StrictModel, explain
+
+FORMAT_VERSION = 1
+
+
+class StoreError(UserError):
+    """The file could not be written."""
+
+
+class Run(StrictModel):
+    """The `gpuwarden run` process that a tenant descends from."""
+
+    boot_id: str
+    pid: int
+    start_ticks: int
+    limits: Limits
+
+    @property
+    def process(self) -> Process:
+        return Process(self.pid, self.start_ticks)
+
+
+class Tenant(StrictModel):
+    id: str
+    name: str
+    cgroup: str | None
+    run: Run | None = None
+    override: Limits = Limits()
+    gpu_overrides: dict[str, Limits] = Field(default_factory=dict)
+
+    @property
+    def has_override(self) -> bool:
+        return bool(self.override.given() or self.gpu_overrides)
+
+
+class _File(StrictModel):
+    version: int
+    tenants: list[Tenant]
+
+
+def load(path: Path) -> list[Tenant]:
+    """A file that cannot be read stops the agent: starting without it would lift limits."""
+    remedy = "mend it, or move it away to start without stored limits"
+    try:
+        document = json.loads(path.read_bytes())
+        version = document.get("version") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise UserError(f"{path} has format {version}, from a newer gpuwarden; upgrade again")
+        return _File.model_validate(document).tenants
+    except FileNotFoundError:
+        return []
+    except ValidationError as error:
+        raise UserError(f"{path} is damaged ({explain(error)}); {remedy}") from None
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path} cannot be read ({error}); {remedy}") from None
+
+
+def save(path: Path, tenants: Iterable[Tenant]) -> None:
+    """Returns once the file is on disk. A crash leaves either the old file or the new one."""
+    kept = [tenant for tenant in tenants if tenant.run or tenant.has_override]
+    text = _File(version=FORMAT_VERSION, tenants=kept).model_dump_json(indent=1)
+    try:
+        _replace_durably(path, text)
+    except OSError as error:
+        raise StoreError(f"cannot write {path} ({error.strerror}); nothing changed") from None
+
+
+def _replace_durably(path: Path, text: str) -> None:
+    draft = path.with_suffix(".new")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,0 +1,70 @@
+"""Sizes and shares as users write them."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+
+from gpuwarden.text import MIB
+
+_NUMBER = r"([0-9]{1,20}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})"
+_SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])i?b?|(b)|(%))", re.IGNORECASE | re.ASCII)
+_CORES = re.compile(rf"{_NUMBER}\s*%?")
+_POWERS = "bkmgt"
+LARGEST_SIZE = 1 << 50
+
+
+def _quoted(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 40 else text[:40] + "…"
+
+
+@dataclass(frozen=True)
+class Size:
+    """Bytes, or a percentage of the card."""
+
+    amount: Decimal
+    is_percent: bool = False
+
+    def on_card(self, card_bytes: int | None) -> int | None:
+        if not self.is_percent:
+            return int(self.amount)
+        return None if card_bytes is None else int(card_bytes * self.amount / 100)
+
+    def __str__(self) -> str:
+        if self.is_percent:
+            return f"{self.amount.normalize():f}%"
+        for unit, shift in (("Gi", 30), ("Mi", 20), ("Ki", 10)):
+            if self.amount % (1 << shift) == 0:
+                return f"{int(self.amount) >> shift}{unit}"
+        return f"{self.amount}B"
+
+
+def parse_size(value: object) -> Size:
+    """Every unit is a power of 1024, as GPU users mean it."""
+    if isinstance(value, Size):
+        return value
+    text = str(value).strip()
+    if re.fullmatch(_NUMBER, text):
+        raise ValueError(f"{_quoted(value)} has no unit; write {text}Mi, {text}Gi or a percentage")
+    match = _SIZE.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{_quoted(value)} is not a size; write one like 8Gi, 20000Mi or 25%")
+    number = Decimal(match[1])
+    if match[4]:
+        if not 0 < number <= 100:
+            raise ValueError(f"{_quoted(value)} must be over 0% and at most 100% of the card")
+        return Size(number, is_percent=True)
+    size = int(number * 1024 ** _POWERS.index((match[2] or "b").lower()))
+    if not MIB <= size <= LARGEST_SIZE:
+        raise ValueError(f"{_quoted(value)} must be from 1Mi to 1024Ti; write 100% for no cap")
+    return Size(Decimal(size))
+
+
+def parse_cores(value: object) -> int:
+    match = _CORES.fullmatch(str(value).strip())
+    number = Decimal(match[1]) if match else None
+    if number is None or number != int(number) or not 1 <= number <= 100:
+        raise ValueError(
+            f"{_quoted(value)} is not a share; write a whole percentage from 1 to 100 (no limit)"
+        )
+    return int(number)
