@@ -1,0 +1,108 @@
+"""Checks requests, calls their routes, and turns every refusal into problem+json."""
+
+import asyncio
+import hmac
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from http import HTTPStatus
+
+from aiohttp import web
+from pydantic import BaseModel, ValidationError
+
+from gpuwarden.api import openapi
+from gpuwarden.api.messages import Problem
+from gpuwarden.api.routes import ROUTES, Call, Route
+from gpuwarden.errors import ConflictError, ForbiddenError, NotFoundError
+from gpuwarden.node.node import Node
+from gpuwarden.procfs import peer_of
+from gpuwarden.tenants.limits import explain
+from gpuwarden.tenants.store import StoreError
+
+log = logging.getLogger(__name__)
+
+LARGEST_BODY = 16 * 1024
+BODY_PATIENCE = 10.0
+STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409, StoreError: 507}
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+def _problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> web.Response:
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return web.Response(
+        status=status,
+        body=body.model_dump_json().encode(),
+        content_type="application/problem+json",
+        headers=headers,
+    )
+
+
+@web.middleware
+async def _refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ValidationError as error:
+        is_json = error.errors()[0]["type"] != "json_invalid"
+        return _problem(422 if is_json else 400, explain(error))
+    except (ForbiddenError, NotFoundError, ConflictError, StoreError) as error:
+        return _problem(STATUSES[type(error)], str(error))
+    except web.HTTPRequestEntityTooLarge:
+        return _problem(413, f"the body is over the limit of {LARGEST_BODY} bytes")
+    except web.HTTPException as error:
+        allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
+        return _problem(error.status, f"{error.reason}; /openapi.json lists the routes", allowed)
+    except TimeoutError:
+        return _problem(408, f"the body did not arrive within {BODY_PATIENCE:g} s")
+    except (web.RequestPayloadError, ConnectionError):
+        return _problem(400, "the body could not be read")
+    except Exception:
+        log.exception("a request failed")
+        return _problem(500, "the agent failed; see its log")
+
+
+async def _read_body(request: web.Request, model: type[BaseModel]) -> BaseModel:
+    if (request.content_length or 0) > LARGEST_BODY:
+        raise web.HTTPRequestEntityTooLarge(LARGEST_BODY, request.content_length or 0)
+    async with asyncio.timeout(BODY_PATIENCE):
+        raw = await request.read()
+    return model.model_validate_json(raw.removeprefix(b"\xef\xbb\xbf"))
+
+
+def make_app(
+    node: Node, simulation: Mapping[str, str] | None, token: str | None
+) -> web.Application:
+    """With a token this is the TCP server. Without, callers are known by socket credentials."""
+
+    @web.middleware
+    async def authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        if token is None or (
+            scheme.lower() == "bearer"
+            and hmac.compare_digest(given.encode(errors="replace"), token.encode())
+        ):
+            return await handler(request)
+        detail = "send the agent's token, as in `Authorization: Bearer TOKEN`"
+        return _problem(401, detail, {"WWW-Authenticate": "Bearer"})
+
+    async def serve(route: Route, request: web.Request) -> web.Response:
+        caller = None
+        if token is None and route.method != "GET":
+            caller, uid = peer_of(request.get_extra_info("socket"))
+            if uid != 0:
+                node.refuse_limited_caller(caller)
+        query = route.query.model_validate(dict(request.query))
+        body = await _read_body(request, route.body) if route.body else None
+        tenant = request.match_info.get("tenant", "")
+        answer = await route.handler(Call(node, simulation, caller, tenant, query, body))
+        return web.json_response(text=answer.model_dump_json())
+
+    async def serve_openapi(_request: web.Request) -> web.Response:
+        return web.json_response(openapi.document())
+
+    app = web.Application(middlewares=[_refusals, authenticate], client_max_size=LARGEST_BODY)
+    for route in ROUTES:
+        path = route.path.replace("{tenant}", "{tenant:[^/]+}")
+        app.router.add_route(route.method, path, partial(serve, route))
+    app.router.add_get("/openapi.json", serve_openapi)
+    return app

@@ -1,0 +1,62 @@
+"""The bodies and query strings of requests, and the answers that are not views of the node."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, Field, StrictBool, StrictInt, model_validator
+
+from gpuwarden.node.views import TenantView
+from gpuwarden.tenants.limits import Limits, Name, StrictModel
+
+GPU_HELP = "A GPU's UUID or index; every GPU if left out"
+FORCE_HELP = "Accept a memory cap below current use"
+
+
+class LimitsPatch(Limits):
+    """Fields that are left out stay as they are. Null drops that field's override."""
+
+    gpu: Annotated[str, Field(max_length=128)] | StrictInt | None = Field(
+        None, description=GPU_HELP
+    )
+    force: StrictBool = Field(False, description=FORCE_HELP)
+
+    @model_validator(mode="after")
+    def _check_not_empty(self) -> Self:
+        if not self.model_fields_set & Limits.model_fields.keys():
+            raise ValueError(f"nothing to change; give one of {', '.join(Limits.model_fields)}")
+        return self
+
+
+class RunRequest(Limits):
+    name: Name | None = None
+    command: Name = Field(description="Names the tenant if it is given no name")
+
+
+class NoQuery(StrictModel):
+    pass
+
+
+class PatchQuery(StrictModel):
+    force: bool = Field(False, description=FORCE_HELP)
+
+
+class DeleteQuery(PatchQuery):
+    gpu: Annotated[str, Field(max_length=128)] | None = Field(None, description=GPU_HELP)
+
+
+class EventsQuery(StrictModel):
+    after: int = Field(0, ge=0, description="Only events with a higher sequence number")
+    tenant: str | None = Field(None, description="Only this tenant's, by id or name")
+
+
+class RunStarted(BaseModel):
+    tenant: TenantView
+    environment: dict[str, str] = Field(description="Points the command at a simulated driver")
+
+
+class Problem(BaseModel):
+    """RFC 9457."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str

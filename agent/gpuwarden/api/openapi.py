@@ -1,0 +1,63 @@
+"""The OpenAPI document, made from the table of routes."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from gpuwarden import __version__
+from gpuwarden.api.messages import Problem
+from gpuwarden.api.routes import ROUTES, Route
+
+_REFERENCE = "#/components/schemas/{model}"
+_TENANT_PARAMETER = {
+    "name": "tenant",
+    "in": "path",
+    "required": True,
+    "description": "The tenant's id or name",
+    "schema": {"type": "string"},
+}
+
+
+def _content(model: type[BaseModel], media_type: str = "application/json") -> dict[str, Any]:
+    return {"content": {media_type: {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}}}}
+
+
+def _operation(route: Route) -> dict[str, Any]:
+    parameters = [_TENANT_PARAMETER] if "{tenant}" in route.path else []
+    for name, schema in route.query.model_json_schema()["properties"].items():
+        parameters.append({"name": name, "in": "query", "schema": schema})
+    operation = {
+        "operationId": route.handler.__name__,
+        "summary": route.handler.__doc__ or route.handler.__name__,
+        "parameters": parameters,
+        "responses": {
+            "200": {"description": "Done", **_content(route.answer)},
+            "default": {
+                "description": "Refused, and nothing changed",
+                **_content(Problem, "application/problem+json"),
+            },
+        },
+    }
+    if route.body:
+        return operation | {"requestBody": {"required": True, **_content(route.body)}}
+    return operation
+
+
+def document() -> dict[str, Any]:
+    models: list[type[BaseModel]] = [Problem]
+    models += (model for route in ROUTES for model in (route.answer, route.body) if model)
+    _, schemas = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)
+    paths: dict[str, dict[str, Any]] = {}
+    for route in ROUTES:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "gpuwarden", "version": __version__},
+        "paths": paths,
+        "components": {
+            "schemas": schemas["$defs"],
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{}, {"token": []}],
+    }

@@ -1,0 +1,118 @@
+"""The table of routes, from which both the server and the OpenAPI document are made."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from gpuwarden import __version__
+from gpuwarden.api import messages
+from gpuwarden.errors import ForbiddenError
+from gpuwarden.node import views
+from gpuwarden.node.node import Node
+from gpuwarden.node.report import gpu_view
+from gpuwarden.procfs import Process
+
+
+@dataclass(frozen=True)
+class Call:
+    """One checked request."""
+
+    node: Node
+    simulation: Mapping[str, str] | None  # the environment of the simulated driver, if in use
+    caller: Process | None
+    tenant: str
+    query: Any
+    body: Any
+
+
+async def health(call: Call) -> views.Health:
+    """Whether the agent is up, and any GPU that it cannot read."""
+    problems = [f"GPU {c.index}: {text}" for c in call.node.cards for text in c.reading.problems]
+    return views.Health(
+        status="degraded" if problems else "ok",
+        version=__version__,
+        simulated=call.simulation is not None,
+        dry_run=call.node.services.dry_run,
+        problems=problems,
+    )
+
+
+async def list_gpus(call: Call) -> views.GpuList:
+    """The node's GPUs."""
+    return views.GpuList(
+        simulated=call.simulation is not None,
+        dry_run=call.node.services.dry_run,
+        gpus=[gpu_view(card) for card in call.node.cards],
+    )
+
+
+async def list_tenants(call: Call) -> views.TenantList:
+    """Every tenant, with its limits and usage."""
+    tenants = sorted(call.node.services.registry.tenants.values(), key=lambda t: (t.name, t.id))
+    return views.TenantList(tenants=[call.node.view(tenant) for tenant in tenants])
+
+
+async def get_tenant(call: Call) -> views.TenantView:
+    """One tenant."""
+    return call.node.view(call.node.services.registry.find(call.tenant))
+
+
+async def change_limits(call: Call) -> views.TenantView:
+    """Override a tenant's limits. The change is on disk before the answer."""
+    patch: messages.LimitsPatch = call.body
+    gpu = None if patch.gpu is None else str(patch.gpu)
+    force = patch.force or call.query.force
+    return call.node.view(await call.node.override(call.tenant, patch, gpu, force))
+
+
+async def drop_limits(call: Call) -> views.TenantView:
+    """Drop a tenant's override, so that its own limits apply again."""
+    query: messages.DeleteQuery = call.query
+    return call.node.view(await call.node.drop_override(call.tenant, query.gpu, query.force))
+
+
+async def start_run(call: Call) -> messages.RunStarted:
+    """Make a tenant of the calling process and all that it goes on to start."""
+    run: messages.RunRequest = call.body
+    if call.caller is None:
+        raise ForbiddenError("a run starts over the Unix socket, in the agent's PID namespace")
+    tenant = await call.node.start_run(call.caller, run.name, run.command, run)
+    return messages.RunStarted(
+        tenant=call.node.view(tenant), environment=dict(call.simulation or {})
+    )
+
+
+async def list_events(call: Call) -> views.EventList:
+    """Recent kills, limit changes and problems, oldest first."""
+    query: messages.EventsQuery = call.query
+    events = call.node.services.events.after(query.after)
+    if query.tenant is not None:
+        events = [event for event in events if query.tenant in (event.tenant, event.tenant_id)]
+    return views.EventList(events=events)
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Callable[[Call], Awaitable[BaseModel]]
+    answer: type[BaseModel]
+    query: type[BaseModel] = messages.NoQuery
+    body: type[BaseModel] | None = None
+
+
+_LIMITS = "/v1/tenants/{tenant}/limits"
+ROUTES = (
+    Route("GET", "/healthz", health, views.Health),
+    Route("GET", "/v1/gpus", list_gpus, views.GpuList),
+    Route("GET", "/v1/tenants", list_tenants, views.TenantList),
+    Route("GET", "/v1/tenants/{tenant}", get_tenant, views.TenantView),
+    Route(
+        "PATCH", _LIMITS, change_limits, views.TenantView, messages.PatchQuery, messages.LimitsPatch
+    ),
+    Route("DELETE", _LIMITS, drop_limits, views.TenantView, messages.DeleteQuery),
+    Route("POST", "/v1/runs", start_run, messages.RunStarted, body=messages.RunRequest),
+    Route("GET", "/v1/events", list_events, views.EventList, messages.EventsQuery),
+)

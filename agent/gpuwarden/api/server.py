@@ -1,0 +1,76 @@
+"""The API's listeners: a Unix socket for root and one group, and TCP if asked for."""
+
+import grp
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from aiohttp import web
+
+from gpuwarden.api.app import make_app
+from gpuwarden.config import ApiSettings
+from gpuwarden.errors import BadInputError, UserError
+from gpuwarden.node.node import Node
+
+DEFAULT_GROUP = "gpuwarden"
+
+
+def _unix_socket(path: Path, group: str | None) -> socket.socket:
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(str(path))
+    path.chmod(0o660)  # Before listen, so nobody can connect under the wider mode.
+    if group is None:
+        with suppress(KeyError, PermissionError):
+            os.chown(path, -1, grp.getgrnam(DEFAULT_GROUP).gr_gid)
+        return listener
+    try:
+        os.chown(path, -1, grp.getgrnam(group).gr_gid)
+    except (KeyError, PermissionError):
+        listener.close()
+        raise BadInputError(f"api.group: cannot use group {group!r}; does it exist?") from None
+    return listener
+
+
+def _tls(settings: ApiSettings) -> ssl.SSLContext | None:
+    if settings.tls_certificate is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(settings.tls_certificate, settings.tls_key, password="")
+    except OSError as error:
+        raise BadInputError(
+            f"api.tls_certificate and api.tls_key cannot be used: {error}"
+        ) from None
+    return context
+
+
+@asynccontextmanager
+async def serving(
+    node: Node, simulation: Mapping[str, str] | None, path: Path, settings: ApiSettings
+) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+
+        async def runner(token: str | None) -> web.AppRunner:
+            app = make_app(node, simulation, token)
+            made = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+            await made.setup()
+            stack.push_async_callback(made.cleanup)
+            return made
+
+        if settings.port is not None:
+            tcp = await runner(settings.bearer_token())
+            site = web.TCPSite(tcp, settings.host, settings.port, ssl_context=_tls(settings))
+            try:
+                await site.start()
+            except OSError as error:
+                raise UserError(
+                    f"cannot listen on {settings.host}:{settings.port} ({error.strerror}); "
+                    "change api.host or api.port"
+                ) from None
+        stack.callback(path.unlink, missing_ok=True)
+        await web.SockSite(await runner(None), _unix_socket(path, settings.group)).start()
+        yield

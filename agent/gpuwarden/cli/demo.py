@@ -1,0 +1,186 @@
+"""`gpuwarden demo`: a private agent, two tenants, and a limit that changes while they run."""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from gpuwarden.api.client import Client, tenant_path
+from gpuwarden.cli.chart import chart
+from gpuwarden.errors import UserError
+from gpuwarden.paths import Paths
+
+GPUWARDEN = (sys.executable, "-m", "gpuwarden")
+REPORT_INTERVAL = 0.1
+BAR_SECONDS = 0.3
+# Each bar averages whole turns of the default period, or it would show the turns and not the share.
+BAR_WINDOW = 0.9
+SETTLE_SECONDS = 0.6
+START_PATIENCE = 60.0
+LOWERED_CORES = 20
+LOWERED_FROM, LOWERED_UNTIL = 0.4, 0.7  # as parts of the whole run
+PR_SET_PDEATHSIG = 1
+
+
+@dataclass
+class Job:
+    name: str
+    cores: int
+    colour: str
+    process: subprocess.Popen[str]
+    target: int
+    reports: list[tuple[float, float]] = field(default_factory=list)  # (when, work so far)
+    bars: list[tuple[float, float]] = field(default_factory=list)
+
+    def listen(self) -> None:
+        began = None
+        for line in self.process.stdout or ():
+            report = json.loads(line)
+            began = began or time.monotonic() - report["t"]
+            self.reports.append((began + report["t"], report["work"]))
+
+    def share(self, spans: list[tuple[float, float]]) -> float:
+        """Completed work as a percentage of the time, within the given spans."""
+        work = seconds = 0.0
+        for (start, before), (end, after) in pairwise(self.reports):
+            if any(low < end <= high for low, high in spans):
+                work, seconds = work + after - before, seconds + end - start
+        return 100 * work / seconds if seconds else 0.0
+
+
+def _has_gpu() -> bool:
+    from gpuwarden.gpu import nvml
+
+    try:
+        return nvml.start() > 0
+    except UserError:
+        return False
+
+
+def _end_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
+
+
+@contextmanager
+def _child(arguments: list[str], directory: Path) -> Iterator[subprocess.Popen[str]]:
+    # The node's own settings, such as a default limit, must not reach the demo's agent.
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GPUWARDEN_") or name == "GPUWARDEN_NATIVE"
+    }
+    with (directory / "log").open("a") as log:
+        process = subprocess.Popen(
+            [*GPUWARDEN, *arguments],
+            env=environment | {"GPUWARDEN_DIR": str(directory)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            start_new_session=True,
+            preexec_fn=_end_with_parent,
+        )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        process.kill()
+
+
+def _check_running(processes: list[subprocess.Popen[str]], directory: Path, since: float) -> None:
+    if any(process.poll() is not None for process in processes):
+        last_words = (directory / "log").read_text().strip().rpartition("\n")[2]
+        raise UserError(f"the demo stopped early: {last_words.removeprefix('gpuwarden: ')}")
+    if time.monotonic() - since > START_PATIENCE:
+        raise UserError("the demo did not start in time; try --simulate")
+
+
+def _start(stack: ExitStack, directory: Path, simulate: bool) -> list[Job]:
+    began = time.monotonic()
+    agent = stack.enter_context(_child(["agent", *["--simulate"] * simulate], directory))
+    while not Paths.under(directory).api_socket.exists():
+        _check_running([agent], directory, began)
+        time.sleep(0.05)
+    jobs = []
+    for name, cores, kind, colour in (
+        ("small", 30, "steady", "cyan"),
+        ("large", 60, "deep", "green"),
+    ):
+        load = [*GPUWARDEN, "load", "--kind", kind, "--interval", str(REPORT_INTERVAL)]
+        run = ["run", "--name", name, "--cores", str(cores), "--", *load]
+        jobs.append(Job(name, cores, colour, stack.enter_context(_child(run, directory)), cores))
+    for job in jobs:
+        threading.Thread(target=job.listen, daemon=True).start()
+    while not all(job.reports for job in jobs):
+        _check_running([agent, *(job.process for job in jobs)], directory, began)
+        time.sleep(0.05)
+    return jobs
+
+
+def _picture(jobs: list[Job], simulated: bool, note: str, console: Console) -> Group:
+    where = "a simulated GPU" if simulated else "the GPU"
+    parts = [Text(f"Two tenants on {where}: completed work, in percent of the GPU", "bold")]
+    for job in jobs:
+        measured = job.bars[-1][0] if job.bars else 0.0
+        parts.append(Text(f"{job.name}: target {job.target}, measured {measured:.1f}", job.colour))
+        parts.append(chart(job.bars, console.width, 10 if console.height >= 24 else 5, job.colour))
+    return Group(*parts, Text(note))
+
+
+def run_demo(seconds: float, *, simulate: bool, as_json: bool) -> None:
+    simulated = simulate or not _has_gpu()
+    console = Console(quiet=as_json, highlight=False)
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuwarden-")))
+        jobs = _start(stack, directory, simulated)
+        client, changing, note = Client(Paths.under(directory).api_socket), jobs[-1], ""
+        began = time.monotonic()
+        lowered, restored, end = (began + seconds * at for at in (LOWERED_FROM, LOWERED_UNTIL, 1))
+        with Live(console=console, auto_refresh=False) as live:
+            while (now := time.monotonic()) < end:
+                _check_running([job.process for job in jobs], directory, now)
+                target = LOWERED_CORES if lowered <= now < restored else changing.cores
+                if target != changing.target:
+                    client.request(
+                        "PATCH", f"{tenant_path(changing.name)}/limits", {"cores": target}
+                    )
+                    changing.target, note = (
+                        target,
+                        f"$ gpuwarden set {changing.name} --cores {target}",
+                    )
+                for job in jobs:
+                    job.bars.append((job.share([(now - BAR_WINDOW, now)]), job.target))
+                live.update(_picture(jobs, simulated, note, console), refresh=True)
+                time.sleep(BAR_SECONDS)
+    settled = [(began + SETTLE_SECONDS, lowered), (restored + SETTLE_SECONDS, end)]
+    results = [
+        {"name": job.name, "cores": job.cores, "measured": round(job.share(settled), 1)}
+        for job in jobs
+    ]
+    if as_json:
+        print(json.dumps({"simulated": simulated, "tenants": results}))
+        return
+    if not console.is_terminal:
+        print()  # Live leaves its last line open there.
+    label = " (simulated)" if simulated else ""
+    for result in results:
+        print(
+            "{name}: asked for {cores} %, did {measured} % of the GPU's work".format(**result)
+            + label
+        )

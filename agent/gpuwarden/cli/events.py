@@ -1,0 +1,30 @@
+"""`gpuwarden events`."""
+
+import json
+import time
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from gpuwarden.api.client import Client
+from gpuwarden.text import printable
+
+POLL_INTERVAL = 0.5
+
+
+def _line(event: dict[str, Any]) -> str:
+    when = datetime.fromtimestamp(event["time"]).strftime("%Y-%m-%d %H:%M:%S")
+    who = f"{event['tenant']}: " if event["tenant"] else ""
+    return printable(f"{when}  {event['kind']:<15}  {who}{event['message']}")
+
+
+def print_events(client: Client, tenant: str | None, *, follow: bool, as_json: bool) -> None:
+    query: dict[str, object] = {} if tenant is None else {"tenant": tenant}
+    while True:
+        path = f"/v1/events?{urlencode(query, errors='replace')}"
+        for event in client.request("GET", path)["events"]:
+            print(json.dumps(event) if as_json else _line(event), flush=True)
+            query["after"] = event["sequence"]
+        if not follow:
+            return
+        time.sleep(POLL_INTERVAL)

@@ -1,0 +1,207 @@
+"""Commands and their flags. Each imports what it needs, so that the small ones start quickly."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from gpuwarden import __version__
+from gpuwarden.api.client import Client, tenant_path
+from gpuwarden.errors import BadInputError, UserError
+from gpuwarden.paths import Paths
+from gpuwarden.text import printable
+
+app = typer.Typer(
+    help="Hold containers and jobs to their share of an NVIDIA GPU.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+config_app = typer.Typer(help="Work with config files.", rich_markup_mode=None)
+app.add_typer(config_app, name="config")
+
+Cores = Annotated[
+    str | None, typer.Option(metavar="PERCENT", help="Share of a GPU's time, 1 to 100 (no limit).")
+]
+Memory = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Memory cap on each GPU: 8Gi, 20000Mi or 25%.")
+]
+OnOverrun = Annotated[
+    Literal["kill", "term", "warn"] | None,
+    typer.Option(help="Over the cap: kill (the default), SIGTERM and then kill, or only warn."),
+]
+Grace = Annotated[float | None, typer.Option(help="Time from SIGTERM to the kill (default 10).")]
+Simulate = Annotated[bool, typer.Option("--simulate", help="Use a simulated GPU.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _client() -> Client:
+    return Client(Paths.from_environment().api_socket)
+
+
+def _given(**fields: object) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version or context.invoked_subcommand is None:
+        print(f"gpuwarden {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+@app.command()
+def demo(
+    seconds: Annotated[float, typer.Option(min=3, max=3600, help="How long to run.")] = 20,
+    simulate: Simulate = False,
+    as_json: Json = False,
+) -> None:
+    """Show two tenants at 30 and 60, live. Simulates where there is no GPU."""
+    from gpuwarden.cli.demo import run_demo
+
+    run_demo(seconds, simulate=simulate, as_json=as_json)
+
+
+@app.command()
+def agent(
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML config.")] = None,
+    simulate: Simulate = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report, but touch nothing.")] = False,
+) -> None:
+    """Run the node agent in the foreground."""
+    from gpuwarden.config import load_config
+    from gpuwarden.daemon import run_agent
+
+    paths = Paths.from_environment()
+    if config is None and paths.default_config and paths.default_config.exists():
+        config = paths.default_config
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    run_agent(paths, load_config(config), simulate=simulate, dry_run=dry_run)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    name: Annotated[str | None, typer.Option(help="The tenant's name.")] = None,
+    cores: Cores = None,
+    memory: Memory = None,
+    on_overrun: OnOverrun = None,
+    grace_seconds: Grace = None,
+    no_shim: Annotated[bool, typer.Option("--no-shim", help="Pause it from outside.")] = False,
+) -> None:
+    """Run a command as a tenant, passing on its stdio, signals and exit code."""
+    from gpuwarden.cli.run import run_tenant
+
+    request = _given(
+        name=name, cores=cores, memory=memory, on_overrun=on_overrun, grace_seconds=grace_seconds
+    )
+    raise typer.Exit(run_tenant(Paths.from_environment(), command, request, shim=not no_shim))
+
+
+@app.command("set")
+def set_limits(
+    tenant: Annotated[str, typer.Argument(help="Its name or id.")],
+    cores: Cores = None,
+    memory: Memory = None,
+    on_overrun: OnOverrun = None,
+    grace_seconds: Grace = None,
+    gpu: Annotated[str | None, typer.Option(help="Only on this GPU: its index or UUID.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Accept a cap below current use.")] = False,
+    reset: Annotated[bool, typer.Option("--reset", help="Undo earlier changes.")] = False,
+) -> None:
+    """Change a tenant's limits while it runs."""
+    from urllib.parse import urlencode
+
+    from gpuwarden.cli.status import describe_limits
+
+    patch = _given(cores=cores, memory=memory, on_overrun=on_overrun, grace_seconds=grace_seconds)
+    if reset == bool(patch):
+        raise BadInputError("give either new limits, such as --cores 60, or --reset")
+    path, scope = f"{tenant_path(tenant)}/limits", _given(gpu=gpu, force=force)
+    if reset:
+        changed = _client().request("DELETE", f"{path}?{urlencode(scope, errors='replace')}")
+    else:
+        changed = _client().request("PATCH", path, patch | scope)
+    print(describe_limits(changed))
+
+
+@app.command()
+def status(as_json: Json = False) -> None:
+    """Show the GPUs, and each tenant against its limits."""
+    from gpuwarden.cli.status import print_status
+
+    node = _client().request("GET", "/v1/gpus") | _client().request("GET", "/v1/tenants")
+    if as_json:
+        print(json.dumps(node, indent=2))
+    else:
+        print_status(node)
+
+
+@app.command()
+def events(
+    tenant: Annotated[str | None, typer.Option(help="Only this tenant's.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
+) -> None:
+    """List recent kills, limit changes and problems."""
+    from gpuwarden.cli.events import print_events
+
+    print_events(_client(), tenant, follow=follow, as_json=as_json)
+
+
+@app.command()
+def load(
+    kind: Literal["steady", "deep", "graph"] = "steady",
+    seconds: Annotated[float | None, typer.Option(min=0, help="Stop after this long.")] = None,
+    interval: Annotated[float, typer.Option(min=0.01, help="Seconds between lines.")] = 1.0,
+) -> None:
+    """Load the GPU, and print the seconds of work completed so far."""
+    from gpuwarden.load import run_load
+
+    def report(t: float, work: float) -> None:
+        print(json.dumps({"t": round(t, 4), "work": round(work, 4)}), flush=True)
+
+    run_load(kind, seconds, report, interval)
+
+
+@app.command()
+def release() -> None:
+    """Resume every process that gpuwarden has stopped. Works with no agent."""
+    from gpuwarden.enforce.pacer import release_all
+
+    paths = Paths.from_environment()
+    resumed = release_all(paths.journal)
+    print(
+        f"Resumed pids {', '.join(map(str, resumed))}." if resumed else "Nothing is left stopped."
+    )
+    try:
+        Client(paths.api_socket, timeout=1).request("GET", "/healthz")
+    except UserError:
+        return
+    print("The agent is running and will pause tenants again; lift their limits or stop it.")
+
+
+@config_app.command()
+def check(file: Path) -> None:
+    """Check a config file, and print the settings that it gives."""
+    from gpuwarden.config import load_config
+
+    print(load_config(file).model_dump_json(indent=2, exclude_none=True))
+
+
+def main() -> None:
+    try:
+        code = app(prog_name="gpuwarden", standalone_mode=False)
+    except UserError as error:
+        print(f"gpuwarden: {printable(str(error))}", file=sys.stderr)
+        code = error.exit_code
+    except typer.TyperException as error:
+        print(f"gpuwarden: {printable(error.format_message())} See --help.", file=sys.stderr)
+        code = error.exit_code
+    sys.exit(code)

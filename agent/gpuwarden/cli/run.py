@@ -1,0 +1,142 @@
+"""`gpuwarden run`: register a tenant, start its command, and stand in for it until it ends."""
+
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gpuwarden import cgroupfs
+from gpuwarden.api.client import Client
+from gpuwarden.errors import UserError
+from gpuwarden.native import native_path
+from gpuwarden.paths import Paths
+from gpuwarden.text import printable
+
+SHIM = "libgpuwarden-shim.so"
+PR_SET_CHILD_SUBREAPER = 36
+SI_KERNEL = 0x80
+FORWARDED = {
+    signal.SIGALRM,
+    signal.SIGCONT,
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGTSTP,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGWINCH,
+}
+
+
+class CannotStartError(UserError):
+    """Exits as a shell would."""
+
+    def __init__(self, program: str, error: OSError) -> None:
+        super().__init__(f"cannot run {program!r}: {error.strerror}")
+        self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def run_tenant(paths: Paths, command: list[str], request: dict[str, Any], *, shim: bool) -> int:
+    client = Client(paths.api_socket)
+    preload = _preload(shim)
+    program = printable(Path(command[0]).name)[:100] or "run"
+    started = client.request("POST", "/v1/runs", request | {"command": program})
+    # Orphans must stay our descendants, since without a cgroup that is how the agent knows them.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        code = _supervise(command, _environment(paths, preload, started["environment"]))
+    finally:
+        _leave(started["tenant"]["cgroup"])
+    if code != 0:
+        _explain_kills(Client(paths.api_socket, timeout=1), started["tenant"]["id"])
+    return code
+
+
+def _preload(shim: bool) -> list[str]:
+    inherited = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
+    libraries = [library for library in inherited if Path(library).name != SHIM]
+    if shim:
+        path = str(native_path(SHIM))
+        if " " in path or ":" in path:
+            raise UserError(
+                f"{path} cannot be preloaded from a path with a space or colon; "
+                "install gpuwarden elsewhere, or use --no-shim"
+            )
+        libraries.append(path)  # Last, because sanitizer runtimes insist on being first.
+    return libraries
+
+
+def _environment(paths: Paths, preload: list[str], driver: Mapping[str, str]) -> dict[str, str]:
+    environment = dict(os.environ) | dict(driver)
+    if "LD_LIBRARY_PATH" in driver and os.environ.get("LD_LIBRARY_PATH"):
+        environment["LD_LIBRARY_PATH"] += ":" + os.environ["LD_LIBRARY_PATH"]
+    if environment.get("GPUWARDEN_DIR"):
+        environment["GPUWARDEN_DIR"] = str(paths.runtime)  # The command may change directory.
+    environment.pop("LD_PRELOAD", None)
+    return environment | ({"LD_PRELOAD": ":".join(preload)} if preload else {})
+
+
+def _supervise(command: list[str], environment: dict[str, str]) -> int:
+    watched = FORWARDED | {signal.SIGCHLD}
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    inherited_mask = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+    try:
+        child = os.posix_spawnp(
+            command[0] or "/",
+            command,
+            environment,
+            setsigmask=inherited_mask,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these at start.
+        )
+    except OSError as error:
+        raise CannotStartError(command[0], error) from None
+    except ValueError:
+        raise CannotStartError(command[0], FileNotFoundError(0, "no such command")) from None
+    while True:
+        received = signal.sigwaitinfo(watched)
+        if received.si_signo != signal.SIGCHLD:
+            _forward(child, received)
+        elif (code := _reap(child)) is not None:
+            return code
+
+
+def _forward(child: int, received: signal.struct_siginfo) -> None:
+    # The terminal signals the whole group itself, except that a hang-up goes only to its leader.
+    if received.si_code != SI_KERNEL or received.si_signo in (signal.SIGHUP, signal.SIGCONT):
+        with suppress(PermissionError):
+            os.kill(child, received.si_signo)  # Unreaped, so the pid is still its own.
+    if received.si_signo == signal.SIGTSTP:
+        signal.raise_signal(signal.SIGTSTP)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTSTP})
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
+
+
+def _reap(child: int) -> int | None:
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == 0:
+            return None
+        if pid == child:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
+
+
+def _leave(cgroup: str | None) -> None:
+    """The agent removes the tenant's cgroup too, but it may not be running."""
+    if cgroup is not None:
+        with suppress(OSError):
+            folder = cgroupfs.CgroupMounts.discover().folder(cgroup)
+            cgroupfs.move_process(os.getpid(), folder.parent)
+            cgroupfs.remove_empty(folder)
+
+
+def _explain_kills(client: Client, tenant_id: str) -> None:
+    with suppress(UserError):
+        for event in client.request("GET", f"/v1/events?tenant={tenant_id}")["events"]:
+            if event["kind"] in ("memory_kill", "memory_term"):
+                print(f"gpuwarden: {printable(event['message'])}", file=sys.stderr)

@@ -1,0 +1,84 @@
+"""`gpuwarden status`, and limits in words."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gpuwarden.text import MIB, printable
+
+Document = dict[str, Any]
+UNKNOWN = "?"
+
+
+def _mib(size: int | None) -> str:
+    return UNKNOWN if size is None else f"{size / MIB:.0f}"
+
+
+def _percent(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.0f}"
+
+
+def _limits_in_words(limits: Document) -> str:
+    words = f"cores {limits['cores'] or 'unlimited'}, memory {limits['memory'] or 'unlimited'}"
+    return f"{words} ({limits['on_overrun']} on overrun)" if limits["memory"] else words
+
+
+def describe_limits(tenant: Document) -> str:
+    lines = [f"{printable(tenant['name'])}: {_limits_in_words(tenant['limits'])}"]
+    lines += [f"  on {gpu}: {_limits_in_words(own)}" for gpu, own in tenant["gpu_limits"].items()]
+    return "\n".join(lines)
+
+
+def _gpu_line(gpu: Document) -> str:
+    line = (
+        f"GPU {gpu['index']}  {gpu['name'] or UNKNOWN}  {_percent(gpu['utilization'])} % busy  "
+        f"{_mib(gpu['memory_used_bytes'])} / {_mib(gpu['memory_total_bytes'])} MiB"
+    )
+    return printable("  ".join([line, *gpu["problems"]]))
+
+
+def _rows(tenant: Document) -> list[tuple[str, ...]]:
+    if not tenant["gpus"]:
+        limits = tenant["limits"]
+        share, memory = f"- / {limits['cores'] or '-'}", f"- / {limits['memory'] or '-'}"
+        return [("-", share, memory, "-", "no process on a GPU")]
+    return [
+        (
+            str(use["index"]),
+            f"{_percent(use['usage'])} / {use['limits']['cores'] or '-'}",
+            f"{_mib(use['memory_bytes'])} / "
+            + (_mib(use["memory_limit_bytes"]) if use["limits"]["memory"] else "-"),
+            use["enforcement"],
+            use["reason"],
+        )
+        for use in tenant["gpus"]
+    ]
+
+
+def print_status(node: Document) -> None:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if node["simulated"]:
+        console.print("Simulated: these figures are not from a real GPU.", style="yellow")
+    if node["dry_run"]:
+        console.print("Dry run: nothing is enforced.", style="yellow")
+    for gpu in node["gpus"]:
+        console.print(_gpu_line(gpu), style="red" if gpu["problems"] else None)
+    if not node["tenants"]:
+        console.print("No tenants. Start one with `gpuwarden run --cores 30 -- COMMAND`.")
+        return
+    table = Table(box=None, pad_edge=False)
+    table.add_column("TENANT", overflow="fold")
+    for heading in ("GPU", "CORES %", "MEMORY MiB"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("PATH", no_wrap=True)
+    table.add_column("STATE", overflow="fold")
+    names = [tenant["name"] for tenant in node["tenants"]]
+    for tenant in node["tenants"]:
+        name = tenant["name"]
+        label = name if names.count(name) == 1 else f"{name} ({tenant['id']})"
+        for row in _rows(tenant):
+            table.add_row(*(Text(printable(cell)) for cell in (label, *row)))
+    console.print()
+    console.print(table)

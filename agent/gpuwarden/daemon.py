@@ -1,0 +1,147 @@
+"""Wires the agent's parts together and runs them until it is told to stop."""
+
+import asyncio
+import fcntl
+import logging
+import resource
+import signal
+from collections.abc import Coroutine, Iterable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any
+
+import uvloop
+
+from gpuwarden.api.server import serving
+from gpuwarden.cgroupfs import CgroupMounts
+from gpuwarden.config import Config
+from gpuwarden.enforce.freezer import Freezer
+from gpuwarden.enforce.gates import Gates
+from gpuwarden.enforce.pacer import Pacer
+from gpuwarden.enforce.pages import MAX_GPUS
+from gpuwarden.enforce.pauser import Pauser
+from gpuwarden.errors import UserError
+from gpuwarden.gpu import nvml
+from gpuwarden.gpu.worker import Worker
+from gpuwarden.node.card import Card
+from gpuwarden.node.events import Events
+from gpuwarden.node.node import Node
+from gpuwarden.node.services import Services
+from gpuwarden.paths import Paths
+from gpuwarden.sim import Simulator
+from gpuwarden.tenants.census import Census
+from gpuwarden.tenants.registry import Registry
+
+log = logging.getLogger(__name__)
+
+NVML_START_PATIENCE = 60.0
+
+
+def run_agent(paths: Paths, config: Config, *, simulate: bool, dry_run: bool) -> None:
+    # Each shim holds a connection, and the usual soft limit is 1024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with _only_agent(paths):
+        simulator = Simulator(paths.simulator) if simulate else None
+        uvloop.run(_serve(paths, config, simulator, dry_run))
+
+
+@contextmanager
+def _only_agent(paths: Paths) -> Iterator[None]:
+    try:
+        for folder in (paths.runtime, paths.state):
+            folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+        paths.lock.touch(mode=0o600)
+        lock = paths.lock.open("w")
+    except OSError as error:
+        raise UserError(
+            f"cannot write {error.filename} ({error.strerror}); run as root, or set GPUWARDEN_DIR"
+        ) from None
+    with lock:
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            raise UserError(
+                f"an agent is already running in {paths.runtime}; stop it, or set GPUWARDEN_DIR"
+            ) from None
+        yield
+
+
+async def _count_gpus(simulator: Simulator | None) -> int:
+    if simulator:
+        simulator.start()
+        simulator.load_nvml()
+    try:
+        count = await Worker("nvml").call(nvml.start, NVML_START_PATIENCE)
+    except TimeoutError:
+        raise UserError("NVML does not answer; check nvidia-smi") from None
+    if count > MAX_GPUS:
+        log.warning("only the first %d of %d GPUs are managed", MAX_GPUS, count)
+    return min(count, MAX_GPUS)
+
+
+async def _serve(paths: Paths, config: Config, simulator: Simulator | None, dry_run: bool) -> None:
+    async with AsyncExitStack() as stack:
+        # First of all, because it resumes whatever an earlier agent left stopped.
+        pacer = Pacer(paths.journal, config.control.pause.longest_stop_seconds)
+        await pacer.start()
+        stack.push_async_callback(pacer.stop)
+
+        mounts = CgroupMounts.discover()
+        registry = Registry(paths.stored_tenants, config.tenant, config.default, mounts)
+        count = await _count_gpus(simulator)
+        device_file = str(simulator.device_file) if simulator else nvml.DEVICE_FILE_PREFIX
+        services = Services(
+            registry=registry,
+            census=Census(registry, device_file),
+            gates=Gates(config.control.gate.burst_ms / 1000, config.control.gate.queue_ms / 1000),
+            pauser=Pauser(pacer, Freezer(mounts)),
+            events=Events(),
+            tuning=config.control.tuning(),
+            dry_run=dry_run,
+        )
+        stack.callback(services.pauser.release_all)
+        stack.callback(services.gates.close)
+        node = Node(services, [Card(index, services) for index in range(count)])
+        stop = _stop_requests()
+
+        # The cards must be known before the first shim asks for its limits.
+        await asyncio.gather(*(card.tick() for card in node.cards))
+        services.gates.listen(paths.shim_socket)
+        stack.callback(paths.shim_socket.unlink, missing_ok=True)
+        simulation = simulator.environment() if simulator else None
+        await stack.enter_async_context(serving(node, simulation, paths.api_socket, config.api))
+        log.info(
+            "watching %d %sGPU(s)%s; API at %s",
+            count,
+            "simulated " if simulator else "",
+            ", dry run" if dry_run else "",
+            paths.api_socket,
+        )
+        restarted = "the pacer died or hung; its stops were undone and it was replaced"
+        await _until_one_ends(
+            [
+                stop.wait(),
+                node.sweep(),
+                services.gates.serve(node.tenant_of_shim, node.fill_pages),
+                pacer.supervise(lambda: services.events.record("pacer_restarted", restarted)),
+                *(card.run() for card in node.cards),
+            ]
+        )
+
+
+def _stop_requests() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+async def _until_one_ends(jobs: Iterable[Coroutine[Any, Any, object]]) -> None:
+    tasks = [asyncio.create_task(job) for job in jobs]
+    done, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in running:
+        task.cancel()
+    await asyncio.gather(*running, return_exceptions=True)
+    for task in done:
+        task.result()

@@ -1,0 +1,189 @@
+"""One GPU's loop: read, step, act."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from gpuwarden.control.model import Decision, Finding, Mode, Plan, Presence, Sample, Turn
+from gpuwarden.control.step import State, step
+from gpuwarden.control.turns import SAMPLER_PERIOD, unlocked_period
+from gpuwarden.enforce.pacer import Pace
+from gpuwarden.enforce.pages import Pages
+from gpuwarden.enforce.pauser import Wish
+from gpuwarden.gpu.nvml import Device, Identity, NvmlError, Reading
+from gpuwarden.gpu.worker import Worker
+from gpuwarden.node.memory_guard import MemoryGuard
+from gpuwarden.node.services import Holder, Holders, Services
+
+log = logging.getLogger(__name__)
+
+NVML_DEADLINE = 0.7
+# A reading older than this, as after the agent itself was stopped, is not acted on.
+FRESH_FOR = 0.7
+SHORTEST_REST = 0.02
+# A card is reported as sick or well only after this many ticks, so one slow call makes no event.
+TICKS_BEFORE_REPORT = 3
+EVASIONS = {
+    Finding.EVADES_GATE: "used more than its share in spite of the gate; pausing it instead",
+    Finding.EVADES_SIGNALS: "used more than its share in spite of signals; trying the freezer",
+}
+
+
+class Card:
+    def __init__(self, index: int, services: Services) -> None:
+        self.index = index
+        self.identity: Identity | None = None
+        self.reading = Reading(time.monotonic())
+        self.memory_total: int | None = None
+        self.plan = Plan(unlocked_period(services.tuning.solo_period))
+        self.anomalies: Counter[str] = Counter()
+        self._services = services
+        self._device, self._worker = Device(index), Worker(f"nvml-{index}")
+        self._guard: MemoryGuard | None = None
+        self._state = State()
+        self._reported_sick, self._ticks_unreported = False, 0
+
+    @property
+    def holders(self) -> Holders:
+        return self._services.holders.get(self.index, {})
+
+    async def run(self) -> None:
+        while True:
+            began = time.monotonic()
+            try:
+                await self.tick()
+            except Exception:
+                # One card's fault must not stop the others. Its pauses lapse by themselves.
+                self.anomalies["internal_errors"] += 1
+                if self.anomalies["internal_errors"] == 1:
+                    log.exception("GPU %d: control failed; trying on", self.index)
+            # Reading just after NVML samples keeps the delay short and the shims' ledgers in step.
+            due = min(self.reading.next_sample_at or began + 1, began + SAMPLER_PERIOD * 1.05)
+            await asyncio.sleep(max(due - time.monotonic(), SHORTEST_REST))
+
+    async def tick(self) -> None:
+        self.reading = reading = await self._read(self._read_all)
+        self.memory_total = reading.memory_total or self.memory_total
+        self._report_health(reading.problems)
+        if self.identity is None:
+            return
+        holders = self._place(reading)
+        self._services.holders[self.index] = holders or {}
+        self._control(self.identity.uuid, reading, forget=holders is not None)
+        if holders is not None:
+            self._guard = self._guard or MemoryGuard(self._services, self.index, self.identity.uuid)
+            await self._guard.check(holders, self.memory_total, self._read_holders_again)
+
+    def publish(self, tenant_id: str, pages: Pages) -> None:
+        """A tenant that is not on this card yet gets its plain share, for its first launch."""
+        if self.identity is None:
+            return
+        uuid = self.identity.uuid
+        decision = self.plan.decisions.get(tenant_id)
+        rate = decision.gate_rate if decision else self._target(tenant_id, uuid)
+        pages.publish(
+            self.index, uuid, rate, decision.turn if decision else Turn(), self.plan.period
+        )
+
+    def _read_all(self) -> Reading:
+        self.identity = self.identity or self._device.identify()
+        return self._device.read()
+
+    async def _read(self, call: Callable[[], Reading]) -> Reading:
+        try:
+            reading = await self._worker.call(call, NVML_DEADLINE)
+            if time.monotonic() - reading.taken_at > FRESH_FOR:
+                raise TimeoutError
+        except TimeoutError:
+            reading = Reading(time.monotonic(), problems=["NVML does not answer"])
+            reading.anomalies["nvml_timeouts"] += 1
+        except NvmlError as error:
+            reading = Reading(time.monotonic(), problems=[str(error)])
+            reading.anomalies["nvml_errors"] += 1
+        self.anomalies += reading.anomalies
+        return reading
+
+    async def _read_holders_again(self) -> Holders | None:
+        return self._place(await self._read(self._device.read_processes))
+
+    def _place(self, reading: Reading) -> Holders | None:
+        if reading.processes is None:
+            return None
+        holders: Holders = {}
+        for pid, memory in reading.processes.items():
+            member = self._services.census.gpu_user(pid, reading.taken_at)
+            if member is None:
+                self.anomalies["unverified_pids"] += 1
+                continue
+            if memory is not None and self.memory_total and memory > self.memory_total:
+                self.anomalies["unknown_memory"] += 1
+                memory = None
+            holder = Holder(member.process, memory, member.untouchable)
+            holders.setdefault(member.tenant_id, []).append(holder)
+        return holders
+
+    def _target(self, tenant_id: str, uuid: str) -> float | None:
+        services = self._services
+        return None if services.dry_run else services.registry.limits(tenant_id, uuid).share
+
+    def _presence(self, tenant_id: str, held: list[Holder], uuid: str) -> Presence:
+        gates = self._services.gates
+        gated = frozenset(h.process.pid for h in held if gates.is_gated(h.process, tenant_id))
+        pages = gates.pages.get(tenant_id)
+        return Presence(
+            target=None if all(h.untouchable for h in held) else self._target(tenant_id, uuid),
+            gated=gated,
+            ungated=frozenset(holder.process.pid for holder in held) - gated,
+            ledger=pages.ledger(self.index) if pages else None,
+            on_several_gpus=sum(tenant_id in h for h in self._services.holders.values()) > 1,
+        )
+
+    def _control(self, uuid: str, reading: Reading, *, forget: bool) -> None:
+        """With no process list nobody is paused, but what has been learnt is kept."""
+        services, before = self._services, self.plan
+        tenants = {name: self._presence(name, held, uuid) for name, held in self.holders.items()}
+        sample = Sample(reading.taken_at, reading.window, tenants)
+        state, self.plan = step(self._state, sample, services.tuning)
+        if forget:
+            self._state = state
+        for tenant_id, pages in services.gates.pages.items():
+            self.publish(tenant_id, pages)
+        wishes = {
+            holder.process: self._wish(tenant_id, decision)
+            for tenant_id, decision in self.plan.decisions.items()
+            if decision.mode is Mode.PAUSE
+            for holder in self.holders[tenant_id]
+            if not holder.untouchable and holder.process not in services.ending
+        }
+        services.pauser.apply(self.index, wishes)
+        self._report_evasions(before, uuid)
+
+    def _wish(self, tenant_id: str, decision: Decision) -> Wish:
+        period = self.plan.period
+        pace = Pace(period, decision.turn.start * period, decision.duty * period)
+        return Wish(
+            pace if decision.throttled else None,
+            shielded=self._services.registry.tenants[tenant_id].run is not None,
+            prefer_freezer=Finding.EVADES_SIGNALS in decision.findings,
+        )
+
+    def _report_evasions(self, before: Plan, uuid: str) -> None:
+        for tenant_id, decision in self.plan.decisions.items():
+            known = before.decisions.get(tenant_id, decision).findings
+            for finding in (decision.findings - known) & EVASIONS.keys():
+                tenant = self._services.registry.tenants[tenant_id]
+                self._services.events.record("evasion", EVASIONS[finding], tenant, gpu=uuid)
+
+    def _report_health(self, problems: list[str]) -> None:
+        changed = bool(problems) != self._reported_sick
+        self._ticks_unreported = self._ticks_unreported + 1 if changed else 0
+        if self._ticks_unreported < TICKS_BEFORE_REPORT:
+            return
+        self._reported_sick, self._ticks_unreported = bool(problems), 0
+        self._services.events.record(
+            "gpu_problem" if problems else "gpu_recovered",
+            f"GPU {self.index}: {'; '.join(problems) or 'readings are back'}",
+            gpu=self.identity.uuid if self.identity else None,
+        )

@@ -1,0 +1,115 @@
+"""The one place that kills: ends processes whose tenant is over its memory cap on one GPU."""
+
+import math
+import signal
+import time
+from collections.abc import Awaitable, Callable
+
+from gpuwarden.control.memory import Overrun, find_overrun
+from gpuwarden.node.services import Holder, Holders, Services
+from gpuwarden.node.views import EventKind
+from gpuwarden.procfs import Process
+from gpuwarden.text import mebibytes
+
+KILLED = math.inf
+
+
+class MemoryGuard:
+    def __init__(self, services: Services, index: int, uuid: str) -> None:
+        self._services, self._index, self._uuid = services, index, uuid
+        self._deadlines: dict[Process, float] = {}  # when SIGKILL is due
+        self._warned: set[str] = set()
+
+    async def check(
+        self,
+        holders: Holders,
+        card_bytes: int | None,
+        read_again: Callable[[], Awaitable[Holders | None]],
+    ) -> None:
+        """Acts only on what a second, fresh reading confirms."""
+        self._forget_settled(holders, card_bytes)
+        suspects = [
+            tenant for tenant, held in holders.items() if self._judge(tenant, held, card_bytes)
+        ]
+        if not suspects:
+            return
+        fresh = await read_again() or {}
+        for tenant in suspects:
+            held = fresh.get(tenant, [])
+            if held and (overrun := self._judge(tenant, held, card_bytes)):
+                self._act(tenant, next(h for h in held if h.process.pid == overrun.pid), overrun)
+
+    def _cap(self, tenant_id: str, card_bytes: int | None) -> int | None:
+        return self._services.registry.limits(tenant_id, self._uuid).memory_cap(card_bytes)
+
+    def _forget_settled(self, holders: Holders, card_bytes: int | None) -> None:
+        """A process in its grace period is spared once its tenant is back under the cap."""
+        over, listed, endangered = set(), set(), set()
+        for tenant, held in holders.items():
+            processes = {holder.process for holder in held}
+            listed |= processes
+            if find_overrun(self._cap(tenant, card_bytes), _sizes(held)):
+                over.add(tenant)
+                endangered |= processes
+        self._warned &= over
+        for process, deadline in list(self._deadlines.items()):
+            if process not in (listed if deadline == KILLED else endangered):
+                del self._deadlines[process]
+                self._services.ending.discard(process)
+
+    def _judge(self, tenant_id: str, held: list[Holder], card_bytes: int | None) -> Overrun | None:
+        cap, now = self._cap(tenant_id, card_bytes), time.monotonic()
+        if cap is None or (tenant_id in self._warned and self._only_reports(tenant_id)):
+            return None
+        # Memory that is on its way back is not counted, or a second process would die for it.
+        staying = [h for h in held if self._deadlines.get(h.process, now) <= now]
+        overrun = find_overrun(cap, _sizes(staying))
+        overdue = next((h for h in staying if h.process in self._deadlines), None)
+        if overrun and overdue:
+            return Overrun(cap, overrun.total, overdue.process.pid, overdue.memory or 0)
+        return overrun
+
+    def _only_reports(self, tenant_id: str) -> bool:
+        limits = self._services.registry.limits(tenant_id, self._uuid)
+        return self._services.dry_run or limits.on_overrun == "warn"
+
+    def _act(self, tenant_id: str, holder: Holder, overrun: Overrun) -> None:
+        services, process = self._services, holder.process
+        limits = services.registry.limits(tenant_id, self._uuid)
+        who = f"{process.name} (pid {process.pid}, {mebibytes(overrun.size)})"
+        kind: EventKind
+        if self._only_reports(tenant_id):
+            self._warned.add(tenant_id)
+            kind = "memory_warning"
+            deed = "warning" if limits.on_overrun == "warn" else f"dry run: would end {who}"
+        else:
+            if limits.on_overrun == "term" and process not in self._deadlines:
+                number, deadline = signal.SIGTERM, time.monotonic() + limits.grace_seconds
+                kind, deed = "memory_term", f"gave {who} {limits.grace_seconds:g} s to end"
+            else:
+                number, deadline = signal.SIGKILL, KILLED
+                kind, deed = "memory_kill", f"killed {who}"
+            try:
+                process.send_signal(number)
+            except ProcessLookupError:
+                return
+            except PermissionError:
+                kind, deed, deadline = "memory_warning", f"not permitted to end {who}", KILLED
+            self._deadlines[process] = deadline
+            services.ending.add(process)
+        services.events.record(
+            kind,
+            f"{deed}: the tenant holds {mebibytes(overrun.total)} on GPU {self._index}, "
+            f"over its cap of {mebibytes(overrun.cap)}",
+            services.registry.tenants[tenant_id],
+            gpu=self._uuid,
+            pid=process.pid,
+            process_bytes=overrun.size,
+            tenant_bytes=overrun.total,
+            limit_bytes=overrun.cap,
+        )
+
+
+def _sizes(held: list[Holder]) -> dict[int, int | None]:
+    """An MPS server's memory is its clients', so it counts against nobody."""
+    return {holder.process.pid: holder.memory for holder in held if not holder.untouchable}

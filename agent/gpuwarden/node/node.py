@@ -1,0 +1,152 @@
+"""What the API can ask of the node. It changes desired limits; only the cards' loops act."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from gpuwarden.control.memory import total_memory
+from gpuwarden.enforce.pages import Pages
+from gpuwarden.errors import ConflictError, ForbiddenError, NotFoundError
+from gpuwarden.node.card import Card
+from gpuwarden.node.report import tenant_view
+from gpuwarden.node.services import Services
+from gpuwarden.node.views import TenantView
+from gpuwarden.procfs import Process
+from gpuwarden.tenants.limits import Limits
+from gpuwarden.tenants.store import Tenant
+from gpuwarden.text import mebibytes
+
+SWEEP_INTERVAL = 1.0
+
+
+def _described(limits: Limits) -> str:
+    return ", ".join(f"{name} {value}" for name, value in limits.given().items()) or "none"
+
+
+class Node:
+    def __init__(self, services: Services, cards: Sequence[Card]) -> None:
+        self.services, self.cards = services, cards
+
+    def tenant_of_shim(self, process: Process) -> str:
+        return self.services.census.place(process, time.monotonic()).tenant_id
+
+    def fill_pages(self, tenant_id: str, pages: Pages) -> None:
+        for card in self.cards:
+            card.publish(tenant_id, pages)
+
+    async def sweep(self) -> None:
+        """Forget tenants that have ended."""
+        services = self.services
+        while True:
+            await asyncio.sleep(SWEEP_INTERVAL)
+            for tenant in await services.registry.forget_ended(self._in_use, services.gates.forget):
+                if tenant.run:
+                    services.events.record("run_ended", "ended", tenant)
+
+    def view(self, tenant: Tenant) -> TenantView:
+        return tenant_view(tenant, self.cards, self.services)
+
+    def refuse_limited_caller(self, caller: Process | None) -> None:
+        """Being in the API's group must not let a tenant lift its own limits."""
+        if caller is None:
+            raise ForbiddenError("the caller cannot be identified; call from the host, or as root")
+        registry = self.services.registry
+        tenant = registry.identify(caller)
+        for gpu in (None, *tenant.gpu_overrides):
+            limits = registry.limits_if(tenant, gpu)
+            # The default covers operators' own shells too, so it alone does not make a tenant.
+            if any(limits.sources.get(key, "default") != "default" for key in ("cores", "memory")):
+                raise ForbiddenError(
+                    f"the caller is inside limited tenant {tenant.name!r}; call from outside it"
+                )
+
+    async def start_run(
+        self, process: Process, name: str | None, command: str, limits: Limits
+    ) -> Tenant:
+        tenant = await self.services.registry.start_run(process, name, command, limits)
+        self.services.events.record("run_started", f"started; limits: {_described(limits)}", tenant)
+        return tenant
+
+    async def override(self, name: str, patch: Limits, gpu: str | None, force: bool) -> Tenant:
+        uuid = None if gpu is None else self._uuid_of(gpu)
+
+        def edit(tenant: Tenant) -> Tenant:
+            by_gpu = dict(tenant.gpu_overrides)
+            if uuid is not None:
+                by_gpu[uuid] = by_gpu.get(uuid, Limits()).patched(patch)
+                return _with_overrides(tenant, tenant.override, by_gpu)
+            # A value for every GPU replaces the ones that were set card by card.
+            unset = Limits(**dict.fromkeys(patch.model_fields_set & Limits.model_fields.keys()))
+            by_gpu = {key: limits.patched(unset) for key, limits in by_gpu.items()}
+            return _with_overrides(tenant, tenant.override.patched(patch), by_gpu)
+
+        return await self._change(name, edit, uuid, force)
+
+    async def drop_override(self, name: str, gpu: str | None, force: bool) -> Tenant:
+        uuid = None if gpu is None else self._uuid_of(gpu)
+
+        def edit(tenant: Tenant) -> Tenant:
+            if uuid is None:
+                return _with_overrides(tenant, Limits(), {})
+            return _with_overrides(tenant, tenant.override, tenant.gpu_overrides | {uuid: Limits()})
+
+        return await self._change(name, edit, uuid, force)
+
+    async def _change(
+        self, name: str, edit: Callable[[Tenant], Tenant], uuid: str | None, force: bool
+    ) -> Tenant:
+        registry = self.services.registry
+
+        def checked_edit(tenant: Tenant) -> Tenant:
+            if registry.is_protected(tenant):
+                raise ConflictError(
+                    f"{tenant.name!r} is the root cgroup or holds the agent, and is never limited; "
+                    "start the job with `gpuwarden run`"
+                )
+            changed = edit(tenant)
+            if not force:
+                self._refuse_cap_below_use(tenant, changed)
+            return changed
+
+        tenant = await registry.change(name, checked_edit)
+        override = tenant.gpu_overrides.get(uuid, Limits()) if uuid else tenant.override
+        message = f"override{f' on {uuid}' if uuid else ''} is now: {_described(override)}"
+        self.services.events.record("limits_changed", message, tenant, gpu=uuid)
+        return tenant
+
+    def _refuse_cap_below_use(self, old: Tenant, new: Tenant) -> None:
+        registry = self.services.registry
+        for card in self.cards:
+            if card.identity is None:
+                continue
+            before, after = (registry.limits_if(t, card.identity.uuid) for t in (old, new))
+            old_cap, cap = (limits.memory_cap(card.memory_total) for limits in (before, after))
+            newly_fatal = before.on_overrun == "warn" and after.on_overrun != "warn"
+            if cap is None or not (old_cap is None or cap < old_cap or newly_fatal):
+                continue
+            used = total_memory([holder.memory for holder in card.holders.get(old.id, [])])
+            if used is None or card.reading.processes is None:
+                raise ConflictError(
+                    f"memory use on GPU {card.index} cannot be read, so a cap of {mebibytes(cap)} "
+                    "may be below it; force the change to accept that"
+                )
+            if used > cap:
+                raise ConflictError(
+                    f"{old.name!r} holds {mebibytes(used)} on GPU {card.index}, more than a cap of "
+                    f"{mebibytes(cap)}; force the change to treat that as an overrun"
+                )
+
+    def _uuid_of(self, gpu: str) -> str:
+        for card in self.cards:
+            if card.identity and gpu in (card.identity.uuid, str(card.index)):
+                return card.identity.uuid
+        raise NotFoundError(f"no GPU has the index or UUID {gpu!r}; see `gpuwarden status`")
+
+    def _in_use(self) -> set[str]:
+        on_cards = {tenant_id for card in self.cards for tenant_id in card.holders}
+        return on_cards | self.services.census.prune()
+
+
+def _with_overrides(tenant: Tenant, override: Limits, by_gpu: dict[str, Limits]) -> Tenant:
+    kept = {uuid: limits for uuid, limits in by_gpu.items() if limits.given()}
+    return tenant.model_copy(update={"override": override, "gpu_overrides": kept})

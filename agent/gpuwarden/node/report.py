@@ -1,0 +1,133 @@
+"""Builds the API's views from the cards' latest state, with reasons in plain words."""
+
+from collections.abc import Sequence
+
+from gpuwarden.control.memory import total_memory
+from gpuwarden.control.model import Decision, Finding, Mode
+from gpuwarden.node.card import Card
+from gpuwarden.node.services import Services
+from gpuwarden.node.views import GpuView, LimitsView, ProcessView, TenantView, UsageView
+from gpuwarden.tenants.limits import EffectiveLimits
+from gpuwarden.tenants.store import Tenant
+
+NOTICEABLE = 0.02
+MOST_NAMES = 5
+REMARKS = {
+    Finding.NO_SHIM: "a process has no shim",
+    Finding.EVADES_GATE: "it got past the gate",
+    Finding.EVADES_SIGNALS: "signals did not hold it",
+    Finding.NO_SAMPLES: "NVML gives no samples, so the share is not being checked",
+}
+
+
+def _percent(fraction: float | None) -> float | None:
+    return None if fraction is None else round(fraction * 100, 1)
+
+
+def _limits_view(limits: EffectiveLimits) -> LimitsView:
+    return LimitsView(
+        cores=limits.cores,
+        memory=str(limits.memory) if limits.memory else None,
+        on_overrun=limits.on_overrun,
+        grace_seconds=limits.grace_seconds,
+        sources=dict(limits.sources),
+    )
+
+
+def gpu_view(card: Card) -> GpuView:
+    return GpuView(
+        index=card.index,
+        uuid=card.identity.uuid if card.identity else None,
+        name=card.identity.name if card.identity else None,
+        managed=card.reading.processes is not None,
+        problems=card.reading.problems,
+        utilization=card.reading.utilization,
+        memory_total_bytes=card.memory_total,
+        memory_used_bytes=card.reading.memory_used,
+        anomalies=dict(card.anomalies),
+    )
+
+
+def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> TenantView:
+    registry = services.registry
+    return TenantView(
+        id=tenant.id,
+        name=tenant.name,
+        kind="run" if tenant.run else "cgroup",
+        cgroup=tenant.cgroup,
+        protected=registry.is_protected(tenant),
+        limits=_limits_view(registry.limits(tenant.id, None)),
+        gpu_limits={
+            uuid: _limits_view(registry.limits(tenant.id, uuid)) for uuid in tenant.gpu_overrides
+        },
+        gpus=[
+            _usage_view(tenant, card, card.identity.uuid, services)
+            for card in cards
+            if card.identity and tenant.id in card.holders and tenant.id in card.plan.decisions
+        ],
+    )
+
+
+def _usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> UsageView:
+    decision, held = card.plan.decisions[tenant.id], card.holders[tenant.id]
+    limits = services.registry.limits(tenant.id, uuid)
+    return UsageView(
+        uuid=uuid,
+        index=card.index,
+        limits=_limits_view(limits),
+        usage=_percent(decision.usage),
+        memory_bytes=total_memory([holder.memory for holder in held]),
+        memory_limit_bytes=limits.memory_cap(card.memory_total),
+        enforcement=decision.mode.value,
+        output=_percent(decision.duty if decision.mode is Mode.PAUSE else decision.gate_rate),
+        throttled=decision.throttled,
+        share_unmet=Finding.CROWDED_OUT in decision.findings,
+        reason="; ".join(_reasons(tenant, card, decision, limits, services)),
+        processes=[
+            ProcessView(
+                pid=holder.process.pid,
+                name=holder.process.name,
+                memory_bytes=holder.memory,
+                has_shim=services.gates.is_gated(holder.process, tenant.id),
+            )
+            for holder in held
+        ],
+    )
+
+
+def _reasons(
+    tenant: Tenant, card: Card, decision: Decision, limits: EffectiveLimits, services: Services
+) -> list[str]:
+    if services.registry.is_protected(tenant):
+        return ["never limited: it is the root cgroup or holds the agent"]
+    if decision.mode is Mode.NONE:
+        if limits.share is None:
+            reasons = ["no limit on its share"]
+        else:
+            reasons = ["dry run" if services.dry_run else "never limited: a system process"]
+    elif Finding.CROWDED_OUT in decision.findings:
+        reasons = [f"share not met: {_crowd(tenant, card, services)}"]
+    else:
+        reasons = ["held to its share" if decision.throttled else "within its share"]
+    reasons += [remark for finding, remark in REMARKS.items() if finding in decision.findings]
+    for holder in card.holders[tenant.id]:
+        if obstacle := services.pauser.obstacles.get(holder.process):
+            reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
+    if limits.memory and limits.memory_cap(card.memory_total) is None:
+        reasons.append("memory is not capped: the card's size is unknown")
+    return reasons
+
+
+def _crowd(tenant: Tenant, card: Card, services: Services) -> str:
+    busy = {name: d for name, d in card.plan.decisions.items() if (d.usage or 0) > NOTICEABLE}
+    tenants = services.registry.tenants
+    unlimited = [tenants[n].name for n, d in busy.items() if d.mode is Mode.NONE and n in tenants]
+    if unlimited:
+        names = ", ".join(sorted(unlimited)[:MOST_NAMES])
+        return f"tenants with no limit fill the GPU ({names}); limit them, or set [default] cores"
+    uuid = card.identity.uuid if card.identity else None
+    sharing = (busy.keys() | {tenant.id}) & tenants.keys()
+    total = sum(services.registry.limits(name, uuid).cores or 0 for name in sharing)
+    if total > 100:
+        return f"the busy tenants' shares add up to {total}"
+    return "the GPU is full, and other work overlaps its turns"

@@ -1,0 +1,37 @@
+"""The parts of the agent that all GPUs share."""
+
+from dataclasses import dataclass, field
+
+from gpuwarden.control.model import Tuning
+from gpuwarden.enforce.gates import Gates
+from gpuwarden.enforce.pauser import Pauser
+from gpuwarden.node.events import Events
+from gpuwarden.procfs import Process
+from gpuwarden.tenants.census import Census
+from gpuwarden.tenants.registry import Registry
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A checked process on one GPU."""
+
+    process: Process
+    memory: int | None
+    untouchable: bool
+
+
+Holders = dict[str, list[Holder]]
+"""The processes on one GPU, by tenant id."""
+
+
+@dataclass(frozen=True)
+class Services:
+    registry: Registry
+    census: Census
+    gates: Gates
+    pauser: Pauser
+    events: Events
+    tuning: Tuning
+    dry_run: bool
+    holders: dict[int, Holders] = field(default_factory=dict)  # the latest, by GPU index
+    ending: set[Process] = field(default_factory=set)  # told to end, so no longer paused

@@ -1,0 +1,113 @@
+"""What the API reports. Whatever is not known is null, never zero."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from gpuwarden.tenants.limits import OverrunAction, Source
+
+EventKind = Literal[
+    "run_started",
+    "run_ended",
+    "limits_changed",
+    "memory_kill",
+    "memory_term",
+    "memory_warning",
+    "evasion",
+    "gpu_problem",
+    "gpu_recovered",
+    "pacer_restarted",
+]
+
+
+class Event(BaseModel):
+    sequence: int
+    time: float = Field(description="Seconds since the Unix epoch")
+    kind: EventKind
+    message: str
+    tenant: str | None = None
+    tenant_id: str | None = None
+    gpu: str | None = None
+    pid: int | None = None
+    process_bytes: int | None = None
+    tenant_bytes: int | None = None
+    limit_bytes: int | None = None
+
+
+class EventList(BaseModel):
+    events: list[Event]
+
+
+class LimitsView(BaseModel):
+    cores: int | None
+    memory: str | None
+    on_overrun: OverrunAction
+    grace_seconds: float
+    sources: dict[str, Source] = Field(description="Where each limit that is set came from")
+
+
+class ProcessView(BaseModel):
+    pid: int
+    name: str
+    memory_bytes: int | None
+    has_shim: bool
+
+
+class UsageView(BaseModel):
+    """One tenant on one GPU."""
+
+    uuid: str
+    index: int
+    limits: LimitsView
+    usage: float | None = Field(description="Percent of the GPU's time, over the last seconds")
+    memory_bytes: int | None
+    memory_limit_bytes: int | None
+    enforcement: Literal["none", "gate", "pause"]
+    output: float | None = Field(description="The gate's rate or the pause's duty, in percent")
+    throttled: bool
+    share_unmet: bool = Field(description="It has work, but neighbours keep it below its share")
+    reason: str
+    processes: list[ProcessView]
+
+
+class TenantView(BaseModel):
+    id: str
+    name: str
+    kind: Literal["run", "cgroup"]
+    cgroup: str | None
+    protected: bool = Field(
+        description="The root cgroup or the agent's own: watched, never touched"
+    )
+    limits: LimitsView
+    gpu_limits: dict[str, LimitsView] = Field(description="By UUID, where one GPU's limits differ")
+    gpus: list[UsageView]
+
+
+class TenantList(BaseModel):
+    tenants: list[TenantView]
+
+
+class GpuView(BaseModel):
+    index: int
+    uuid: str | None
+    name: str | None
+    managed: bool = Field(description="Whether its processes can be read at present")
+    problems: list[str]
+    utilization: int | None
+    memory_total_bytes: int | None
+    memory_used_bytes: int | None
+    anomalies: dict[str, int] = Field(description="Counts of readings that were set aside")
+
+
+class GpuList(BaseModel):
+    simulated: bool
+    dry_run: bool
+    gpus: list[GpuView]
+
+
+class Health(BaseModel):
+    status: Literal["ok", "degraded"]
+    version: str
+    simulated: bool
+    dry_run: bool
+    problems: list[str]
