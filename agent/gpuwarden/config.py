@@ -1,6 +1,8 @@
 """The agent's settings: a TOML file, overridden by GPUWARDEN_* variables."""
 
 import codecs
+import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Self
@@ -21,6 +23,8 @@ from gpuwarden.tenants.rules import Rule
 LARGEST_FILE = 1 << 20
 SHORTEST_TOKEN = 16
 _DEFAULTS = Tuning()
+# Not API_, since Kubernetes sets GPUWARDEN_API_PORT itself for a service called gpuwarden-api.
+_MISSPELT_VARIABLE = re.compile(r"(GPUWARDEN_(?:DEFAULT|CONTROL))_([^_].*)")
 
 Gain = Annotated[float, Field(ge=0, le=10)]
 Period = Annotated[float, Field(ge=5, le=200)]
@@ -128,6 +132,11 @@ def load_config(path: Path | None) -> Config:
     # Checked here because pydantic-settings would take a key such as _env_file as an option.
     for key in document.keys() - Config.model_fields.keys():
         raise BadInputError(f"{path}: {key}: unknown key; use {', '.join(Config.model_fields)}")
+    if isinstance(document.get("tenant"), dict):
+        raise BadInputError(f"{path}: tenant: write [[tenant]], with two brackets, over each rule")
+    for name in os.environ:
+        if match := _MISSPELT_VARIABLE.fullmatch(name):
+            raise BadInputError(f"{name} is not a setting; write {match[1]}__{match[2]}")
     try:
         config = Config(**document)
     except (ValidationError, SettingsError) as error:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from gpuwarden.procfs import Process, find_process
+from gpuwarden.procfs import Process, find_process, read_proc_file
 from gpuwarden.tenants.registry import Registry
 
 MPS_PROGRAMS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps-control")
@@ -45,7 +45,7 @@ class Census:
             return None
         known = self._members.get(pid)
         checked = known is not None and known.process == process and known.holds_gpu
-        if not checked and not process.has_open(self._device_file_prefix):
+        if not checked and (_is_thread(pid) or not process.has_open(self._device_file_prefix)):
             return None
         member = self.place(process, now)
         member.holds_gpu = True
@@ -55,6 +55,11 @@ class Census:
         """Forget dead processes, and return the tenants of the rest."""
         self._members = {pid: m for pid, m in self._members.items() if m.process.is_alive()}
         return {member.tenant_id for member in self._members.values()}
+
+
+def _is_thread(pid: int) -> bool:
+    """A dead pid can come back as a thread's id, which /proc shows as if it were a process."""
+    return f"\nTgid:\t{pid}\n" not in (read_proc_file(pid, "status") or "")
 
 
 def _untouchable(process: Process) -> bool:

@@ -21,6 +21,14 @@ Source = Literal["default", "config", "run", "api"]
 OverrunAction = Literal["kill", "term", "warn"]
 DEFAULT_GRACE_SECONDS = 10.0
 
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+Seconds = Annotated[float, Field(ge=0, le=3600), BeforeValidator(_not_boolean)]
 Cores = Annotated[
     int,
     BeforeValidator(parse_cores),
@@ -51,7 +59,7 @@ class Limits(StrictModel):
     cores: Cores | None = None
     memory: Memory | None = None
     on_overrun: OverrunAction | None = None
-    grace_seconds: Annotated[float, Field(ge=0, le=3600)] | None = None
+    grace_seconds: Seconds | None = None
 
     def given(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in Limits.model_fields}

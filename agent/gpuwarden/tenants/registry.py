@@ -21,6 +21,10 @@ from gpuwarden.tenants.store import Run, StoreError, Tenant
 MOST_RUNS = 4096
 
 
+def _cgroup_name(cgroup: str, rule: Rule | None) -> str:
+    return (rule and rule.name) or cgroup.rpartition("/")[2] or "host"
+
+
 class Registry:
     def __init__(
         self, path: Path, rules: Sequence[Rule], default: Limits, mounts: CgroupMounts
@@ -31,7 +35,7 @@ class Registry:
         self._changing = asyncio.Lock()
         self._effective: dict[str, dict[str | None, EffectiveLimits]] = {}
         self.tenants = {
-            tenant.id: tenant
+            tenant.id: self._renamed(tenant)
             for tenant in store.load(path)
             if tenant.run is None or tenant.run.boot_id == self._boot_id
         }
@@ -49,9 +53,9 @@ class Registry:
 
     def is_protected(self, tenant: Tenant) -> bool:
         """Whether it is the root cgroup or holds the agent. Such a tenant is only ever watched."""
-        if tenant.run:
+        if tenant.cgroup is None:
             return False
-        return any(cgroupfs.contains(tenant.cgroup or "/", own) for own in self._own_cgroups)
+        return any(cgroupfs.contains(tenant.cgroup, own) for own in self._own_cgroups)
 
     def limits(self, tenant_id: str, gpu: str | None) -> EffectiveLimits:
         by_gpu = self._effective.setdefault(tenant_id, {})
@@ -93,7 +97,7 @@ class Registry:
         rule, cgroup = first_match(self._rules, paths) or (None, None)
         cgroup = cgroup or next((path for path in paths if path != "/"), "/")
         tenant_id = "cg-" + hashlib.sha256(cgroup.encode()).hexdigest()[:10]
-        name = (rule and rule.name) or cgroup.rpartition("/")[2] or "host"
+        name = _cgroup_name(cgroup, rule)
         return self.tenants.get(tenant_id) or Tenant(id=tenant_id, name=name, cgroup=cgroup)
 
     def enrol(self, process: Process) -> Tenant:
@@ -124,7 +128,12 @@ class Registry:
                 limits=Limits(**limits.given()),
             )
             tenant = Tenant(id=tenant_id, name=name, cgroup=cgroup, run=run)
-            await self._commit(tenant)
+            try:
+                await self._commit(tenant)
+            except StoreError:
+                if cgroup is not None:
+                    await asyncio.to_thread(self._undo_move, process, cgroup)
+                raise
             # A run that ended a moment ago must not make this name ambiguous.
             for other in list(self.tenants.values()):
                 if other.name == name and other.id != tenant_id:
@@ -162,6 +171,20 @@ class Registry:
         )
         self.tenants[tenant.id] = tenant
         self._effective.pop(tenant.id, None)
+
+    def _undo_move(self, process: Process, cgroup: str) -> None:
+        folder = self._mounts.folder(cgroup)
+        with suppress(OSError):
+            if process.is_alive():
+                cgroupfs.move_process(process.pid, folder.parent)
+        cgroupfs.remove_empty(folder)
+
+    def _renamed(self, stored: Tenant) -> Tenant:
+        """The config names a cgroup, and may have changed since the record was written."""
+        if stored.run or stored.cgroup is None:
+            return stored
+        name = _cgroup_name(stored.cgroup, self._rule_for(stored.cgroup))
+        return stored.model_copy(update={"name": name})
 
     def _rule_for(self, cgroup: str | None) -> Rule | None:
         return next((r for r in self._rules if cgroup and r.match(cgroup) == cgroup), None)

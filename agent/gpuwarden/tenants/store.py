@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field, ValidationError
 
@@ -45,7 +46,7 @@ class Tenant(StrictModel):
 
 
 class _File(StrictModel):
-    version: int
+    version: Annotated[int, Field(ge=1)]
     tenants: list[Tenant]
 
 
@@ -62,7 +63,7 @@ def load(path: Path) -> list[Tenant]:
         return []
     except ValidationError as error:
         raise UserError(f"{path} is damaged ({explain(error)}); {remedy}") from None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"{path} cannot be read ({error}); {remedy}") from None
 
 

@@ -1,0 +1,121 @@
+"""Nothing is signalled that NVML made up, or that the node depends on."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+
+import pytest
+
+from gpuwarden.cgroupfs import CgroupMounts
+from gpuwarden.errors import UserError
+from gpuwarden.procfs import find_process
+from gpuwarden.tenants.census import Census
+from gpuwarden.tenants.limits import Limits
+from gpuwarden.tenants.registry import Registry
+from gpuwarden.tenants.store import Tenant
+from programs import MIB, allocator, busy
+from rig import GPUWARDEN, MOUNTS, is_stopped, stays
+from sim.harness import eventually
+
+GIB = 1 << 30
+A_FEW_TICKS = 1.0
+HARSH = "cores = 1, memory = '1Gi'"
+
+
+def bystander() -> None:
+    sys.stdin.read()
+
+
+def threaded() -> None:
+    thread = threading.Thread(target=time.sleep, args=(120,), daemon=True)
+    thread.start()
+    print(thread.native_id)
+    allocator()
+
+
+def anomalies(rig):
+    return rig.client.request("GET", "/v1/gpus")["gpus"][0]["anomalies"]
+
+
+def untouched(*pids):
+    return stays(lambda: all(find_process(p) and not is_stopped(p) for p in pids), A_FEW_TICKS)
+
+
+def start_agent_inside(rig, cgroup, config=""):
+    rig.start_agent(config=config)
+    rig.stop_agent()
+    enter = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', MOUNTS.folder(cgroup)]
+    flags = ["--simulate", "--config", rig.directory / "config.toml"]
+    rig.agent = rig.popen([*enter, *GPUWARDEN, "agent", *flags])
+    assert any("watching" in line for line in rig.agent.stderr)
+
+
+def test_invented_pids_are_counted_and_ignored(node):
+    reused = node.run("--no-shim --name reused --cores 1 --memory 1Gi", bystander)
+    host = node.run("--no-shim --name host-of-thread --memory 1Gi", threaded)
+    thread = int(host.line())
+    dead = node.spawn(bystander)
+    dead.process.kill()
+    dead.process.wait()
+    eventually(lambda: node.use("host-of-thread"))
+    node.simulator.report_utilization(0, 100)
+    for pid in (0, 4294967295, dead.pid, reused.pid, thread):
+        node.simulator.invent_process(0, pid, 600 * MIB if pid == thread else 8 * GIB)
+    eventually(lambda: anomalies(node).get("unverified_pids", 0) >= 10)
+    assert untouched(reused.pid, host.pid)
+    assert not node.use("reused") and not node.events("memory_kill")
+    assert [process["pid"] for process in node.use("host-of-thread")["processes"]] == [host.pid]
+    assert "internal_errors" not in anomalies(node)
+
+
+def test_an_mps_server_is_never_touched(node):
+    def holder(name):
+        program = shutil.copy(shutil.which("cat"), node.directory / name)
+        script = 'echo $$; exec "$0" 3< "$1"'
+        run = [*GPUWARDEN, "run", "--no-shim", "--name", name, "--cores", "1", "--memory", "1Gi"]
+        process = node.popen([*run, "--", "sh", "-c", script, program, node.simulator.device_file])
+        pid = int(process.stdout.readline())
+        eventually(lambda: find_process(pid).executable_name() == name)
+        node.simulator.invent_process(0, pid, 8 * GIB)
+        return process, pid
+
+    node.simulator.report_utilization(0, 100)
+    _, server = holder("nvidia-cuda-mps-server")
+    ordinary, _ = holder("ordinary")
+    assert ordinary.wait(10) == 128 + signal.SIGKILL
+    assert untouched(server)
+    assert "never limited" in node.use("nvidia-cuda-mps-server")["reason"]
+
+
+def test_a_cgroup_that_holds_the_agent_is_only_watched(rig):
+    rule = f"tenant = [{{ cgroup = '{rig.cgroup('home')}', {HARSH} }}]"
+    start_agent_inside(rig, rig.cgroup("home/agent"), rule)
+    job = rig.spawn(busy, cgroup=rig.cgroup("home/job"))
+    rig.simulator.invent_process(0, rig.agent.pid, 8 * GIB)
+    eventually(lambda: rig.use("home").get("usage"))
+    assert rig.tenant("home")["protected"] and rig.use("home")["enforcement"] == "none"
+    with pytest.raises(UserError, match="holds the agent"):
+        rig.set("home", memory="100Mi", force=True)
+    assert untouched(job.pid, rig.agent.pid)
+
+
+def test_so_is_a_run_in_which_the_agent_was_restarted(node):
+    node.cgroup()
+    job = node.run("--no-shim --name shell --memory 1Gi", allocator)
+    cgroup = node.tenant("shell")["cgroup"]
+    node.stop_agent()
+    start_agent_inside(node, cgroup)
+    job.say("2000")
+    eventually(lambda: node.use("shell").get("memory_bytes", 0) > GIB)
+    assert untouched(job.pid)
+
+
+def test_the_default_does_not_reach_the_root_cgroup_or_the_agent(tmp_path):
+    registry = Registry(tmp_path / "tenants.json", [], Limits(cores=1), CgroupMounts(None))
+    for cgroup, cores in (("/", None), ("/elsewhere", 1)):
+        assert registry.limits_if(Tenant(id="t", name="t", cgroup=cgroup), None).cores == cores
+    itself = Census(registry, "/dev/nvidia").place(find_process(os.getpid()), now=0)
+    assert itself.untouchable and registry.limits(itself.tenant_id, None).cores is None

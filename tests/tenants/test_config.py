@@ -1,0 +1,106 @@
+import os
+
+import pytest
+
+from gpuwarden.config import load_config
+from gpuwarden.errors import BadInputError
+
+TOKEN = "0123456789-not-for-printing"
+SAMPLE = """\
+[default]
+cores = 50
+
+[[tenant]]
+cgroup = "/system.slice/train-*.service"
+name = "训练"
+memory = "8Gi"
+"""
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("GPUWARDEN_")]:
+        monkeypatch.delenv(name)
+
+    def load(content):
+        path = tmp_path / "config.toml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_config(path)
+
+    return load
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_editors_do_not_change_the_meaning(load, encoding, newline):
+    config = load(SAMPLE.replace("\n", newline).encode(encoding))
+    [rule] = config.tenant
+    assert (config.default.cores, rule.name, str(rule.memory)) == (50, "训练", "8Gi")
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ("[defaults]\ncores = 30", "defaults: unknown key"),
+        ("_env_file = 'x'", "_env_file: unknown key"),
+        ("[default]\ncore = 30", "default.core: unknown key"),
+        ("[default]\nmemory = 8000", "default.memory: 8000 has no unit"),
+        ("[default]\ngrace_seconds = true", "default.grace_seconds"),
+        ("[control.gate]\nkp = nan", "control.gate.kp"),
+        (SAMPLE + "[[tenant]]\ncgroup = '/a'\ncores = 0", "tenant[1].cores"),
+        ("[[tenant]]\ncores = 30", "tenant[0].cgroup"),
+        ("[[tenant]]\ncgroup = '/'", "root cgroup"),
+        ("[[tenant]]\ncgroup = '/sys/fs/cgroup/a'", "mount point"),
+        ("[tenant]\ncgroup = '/a'", "[[tenant]]"),
+        ("[api]\nport = 9000", "token"),
+        ("[api]\nport = 9000\ntoken = 'short'", "api.token"),
+        ("[api]\ntls_key = 'key.pem'", "tls_certificate"),
+        ("[default]\ncores = ", "not valid TOML"),
+        (SAMPLE.encode("gbk"), "line 6 is not UTF-8"),
+    ],
+)
+def test_a_bad_file_names_the_cause(load, content, named):
+    with pytest.raises(BadInputError) as refusal:
+        load(content)
+    assert named in str(refusal.value)
+
+
+def test_variables_override_single_keys(load, monkeypatch):
+    monkeypatch.setenv("GPUWARDEN_DEFAULT__MEMORY", "25%")
+    monkeypatch.setenv("GPUWARDEN_CONTROL__GATE__KP", "0.5")
+    monkeypatch.setenv("GPUWARDEN_API__TOKEN", "1234567890123456")
+    monkeypatch.setenv("GPUWARDEN_DIR", "/not/a/setting")
+    config = load("[default]\ncores = 50\nmemory = '1Gi'\n[api]\nport = 9000")
+    assert (config.default.cores, str(config.default.memory)) == (50, "25%")
+    assert config.control.gate.kp == 0.5
+    assert config.api.bearer_token() == "1234567890123456"
+
+
+@pytest.mark.parametrize(
+    ("name", "named"),
+    [
+        ("GPUWARDEN_DEFAULT__CORES", "default.cores"),
+        ("GPUWARDEN_DEFAULT__CORS", "default.cors: unknown key"),
+        ("GPUWARDEN_DEFAULT_CORES", "write GPUWARDEN_DEFAULT__CORES"),
+        ("GPUWARDEN_TENANT", "tenant"),
+    ],
+)
+def test_a_bad_variable_is_named(load, monkeypatch, name, named):
+    monkeypatch.setenv(name, "lots")
+    with pytest.raises(BadInputError, match=named):
+        load("")
+
+
+@pytest.mark.parametrize(
+    "line", [f"tokn = '{TOKEN}'", f"token = ['{TOKEN}']", f"token = {TOKEN}", f"token = '{TOKEN}'"]
+)
+def test_no_error_quotes_the_token(load, line):
+    with pytest.raises(BadInputError) as refusal:
+        load(f"[api]\nport = 9000\ntls_key = 'alone.pem'\n{line}")
+    assert TOKEN not in str(refusal.value)
+
+
+def test_a_token_file_may_come_from_windows(load, tmp_path):
+    (tmp_path / "token").write_bytes(f"{TOKEN}\r\n".encode("utf-8-sig"))
+    config = load(f"[api]\nport = 9000\ntoken_file = '{tmp_path}/token'")
+    assert config.api.bearer_token() == TOKEN
