@@ -43,14 +43,15 @@ class MemoryGuard:
         return self._services.registry.limits(tenant_id, self._uuid).memory_cap(card_bytes)
 
     def _forget_settled(self, holders: Holders, card_bytes: int | None) -> None:
-        """A process in its grace period is spared once its tenant is back under the cap."""
+        """A process in its grace period is spared once its tenant no longer faces a kill."""
         over, listed, endangered = set(), set(), set()
         for tenant, held in holders.items():
             processes = {holder.process for holder in held}
             listed |= processes
             if find_overrun(self._cap(tenant, card_bytes), _sizes(held)):
                 over.add(tenant)
-                endangered |= processes
+                if not self._only_reports(tenant):
+                    endangered |= processes
         self._warned &= over
         for process, deadline in list(self._deadlines.items()):
             if process not in (listed if deadline == KILLED else endangered):

@@ -124,7 +124,8 @@ class Node:
             newly_fatal = before.on_overrun == "warn" and after.on_overrun != "warn"
             if cap is None or not (old_cap is None or cap < old_cap or newly_fatal):
                 continue
-            used = total_memory([holder.memory for holder in card.holders.get(old.id, [])])
+            held = card.holders.get(old.id, [])
+            used = total_memory([holder.memory for holder in held if not holder.untouchable])
             if used is None or card.reading.processes is None:
                 raise ConflictError(
                     f"memory use on GPU {card.index} cannot be read, so a cap of {mebibytes(cap)} "
