@@ -92,6 +92,9 @@ def make_app(
             if uid != 0:
                 node.refuse_limited_caller(caller)
         query = route.query.model_validate(dict(request.query))
+        if route.body is None and request.body_exists:
+            # Ignoring {"gpu": 1} in a DELETE would drop the override on every GPU.
+            return _problem(400, f"{route.method} takes no body; put options in the query string")
         body = await _read_body(request, route.body) if route.body else None
         tenant = request.match_info.get("tenant", "")
         answer = await route.handler(Call(node, simulation, caller, tenant, query, body))

@@ -1,6 +1,7 @@
 """The API's listeners: a Unix socket for root and one group, and TCP if asked for."""
 
 import grp
+import logging
 import os
 import socket
 import ssl
@@ -9,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from gpuwarden.api.app import make_app
 from gpuwarden.config import ApiSettings
@@ -16,6 +18,16 @@ from gpuwarden.errors import BadInputError, UserError
 from gpuwarden.node.node import Node
 
 DEFAULT_GROUP = "gpuwarden"
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs malformed HTTP with a traceback that quotes it, token and all."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+log = logging.getLogger(__name__)
+log.addFilter(_is_our_fault)
 
 
 def _unix_socket(path: Path, group: str | None) -> socket.socket:
@@ -35,7 +47,7 @@ def _unix_socket(path: Path, group: str | None) -> socket.socket:
     return listener
 
 
-def _tls(settings: ApiSettings) -> ssl.SSLContext | None:
+def tls_context(settings: ApiSettings) -> ssl.SSLContext | None:
     if settings.tls_certificate is None:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -56,14 +68,15 @@ async def serving(
 
         async def runner(token: str | None) -> web.AppRunner:
             app = make_app(node, simulation, token)
-            made = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+            made = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=1)
             await made.setup()
             stack.push_async_callback(made.cleanup)
             return made
 
         if settings.port is not None:
             tcp = await runner(settings.bearer_token())
-            site = web.TCPSite(tcp, settings.host, settings.port, ssl_context=_tls(settings))
+            tls = tls_context(settings)
+            site = web.TCPSite(tcp, settings.host, settings.port, ssl_context=tls)
             try:
                 await site.start()
             except OSError as error:

@@ -1,0 +1,90 @@
+import http.client
+import os
+import shutil
+import socket
+import ssl
+import stat
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from gpuwarden.api.client import Client
+from rig import missing
+
+TOKEN = "0123456789-not-for-printing"
+NOBODY = 65534
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def status(connection, token=None, method="GET", path="/v1/tenants", body=None) -> int:
+    with closing(connection):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        connection.request(method, path, body, headers)
+        return connection.getresponse().status
+
+
+def call_as_nobody(socket_path: str) -> None:
+    """Keeps root's group, which is the socket's."""
+    client = Client(Path(socket_path))
+    os.setuid(NOBODY)
+    calls = [
+        ("GET", "/v1/tenants/job", None),
+        ("PATCH", "/v1/tenants/job/limits", '{"cores": 99}'),
+        ("DELETE", "/v1/tenants/job/limits", None),
+        ("POST", "/v1/runs", '{"command": "inner"}'),
+    ]
+    print(*(client.exchange(*call)[0] for call in calls))
+
+
+def test_the_socket_is_closed_to_others(shared):
+    assert stat.S_IMODE(shared.paths.api_socket.stat().st_mode) == 0o660
+
+
+def test_a_limited_tenant_cannot_lift_its_limits(rig):
+    if os.getuid() != 0:
+        missing("root")
+    rig.start_agent(config="api.group = 'root'")
+    where = str(rig.paths.api_socket)
+    inside = rig.run("--name inside --cores 30", call_as_nobody, where)
+    assert inside.line() == "404 403 403 403"
+    outside = rig.run("--name job", call_as_nobody, where)
+    assert outside.line() == "200 200 403 403"  # Its own PATCH has made it a limited tenant.
+
+
+def test_tcp_needs_the_token(rig):
+    port = free_port()
+    rig.start_agent(config=f"api = {{ port = {port}, token = '{TOKEN}' }}")
+
+    def tcp():
+        return http.client.HTTPConnection("127.0.0.1", port, timeout=15)
+
+    assert status(tcp(), TOKEN) == 200
+    for wrong in (None, TOKEN[:-1], TOKEN + "0", "é" * 20):
+        assert status(tcp(), wrong) == 401
+    assert status(tcp(), path="/openapi.json") == 401
+    assert status(tcp(), TOKEN, "POST", "/v1/runs", '{"command": "x"}') == 403
+    assert status(tcp(), TOKEN + "\x01") == 400
+    assert TOKEN not in rig.log()
+
+
+def test_tls(rig):
+    if not shutil.which("openssl"):
+        missing("openssl")
+    port, certificate, key = free_port(), rig.directory / "cert.pem", rig.directory / "key.pem"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), *files], check=True, capture_output=True)
+    tls = f"tls_certificate = '{certificate}'\ntls_key = '{key}'"
+    rig.start_agent(config=f"[api]\nport = {port}\ntoken = '{TOKEN}'\n{tls}")
+    context = ssl.create_default_context(cafile=certificate)
+    for token, expected in ((TOKEN, 200), (None, 401)):
+        secure = http.client.HTTPSConnection("127.0.0.1", port, timeout=15, context=context)
+        assert status(secure, token) == expected
+    with pytest.raises((OSError, http.client.HTTPException)):
+        status(http.client.HTTPConnection("127.0.0.1", port, timeout=15), TOKEN)
