@@ -22,7 +22,9 @@ def chart(points: Sequence[tuple[float, float]], width: int, rows: int, colour: 
     for row in reversed(range(rows)):
         floor = row * row_span
         is_target = bool(shown) and floor < shown[-1][1] <= floor + row_span
-        line = Text(f"{floor + row_span:3.0f} {'▶' if is_target else '│'} ", style="dim")
+        line = Text()
+        axis = f"{floor + row_span:3.0f} {'▶' if is_target else '│'} "
+        line.append(axis, style="bold" if is_target else "dim")
         for value, target in shown:
             line.append_text(_cell(value, target, floor, row_span, colour))
         lines.append(line)

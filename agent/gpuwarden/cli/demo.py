@@ -23,6 +23,7 @@ from gpuwarden.api.client import Client, tenant_path
 from gpuwarden.cli.chart import chart
 from gpuwarden.errors import UserError
 from gpuwarden.paths import Paths
+from gpuwarden.sim import Simulator
 
 GPUWARDEN = (sys.executable, "-m", "gpuwarden")
 REPORT_INTERVAL = 0.1
@@ -30,6 +31,7 @@ BAR_SECONDS = 0.3
 # Each bar averages whole turns of the default period, or it would show the turns and not the share.
 BAR_WINDOW = 0.9
 SETTLE_SECONDS = 0.6
+WARM_UP_SECONDS = SETTLE_SECONDS + BAR_WINDOW
 START_PATIENCE = 60.0
 LOWERED_CORES = 20
 LOWERED_FROM, LOWERED_UNTIL = 0.4, 0.7  # as parts of the whole run
@@ -52,6 +54,10 @@ class Job:
             report = json.loads(line)
             began = began or time.monotonic() - report["t"]
             self.reports.append((began + report["t"], report["work"]))
+
+    def is_warm(self) -> bool:
+        """Whether a bar drawn now would leave out the job's start."""
+        return bool(self.reports) and self.reports[-1][0] - self.reports[0][0] > WARM_UP_SECONDS
 
     def share(self, spans: list[tuple[float, float]]) -> float:
         """Completed work as a percentage of the time, within the given spans."""
@@ -113,6 +119,8 @@ def _check_running(processes: list[subprocess.Popen[str]], directory: Path, sinc
 
 def _start(stack: ExitStack, directory: Path, simulate: bool) -> list[Job]:
     began = time.monotonic()
+    if simulate:  # It would otherwise outlive the demo by a few seconds.
+        stack.callback(Simulator(Paths.under(directory).simulator).stop)
     agent = stack.enter_context(_child(["agent", *["--simulate"] * simulate], directory))
     while not Paths.under(directory).api_socket.exists():
         _check_running([agent], directory, began)
@@ -127,7 +135,7 @@ def _start(stack: ExitStack, directory: Path, simulate: bool) -> list[Job]:
         jobs.append(Job(name, cores, colour, stack.enter_context(_child(run, directory)), cores))
     for job in jobs:
         threading.Thread(target=job.listen, daemon=True).start()
-    while not all(job.reports for job in jobs):
+    while not all(job.is_warm() for job in jobs):
         _check_running([agent, *(job.process for job in jobs)], directory, began)
         time.sleep(0.05)
     return jobs
@@ -146,8 +154,13 @@ def _picture(jobs: list[Job], simulated: bool, note: str, console: Console) -> G
 def run_demo(seconds: float, *, simulate: bool, as_json: bool) -> None:
     simulated = simulate or not _has_gpu()
     console = Console(quiet=as_json, highlight=False)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # These must clean up, as Ctrl-C does.
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda received, _frame: sys.exit(128 + received))
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuwarden-")))
+        if console.is_terminal:
+            console.print("Starting an agent and two tenants...")
         jobs = _start(stack, directory, simulated)
         client, changing, note = Client(Paths.under(directory).api_socket), jobs[-1], ""
         began = time.monotonic()
@@ -168,7 +181,7 @@ def run_demo(seconds: float, *, simulate: bool, as_json: bool) -> None:
                     job.bars.append((job.share([(now - BAR_WINDOW, now)]), job.target))
                 live.update(_picture(jobs, simulated, note, console), refresh=True)
                 time.sleep(BAR_SECONDS)
-    settled = [(began + SETTLE_SECONDS, lowered), (restored + SETTLE_SECONDS, end)]
+    settled = [(began, lowered), (restored + SETTLE_SECONDS, end)]
     results = [
         {"name": job.name, "cores": job.cores, "measured": round(job.share(settled), 1)}
         for job in jobs

@@ -1,7 +1,10 @@
 """Commands and their flags. Each imports what it needs, so that the small ones start quickly."""
 
+import io
 import json
 import logging
+import math
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,6 +15,7 @@ from gpuwarden import __version__
 from gpuwarden.api.client import Client, tenant_path
 from gpuwarden.errors import BadInputError, UserError
 from gpuwarden.paths import Paths
+from gpuwarden.tenants.units import parse_cores, parse_size
 from gpuwarden.text import printable
 
 app = typer.Typer(
@@ -46,6 +50,18 @@ def _given(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def _limits(**fields: object) -> dict[str, Any]:
+    """Checked here too, so that a bad value is named even when no agent is running."""
+    limits = _given(**fields)
+    for name, parse in (("cores", parse_cores), ("memory", parse_size)):
+        try:
+            if name in limits:
+                parse(limits[name])
+        except ValueError as error:
+            raise BadInputError(f"--{name}: {error}") from None
+    return limits
+
+
 @app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context,
@@ -65,6 +81,8 @@ def demo(
     """Show two tenants at 30 and 60, live. Simulates where there is no GPU."""
     from gpuwarden.cli.demo import run_demo
 
+    if math.isnan(seconds):
+        raise BadInputError("--seconds must be a number from 3 to 3600")
     run_demo(seconds, simulate=simulate, as_json=as_json)
 
 
@@ -98,7 +116,7 @@ def run(
     """Run a command as a tenant, passing on its stdio, signals and exit code."""
     from gpuwarden.cli.run import run_tenant
 
-    request = _given(
+    request = _limits(
         name=name, cores=cores, memory=memory, on_overrun=on_overrun, grace_seconds=grace_seconds
     )
     raise typer.Exit(run_tenant(Paths.from_environment(), command, request, shim=not no_shim))
@@ -120,7 +138,7 @@ def set_limits(
 
     from gpuwarden.cli.status import describe_limits
 
-    patch = _given(cores=cores, memory=memory, on_overrun=on_overrun, grace_seconds=grace_seconds)
+    patch = _limits(cores=cores, memory=memory, on_overrun=on_overrun, grace_seconds=grace_seconds)
     if reset == bool(patch):
         raise BadInputError("give either new limits, such as --cores 60, or --reset")
     path, scope = f"{tenant_path(tenant)}/limits", _given(gpu=gpu, force=force)
@@ -192,10 +210,18 @@ def check(file: Path) -> None:
     """Check a config file, and print the settings that it gives."""
     from gpuwarden.config import load_config
 
-    print(load_config(file).model_dump_json(indent=2, exclude_none=True))
+    config = load_config(file)
+    if config.api.tls_certificate:
+        from gpuwarden.api.server import tls_context
+
+        tls_context(config.api)
+    print(json.dumps(config.model_dump(mode="json", exclude_none=True), indent=2))
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Line by line, so that a failed write is met here and not while Python exits.
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
         code = app(prog_name="gpuwarden", standalone_mode=False)
     except UserError as error:
@@ -204,4 +230,8 @@ def main() -> None:
     except typer.TyperException as error:
         print(f"gpuwarden: {printable(error.format_message())} See --help.", file=sys.stderr)
         code = error.exit_code
+    except OSError as error:
+        print(f"gpuwarden: {printable(str(error))}", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or exit would try the same write again.
+        code = 1
     sys.exit(code)

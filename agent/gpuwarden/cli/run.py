@@ -52,9 +52,14 @@ def run_tenant(paths: Paths, command: list[str], request: dict[str, Any], *, shi
         code = _supervise(command, _environment(paths, preload, started["environment"]))
     finally:
         _leave(started["tenant"]["cgroup"])
-    if code != 0:
-        _explain_kills(Client(paths.api_socket, timeout=1), started["tenant"]["id"])
-    return code
+    # Whatever the code: a job that ends cleanly on SIGTERM must not look as if it had finished.
+    _explain_kills(Client(paths.api_socket, timeout=1), started["tenant"]["id"])
+    if code == -signal.SIGINT:
+        # A shell abandons its loop or script on Ctrl-C only if the command died of it.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        signal.raise_signal(signal.SIGINT)
+    return code if code >= 0 else 128 - code
 
 
 def _preload(shim: bool) -> list[str]:
@@ -122,8 +127,7 @@ def _reap(child: int) -> int | None:
         if pid == 0:
             return None
         if pid == child:
-            code = os.waitstatus_to_exitcode(status)
-            return code if code >= 0 else 128 - code
+            return os.waitstatus_to_exitcode(status)
 
 
 def _leave(cgroup: str | None) -> None:

@@ -39,11 +39,13 @@ def _gpu_line(gpu: Document) -> str:
     return printable("  ".join([line, *gpu["problems"]]))
 
 
-def _rows(tenant: Document) -> list[tuple[str, ...]]:
+def _rows(tenant: Document, all_readable: bool) -> list[tuple[str, ...]]:
     if not tenant["gpus"]:
         limits = tenant["limits"]
-        share, memory = f"- / {limits['cores'] or '-'}", f"- / {limits['memory'] or '-'}"
-        return [("-", share, memory, "-", "no process on a GPU")]
+        use = "-" if all_readable else UNKNOWN
+        share, memory = (f"{use} / {limits[name] or '-'}" for name in ("cores", "memory"))
+        state = "no process on a GPU" if all_readable else "not seen, but a GPU cannot be read"
+        return [(use, share, memory, use, state)]
     return [
         (
             str(use["index"]),
@@ -78,7 +80,7 @@ def print_status(node: Document) -> None:
     for tenant in node["tenants"]:
         name = tenant["name"]
         label = name if names.count(name) == 1 else f"{name} ({tenant['id']})"
-        for row in _rows(tenant):
+        for row in _rows(tenant, all(gpu["managed"] for gpu in node["gpus"])):
             table.add_row(*(Text(printable(cell)) for cell in (label, *row)))
     console.print()
     console.print(table)
