@@ -75,20 +75,20 @@ void account_charge_unplaced(const struct account *account, int64_t cost, int64_
   add_debt(account, cost, now, now);
 }
 
-int64_t account_wait(const struct account *account, int64_t now, int64_t unpaid, int64_t start) {
+int64_t account_wait(const struct account *account, struct backlog backlog, int64_t now) {
   if (account->rate >= 1 && !account->strict) return 0;
   /* A tenant that takes its turns saves up at most one period. More means that it is under its
    * share, and it goes at once. */
   int64_t reserve = account->period * 3 / 2;
-  int64_t earliest = now - max_ns(account->burst, 2 * reserve);
+  int64_t earliest = backlog.since - max_ns(account->burst, 2 * reserve);
   int64_t covered_at = clamp_ns(account->ledger->paid_until, earliest, now + MAX_DEBT) +
-                       (int64_t)((double)unpaid / account->rate);
+                       (int64_t)((double)backlog.cost / account->rate);
   int64_t free_at = account->strict ? INT64_MAX : covered_at + reserve;
   if (free_at <= now) return 0;
   /* Only credit earned before the turn counts, so that the tenant runs in one piece. */
   int64_t began = turn_began(now, account->period, account->turn_offset);
   bool has_credit = covered_at <= began || account->rate >= 1;
-  if (has_credit && start < began + account->turn_length) return 0;
+  if (has_credit && backlog.end < began + account->turn_length) return 0;
   return min_ns(began + account->period, free_at) - now;
 }
 

@@ -29,8 +29,13 @@ void account_charge(const struct account *account, int64_t from, int64_t to, boo
 /* Charges for work whose place in time is unknown. */
 void account_charge_unplaced(const struct account *account, int64_t cost, int64_t now);
 
-/* How long a launch must wait, given the stream's uncharged work and when it would start. */
-int64_t account_wait(const struct account *account, int64_t now, int64_t unpaid, int64_t start);
+/* A stream's work that has been launched but not yet charged. */
+struct backlog {
+  int64_t since, cost, end;
+};
+
+/* How long the next launch on that stream must wait. */
+int64_t account_wait(const struct account *account, struct backlog backlog, int64_t now);
 
 /* The last time within (from, to] that the gate let a held launch of this tenant go, else 0. */
 int64_t account_last_release(const struct account *account, int64_t from, int64_t to,

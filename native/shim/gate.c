@@ -114,10 +114,7 @@ static int64_t wait_for_room(const struct visit *visit, struct waiting *waiting,
 
 static int64_t wait_for_turn(const struct visit *visit, struct waiting *waiting, int64_t now) {
   struct lane *lane = visit->lane;
-  int working;
-  int64_t unpaid = lane->overdue ? 0 : lane_queued(lane, &working) + lane->open.expected;
-  int64_t start = lane->overdue ? now : max_ns(lane->expected_end, now);
-  int64_t wait = account_wait(&visit->account, now, unpaid, start);
+  int64_t wait = account_wait(&visit->account, lane_backlog(lane, now), now);
   if (!wait || now - waiting->since > MAX_DEBT) return 0;
   waiting->held_at = now;
   waiting->kept_back = true;

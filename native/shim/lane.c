@@ -147,6 +147,17 @@ void lane_settle(struct context *context, struct lane *lane, const struct accoun
   }
 }
 
+struct backlog lane_backlog(const struct lane *lane, int64_t now) {
+  struct backlog backlog = {.since = now, .end = now};
+  /* Holding launches for work that is stuck could be what keeps it stuck. */
+  if (lane->overdue) return backlog;
+  int working;
+  backlog.cost = lane_queued(lane, &working) + lane->open.expected;
+  backlog.end = max_ns(lane->expected_end, now);
+  if (lane->count) backlog.since = lane->queued[lane->head].closed_at;
+  return backlog;
+}
+
 int64_t lane_queued(const struct lane *lane, int *working) {
   int64_t expected = 0;
   *working = 0;

@@ -51,6 +51,8 @@ void lane_close_batch(struct context *context, struct lane *lane);
 /* Charges for the batches that have completed. */
 void lane_settle(struct context *context, struct lane *lane, const struct account *account);
 
+struct backlog lane_backlog(const struct lane *lane, int64_t now);
+
 /* The expected cost of the closed batches, and in `working` how many of them hold launches. */
 int64_t lane_queued(const struct lane *lane, int *working);
 
