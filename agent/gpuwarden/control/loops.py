@@ -10,6 +10,8 @@ from gpuwarden.control.pid import Pid, clamp
 LOWEST_GATE_TRIM = math.log(0.5)
 # How far a window's charge may be from the rate for the window to be typical of the load.
 REGULAR_WITHIN = 0.5
+# Time in tiny kernels is known to be overstated several times over, so it is corrected faster.
+SPARSE_GATE_WEIGHT = 3.0
 # GPU-seconds of overuse that a paused tenant can be made to repay.
 LARGEST_DEBT = 3.0
 # One-pid-a-sample readings are so noisy that they may only nudge.
@@ -29,6 +31,8 @@ class GateLoop:
 
     pid: Pid = Pid()
     was_binding: bool = False
+    # The part of the integral that was learnt beside time-sliced neighbours, and leaves with them.
+    crowding: float = 0.0
 
     def rate(self, target: float) -> float:
         if self.pid.integral >= -math.log(target):
@@ -36,7 +40,7 @@ class GateLoop:
         return min(target * math.exp(clamp(self.pid.trim, LOWEST_GATE_TRIM, -math.log(target))), 1)
 
     def held(self) -> "GateLoop":
-        return GateLoop(self.pid.held())
+        return GateLoop(self.pid.held(), crowding=self.crowding)
 
     def updated(
         self,
@@ -54,6 +58,8 @@ class GateLoop:
         Bursts, idleness, kernels longer than a window and a full card all move usage off its
         target without the rate being wrong.
         """
+        if self.crowding and not noisy:
+            return GateLoop(Pid(integral=self.pid.integral - self.crowding))
         rate = self.rate(target)
         regular = abs(ledger.charged / rate - 1) <= REGULAR_WITHIN
         binding = regular and (ledger.held > 0 or rate == 1) and not confined
@@ -63,9 +69,12 @@ class GateLoop:
         elif error < 0 < self.pid.integral:
             low = 0.0  # Slack given to a lighter phase of the load is always taken back.
         else:
-            return GateLoop(self.pid.held(), binding)
-        gains = weighted(gains, NOISY_GATE_WEIGHT if noisy else 1)
-        return GateLoop(self.pid.updated(gains, error, seconds, low, -math.log(target)), binding)
+            return GateLoop(self.pid.held(), binding, self.crowding)
+        sparseness = ledger.sparse / ledger.charged if ledger.sparse else 0.0
+        weight = NOISY_GATE_WEIGHT if noisy else 1 + (SPARSE_GATE_WEIGHT - 1) * sparseness
+        pid = self.pid.updated(weighted(gains, weight), error, seconds, low, -math.log(target))
+        crowding = self.crowding + pid.integral - self.pid.integral if noisy else 0.0
+        return GateLoop(pid, binding, crowding)
 
 
 @dataclass(frozen=True, slots=True)

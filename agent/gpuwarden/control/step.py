@@ -25,7 +25,7 @@ from gpuwarden.control.usage import Basis, Totals, estimate, smoothed
 NEVER = -math.inf
 STRANGER = ""  # stands for processes that were credited but belong to no tenant
 STALE_AFTER = 1.5
-ACTIVE_FOR = 3.0
+ACTIVE_FOR = 2.0
 HELD_FOR = 1.0
 UNGATED_FOR = 30.0
 LONGEST_WINDOW = 1.0  # A longer one follows an outage, and must not jolt the integrals.
@@ -208,7 +208,7 @@ def _decide(
         return Decision(mode, usage)
     if mode is Mode.GATE:
         duty, throttled = 1.0, now - tenant.held_at < HELD_FOR
-        wants_more = tenant.charged > FALLS_SHORT * target
+        wants_more = tenant.confined or tenant.charged > FALLS_SHORT * target
     else:
         duty = tenant.pause.blind_duty(target) if blind else tenant.pause.duty(target)
         throttled = duty < 1
@@ -227,6 +227,12 @@ def _decide(
     return Decision(mode, usage, tenant.gate.rate(target), duty, Turn(), throttled, found)
 
 
+def _claim(tenant: TenantState, decision: Decision, target: float) -> Claim:
+    if decision.mode is Mode.PAUSE:
+        return Claim(target, target + tenant.pause.pid.integral, charged=0.0)
+    return Claim(target, tenant.gate.rate(target), tenant.charged)
+
+
 def _plan(state: State, sample: Sample, tuning: Tuning) -> tuple[State, Plan]:
     stale = state.sampled_at is None or sample.now - state.sampled_at > STALE_AFTER
     busy = None if stale else state.totals.busy
@@ -235,7 +241,7 @@ def _plan(state: State, sample: Sample, tuning: Tuning) -> tuple[State, Plan]:
     for name, presence in sample.tenants.items():
         decisions[name] = _decide(tenants[name], presence, sample.now, busy)
         if decisions[name].throttled and presence.target is not None:
-            claims[name] = Claim(presence.target, tenants[name].charged)
+            claims[name] = _claim(tenants[name], decisions[name], presence.target)
     for name, turn in lay_out(claims).items():
         decisions[name] = replace(decisions[name], turn=turn)
     for name, decision in decisions.items():

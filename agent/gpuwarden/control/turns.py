@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpuwarden.control.model import Turn
+from gpuwarden.control.pid import clamp
 
 SAMPLER_PERIOD = 0.2
 # An irrational number of periods a sample makes the sampling instants sweep the whole period.
@@ -13,12 +14,19 @@ SWEEP = math.sqrt(5) - 2
 FULL = 0.95
 # A tenant that fills less of its turn than this cannot reach its share within the turn.
 FILLS_ITS_TURN = 0.75
+STRETCH = 0.3
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
     share: float
+    allowed: float  # the rate or duty that gives it that share
     charged: float
+
+    @property
+    def width(self) -> float:
+        """NVML credits a tenant with its whole turn, so the turn must follow what it may use."""
+        return clamp(self.allowed, self.share * (1 - STRETCH), self.share * (1 + STRETCH))
 
 
 def unlocked_period(wanted: float) -> float:
@@ -29,12 +37,14 @@ def unlocked_period(wanted: float) -> float:
 
 
 def lay_out(claims: Mapping[str, Claim]) -> dict[str, Turn]:
-    """Divide the whole period in proportion to shares, so that spare time lies between turns."""
-    total = sum(claim.share for claim in claims.values())
+    """Divide the whole period in proportion, so that spare time lies between turns."""
+    full = len(claims) > 1 and sum(claim.share for claim in claims.values()) >= FULL
+    widths = {tenant: claim.share if full else claim.width for tenant, claim in claims.items()}
+    total = sum(widths.values())
     turns, start = {}, 0.0
     for tenant, claim in sorted(claims.items()):
-        length = claim.share / total
+        length = widths[tenant] / total
         fills = claim.charged >= FILLS_ITS_TURN * min(length, claim.share)
-        turns[tenant] = Turn(start, length, strict=len(claims) > 1 and total >= FULL and fills)
+        turns[tenant] = Turn(start, length, strict=full and fills)
         start += length
     return turns
