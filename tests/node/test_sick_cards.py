@@ -72,7 +72,6 @@ def test_a_call_hangs(shared, function):
 
 
 def test_a_lost_card_is_unknown_and_not_idle(shared):
-    eventually(lambda: len(shared.events("gpu_problem")) == len(shared.events("gpu_recovered")))
     with counted(shared, "nvml_errors"):
         shared.simulator.lose_gpu(0)
         eventually(lambda: any("lost" in e["message"] for e in shared.events("gpu_problem")))

@@ -37,13 +37,15 @@ class Card:
         self.identity: Identity | None = None
         self.reading = Reading(time.monotonic())
         self.memory_total: int | None = None
+        self.last_seen: Holders = {}  # outlasts an outage, unlike `holders`
         self.plan = Plan(unlocked_period(services.tuning.solo_period))
         self.anomalies: Counter[str] = Counter()
         self._services = services
         self._device, self._worker = Device(index), Worker(f"nvml-{index}")
         self._guard: MemoryGuard | None = None
         self._state = State()
-        self._reported_sick, self._ticks_unreported = False, 0
+        self._reported_problems: list[str] = []
+        self._ticks_unreported = 0
 
     @property
     def holders(self) -> Holders:
@@ -73,6 +75,7 @@ class Card:
         self._services.holders[self.index] = holders or {}
         self._control(self.identity.uuid, reading, forget=holders is not None)
         if holders is not None:
+            self.last_seen = holders
             self._guard = self._guard or MemoryGuard(self._services, self.index, self.identity.uuid)
             await self._guard.check(holders, self.memory_total, self._read_holders_again)
 
@@ -177,11 +180,11 @@ class Card:
                 self._services.events.record("evasion", EVASIONS[finding], tenant, gpu=uuid)
 
     def _report_health(self, problems: list[str]) -> None:
-        changed = bool(problems) != self._reported_sick
+        changed = problems != self._reported_problems
         self._ticks_unreported = self._ticks_unreported + 1 if changed else 0
         if self._ticks_unreported < TICKS_BEFORE_REPORT:
             return
-        self._reported_sick, self._ticks_unreported = bool(problems), 0
+        self._reported_problems, self._ticks_unreported = problems, 0
         self._services.events.record(
             "gpu_problem" if problems else "gpu_recovered",
             f"GPU {self.index}: {'; '.join(problems) or 'readings are back'}",

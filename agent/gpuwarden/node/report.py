@@ -1,6 +1,7 @@
 """Builds the API's views from the cards' latest state, with reasons in plain words."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuwarden.control.memory import total_memory
 from gpuwarden.control.model import Decision, Finding, Mode
@@ -63,14 +64,21 @@ def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> Te
         gpus=[
             _usage_view(tenant, card, card.identity.uuid, services)
             for card in cards
-            if card.identity and tenant.id in card.holders and tenant.id in card.plan.decisions
+            if card.identity and tenant.id in card.last_seen
         ],
     )
 
 
 def _usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> UsageView:
-    decision, held = card.plan.decisions[tenant.id], card.holders[tenant.id]
-    limits = services.registry.limits(tenant.id, uuid)
+    held, limits = card.last_seen[tenant.id], services.registry.limits(tenant.id, uuid)
+    if decision := card.plan.decisions.get(tenant.id):
+        reasons = _reasons(tenant, card, decision, limits, services)
+    else:
+        held = [replace(holder, memory=None) for holder in held]
+        gated = any(services.gates.is_gated(holder.process, tenant.id) for holder in held)
+        enforced = gated and limits.share and not services.dry_run
+        decision = Decision(Mode.GATE if enforced else Mode.NONE, usage=None)
+        reasons = ["unknown: the GPU cannot be read, so nothing is paused or killed"]
     return UsageView(
         uuid=uuid,
         index=card.index,
@@ -82,7 +90,7 @@ def _usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Us
         output=_percent(decision.duty if decision.mode is Mode.PAUSE else decision.gate_rate),
         throttled=decision.throttled,
         share_unmet=Finding.CROWDED_OUT in decision.findings,
-        reason="; ".join(_reasons(tenant, card, decision, limits, services)),
+        reason="; ".join(reasons),
         processes=[
             ProcessView(
                 pid=holder.process.pid,
@@ -115,6 +123,8 @@ def _reasons(
             reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
     if limits.memory and limits.memory_cap(card.memory_total) is None:
         reasons.append("memory is not capped: the card's size is unknown")
+    elif limits.memory and any(holder.memory is None for holder in card.holders[tenant.id]):
+        reasons.append("memory is not capped: NVML does not report its use")
     return reasons
 
 
