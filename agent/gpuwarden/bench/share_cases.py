@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from gpuwarden.bench import series, verdicts
+from gpuwarden.bench.processes import BenchError
 from gpuwarden.bench.rig import FIRST_SHARE, Rig, Role
 from gpuwarden.bench.series import Utilisation
 from gpuwarden.bench.verdicts import Row, Usage
 from gpuwarden.bench.workers import Worker
 
 SETTLE_SECONDS = 2
+# The percent of the GPU that the tiny load needs, once host work is added between its launches.
+TINY_NEED = 22
 PAIR = {"train": 30, "deep": 60}
 # HAMi-core takes about 18 s to bring the deep load down to its share.
 PEER_SETTLE_SECONDS = 20
@@ -61,11 +64,22 @@ def pair(rig: Rig) -> Iterator[Row]:
 
 
 def tiny(rig: Rig) -> Iterator[Row]:
-    plain = rig.worker(Role("tiny", "plain"))
-    tenant = rig.run_at(Role("tiny", "gate"), 30)
-    time.sleep(4)
-    tenant.halt()
-    yield verdicts.tiny(30, *alternate(rig, plain, tenant, rounds=5, seconds=1.4))
+    """What a launch-bound load needs depends on the host, so it is measured, and then set."""
+    plain, tenant = rig.worker(Role("tiny", "plain")), rig.worker(Role("tiny", "gate"))
+    window = rig.observe("tiny alone", plain.go() + 0.7, 1.6)
+    steps_a_second, need = plain.rate(window), rig.device.utilisation(window)[0].mean
+    plain.halt()
+    if not need:
+        raise BenchError("NVML gave no utilisation for the tiny load")
+    padding = max(need / TINY_NEED - 1, 0) / steps_a_second
+    for subject, share, seconds in (("tiny", 30, padding), ("unpadded tiny", 60, 0.0)):
+        for worker in (plain, tenant):
+            worker.send(f"pad {seconds}")
+        rig.limit(tenant, share)
+        tenant.go()
+        time.sleep(4)
+        tenant.halt()
+        yield verdicts.tiny(subject, share, *alternate(rig, plain, tenant, rounds=4, seconds=1.2))
 
 
 def unlimited(rig: Rig) -> Iterator[Row]:

@@ -76,8 +76,8 @@ def pair(subject: str, share: int, usage: Usage) -> Row:
     return Row("pair", subject, usage, checks={"work ±2": within(usage.work, share, 2)})
 
 
-def tiny(share: int, usage: Usage, figures: Mapping[str, float]) -> Row:
-    return Row("tiny", f"tiny at {share}", usage, figures, {"work ≥ 95": usage.work >= 95})
+def tiny(subject: str, share: int, usage: Usage, figures: Mapping[str, float]) -> Row:
+    return Row("tiny", f"{subject} at {share}", usage, figures, {"work ≥ 95": usage.work >= 95})
 
 
 def unlimited(

@@ -1,7 +1,7 @@
 """Usage: torch_loads.py LOAD REPORT_FILE. Five loads in plain PyTorch.
 
 Commands, and the report that answers each: `prepare [GRAPH_LAYERS]` (ready), `go` (running),
-`halt` (halted). The end of stdin quits. While running, `work` reports carry stamps of
+`halt` (halted), `pad SECONDS` (none). The end of stdin quits. While running, `work` reports carry stamps of
 [time.monotonic(), units completed so far].
 """
 
@@ -193,10 +193,17 @@ class Tiny(Load):
     def __init__(self) -> None:
         super().__init__()
         self.values = torch.zeros(1024, device="cuda")
+        self.padding = 0.0  # Seconds of host work a step, spread between its launches.
 
     def step(self) -> None:
+        pause = self.padding / self.kernels
         for _ in range(self.kernels):
             self.values.add_(1.0)
+            if pause:
+                # Counted from the launch's return, so that it cannot hide a slower launch.
+                until = time.perf_counter() + pause
+                while time.perf_counter() < until:
+                    pass
         self.stream.synchronize()
         self.complete(time.monotonic())
 
@@ -257,6 +264,8 @@ def main() -> None:
                 channel.report("ready", **load.facts)
             case ["go"]:
                 run_until_told(load, channel)
+            case ["pad", seconds] if isinstance(load, Tiny):
+                load.padding = float(seconds)
             case ["halt"]:
                 channel.report("halted")
             case _:
