@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+comma := ,
 C_FILES = $(shell find native tests -name '*.[ch]')
 
 .PHONY: all native demo test test-sanitized lint format wheel clean
@@ -33,6 +34,12 @@ demo: native
 
 test: native
 	$(BIN)/pytest
+
+# The runtimes are preloaded because Python, which is not instrumented, loads our libraries.
+test-sanitized: .venv/ready
+	$(call build_native,build/asan,build/asan/out,-DGPUWARDEN_SANITIZE='address$(comma)undefined')
+	GPUWARDEN_NATIVE=$(CURDIR)/build/asan/out/gpuwarden/_native ASAN_OPTIONS=detect_leaks=0 \
+	  LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(BIN)/pytest -m sanitized
 
 lint: .venv/ready
 	$(BIN)/ruff check .

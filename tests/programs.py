@@ -37,3 +37,11 @@ def allocator(device: int = 0) -> None:
         else:
             held.append(cuda.allocate(int(line) * MIB))
         print("done")
+
+
+def spins_for_ever() -> None:
+    """Launch a kernel that never ends, then echo input."""
+    cuda, _ = open_gpu()
+    cuda.launch(cuda.kernel("wait_flag"), 1)
+    for line in sys.stdin:
+        print(line.strip())

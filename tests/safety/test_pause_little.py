@@ -1,0 +1,144 @@
+"""Only processes that hold the GPU are paused, and never in a way that a shell or runtime sees."""
+
+import os
+import select
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from programs import MS, busy, open_gpu
+from rig import MOUNTS, is_stopped, python_call, stays
+from sim.harness import eventually
+
+
+def with_a_helper() -> None:
+    """Start a process that never uses the GPU, at each line of input."""
+    cuda, spin = open_gpu()
+    while True:
+        if select.select([sys.stdin], [], [], 0)[0]:
+            sys.stdin.readline()
+            print(subprocess.Popen(["sleep", "600"]).pid)
+        cuda.launch(spin, MS)
+        cuda.synchronize()
+
+
+def cgroup_of(pid: int) -> str:
+    return Path(f"/proc/{pid}/cgroup").read_text().partition("0::")[2].strip()
+
+
+def is_frozen(cgroup: str) -> bool:
+    return (MOUNTS.folder(cgroup) / "cgroup.freeze").read_text().strip() == "1"
+
+
+class Shell:
+    """An interactive bash on a terminal of its own, inside a limited cgroup."""
+
+    def __init__(self, rig, cores: int) -> None:
+        self.cgroup = rig.cgroup("box")
+        rig.start_agent(config=f'[[tenant]]\ncgroup = "{self.cgroup}"\ncores = {cores}')
+        self.terminal, theirs = os.openpty()
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", "bash", "--norc", "--noediting", "-i"],
+            env=rig.environment | rig.simulator.environment() | {"PS1": ""},
+            stdin=theirs,
+            stdout=theirs,
+            stderr=theirs,
+        )
+        os.close(theirs)
+        (MOUNTS.folder(self.cgroup) / "cgroup.procs").write_text(str(self.process.pid))
+
+    def start(self, function, *arguments) -> int:
+        self.type(shlex.join(python_call(function, *arguments)) + "\n")
+        pid = self.read_number()
+        eventually(lambda: cgroup_of(pid) != self.cgroup and is_frozen(cgroup_of(pid)))
+        return pid
+
+    def type(self, text: str) -> None:
+        os.write(self.terminal, text.encode())
+
+    def read_number(self) -> int:
+        text = ""
+        while not (numbers := [line for line in text.split("\r\n")[:-1] if line.isdigit()]):
+            text += os.read(self.terminal, 4096).decode()
+        return int(numbers[0])
+
+    def foreground(self) -> int:
+        return os.tcgetpgrp(self.terminal)
+
+
+@pytest.fixture
+def shell(rig):
+    shell = Shell(rig, cores=30)
+    yield shell
+    shell.process.kill()
+    shell.process.wait()
+    os.close(shell.terminal)
+
+
+def test_signals_reach_only_the_process_on_the_gpu(node):
+    job = node.run("--cores 10 --no-shim", with_a_helper)
+    job.say()
+    helper = int(job.line())
+    eventually(lambda: is_stopped(job.pid))
+    assert stays(lambda: not is_stopped(helper) and not is_stopped(job.process.pid), 1)
+
+
+def test_a_process_with_no_limit_or_on_the_gate_is_never_stopped(node):
+    jobs = [node.run(flags, busy) for flags in ("--no-shim", "--cores 10")]
+    assert stays(lambda: not any(is_stopped(job.pid) for job in jobs), 2)
+
+
+@pytest.mark.sanitized
+def test_a_foreground_job_is_frozen_in_a_child_cgroup_and_keeps_its_terminal(rig, shell):
+    pid = shell.start(busy, MS, 1)
+    assert cgroup_of(pid) == f"{shell.cgroup}/gpuwarden-pause-{pid}"
+    assert stays(lambda: shell.foreground() == pid and not is_frozen(shell.cgroup), 1)
+    rig.settles({pid: 30}, within=3)
+    rig.stop_agent()
+    assert cgroup_of(pid) == shell.cgroup
+    assert not list(MOUNTS.folder(shell.cgroup).glob("gpuwarden-*"))
+
+
+def test_a_child_born_in_the_pause_cgroup_is_let_out(shell):
+    shell.start(with_a_helper)
+    shell.type("\n")
+    helper = shell.read_number()
+    eventually(lambda: cgroup_of(helper) == shell.cgroup)
+
+
+def test_ctrl_z_works_on_a_frozen_job_and_is_not_undone(shell):
+    pid = shell.start(busy, MS, 1)
+    shell.type("\x1a")
+    eventually(lambda: shell.foreground() == shell.process.pid)
+    assert stays(lambda: is_stopped(pid), 1)
+
+
+@pytest.mark.parametrize("blow", ["agent", "both"])
+def test_a_frozen_job_is_thawed_after_a_crash(rig, shell, blow):
+    cell = cgroup_of(shell.start(busy, MS, 300))
+    rig.set("box", cores=1)
+    eventually(lambda: stays(lambda: is_frozen(cell), 0.5))
+    if blow == "both":
+        pacer = rig.pacer_pid()
+        os.kill(pacer, signal.SIGSTOP)
+        rig.stop_agent(signal.SIGKILL)
+        os.kill(pacer, signal.SIGKILL)
+        time.sleep(0.1)
+        assert "Resumed" in rig.cli("release").stdout
+    else:
+        rig.stop_agent(signal.SIGKILL)
+    eventually(lambda: not is_frozen(cell), 4)
+
+
+def test_a_container_that_its_user_paused_stays_paused(rig, shell):
+    pid = shell.start(busy, MS, 1)
+    (MOUNTS.folder(shell.cgroup) / "cgroup.freeze").write_text("1")
+    time.sleep(0.3)
+    assert rig.shares(pid, seconds=1) == [0]
+    rig.stop_agent()
+    assert rig.shares(pid, seconds=0.5) == [0]

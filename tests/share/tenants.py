@@ -1,0 +1,181 @@
+"""Tenants that launch in unusual ways."""
+
+import ctypes
+import os
+import struct
+import subprocess
+import sys
+import threading
+import time
+
+from gpuwarden.load.cuda import Cuda
+from programs import MS, US, busy, open_gpu
+from rig import python_call
+
+
+def launch_by(api: str, per_thread: bool) -> None:
+    cuda, spin = open_gpu(per_thread=per_thread)
+    stream = cuda.create_stream()
+    cuda.begin_capture(stream)
+    cuda.launch(spin, MS, stream=stream)
+    graph = cuda.instantiate(cuda.end_capture(stream))
+    print("ready")
+    while True:
+        for _ in range(20):
+            if api == "graph":
+                cuda.launch_graph(graph)
+            else:
+                cuda.launch(spin, MS, api=api)
+        cuda.synchronize()
+
+
+def launch_by_lookup(getter: str, version: int, flags: int) -> None:
+    """As the CUDA runtime does: ask for the getter itself, and then through it for the launch."""
+    cuda, spin = open_gpu()
+    signature = [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint64, ctypes.c_void_p]
+    address = ctypes.cast(getattr(cuda.library, getter), ctypes.c_void_p)
+    for name in (b"cuGetProcAddress", b"cuLaunchKernel"):
+        get = ctypes.CFUNCTYPE(ctypes.c_int, *signature)(address.value)
+        assert get(name, ctypes.byref(address), version, flags, None) == 0
+    pointer, shape = ctypes.c_void_p, [ctypes.c_uint] * 7
+    launch = ctypes.CFUNCTYPE(ctypes.c_int, pointer, *shape, *[pointer] * 3)(address.value)
+    nanoseconds = ctypes.c_uint64(MS)
+    parameters = (pointer * 1)(ctypes.addressof(nanoseconds))
+    print("ready")
+    while True:
+        for _ in range(20):
+            assert launch(spin, 1, 1, 1, 1, 1, 1, 0, None, parameters, None) == 0
+        cuda.synchronize()
+
+
+def many_threads(count: int, contexts: bool, per_thread: bool) -> None:
+    cuda = Cuda(per_thread=per_thread)
+    shared = cuda.use_device()
+
+    def work() -> None:
+        cuda.set_context(cuda.create_context() if contexts else shared)
+        spin, stream = cuda.kernel(), 0 if per_thread else cuda.create_stream()
+        while True:
+            for _ in range(10):
+                cuda.launch(spin, 700 * US, stream=stream)
+            cuda.synchronize_stream(stream)
+
+    threading.excepthook = lambda _: os._exit(1)
+    for _ in range(count):
+        threading.Thread(target=work).start()
+    print("ready")
+    threading.Event().wait()
+
+
+def short_lived_streams() -> None:
+    cuda, spin = open_gpu()
+    print("ready")
+    while True:
+        streams = [cuda.create_stream() for _ in range(100)]
+        for stream in streams:
+            cuda.launch(spin, 2 * MS, stream=stream)
+            cuda.synchronize_stream(stream)
+        for stream in streams:
+            cuda.destroy_stream(stream)
+
+
+def resets_its_context() -> None:
+    cuda = Cuda()
+    print("ready")
+    while True:
+        cuda.use_device()
+        spin = cuda.kernel()
+        for _ in range(100):
+            cuda.launch(spin, MS)
+        cuda.synchronize()
+        cuda.reset_device()
+
+
+def many_processes(count: int) -> None:
+    children = [subprocess.Popen(python_call(busy), stdout=subprocess.PIPE) for _ in range(count)]
+    for child in children:
+        child.stdout.readline()
+        child.stdout.readline()
+    print("ready")
+    time.sleep(600)
+
+
+def captures_beside_a_thread(rounds: int) -> None:
+    cuda = Cuda()
+    context = cuda.use_device()
+    spin, accumulate, cell = cuda.kernel(), cuda.kernel("accumulate"), cuda.allocate(8)
+    stream, other = cuda.create_stream(), cuda.create_stream()
+
+    def launch_for_ever() -> None:
+        cuda.set_context(context)
+        while True:
+            cuda.launch(spin, 300 * US, stream=other)
+            time.sleep(0.0003)
+
+    threading.excepthook = lambda _: os._exit(1)
+    threading.Thread(target=launch_for_ever, daemon=True).start()
+    for _ in range(rounds):
+        cuda.write(cell, bytes(8))
+        cuda.launch(accumulate, cell, 0, 100 * US, stream=stream)
+        cuda.begin_capture(stream)
+        for value in range(1, 9):
+            cuda.launch(accumulate, cell, value, 400 * US, stream=stream)
+            time.sleep(0.005)
+        graph = cuda.end_capture(stream)
+        cuda.launch_graph(cuda.instantiate(graph), stream)
+        cuda.synchronize_stream(stream)
+        print(cuda.node_count(graph), *struct.unpack("Q", cuda.read(cell, 8)))
+    sys.stdin.read()
+
+
+def spins_until_a_later_launch(rounds: int, launches_between: int) -> None:
+    cuda, spin = open_gpu()
+    wait, release = cuda.kernel("wait_flag"), cuda.kernel("set_flag")
+    first, second = cuda.create_stream(), cuda.create_stream()
+    for flag in range(1, rounds + 1):
+        cuda.launch(wait, flag, stream=first)
+        for _ in range(launches_between):
+            cuda.launch(spin, 200 * US, stream=first)
+        cuda.launch(release, flag, stream=second)
+        cuda.synchronize()
+    print("finished")
+
+
+def rank(me: int, device: int, rounds: int) -> None:
+    """Compute, then meet the other rank, as in an all-reduce."""
+    cuda, spin = open_gpu(device)
+    wait, release = cuda.kernel("wait_flag"), cuda.kernel("set_flag")
+    for step in range(1, rounds + 1):
+        cuda.launch(spin, 3 * MS)
+        cuda.launch(release, 2 * step + me)
+        cuda.launch(wait, 2 * step + 1 - me)
+        if step % 4 == 0:
+            cuda.synchronize()
+    cuda.synchronize()
+
+
+def two_ranks(devices: tuple[int, int], rounds: int) -> None:
+    commands = (python_call(rank, me, device, rounds) for me, device in enumerate(devices))
+    ranks = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
+    print("finished" if [process.wait() for process in ranks] == [0, 0] else "failed")
+
+
+def bursts(kernel_ns: int, rest: float) -> None:
+    """Print how long each burst took."""
+    cuda, spin = open_gpu()
+    while True:
+        began = time.monotonic()
+        for _ in range(8):
+            cuda.launch(spin, kernel_ns)
+        cuda.synchronize()
+        print(time.monotonic() - began)
+        time.sleep(rest)
+
+
+def launches_deeply(count: int) -> None:
+    cuda, spin = open_gpu()
+    events = [cuda.create_event() for _ in range(count)]
+    for event in events:
+        cuda.launch(spin, 2 * MS)
+        cuda.record(event)
+    print(sum(not cuda.event_done(event) for event in events))

@@ -1,0 +1,136 @@
+"""One tenant on the gate. Shares are the simulator's record of work done, not the agent's word."""
+
+import subprocess
+import time
+from functools import reduce
+from pathlib import Path
+from statistics import median
+
+import pytest
+
+from gpuwarden.native import native_path
+from gpuwarden.sim import SimulatedGpu
+from programs import MS, US, busy
+from rig import GPUWARDEN, Job
+from share import tenants
+
+
+def held_by_gate(node, name, cores, within=2, seconds=1):
+    node.settles({None: cores}, within, seconds)
+    assert node.use(name)["enforcement"] == "gate"
+
+
+@pytest.mark.parametrize(
+    ("kernel_ns", "depth", "speed"), [(50 * US, 400, 1.0), (5 * MS, 20, 0.4), (100 * MS, 3, 1.0)]
+)
+def test_one_set_of_gains_holds_every_kernel_length_and_share(rig, kernel_ns, depth, speed):
+    rig.start_agent(gpus=[SimulatedGpu(speed=speed)])
+    rig.run("--name t --cores 80", busy, kernel_ns, depth).line()
+    for cores in (80, 50, 30, 10):
+        rig.set("t", cores=cores)
+        time.sleep(0.5)
+        # A window must hold several kernels for a share to mean anything.
+        held_by_gate(rig, "t", cores, seconds=3 if kernel_ns == 100 * MS else 1)
+
+
+@pytest.mark.parametrize("per_thread", [False, True])
+@pytest.mark.parametrize("api", ["plain", "ex", "cooperative", "graph"])
+def test_every_kind_of_launch_gets_the_same_share(node, api, per_thread):
+    node.run("--name t --cores 30", tenants.launch_by, api, per_thread).line()
+    held_by_gate(node, "t", 30)
+
+
+@pytest.mark.parametrize(
+    "lookup", [("cuGetProcAddress", 11030, 0), ("cuGetProcAddress_v2", 13000, 2)]
+)
+@pytest.mark.sanitized
+def test_launches_found_by_cugetprocaddress_are_gated(node, lookup):
+    node.run("--name t --cores 30", tenants.launch_by_lookup, *lookup).line()
+    held_by_gate(node, "t", 30)
+
+
+@pytest.mark.sanitized
+def test_a_directly_linked_program_with_racing_threads_is_gated(node, tmp_path):
+    source, program = Path(__file__).with_name("linked.c"), tmp_path / "linked"
+    include = Path(__file__).parents[2] / "native/include"
+    driver = native_path("sim/libcuda.so.1")
+    flags = ["-Wall", "-Werror", "-pthread", "-Wl,--allow-shlib-undefined", f"-I{include}"]
+    subprocess.run(["cc", *flags, source, driver, "-o", program], check=True)
+    Job(node.popen([*GPUWARDEN, "run", "--name", "t", "--cores", "30", "--", program]))
+    held_by_gate(node, "t", 30)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        (tenants.many_threads, 4, False, False),
+        (tenants.many_threads, 4, False, True),
+        (tenants.many_threads, 3, True, False),
+        (tenants.short_lived_streams,),
+        (tenants.resets_its_context,),
+        (tenants.many_processes, 8),
+    ],
+    ids=["streams", "per-thread", "contexts", "stream-churn", "resets", "processes"],
+)
+@pytest.mark.sanitized
+def test_all_of_a_tenant_has_one_share(node, program):
+    job = node.run("--name t --cores 30", *program)
+    job.line()
+    # Switching between a tenant's own contexts takes 9 % of its time, and does no work.
+    node.settles({None: 29}, within=3)
+    assert job.is_alive()
+    assert not node.events("evasion")
+
+
+@pytest.mark.sanitized
+def test_capture_succeeds_while_throttled_and_replays_the_same(node):
+    job = node.run("--name t --cores 20", tenants.captures_beside_a_thread, 25)
+    expected = reduce(lambda cell, value: cell * 31 + value, range(1, 9))
+    assert {job.line() for _ in range(25)} == {f"8 {expected}"}
+    assert node.use("t")["throttled"]
+
+
+@pytest.mark.parametrize("launches_between", [0, 100])
+def test_a_kernel_that_waits_for_a_later_launch_makes_progress(node, launches_between):
+    job = node.run("--cores 30", tenants.spins_until_a_later_launch, 6, launches_between)
+    assert job.line() == "finished"
+
+
+@pytest.mark.parametrize("devices", [(0, 0), (0, 1)])
+@pytest.mark.sanitized
+def test_ranks_that_wait_for_each_other_make_progress(rig, devices):
+    rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
+    assert rig.run("--cores 30", tenants.two_ranks, devices, 300).line() == "finished"
+    assert not rig.events("evasion")
+
+
+def test_queued_work_is_bounded(node):
+    unfinished = int(node.run("--cores 90", tenants.launches_deeply, 200).line())
+    assert unfinished <= 5
+
+
+def test_a_tenant_with_no_limit_queues_freely(node):
+    assert int(node.run("", tenants.launches_deeply, 200).line()) > 50
+
+
+def test_a_tenant_under_its_share_is_not_delayed(node):
+    job = node.run("--name t --cores 30", tenants.bursts, 3 * MS, 0.15)
+    # A window of 30 % would stretch each 24 ms burst to 80.
+    assert median(float(job.line()) for _ in range(15)) < 0.04
+    assert not node.use("t")["throttled"]
+
+
+def test_a_limit_can_be_set_and_lifted_while_the_tenant_runs(node):
+    node.run("--name t", busy, MS, 50).line()
+    node.settles({None: 100}, within=5, seconds=1)
+    node.set("t", cores=30)
+    held_by_gate(node, "t", 30)
+    node.set("t", cores=100)
+    node.settles({None: 100}, within=5, seconds=1)
+
+
+def test_limits_follow_the_card_not_its_position(rig):
+    rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
+    rig.run("--name t --cores 70", busy, CUDA_VISIBLE_DEVICES="1,0").line()
+    rig.set("t", cores=20, gpu=1)
+    rig.settles({None: 20}, within=2, seconds=1, gpu=1)

@@ -1,0 +1,52 @@
+"""Several tenants on one GPU."""
+
+import pytest
+
+from gpuwarden.native import native_path
+from programs import MS, busy
+from sim.harness import eventually
+
+
+def test_throttled_tenants_take_turns_and_lose_nothing_to_time_slicing(node):
+    small = node.run("--cores 30", busy, MS, 40)
+    large = node.run("--cores 60", busy, MS, 300)
+    node.settles({small.pid: 30, large.pid: 60}, within=2)
+
+
+@pytest.mark.parametrize("depth", [300, 1])
+def test_a_full_card_splits_in_proportion(node, depth):
+    jobs = [node.run(f"--cores {cores}", busy, 2 * MS, depth) for cores in (20, 80)]
+
+    def splits_one_to_four():
+        small, large = node.shares(*(job.pid for job in jobs))
+        return large > 60 and large / small == pytest.approx(4, abs=0.4)
+
+    eventually(splits_one_to_four, 15)
+
+
+def test_oversubscribed_shares_scale_down_and_status_says_why(node):
+    jobs = [node.run(f"--name {name} --cores 80", busy, MS, 100) for name in "ab"]
+    node.settles({job.pid: 49 for job in jobs}, within=3)
+    eventually(lambda: node.use("a")["share_unmet"])
+    assert "add up to 160" in node.use("a")["reason"]
+
+
+def test_a_share_beside_unlimited_tenants_is_reported_unmet(node):
+    node.run("--name t --cores 60", busy, MS, 100)
+    for name in "abc":
+        node.run(f"--name {name} --no-shim", busy, MS, 100).line()
+    eventually(lambda: "no limit" in node.use("t").get("reason", ""), 30)
+    assert node.use("t")["share_unmet"]
+
+
+@pytest.mark.parametrize("shim", [True, False])
+def test_a_default_limit_on_unlisted_tenants_lets_a_share_be_met(rig, shim):
+    rig.start_agent(config="[default]\ncores = 10")
+    preload = rig.environment.get("LD_PRELOAD", "")
+    preload += f" {native_path('libgpuwarden-shim.so')}" if shim else ""
+    for name in "abc":
+        rig.spawn(busy, cgroup=rig.cgroup(name), LD_PRELOAD=preload).line()
+    job = rig.run("--name t --cores 60", busy, MS, 100)
+    rig.settles({job.pid: 60}, within=3 if shim else 5, seconds=2 if shim else 4)
+    assert not rig.use("t")["share_unmet"]
+    assert rig.use("a")["enforcement"] == ("gate" if shim else "pause")

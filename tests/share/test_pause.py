@@ -1,0 +1,34 @@
+"""Tenants without the shim."""
+
+import time
+
+import pytest
+
+from programs import MS, busy
+from rig import is_stopped, stays
+from share import tenants
+from sim.harness import eventually
+
+
+@pytest.mark.parametrize(
+    ("depth", "seconds", "within"), [(1, 2, 3), (48, 4, 3), (300, 8, 4)], ids=str
+)
+def test_pause_holds_a_tenant_however_deeply_it_queues(node, depth, seconds, within):
+    node.run("--name t --cores 30 --no-shim", busy, MS, depth).line()
+    time.sleep(2)
+    node.settles({None: 30}, within, seconds)
+    assert node.use("t")["enforcement"] == "pause"
+    assert "no shim" in node.use("t")["reason"]
+
+
+def test_paused_tenants_share_a_card(node):
+    small, large = (node.run(f"--cores {cores} --no-shim", busy, MS, 2) for cores in (30, 60))
+    time.sleep(2)
+    node.settles({small.pid: 30, large.pid: 60}, within=5, seconds=4)
+
+
+def test_a_paused_tenant_under_its_share_is_let_run(node):
+    job = node.run("--name t --cores 50 --no-shim", tenants.bursts, MS, 0.05)
+    job.line()
+    eventually(lambda: stays(lambda: not is_stopped(job.pid), 2), 20)
+    assert node.use("t")["enforcement"] == "pause"

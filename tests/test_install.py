@@ -1,0 +1,34 @@
+"""The package works once it is installed, with nothing from the checkout."""
+
+import json
+import os
+import site
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rig import missing
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+@pytest.mark.timeout(600)
+def test_a_wheel_built_from_git_runs_the_demo(tmp_path):
+    if not (CHECKOUT / ".git").exists():
+        missing("a git checkout")
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "-w", tmp_path, f"git+file://{CHECKOUT}"], check=True
+    )
+    (wheel,) = tmp_path.glob("gpuwarden-*-py3-none-*.whl")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    python = tmp_path / "venv/bin/python"
+    subprocess.run([*pip, "--python", python, "install", "--no-deps", wheel], check=True)
+    # This lends the dependencies but not the checkout, which only a .pth file there names.
+    environment = {"PATH": os.defpath, "PYTHONPATH": site.getsitepackages()[0]}
+    demo = [tmp_path / "venv/bin/gpuwarden", "demo", "--simulate", "--json", "--seconds", "6"]
+    result = json.loads(subprocess.check_output(demo, env=environment, cwd=tmp_path))
+    assert result["simulated"]
+    assert [t["measured"] for t in result["tenants"]] == pytest.approx([30, 60], abs=10)
