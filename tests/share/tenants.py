@@ -179,3 +179,12 @@ def launches_deeply(count: int) -> None:
         cuda.launch(spin, 2 * MS)
         cuda.record(event)
     print(sum(not cuda.event_done(event) for event in events))
+
+
+def launches_tiny_kernels() -> None:
+    cuda, spin = open_gpu()
+    print("ready")
+    while True:
+        for _ in range(2000):
+            cuda.launch(spin, 100)
+        cuda.synchronize()

@@ -13,6 +13,7 @@ from gpuwarden.sim import SimulatedGpu
 from programs import MS, US, busy
 from rig import GPUWARDEN, Job
 from share import tenants
+from sim.harness import eventually
 
 
 def held_by_gate(node, name, cores, within=2, seconds=1):
@@ -134,3 +135,9 @@ def test_limits_follow_the_card_not_its_position(rig):
     rig.run("--name t --cores 70", busy, CUDA_VISIBLE_DEVICES="1,0").line()
     rig.set("t", cores=20, gpu=1)
     rig.settles({None: 20}, within=2, seconds=1, gpu=1)
+
+
+def test_a_launch_bound_tenant_is_let_go_although_its_ledger_overstates_it(node):
+    node.run("--name t --cores 10", tenants.launches_tiny_kernels).line()
+    eventually(lambda: node.use("t").get("output", 0) > 12 and not node.use("t")["throttled"], 20)
+    assert node.shares(None, seconds=1)[0] < 10
