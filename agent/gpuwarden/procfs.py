@@ -19,6 +19,7 @@ class Process:
     name: str = field(default="", compare=False)
     parent: int = field(default=0, compare=False)
     has_terminal: bool = field(default=False, compare=False)
+    in_own_job: bool = field(default=False, compare=False)  # its group is not its session's first
 
     def is_alive(self) -> bool:
         return find_process(self.pid) == self
@@ -71,11 +72,13 @@ def find_process(pid: int) -> Process | None:
         return None
     head, _, tail = stat.rpartition(") ")
     fields = tail.split()
-    state, parent, terminal, threads, started = (fields[i] for i in (0, 1, 4, 17, 19))
+    state, parent, group, session, terminal = fields[:5]
+    threads, started = fields[17], fields[19]
     # A process whose first thread has exited shows as a zombie while its other threads run on.
     if state in "ZX" and int(threads) <= 1:
         return None
-    return Process(pid, int(started), head.partition("(")[2], int(parent), terminal != "0")
+    name = head.partition("(")[2]
+    return Process(pid, int(started), name, int(parent), terminal != "0", group != session)
 
 
 def ancestry(process: Process) -> Iterator[Process]:

@@ -65,7 +65,8 @@ static void resume_by_signal(int64_t pid, int pidfd) {
 
 static bool stopped_by_another(int64_t pid) {
   struct process_status status;
-  return !process_status(pid, &status) || status.stopped || status.pending & BIT(SIGSTOP);
+  if (!process_status(pid, &status)) return true;
+  return status.stopped || status.in_debugger || status.pending & BIT(SIGSTOP);
 }
 
 void hold_stop(struct hold *hold) {

@@ -43,8 +43,9 @@ bool process_status(int64_t pid, struct process_status *status) {
   const char *line = read_process_file(pid, "status", text, sizeof text) ? strstr(text, label) : 0;
   if (!line) return false;
   char state = line[sizeof label - 1];
-  status->stopped = state == 'T' || state == 't';
-  status->pending = signal_mask(text, "\nShdPnd:") | signal_mask(text, "\nSigPnd:");
+  status->stopped = state == 'T';
+  status->in_debugger = state == 't';
+  status->pending = signal_mask(text, "\nShdPnd:");
   return true;
 }
 

@@ -7,8 +7,9 @@
 #include <stdint.h>
 
 struct process_status {
-  bool stopped;
-  uint64_t pending; /* signal n is bit n - 1 */
+  bool stopped, in_debugger;
+  /* Signal n is bit n - 1. Not those sent to one thread, as the SIGSTOP of a ptrace attach is. */
+  uint64_t pending;
 };
 
 bool read_small_file(const char *path, char *text, size_t size);

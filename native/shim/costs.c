@@ -1,14 +1,16 @@
 #include "costs.h"
 
+#include <stdlib.h>
+
 #include "timing.h"
 
-enum { WAYS = 4 };
+enum { WAYS = 4, WIDEST_DRAW = 4096 };
 
 /* A kernel's cost can change with its arguments, so it is timed again and again. Each timing takes
  * some microseconds, so they are rationed, with a store for programs that launch in bursts. */
 #define FRESH_FOR (20 * MILLISECOND)
-#define TIMING_INTERVAL (4 * MILLISECOND)
-#define TIMING_STORE (64 * TIMING_INTERVAL)
+#define TIMING_INTERVAL (8 * MILLISECOND)
+#define TIMING_STORE (32 * TIMING_INTERVAL)
 
 uint64_t costs_key(const void *kernel, uint64_t blocks) {
   /* Grids within a factor of two share a key, so that changing shapes are not always new. */
@@ -27,13 +29,28 @@ struct cost *costs_find(struct costs *costs, uint64_t key) {
 }
 
 bool costs_timing_due(const struct costs *costs, const struct cost *cost, int64_t now) {
-  return !cost->ns || (now >= costs->next_timing_at && now - cost->timed_at > FRESH_FOR);
+  if (!cost->ns || costs->countdown <= 0) return true;
+  return now >= costs->next_timing_at && now - cost->timed_at > FRESH_FOR;
+}
+
+/* Timing by the clock alone falls on the same launch of a loop each time, and would never meet a
+ * costly launch that follows a cheap one of the same kernel. */
+static void draw_next(struct costs *costs, int64_t now) {
+  double pace = (double)(costs->drawn + 1) * TIMING_INTERVAL / (double)(now - costs->drawn_at + 1);
+  costs->launches_per_draw += (pace - costs->launches_per_draw) / 8;
+  int64_t widest = min_ns((int64_t)(2 * costs->launches_per_draw), WIDEST_DRAW);
+  costs->countdown = costs->drawn = rand_r(&costs->seed) % (widest + 2);
+  costs->drawn_at = now;
 }
 
 void costs_begin_timing(struct costs *costs, struct cost *cost, int64_t now) {
   cost->timed_at = now;
-  costs->next_timing_at =
-      clamp_ns(costs->next_timing_at, now - TIMING_STORE, now) + TIMING_INTERVAL;
+  if (costs->countdown <= 0) {
+    draw_next(costs, now);
+  } else {
+    costs->next_timing_at = clamp_ns(costs->next_timing_at, now - TIMING_STORE, now);
+    costs->next_timing_at += TIMING_INTERVAL;
+  }
 }
 
 void costs_learn(struct costs *costs, uint64_t key, int64_t ns) {

@@ -22,7 +22,7 @@ RUNS_EARLY static lookup_function next_dlsym(void) {
 void *real_dlsym(void *handle, const char *name) { return next_dlsym()(handle, name); }
 
 static void *lookup_hooked(void *handle, const char *name) {
-  bool loaded = driver_load();
+  bool loaded = driver_present();
   void *found = real_dlsym(handle, name);
   if (loaded) return hooks_swap(found);
   /* Our own exports must not make a program believe that it has a driver. */

@@ -5,9 +5,9 @@
 
 struct driver driver;
 
-bool driver_find(void) {
+bool driver_find(bool may_load) {
   /* Never closed, so that the addresses stay good if the program closes its own handle. */
-  void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void *library = dlopen("libcuda.so.1", RTLD_LAZY | (may_load ? 0 : RTLD_NOLOAD));
   if (library) {
     bool complete = true;
 #define HOOK(name, parameters, ...) \

@@ -39,10 +39,13 @@ struct driver {
 
 extern struct driver driver;
 
-bool driver_find(void);
+bool driver_find(bool may_load);
 
 /* False until the program itself has loaded libcuda. */
-static inline bool driver_load(void) { return driver.loaded || driver_find(); }
+static inline bool driver_present(void) { return driver.loaded || driver_find(false); }
+
+/* For a call to one of our exports, which may have displaced a stub that would load libcuda. */
+static inline bool driver_load(void) { return driver.loaded || driver_find(true); }
 
 /* The C library's dlsym, beneath ours. */
 void *real_dlsym(void *handle, const char *name);

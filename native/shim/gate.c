@@ -73,6 +73,7 @@ static bool join_open_batch(struct launch *launch) {
     struct cost *cost = costs_find(&context->state.costs, launch->key);
     joined = !costs_timing_due(&context->state.costs, cost, now);
     if (joined) {
+      costs_count_launch(&context->state.costs);
       lane_add(lane, launch->key, cost->ns, false, now);
       launch->closes_batch = lane->open.expected >= lane->batch_size;
       if (launch->closes_batch) lane->admit_until = 0;
@@ -127,7 +128,11 @@ static void admit(const struct visit *visit, struct launch *launch, struct cost 
   struct lane *lane = visit->lane;
   struct costs *costs = &visit->context->state.costs;
   bool timed = costs_timing_due(costs, cost, now);
-  if (timed) costs_begin_timing(costs, cost, now);
+  if (timed) {
+    costs_begin_timing(costs, cost, now);
+  } else {
+    costs_count_launch(costs);
+  }
   if (lane->open.launches ? timed : !lane->count) lane_close_batch(visit->context, lane);
   lane->batch_size = visit->account.queue / BATCHES_PER_QUEUE;
   lane_add(lane, launch->key, cost->ns ? cost->ns : lane->batch_size, !cost->ns, now);

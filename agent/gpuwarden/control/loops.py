@@ -1,7 +1,7 @@
 """The two feedback loops: one sets a gate's rate, the other a pause's duty."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpuwarden.control.model import Gains, Ledger
 from gpuwarden.control.pid import Pid, clamp
@@ -14,6 +14,10 @@ REGULAR_WITHIN = 0.5
 SPARSE_GATE_WEIGHT = 3.0
 # GPU-seconds of overuse that a paused tenant can be made to repay.
 LARGEST_DEBT = 3.0
+# A tenant that is still busy after this long without a turn is waiting for something that we have
+# stopped, such as another rank. Debt would all but freeze it, so for a while it is not made to repay.
+STUCK_AFTER = 3.0
+REPRIEVE_SECONDS = 300.0
 # One-pid-a-sample readings are so noisy that they may only nudge.
 NOISY_GATE_WEIGHT = 0.15
 NOISY_PAUSE_WEIGHT = 0.3
@@ -66,7 +70,7 @@ class GateLoop:
         error = 1 - usage / target
         if binding and self.was_binding:
             low = LOWEST_GATE_TRIM
-        elif error < 0 < self.pid.integral:
+        elif error < 0 < self.pid.integral and not noisy:
             low = 0.0  # Slack given to a lighter phase of the load is always taken back.
         else:
             return GateLoop(self.pid.held(), binding, self.crowding)
@@ -84,11 +88,13 @@ class PauseLoop:
     pid: Pid = Pid()
     idle: bool = True
     silent_for: float = 0.0
+    shut_for: float = 0.0
+    reprieve: float = 0.0
 
     def duty(self, target: float) -> float:
         if self.idle or self.pid.integral >= 1 - target:
             return 1.0
-        return clamp(target + self.pid.trim, 0.0, 1.0)
+        return clamp(target + self.pid.trim, target if self.reprieve else 0.0, 1.0)
 
     def blind_duty(self, target: float) -> float:
         """Without samples a debt is never seen to be repaid, so it cannot be collected."""
@@ -99,9 +105,12 @@ class PauseLoop:
     ) -> "PauseLoop":
         silent_for = 0.0 if usage > 0 else self.silent_for + seconds
         quiet = usage == 0 and (self.idle or not noisy or silent_for >= NOISY_SILENCE / target)
+        shut_for = self.shut_for + seconds if self.duty(target) == 0 else 0.0
+        stuck = usage > 0 and shut_for > STUCK_AFTER
+        reprieve = REPRIEVE_SECONDS if stuck else max(self.reprieve - seconds, 0.0)
         if quiet and self.pid.integral >= 0:
-            return replace(self, pid=self.pid.held(), idle=True, silent_for=silent_for)
+            return PauseLoop(self.pid.held(), True, silent_for, shut_for, reprieve)
         gains = weighted(gains, NOISY_PAUSE_WEIGHT if noisy else 1)
-        low, high = -target - gains.ki * LARGEST_DEBT, 0.0 if quiet else 1 - target
-        pid = self.pid.updated(gains, target - usage, seconds, low, high)
-        return PauseLoop(pid, False, silent_for)
+        low = 0.0 if reprieve else -target - gains.ki * LARGEST_DEBT
+        pid = self.pid.updated(gains, target - usage, seconds, low, 0.0 if quiet else 1 - target)
+        return PauseLoop(pid, False, silent_for, shut_for, reprieve)

@@ -72,6 +72,7 @@ class Finding(StrEnum):
     NO_SHIM = "no_shim"
     EVADES_GATE = "evades_gate"
     EVADES_SIGNALS = "evades_signals"
+    BUSY_WHILE_STOPPED = "busy_while_stopped"
     CROWDED_OUT = "crowded_out"
     NO_SAMPLES = "no_samples"
 

@@ -28,6 +28,7 @@ STALE_AFTER = 1.5
 ACTIVE_FOR = 2.0
 HELD_FOR = 1.0
 UNGATED_FOR = 30.0
+REMEMBER_FOR = 60.0
 LONGEST_WINDOW = 1.0  # A longer one follows an outage, and must not jolt the integrals.
 LARGEST_LEDGER_RATE = 2.0
 REPORT_HORIZON = 1.0
@@ -57,19 +58,35 @@ class State:
     totals: Totals = Totals()
     sampled_at: float | None = None
     stranger_at: float = NEVER
+    # With when each left. A tenant of short-lived processes must not start afresh with each.
+    absent: Mapping[str, tuple[float, TenantState]] = field(default_factory=dict)
 
 
 def step(state: State, sample: Sample, tuning: Tuning) -> tuple[State, Plan]:
-    tenants = {
-        name: _retarget(state.tenants.get(name, TenantState()), presence.target)
-        for name, presence in sample.tenants.items()
-    }
-    # The clock for missing samples starts when there is first someone to sample.
-    sampled_at = state.sampled_at if state.tenants else sample.now
-    state = replace(state, tenants=tenants, sampled_at=sampled_at)
+    state = _take_attendance(state, sample, tuning)
     if sample.window is not None:
         state = _learn(state, sample, sample.window, tuning)
     return _plan(state, sample, tuning)
+
+
+def _take_attendance(state: State, sample: Sample, tuning: Tuning) -> State:
+    now = sample.now
+    known = {name: entry for name, entry in state.absent.items() if now - entry[0] < REMEMBER_FOR}
+    known |= {name: (now, tenant) for name, tenant in state.tenants.items()}
+    tenants = {}
+    for name, presence in sample.tenants.items():
+        left_at, tenant = known.pop(name, (now, TenantState()))
+        if tenant.target is not None and now > left_at:
+            rest = now - left_at
+            tenant = replace(
+                tenant,
+                pause=tenant.pause.updated(tuning.pause, tenant.target, 0.0, rest, noisy=False),
+                trust=tenant.trust.updated(-tenant.target, rest, now, noisy=False, paused=False),
+            )
+        tenants[name] = _retarget(tenant, presence.target)
+    # The clock for missing samples starts when there is first someone to sample.
+    sampled_at = state.sampled_at if state.tenants else now
+    return replace(state, tenants=tenants, absent=known, sampled_at=sampled_at)
 
 
 def _retarget(tenant: TenantState, target: float | None) -> TenantState:
@@ -154,7 +171,7 @@ def _learn(state: State, sample: Sample, window: Window, tuning: Tuning) -> Stat
         )
         for name, tenant in noted.items()
     }
-    return State(tenants, totals, now, stranger_at)
+    return State(tenants, totals, now, stranger_at, state.absent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,6 +237,7 @@ def _decide(
         Finding.NO_SHIM: mode is Mode.PAUSE and bool(presence.ungated),
         Finding.EVADES_GATE: evades_gate,
         Finding.EVADES_SIGNALS: mode is Mode.PAUSE and now < tenant.trust.evades_signals_until,
+        Finding.BUSY_WHILE_STOPPED: mode is Mode.PAUSE and tenant.pause.reprieve > 0,
         Finding.CROWDED_OUT: wants_more and falls_short and card_is_full,
         Finding.NO_SAMPLES: blind,
     }

@@ -64,8 +64,11 @@ class Pacer:
 
     def _spawn(self, orders: socket.socket) -> subprocess.Popen[bytes]:
         # A session of its own, so that Ctrl-Z or a signal to the agent's group leaves it running.
+        # Its command line does not name gpuwarden, so that `pkill -f` spares it too.
         return subprocess.Popen(
-            [str(native_path("gw-pacer")), "serve", str(self._journal)],
+            ["gw-pacer", "serve", self._journal.name],
+            executable=native_path("gw-pacer").absolute(),
+            cwd=self._journal.parent,
             stdin=orders.fileno(),
             stdout=subprocess.DEVNULL,
             start_new_session=True,

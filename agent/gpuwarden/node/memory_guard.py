@@ -63,7 +63,13 @@ class MemoryGuard:
         if cap is None or (tenant_id in self._warned and self._only_reports(tenant_id)):
             return None
         # Memory that is on its way back is not counted, or a second process would die for it.
-        staying = [h for h in held if self._deadlines.get(h.process, now) <= now]
+        ended_elsewhere = self._services.ending - self._deadlines.keys()
+        staying = [
+            holder
+            for holder in held
+            if holder.process not in ended_elsewhere
+            and self._deadlines.get(holder.process, now) <= now
+        ]
         overrun = find_overrun(cap, _sizes(staying))
         overdue = next((h for h in staying if h.process in self._deadlines), None)
         if overrun and overdue:
