@@ -179,12 +179,12 @@ class Rig:
         took, after = time.monotonic() - began, [self.simulator.busy_seconds(gpu, p) for p in pids]
         return [100 * (new - old) / took for old, new in zip(before, after, strict=True)]
 
-    def settles(self, targets: dict, within: float, seconds: float = 2, gpu: int = 0) -> None:
-        """Pass once a whole window is on target. A stall of the test machine spoils only one."""
-        seen = []
-        for _ in range(6):
+    def settles(self, targets: dict, within: float, seconds: float = 1, gpu: int = 0) -> None:
+        """Pass on two windows in a row. A stall of the test machine only puts that off."""
+        seen, wanted = [], pytest.approx(list(targets.values()), abs=within)
+        for _ in range(10):
             seen.append(self.shares(*targets, seconds=seconds, gpu=gpu))
-            if seen[-1] == pytest.approx(list(targets.values()), abs=within):
+            if seen[-2:] == [wanted, wanted]:
                 return
         pytest.fail(f"wanted {list(targets.values())} ± {within}, got {seen}")
 

@@ -42,9 +42,12 @@ class CgroupMounts:
         unified = next((Path(m[1]) for m in mounts if m[2] == "cgroup2"), None)
         return cls(unified, tuple(Path(m[1]) for m in mounts if m[2] == "cgroup"))
 
-    def exists(self, cgroup: str) -> bool:
-        roots = (self.unified, *self.legacy)
-        return any(root and (root / cgroup.lstrip("/")).is_dir() for root in roots)
+    def inode(self, cgroup: str) -> int | None:
+        """Tells a cgroup from a later one at the same path. None if there is no such cgroup."""
+        for root in filter(None, (self.unified, *self.legacy)):
+            with suppress(OSError):
+                return (root / cgroup.lstrip("/")).stat().st_ino
+        return None
 
     def folder(self, cgroup: str) -> Path:
         if self.unified is None:

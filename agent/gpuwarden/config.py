@@ -1,13 +1,14 @@
 """The agent's settings: a TOML file, overridden by GPUWARDEN_* variables."""
 
 import codecs
+import grp
 import os
 import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, SecretStr, ValidationError, model_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -46,8 +47,8 @@ class PauseSettings(StrictModel):
 
 
 class ControlSettings(StrictModel):
-    period_ms: Period = _DEFAULTS.period * 1000
-    solo_period_ms: Period = _DEFAULTS.solo_period * 1000
+    period_ms: Period = round(_DEFAULTS.period * 1000, 3)
+    solo_period_ms: Period = round(_DEFAULTS.solo_period * 1000, 3)
     gate: GateSettings = GateSettings()
     pause: PauseSettings = PauseSettings()
 
@@ -64,6 +65,23 @@ class ApiSettings(StrictModel):
     token_file: Path | None = None
     tls_certificate: Path | None = None
     tls_key: Path | None = None
+
+    @field_validator("host")
+    @classmethod
+    def _check_host(cls, host: str) -> str:
+        try:
+            host.encode("idna")
+        except UnicodeError:
+            raise ValueError("not a host name or an address") from None
+        return host
+
+    @field_validator("group")
+    @classmethod
+    def _check_group(cls, group: str | None) -> str | None:
+        try:
+            return group and grp.getgrnam(group).gr_name
+        except KeyError:
+            raise ValueError(f"there is no group {group!r}; create it") from None
 
     @model_validator(mode="after")
     def _check_tcp(self) -> Self:
@@ -137,6 +155,9 @@ def load_config(path: Path | None) -> Config:
     for name in os.environ:
         if match := _MISSPELT_VARIABLE.fullmatch(name):
             raise BadInputError(f"{name} is not a setting; write {match[1]}__{match[2]}")
+        section, nested, _ = name.removeprefix("GPUWARDEN_").partition("__")
+        if nested and name.startswith("GPUWARDEN_") and section.lower() not in Config.model_fields:
+            raise BadInputError(f"{name}: unknown section; use {', '.join(Config.model_fields)}")
     try:
         config = Config(**document)
     except (ValidationError, SettingsError) as error:

@@ -49,7 +49,9 @@ def run_agent(paths: Paths, config: Config, *, simulate: bool, dry_run: bool) ->
 def _only_agent(paths: Paths) -> Iterator[None]:
     try:
         for folder in (paths.runtime, paths.state):
-            folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+            if not folder.is_dir():
+                folder.mkdir(parents=True)
+                folder.chmod(0o755)  # Whatever the umask, tenants must reach the sockets.
         paths.lock.touch(mode=0o600)
         lock = paths.lock.open("w")
     except OSError as error:

@@ -10,6 +10,7 @@ enum { WAYS = 4, WIDEST_DRAW = 4096 };
  * some microseconds, so they are rationed, with a store for programs that launch in bursts. */
 #define FRESH_FOR (20 * MILLISECOND)
 #define TIMING_INTERVAL (8 * MILLISECOND)
+#define LONGEST_DRAW (16 * TIMING_INTERVAL)
 #define TIMING_STORE (32 * TIMING_INTERVAL)
 
 uint64_t costs_key(const void *kernel, uint64_t blocks) {
@@ -28,16 +29,21 @@ struct cost *costs_find(struct costs *costs, uint64_t key) {
   return stalest;
 }
 
+static bool draw_due(const struct costs *costs, int64_t now) {
+  return costs->countdown <= 0 || now - costs->drawn_at > LONGEST_DRAW;
+}
+
 bool costs_timing_due(const struct costs *costs, const struct cost *cost, int64_t now) {
-  if (!cost->ns || costs->countdown <= 0) return true;
+  if (!cost->ns || draw_due(costs, now)) return true;
   return now >= costs->next_timing_at && now - cost->timed_at > FRESH_FOR;
 }
 
 /* Timing by the clock alone falls on the same launch of a loop each time, and would never meet a
  * costly launch that follows a cheap one of the same kernel. */
 static void draw_next(struct costs *costs, int64_t now) {
-  double pace = (double)(costs->drawn + 1) * TIMING_INTERVAL / (double)(now - costs->drawn_at + 1);
-  costs->launches_per_draw += (pace - costs->launches_per_draw) / 8;
+  int64_t launches = costs->drawn - costs->countdown + 1, took = now - costs->drawn_at + 1;
+  double pace = (double)launches * TIMING_INTERVAL / (double)took;
+  costs->launches_per_draw += (pace - costs->launches_per_draw) / (took > LONGEST_DRAW ? 1 : 8);
   int64_t widest = min_ns((int64_t)(2 * costs->launches_per_draw), WIDEST_DRAW);
   costs->countdown = costs->drawn = rand_r(&costs->seed) % (widest + 2);
   costs->drawn_at = now;
@@ -45,7 +51,7 @@ static void draw_next(struct costs *costs, int64_t now) {
 
 void costs_begin_timing(struct costs *costs, struct cost *cost, int64_t now) {
   cost->timed_at = now;
-  if (costs->countdown <= 0) {
+  if (draw_due(costs, now)) {
     draw_next(costs, now);
   } else {
     costs->next_timing_at = clamp_ns(costs->next_timing_at, now - TIMING_STORE, now);

@@ -161,3 +161,22 @@ def test_no_ledger_or_sample_makes_a_plan_invalid(history):
             assert 0 <= decision.duty <= 1
             assert decision.gate_rate is None or 0 < decision.gate_rate <= 1
             assert 0 < decision.turn.start + decision.turn.length <= 1 + 1e-9
+
+
+def test_a_tenant_that_stays_busy_without_turns_gets_its_share_of_wall_time():
+    card = Card(a=paused(0.3))
+    for _ in range(30):
+        decision = card.tick({1: 1.0})
+    assert decision.duty == pytest.approx(0.3)
+    assert Finding.BUSY_WHILE_STOPPED in decision.findings
+
+
+@pytest.mark.parametrize(("ticks_away", "still_owes"), [(1, True), (100, False)])
+def test_a_debt_outlasts_the_tenants_processes_and_is_repaid_by_rest(ticks_away, still_owes):
+    card = Card(a=paused(0.3))
+    for _ in range(10):
+        card.tick({1: 1.0})
+    for _ in range(ticks_away):
+        card.now += TICK
+        card.state, _ = step(card.state, Sample(card.now, None, {}), Tuning())
+    assert (card.tick(None).duty == 0) == still_owes

@@ -1,8 +1,10 @@
 """Whatever happens to the agent or the pacer, a paused tenant runs again."""
 
+import ctypes
 import os
 import signal
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -124,3 +126,14 @@ def test_a_debt_that_cannot_be_repaid_still_leaves_turns(rig):
     for word in ("one", "two", "three"):
         job.say(word)
         assert job.line() == word
+
+
+def test_a_debuggers_visit_does_not_leave_it_stopped(node, held):
+    libc, attach, detach, all_threads = ctypes.CDLL(None), 16, 17, 0x40000000
+    assert libc.ptrace(attach, held.pid, 0, 0) == 0
+    os.waitpid(held.pid, all_threads)
+    assert libc.ptrace(detach, held.pid, 0, 0) == 0
+    pending = Path(f"/proc/{held.pid}/status").read_text().partition("SigPnd:")[2].split()[0]
+    assert int(pending, 16) == 1 << (signal.SIGSTOP - 1)
+    node.stop_agent()
+    assert runs_freely(held)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuwarden.procfs import find_process
 from programs import MS, busy, open_gpu
 from rig import MOUNTS, is_stopped, python_call, stays
 from sim.harness import eventually
@@ -132,7 +133,7 @@ def test_a_frozen_job_is_thawed_after_a_crash(rig, shell, blow):
         assert "Resumed" in rig.cli("release").stdout
     else:
         rig.stop_agent(signal.SIGKILL)
-    eventually(lambda: not is_frozen(cell), 4)
+    eventually(lambda: stays(lambda: not is_frozen(cell), 0.5), 4)
 
 
 def test_a_container_that_its_user_paused_stays_paused(rig, shell):
@@ -142,3 +143,21 @@ def test_a_container_that_its_user_paused_stays_paused(rig, shell):
     assert rig.shares(pid, seconds=1) == [0]
     rig.stop_agent()
     assert rig.shares(pid, seconds=0.5) == [0]
+
+
+def launches_a_job_and_leaves() -> None:
+    job = subprocess.Popen(python_call(busy, MS, 300), process_group=0, stdout=subprocess.PIPE)
+    job.stdout.readline()
+    job.stdout.readline()
+    print(job.pid)
+    sys.stdin.readline()
+
+
+def test_a_job_survives_its_launcher_leaving_while_it_is_held(rig):
+    rig.start_agent(config=f'[[tenant]]\ncgroup = "{rig.cgroup("box")}"\ncores = 1')
+    launcher = rig.spawn(launches_a_job_and_leaves, cgroup=rig.cgroup("box"))
+    job = find_process(int(launcher.line()))
+    eventually(lambda: rig.use("box").get("output") == 0 and rig.shares(None, seconds=0.3) == [0])
+    launcher.say()
+    launcher.process.wait(10)
+    assert stays(job.is_alive, 0.5)

@@ -104,7 +104,7 @@ def test_a_process_that_drops_the_shim_falls_to_pause_within_the_same_share(node
     node.run("--name t --cores 30", drops_the_shim)
     eventually(lambda: node.use("t").get("enforcement") == "pause")
     assert sorted(process["has_shim"] for process in node.use("t")["processes"]) == [False, True]
-    node.settles({None: 29}, within=4)
+    node.settles({None: 29}, within=4, seconds=2)
 
 
 def test_a_tenant_that_undoes_signals_is_frozen_instead(node):

@@ -70,3 +70,11 @@ def test_rtld_next_still_starts_from_the_library_that_asks(rig, tmp_path):
         [sys.executable, "-c", "import os; print(os.getpgrp())"], LD_PRELOAD=preload
     )
     assert process.communicate(timeout=30) == (f"{process.pid + 1}\n", "")
+
+
+def test_a_stub_that_would_have_loaded_the_driver_is_stood_in_for(node):
+    """A stub library's call to its own exported cuInit reaches the shim, with no driver loaded."""
+    program = "import ctypes, os; print(getattr(ctypes.CDLL(os.environ['SHIM']), 'cuInit')(0))"
+    shim = str(native_path("libgpuwarden-shim.so"))
+    process = node.popen([sys.executable, "-c", program], SHIM=shim, **node.simulator.environment())
+    assert process.communicate(timeout=30) == ("0\n", "")

@@ -188,3 +188,16 @@ def launches_tiny_kernels() -> None:
         for _ in range(2000):
             cuda.launch(spin, 100)
         cuda.synchronize()
+
+
+def cheap_then_costly() -> None:
+    """One kernel whose cost depends on its argument, after a spell of cheap launches only."""
+    cuda, spin = open_gpu()
+    for _ in range(20_000):
+        cuda.launch(spin, US)
+    cuda.synchronize()
+    print("ready")
+    while True:
+        cuda.launch(spin, 50 * US)
+        cuda.launch(spin, 20 * MS)
+        cuda.synchronize()

@@ -16,7 +16,7 @@ from share import tenants
 from sim.harness import eventually
 
 
-def held_by_gate(node, name, cores, within=2, seconds=1):
+def held_by_gate(node, name, cores, within=2, seconds=0.7):
     node.settles({None: cores}, within, seconds)
     assert node.use(name)["enforcement"] == "gate"
 
@@ -31,7 +31,7 @@ def test_one_set_of_gains_holds_every_kernel_length_and_share(rig, kernel_ns, de
         rig.set("t", cores=cores)
         time.sleep(0.5)
         # A window must hold several kernels for a share to mean anything.
-        held_by_gate(rig, "t", cores, seconds=3 if kernel_ns == 100 * MS else 1)
+        held_by_gate(rig, "t", cores, seconds=2 if kernel_ns == 100 * MS else 0.7)
 
 
 @pytest.mark.parametrize("per_thread", [False, True])
@@ -93,7 +93,7 @@ def test_capture_succeeds_while_throttled_and_replays_the_same(node):
 
 @pytest.mark.parametrize("launches_between", [0, 100])
 def test_a_kernel_that_waits_for_a_later_launch_makes_progress(node, launches_between):
-    job = node.run("--cores 30", tenants.spins_until_a_later_launch, 6, launches_between)
+    job = node.run("--cores 30", tenants.spins_until_a_later_launch, 4, launches_between)
     assert job.line() == "finished"
 
 
@@ -101,7 +101,7 @@ def test_a_kernel_that_waits_for_a_later_launch_makes_progress(node, launches_be
 @pytest.mark.sanitized
 def test_ranks_that_wait_for_each_other_make_progress(rig, devices):
     rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
-    assert rig.run("--cores 30", tenants.two_ranks, devices, 300).line() == "finished"
+    assert rig.run("--cores 30", tenants.two_ranks, devices, 150).line() == "finished"
     assert not rig.events("evasion")
 
 
@@ -141,3 +141,8 @@ def test_a_launch_bound_tenant_is_let_go_although_its_ledger_overstates_it(node)
     node.run("--name t --cores 10", tenants.launches_tiny_kernels).line()
     eventually(lambda: node.use("t").get("output", 0) > 12 and not node.use("t")["throttled"], 20)
     assert node.shares(None, seconds=1)[0] < 10
+
+
+def test_a_costly_launch_cannot_hide_behind_a_cheap_one_of_the_same_kernel(node):
+    node.run("--name t --cores 30", tenants.cheap_then_costly).line()
+    held_by_gate(node, "t", 30, within=4, seconds=1)

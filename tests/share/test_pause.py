@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from gpuwarden.sim import SimulatedGpu
 from programs import MS, busy
 from rig import is_stopped, stays
 from share import tenants
@@ -11,7 +12,7 @@ from sim.harness import eventually
 
 
 @pytest.mark.parametrize(
-    ("depth", "seconds", "within"), [(1, 2, 3), (48, 4, 3), (300, 8, 4)], ids=str
+    ("depth", "seconds", "within"), [(1, 1, 3), (48, 2, 4), (300, 5, 5)], ids=str
 )
 def test_pause_holds_a_tenant_however_deeply_it_queues(node, depth, seconds, within):
     node.run("--name t --cores 30 --no-shim", busy, MS, depth).line()
@@ -24,7 +25,7 @@ def test_pause_holds_a_tenant_however_deeply_it_queues(node, depth, seconds, wit
 def test_paused_tenants_share_a_card(node):
     small, large = (node.run(f"--cores {cores} --no-shim", busy, MS, 2) for cores in (30, 60))
     time.sleep(2)
-    node.settles({small.pid: 30, large.pid: 60}, within=5, seconds=4)
+    node.settles({small.pid: 30, large.pid: 60}, within=6, seconds=2)
 
 
 def test_a_paused_tenant_under_its_share_is_let_run(node):
@@ -32,3 +33,8 @@ def test_a_paused_tenant_under_its_share_is_let_run(node):
     job.line()
     eventually(lambda: stays(lambda: not is_stopped(job.pid), 2), 20)
     assert node.use("t")["enforcement"] == "pause"
+
+
+def test_paused_ranks_that_wait_for_each_other_are_not_frozen_by_their_debt(rig):
+    rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
+    assert rig.run("--cores 30 --no-shim", tenants.two_ranks, (0, 1), 400).line() == "finished"

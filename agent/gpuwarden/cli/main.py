@@ -139,6 +139,8 @@ def set_limits(
     from gpuwarden.cli.status import describe_limits
 
     patch = _limits(cores=cores, memory=memory, on_overrun=on_overrun, grace_seconds=grace_seconds)
+    if not tenant:
+        raise BadInputError("name a tenant; see `gpuwarden status`")
     if reset == bool(patch):
         raise BadInputError("give either new limits, such as --cores 60, or --reset")
     path, scope = f"{tenant_path(tenant)}/limits", _given(gpu=gpu, force=force)
@@ -194,6 +196,9 @@ def release() -> None:
     from gpuwarden.enforce.pacer import release_all
 
     paths = Paths.from_environment()
+    if not paths.journal.exists():
+        print(f"No agent has run in {printable(str(paths.runtime))}; is GPUWARDEN_DIR right?")
+        return
     resumed = release_all(paths.journal)
     print(
         f"Resumed pids {', '.join(map(str, resumed))}." if resumed else "Nothing is left stopped."
@@ -228,7 +233,8 @@ def main() -> None:
         print(f"gpuwarden: {printable(str(error))}", file=sys.stderr)
         code = error.exit_code
     except typer.TyperException as error:
-        print(f"gpuwarden: {printable(error.format_message())} See --help.", file=sys.stderr)
+        message = printable(error.format_message()).rstrip(".")
+        print(f"gpuwarden: {message}. See --help.", file=sys.stderr)
         code = error.exit_code
     except OSError as error:
         print(f"gpuwarden: {printable(str(error))}", file=sys.stderr)

@@ -109,14 +109,15 @@ class Card:
         return reading
 
     async def _read_holders_again(self) -> Holders | None:
-        return self._place(await self._read(self._device.read_processes))
+        """Before a kill, in case a process has moved to another tenant meanwhile."""
+        return self._place(await self._read(self._device.read_processes), afresh=True)
 
-    def _place(self, reading: Reading) -> Holders | None:
+    def _place(self, reading: Reading, *, afresh: bool = False) -> Holders | None:
         if reading.processes is None:
             return None
         holders: Holders = {}
         for pid, memory in reading.processes.items():
-            member = self._services.census.gpu_user(pid, reading.taken_at)
+            member = self._services.census.gpu_user(pid, reading.taken_at, afresh=afresh)
             if member is None:
                 self.anomalies["unverified_pids"] += 1
                 continue

@@ -17,7 +17,7 @@ KILLED = math.inf
 class MemoryGuard:
     def __init__(self, services: Services, index: int, uuid: str) -> None:
         self._services, self._index, self._uuid = services, index, uuid
-        self._deadlines: dict[Process, float] = {}  # when SIGKILL is due
+        self._told: dict[Process, float] = {}  # when each got SIGTERM, or KILLED
         self._warned: set[str] = set()
 
     async def check(
@@ -53,9 +53,9 @@ class MemoryGuard:
                 if not self._only_reports(tenant):
                     endangered |= processes
         self._warned &= over
-        for process, deadline in list(self._deadlines.items()):
-            if process not in (listed if deadline == KILLED else endangered):
-                del self._deadlines[process]
+        for process, told_at in list(self._told.items()):
+            if process not in (listed if told_at == KILLED else endangered):
+                del self._told[process]
                 self._services.ending.discard(process)
 
     def _judge(self, tenant_id: str, held: list[Holder], card_bytes: int | None) -> Overrun | None:
@@ -63,15 +63,17 @@ class MemoryGuard:
         if cap is None or (tenant_id in self._warned and self._only_reports(tenant_id)):
             return None
         # Memory that is on its way back is not counted, or a second process would die for it.
-        ended_elsewhere = self._services.ending - self._deadlines.keys()
+        limits = self._services.registry.limits(tenant_id, self._uuid)
+        grace = limits.grace_seconds if limits.on_overrun == "term" else 0.0
+        ended_elsewhere = self._services.ending - self._told.keys()
         staying = [
             holder
             for holder in held
             if holder.process not in ended_elsewhere
-            and self._deadlines.get(holder.process, now) <= now
+            and self._told.get(holder.process, -math.inf) + grace <= now
         ]
         overrun = find_overrun(cap, _sizes(staying))
-        overdue = next((h for h in staying if h.process in self._deadlines), None)
+        overdue = next((h for h in staying if h.process in self._told), None)
         if overrun and overdue:
             return Overrun(cap, overrun.total, overdue.process.pid, overdue.memory or 0)
         return overrun
@@ -90,19 +92,19 @@ class MemoryGuard:
             kind = "memory_warning"
             deed = "warning" if limits.on_overrun == "warn" else f"dry run: would end {who}"
         else:
-            if limits.on_overrun == "term" and process not in self._deadlines:
-                number, deadline = signal.SIGTERM, time.monotonic() + limits.grace_seconds
+            if limits.on_overrun == "term" and process not in self._told:
+                number, told_at = signal.SIGTERM, time.monotonic()
                 kind, deed = "memory_term", f"gave {who} {limits.grace_seconds:g} s to end"
             else:
-                number, deadline = signal.SIGKILL, KILLED
+                number, told_at = signal.SIGKILL, KILLED
                 kind, deed = "memory_kill", f"killed {who}"
             try:
                 process.send_signal(number)
             except ProcessLookupError:
                 return
             except PermissionError:
-                kind, deed, deadline = "memory_warning", f"not permitted to end {who}", KILLED
-            self._deadlines[process] = deadline
+                kind, deed, told_at = "memory_warning", f"not permitted to end {who}", KILLED
+            self._told[process] = told_at
             services.ending.add(process)
         services.events.record(
             kind,

@@ -63,6 +63,13 @@ class Node:
     async def start_run(
         self, process: Process, name: str | None, command: str, limits: Limits
     ) -> Tenant:
+        self.refuse_limited_caller(process)  # Even root: the job would leave those limits behind.
+        try:
+            process.send_signal(0)
+        except PermissionError:
+            raise ForbiddenError(
+                "the agent cannot limit this user's jobs; run it as root"
+            ) from None
         tenant = await self.services.registry.start_run(process, name, command, limits)
         self.services.events.record("run_started", f"started; limits: {_described(limits)}", tenant)
         return tenant
@@ -129,12 +136,12 @@ class Node:
             if used is None or card.reading.processes is None:
                 raise ConflictError(
                     f"memory use on GPU {card.index} cannot be read, so a cap of {mebibytes(cap)} "
-                    "may be below it; force the change to accept that"
+                    'may be below it; use --force ("force": true) to accept that'
                 )
             if used > cap:
                 raise ConflictError(
                     f"{old.name!r} holds {mebibytes(used)} on GPU {card.index}, more than a cap of "
-                    f"{mebibytes(cap)}; force the change to treat that as an overrun"
+                    f'{mebibytes(cap)}; use --force ("force": true) to treat that as an overrun'
                 )
 
     def _uuid_of(self, gpu: str) -> str:

@@ -122,10 +122,14 @@ def _reasons(
     for holder in card.holders[tenant.id]:
         if obstacle := services.pauser.obstacles.get(holder.process):
             reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
-    if limits.memory and limits.memory_cap(card.memory_total) is None:
+    cap = limits.memory_cap(card.memory_total)
+    used = total_memory([holder.memory for holder in card.holders[tenant.id]])
+    if limits.memory and cap is None:
         reasons.append("memory is not capped: the card's size is unknown")
-    elif limits.memory and any(holder.memory is None for holder in card.holders[tenant.id]):
+    elif cap and used is None:
         reasons.append("memory is not capped: NVML does not report its use")
+    elif cap and used and used > cap:
+        reasons.append("over its memory cap")
     return reasons
 
 

@@ -24,12 +24,12 @@ class Census:
         self._registry, self._device_file_prefix = registry, device_file_prefix
         self._members: dict[int, Member] = {}
 
-    def place(self, process: Process, now: float) -> Member:
+    def place(self, process: Process, now: float, *, afresh: bool = False) -> Member:
         member = self._members.get(process.pid)
         if member is None or member.process != process:
             member = Member(process, self._registry.enrol(process).id, now, _untouchable(process))
             self._members[process.pid] = member
-        elif now - member.placed_at > REPLACE_AFTER:
+        elif afresh or now - member.placed_at > REPLACE_AFTER:
             tenant = self._registry.tenants[member.tenant_id]
             # A process whose `run` was killed is no longer its descendant, but is still its job.
             if tenant.run is None or tenant.cgroup is not None:
@@ -38,7 +38,7 @@ class Census:
         member.process = process
         return member
 
-    def gpu_user(self, pid: int, now: float) -> Member | None:
+    def gpu_user(self, pid: int, now: float, *, afresh: bool = False) -> Member | None:
         """None for a pid that NVML lists but that is dead, invented, or now someone else's."""
         process = find_process(pid)
         if process is None:
@@ -47,7 +47,7 @@ class Census:
         checked = known is not None and known.process == process and known.holds_gpu
         if not checked and (_is_thread(pid) or not process.has_open(self._device_file_prefix)):
             return None
-        member = self.place(process, now)
+        member = self.place(process, now, afresh=afresh)
         member.holds_gpu = True
         return member
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import itertools
+import logging
 import os
 import secrets
 from collections.abc import Callable, Collection, Sequence
@@ -15,8 +16,10 @@ from gpuwarden.errors import ConflictError, NotFoundError
 from gpuwarden.procfs import Process, ancestry, boot_id
 from gpuwarden.tenants import store
 from gpuwarden.tenants.limits import EffectiveLimits, Limits, Source, combine
-from gpuwarden.tenants.rules import Rule, first_match
+from gpuwarden.tenants.rules import Rule, all_matches
 from gpuwarden.tenants.store import Run, StoreError, Tenant
+
+log = logging.getLogger(__name__)
 
 MOST_RUNS = 4096
 
@@ -32,6 +35,8 @@ class Registry:
         self._path, self._rules, self._default, self._mounts = path, rules, default, mounts
         self._boot_id = boot_id()
         self._own_cgroups = ["/", *cgroupfs.membership(os.getpid()).values()]
+        for _, cgroup in all_matches(rules, self._own_cgroups):
+            log.warning("a rule matches %r, which holds the agent; it does not apply there", cgroup)
         self._changing = asyncio.Lock()
         self._effective: dict[str, dict[str | None, EffectiveLimits]] = {}
         self.tenants = {
@@ -53,9 +58,7 @@ class Registry:
 
     def is_protected(self, tenant: Tenant) -> bool:
         """Whether it is the root cgroup or holds the agent. Such a tenant is only ever watched."""
-        if tenant.cgroup is None:
-            return False
-        return any(cgroupfs.contains(tenant.cgroup, own) for own in self._own_cgroups)
+        return tenant.cgroup is not None and self._holds_agent(tenant.cgroup)
 
     def limits(self, tenant_id: str, gpu: str | None) -> EffectiveLimits:
         by_gpu = self._effective.setdefault(tenant_id, {})
@@ -94,21 +97,28 @@ class Registry:
         if run := self.run_of(process):
             return run
         paths = cgroupfs.membership(process.pid).values()
-        rule, cgroup = first_match(self._rules, paths) or (None, None)
+        # A rule that would cover the agent cannot apply, and must not shield what is beneath it.
+        matches = (m for m in all_matches(self._rules, paths) if not self._holds_agent(m[1]))
+        rule, cgroup = next(matches, (None, None))
         cgroup = cgroup or next((path for path in paths if path != "/"), "/")
         tenant_id = "cg-" + hashlib.sha256(cgroup.encode()).hexdigest()[:10]
+        known, incarnation = self.tenants.get(tenant_id), self._incarnation(cgroup)
+        if known and (incarnation is None or known.incarnation in (None, incarnation)):
+            return known
         name = _cgroup_name(cgroup, rule)
-        return self.tenants.get(tenant_id) or Tenant(id=tenant_id, name=name, cgroup=cgroup)
+        return Tenant(id=tenant_id, name=name, cgroup=cgroup, incarnation=incarnation)
 
     def enrol(self, process: Process) -> Tenant:
         tenant = self.identify(process)
-        return self.tenants.setdefault(tenant.id, tenant)
+        if self.tenants.get(tenant.id) is not tenant:
+            self._adopt(tenant)
+        return tenant
 
     async def start_run(
         self, process: Process, name: str | None, command: str, limits: Limits
     ) -> Tenant:
         async with self._changing:
-            running = [t for t in self.tenants.values() if not self._has_ended(t)]
+            running = [t for t in self.tenants.values() if not (t.run and self._has_ended(t))]
             taken = {tenant.name for tenant in running} | self.tenants.keys()
             if name in taken:
                 raise ConflictError(f"a tenant is already called {name!r}; choose another name")
@@ -169,8 +179,18 @@ class Registry:
         await asyncio.to_thread(
             store.save, self._path, (self.tenants | {tenant.id: tenant}).values()
         )
+        self._adopt(tenant)
+
+    def _adopt(self, tenant: Tenant) -> None:
         self.tenants[tenant.id] = tenant
         self._effective.pop(tenant.id, None)
+
+    def _holds_agent(self, cgroup: str) -> bool:
+        return any(cgroupfs.contains(cgroup, own) for own in self._own_cgroups)
+
+    def _incarnation(self, cgroup: str) -> str | None:
+        inode = self._mounts.inode(cgroup)
+        return None if inode is None else f"{self._boot_id}/{inode}"
 
     def _undo_move(self, process: Process, cgroup: str) -> None:
         folder = self._mounts.folder(cgroup)
@@ -192,7 +212,8 @@ class Registry:
     def _has_ended(self, tenant: Tenant) -> bool:
         if tenant.run is None:
             worth_keeping = tenant.has_override or self._rule_for(tenant.cgroup)
-            return not (worth_keeping and self._mounts.exists(tenant.cgroup or "/"))
+            current = self._incarnation(tenant.cgroup or "/")
+            return not (worth_keeping and current and tenant.incarnation in (None, current))
         if tenant.run.process.is_alive():
             return False
         if tenant.cgroup is None or self._mounts.unified is None:

@@ -1,6 +1,6 @@
 """Config rules that make tenants of cgroups."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from pydantic import field_validator
@@ -23,6 +23,8 @@ class Rule(Limits):
             raise ValueError("must be written as in /proc/PID/cgroup, without the mount point")
         if not pattern.strip("/"):
             raise ValueError("the root cgroup cannot be a tenant; use [default] to limit everyone")
+        if "//" in pattern or "**" in pattern:
+            raise ValueError("// and ** match nothing; a rule already covers all below its cgroup")
         return pattern.rstrip("/")
 
     def match(self, path: str) -> str | None:
@@ -33,7 +35,6 @@ class Rule(Limits):
         return "/".join(parts) if matches and path != "/" else None
 
 
-def first_match(rules: Iterable[Rule], paths: Iterable[str]) -> tuple[Rule, str] | None:
-    paths = list(paths)
-    matches = ((rule, rule.match(path)) for rule in rules for path in paths)
-    return next(((rule, cgroup) for rule, cgroup in matches if cgroup), None)
+def all_matches(rules: Iterable[Rule], paths: Collection[str]) -> Iterator[tuple[Rule, str]]:
+    """Each rule that matches, in order, with the cgroup that it matches."""
+    return ((rule, cgroup) for rule in rules for path in paths if (cgroup := rule.match(path)))

@@ -36,6 +36,7 @@ class Tenant(StrictModel):
     id: str
     name: str
     cgroup: str | None
+    incarnation: str | None = None  # which of the cgroups that have had that path
     run: Run | None = None
     override: Limits = Limits()
     gpu_overrides: dict[str, Limits] = Field(default_factory=dict)

@@ -48,7 +48,9 @@ def parse_size(value: object) -> Size:
         raise ValueError(f"{_quoted(value)} has no unit; write {text}Mi, {text}Gi or a percentage")
     match = _SIZE.fullmatch(text)
     if match is None:
-        raise ValueError(f"{_quoted(value)} is not a size; write one like 8Gi, 20000Mi or 25%")
+        raise ValueError(
+            f"{_quoted(value)} is not a size; write 8Gi, 20000Mi, 25%, or 100% for no cap"
+        )
     number = Decimal(match[1])
     if match[4]:
         if not 0 < number <= 100:
