@@ -89,8 +89,8 @@ class Rig:
         self._children: list[subprocess.Popen] = []
         self._cgroups: list[Path] = []
 
-    def start_agent(self, *flags: str, config: str = "", gpus=(SimulatedGpu(),)) -> None:
-        self.simulator.start(gpus)
+    def start_agent(self, *flags: str, config: str = "", gpus=None) -> None:
+        self.simulator.start(gpus or [SimulatedGpu()])
         (self.directory / "config.toml").write_text(config)
         command = [*GPUWARDEN, "agent", "--simulate", "--config", self.directory / "config.toml"]
         with (self.directory / "agent.log").open("a") as log:

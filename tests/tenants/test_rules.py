@@ -1,6 +1,6 @@
 import pytest
 
-from gpuwarden.tenants.rules import Rule, first_match
+from gpuwarden.tenants.rules import Rule, all_matches
 
 
 @pytest.mark.parametrize(
@@ -22,5 +22,5 @@ def test_matching(pattern, path, tenant):
 
 def test_the_first_rule_wins_in_whichever_hierarchy():
     wide, narrow = Rule(cgroup="/a"), Rule(cgroup="/a/b")
-    assert first_match([wide, narrow], ["/a/b"]) == (wide, "/a")
-    assert first_match([narrow, wide], ["/a/c", "/a/b"]) == (narrow, "/a/b")
+    assert next(all_matches([wide, narrow], ["/a/b"])) == (wide, "/a")
+    assert next(all_matches([narrow, wide], ["/a/c", "/a/b"])) == (narrow, "/a/b")

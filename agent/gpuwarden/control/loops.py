@@ -15,7 +15,7 @@ SPARSE_GATE_WEIGHT = 3.0
 # GPU-seconds of overuse that a paused tenant can be made to repay.
 LARGEST_DEBT = 3.0
 # A tenant that is still busy after this long without a turn is waiting for something that we have
-# stopped, such as another rank. Debt would all but freeze it, so for a while it is not made to repay.
+# stopped, such as another rank. Debt would all but freeze it, so it is spared for a while.
 STUCK_AFTER = 3.0
 REPRIEVE_SECONDS = 300.0
 # One-pid-a-sample readings are so noisy that they may only nudge.

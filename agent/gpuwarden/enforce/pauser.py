@@ -53,8 +53,8 @@ class Pauser:
 
     def _pace(self, process: Process, wish: Wish) -> bool:
         # A shell takes its terminal back from a job that it sees stop. Any job on a terminal can
-        # come to the foreground, so all of them are frozen instead. So is a job with a process group
-        # of its own: if its launcher exits while it is stopped, the kernel sends it SIGHUP.
+        # come to the foreground, so all of them are frozen instead. So is a job with a process
+        # group of its own: if its launcher exits while it is stopped, the kernel sends it SIGHUP.
         use_freezer = process.has_terminal or process.in_own_job or wish.prefer_freezer
         cell = self._freezer.cell_for(process) if use_freezer else None
         if cell is None and process.has_terminal and not wish.shielded:

@@ -17,7 +17,7 @@ REMARKS = {
     Finding.NO_SHIM: "a process has no shim",
     Finding.EVADES_GATE: "it got past the gate",
     Finding.EVADES_SIGNALS: "signals did not hold it",
-    Finding.BUSY_WHILE_STOPPED: "its kernels run on while it is stopped, so it may exceed its share",
+    Finding.BUSY_WHILE_STOPPED: "its kernels outlast stops, so it may exceed its share",
     Finding.NO_SAMPLES: "NVML gives no samples, so the share is not being checked",
 }
 

@@ -1,8 +1,8 @@
 """Usage: torch_loads.py LOAD REPORT_FILE. Five loads in plain PyTorch.
 
 Commands, and the report that answers each: `prepare [GRAPH_LAYERS]` (ready), `go` (running),
-`halt` (halted), `pad SECONDS` (none). The end of stdin quits. While running, `work` reports carry stamps of
-[time.monotonic(), units completed so far].
+`halt` (halted), `pad SECONDS` (none). The end of stdin quits. While running, `work` reports carry
+stamps of [time.monotonic(), units completed so far].
 """
 
 import json
