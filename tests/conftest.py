@@ -1,6 +1,13 @@
+import signal
+
 import pytest
 
 from rig import Rig
+
+# A shell starts background commands with these ignored, and our children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture

@@ -119,5 +119,8 @@ def test_load_reports_work(shared):
 
 
 def test_release_with_nothing_stopped(rig):
+    assert "No agent has run" in rig.cli("release").stdout
+    rig.start_agent()
+    rig.stop_agent()
     done = rig.cli("release")
     assert (done.returncode, done.stdout) == (0, "Nothing is left stopped.\n")

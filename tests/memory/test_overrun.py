@@ -157,7 +157,7 @@ def test_no_kill_on_an_unknown_or_stale_reading(node):
     node.simulator.clear_faults()
     seen_with(node, "job", 2000 + CONTEXT)
     node.simulator.hang_nvml("nvmlDeviceGetMemoryInfo")
-    eventually(lambda: not node.use("job"))
+    eventually(lambda: node.use("job")["reason"].startswith("unknown"))
     node.set("job", memory="1Gi", force=True)
     job.say("free")
     assert job.line() == "done"

@@ -93,7 +93,7 @@ def test_an_mps_server_is_never_touched(node):
 def test_a_cgroup_that_holds_the_agent_is_only_watched(rig):
     rule = f"tenant = [{{ cgroup = '{rig.cgroup('home')}', {HARSH} }}]"
     start_agent_inside(rig, rig.cgroup("home/agent"), rule)
-    job = rig.spawn(busy, cgroup=rig.cgroup("home/job"))
+    job = rig.spawn(busy, cgroup=rig.cgroup("home"))
     rig.simulator.invent_process(0, rig.agent.pid, 8 * GIB)
     eventually(lambda: rig.use("home").get("usage"))
     assert rig.tenant("home")["protected"] and rig.use("home")["enforcement"] == "none"
@@ -102,7 +102,16 @@ def test_a_cgroup_that_holds_the_agent_is_only_watched(rig):
     assert untouched(job.pid, rig.agent.pid)
 
 
-def test_so_is_a_run_in_which_the_agent_was_restarted(node):
+def test_a_rule_over_the_agent_does_not_shield_what_is_beneath_it(rig):
+    config = f"tenant = [{{ cgroup = '{rig.cgroup('home')}', cores = 30 }}]\ndefault.cores = 50"
+    start_agent_inside(rig, rig.cgroup("home/agent"), config)
+    rig.spawn(busy, cgroup=rig.cgroup("home/job"))
+    eventually(lambda: rig.use("job").get("throttled"))
+    assert rig.tenant("job")["limits"]["cores"] == 50
+    assert "holds the agent" in rig.log()
+
+
+def test_a_run_in_which_the_agent_was_restarted_is_only_watched(node):
     node.cgroup()
     job = node.run("--no-shim --name shell --memory 1Gi", allocator)
     cgroup = node.tenant("shell")["cgroup"]
