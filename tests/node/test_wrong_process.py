@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from itertools import takewhile
 
 import pytest
 
@@ -50,7 +51,9 @@ def start_agent_inside(rig, cgroup, config=""):
     enter = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', MOUNTS.folder(cgroup)]
     flags = ["--simulate", "--config", rig.directory / "config.toml"]
     rig.agent = rig.popen([*enter, *GPUWARDEN, "agent", *flags])
-    assert any("watching" in line for line in rig.agent.stderr)
+    said = "".join(takewhile(lambda line: "watching" not in line, rig.agent.stderr))
+    assert rig.agent.poll() is None, said
+    return said
 
 
 def test_invented_pids_are_counted_and_ignored(node):
@@ -104,11 +107,10 @@ def test_a_cgroup_that_holds_the_agent_is_only_watched(rig):
 
 def test_a_rule_over_the_agent_does_not_shield_what_is_beneath_it(rig):
     config = f"tenant = [{{ cgroup = '{rig.cgroup('home')}', cores = 30 }}]\ndefault.cores = 50"
-    start_agent_inside(rig, rig.cgroup("home/agent"), config)
+    assert "holds the agent" in start_agent_inside(rig, rig.cgroup("home/agent"), config)
     rig.spawn(busy, cgroup=rig.cgroup("home/job"))
     eventually(lambda: rig.use("job").get("throttled"))
     assert rig.tenant("job")["limits"]["cores"] == 50
-    assert "holds the agent" in rig.log()
 
 
 def test_a_run_in_which_the_agent_was_restarted_is_only_watched(node):

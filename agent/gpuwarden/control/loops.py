@@ -19,8 +19,7 @@ LARGEST_DEBT = 3.0
 STUCK_AFTER = 3.0
 REPRIEVE_SECONDS = 300.0
 # One-pid-a-sample readings are so noisy that they may only nudge.
-NOISY_GATE_WEIGHT = 0.15
-NOISY_PAUSE_WEIGHT = 0.3
+NOISY_WEIGHT = 0.15
 # With one sample each 0.2 s, a busy tenant is credited about once in 0.2 / share seconds.
 NOISY_SILENCE = 0.6
 
@@ -75,7 +74,7 @@ class GateLoop:
         else:
             return GateLoop(self.pid.held(), binding, self.crowding)
         sparseness = ledger.sparse / ledger.charged if ledger.sparse else 0.0
-        weight = NOISY_GATE_WEIGHT if noisy else 1 + (SPARSE_GATE_WEIGHT - 1) * sparseness
+        weight = NOISY_WEIGHT if noisy else 1 + (SPARSE_GATE_WEIGHT - 1) * sparseness
         pid = self.pid.updated(weighted(gains, weight), error, seconds, low, -math.log(target))
         crowding = self.crowding + pid.integral - self.pid.integral if noisy else 0.0
         return GateLoop(pid, binding, crowding)
@@ -110,7 +109,7 @@ class PauseLoop:
         reprieve = REPRIEVE_SECONDS if stuck else max(self.reprieve - seconds, 0.0)
         if quiet and self.pid.integral >= 0:
             return PauseLoop(self.pid.held(), True, silent_for, shut_for, reprieve)
-        gains = weighted(gains, NOISY_PAUSE_WEIGHT if noisy else 1)
+        gains = weighted(gains, NOISY_WEIGHT if noisy else 1)
         low = 0.0 if reprieve else -target - gains.ki * LARGEST_DEBT
         pid = self.pid.updated(gains, target - usage, seconds, low, 0.0 if quiet else 1 - target)
         return PauseLoop(pid, False, silent_for, shut_for, reprieve)
