@@ -48,5 +48,5 @@ def test_a_default_limit_on_unlisted_tenants_lets_a_share_be_met(rig, shim):
         rig.spawn(busy, cgroup=rig.cgroup(name), LD_PRELOAD=preload).line()
     job = rig.run("--name t --cores 60", busy, MS, 100)
     rig.settles({job.pid: 60}, within=3 if shim else 6, seconds=1 if shim else 2)
-    assert not rig.use("t")["share_unmet"]
+    eventually(lambda: not rig.use("t")["share_unmet"], 20)  # Its estimate is a 5 s mean.
     assert rig.use("a")["enforcement"] == ("gate" if shim else "pause")
