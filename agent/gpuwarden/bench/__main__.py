@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpuwarden.bench.plan import CASES
+from gpuwarden.bench.plan import CASES, plan, roles_to_start
 from gpuwarden.bench.rig import SHARED_LOADS, Options
 from gpuwarden.bench.runner import run
 from gpuwarden.errors import UserError
@@ -57,7 +57,7 @@ def main() -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):  # Clean up as after Ctrl-C.
         signal.signal(number, signal.default_int_handler)
     try:
-        if importlib.util.find_spec("torch") is None:
+        if roles_to_start(plan(options)) and importlib.util.find_spec("torch") is None:
             raise UserError("the loads need PyTorch; install torch and torchvision")
         return int(any(row.failed for row in run(options)))
     except UserError as error:

@@ -53,7 +53,18 @@ class Agent:
         return self.helpers
 
     def set_cores(self, tenant: str, cores: int) -> None:
-        Client(self._socket).request("PATCH", f"/v1/tenants/{tenant}/limits", {"cores": cores})
+        self.change_limits(tenant, cores=cores)
+
+    def change_limits(self, tenant: str, **changes: object) -> None:
+        Client(self._socket).request("PATCH", f"/v1/tenants/{tenant}/limits", changes)
+
+    def is_gating(self, tenant: str) -> bool:
+        gpus = Client(self._socket).request("GET", f"/v1/tenants/{tenant}")["gpus"]
+        return any(gpu["enforcement"] == "gate" for gpu in gpus)
+
+    def has_signalled(self, tenant: str) -> bool:
+        kinds = {event["kind"] for event in self.events() if event["tenant"] == tenant}
+        return bool(kinds & {"memory_kill", "memory_term"})
 
     def events(self) -> list[dict[str, Any]]:
         return list(Client(self._socket).request("GET", "/v1/events")["events"])

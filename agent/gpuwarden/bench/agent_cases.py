@@ -25,7 +25,7 @@ REPORT_DELAY_SECONDS = 0.3
 
 def overrun(rig: Rig) -> Iterator[Row]:
     alone = rig.rate_alone("train")
-    command = program("allocator.py", str(OVERRUN_BYTES))
+    command = program("allocator", str(OVERRUN_BYTES))
     allocators = [
         rig.spawn(f"overrun-{trial}", command, ["--no-shim", "--memory", OVERRUN_CAP])
         for trial in range(OVERRUN_TRIALS)

@@ -15,6 +15,7 @@ POLL_SECONDS = 0.05
 # The driver keeps several seconds of device samples, so they need not be fetched at every poll.
 POLLS_PER_HISTORY = 20
 IDLE_PERCENT = 5
+MIB = 1 << 20
 
 
 class Device:
@@ -63,6 +64,14 @@ class Device:
         samples = series.split_into_samples(r for r in self._readings[:] if r.until > window.start)
         polls = [poll for poll in self._gauge[:] if poll[0] >= window.start]
         return series.sampled_utilisation(samples, window), series.polled_utilisation(polls, window)
+
+    def free_mib(self) -> int:
+        return int(pynvml.nvmlDeviceGetMemoryInfo(self._handle).free // MIB)
+
+    def held_mib(self) -> dict[int, float]:
+        """By pid. This process has no shim, so these are the true figures."""
+        processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
+        return {each.pid: each.usedGpuMemory / MIB for each in processes if each.usedGpuMemory}
 
     def raw(self) -> dict[str, Any]:
         return {

@@ -5,12 +5,25 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from gpuwarden.bench import agent_cases, share_cases
+from gpuwarden.bench import (
+    agent_cases,
+    allocator_cases,
+    cost_cases,
+    framework_cases,
+    share_cases,
+    slice_cases,
+)
+from gpuwarden.bench.launches import Launch
 from gpuwarden.bench.rig import GRAPH_LOADS, Options, Rig, Role
 from gpuwarden.bench.verdicts import Row
 
-# In running order: settle needs tenants that have never run, and crash leaves no agent.
+# In running order. The memory cases need the card before the shared loads fill it, settle needs
+# tenants that have never run, and crash leaves no agent.
 CASES = (
+    "slice",
+    "allocators",
+    "frameworks",
+    "cost",
     "settle",
     "gate",
     "pause",
@@ -24,22 +37,27 @@ CASES = (
     "crash",
 )
 
+Measure = Callable[[Rig], Iterator[Row]]
+
 
 class Experiment(NamedTuple):
     """The unit of failure: an error in one loses no other."""
 
     case: str
     subject: str
-    measure: Callable[[Rig], Iterator[Row]]
+    measure: Measure
     roles: list[Role]
+    launches: list[Launch]
 
 
 def plan(options: Options) -> list[Experiment]:
     experiments = []
 
-    def add(case: str, subject: str, measure: Callable[[Rig], Iterator[Row]], *roles: Role) -> None:
+    def add(case: str, subject: str, measure: Measure, *workers: Role | Launch) -> None:
         if case in options.cases:
-            experiments.append(Experiment(case, subject, measure, list(roles)))
+            roles = [each for each in workers if isinstance(each, Role)]
+            launches = [each for each in workers if isinstance(each, Launch)]
+            experiments.append(Experiment(case, subject, measure, roles, launches))
 
     for load in options.loads:
         plain, gated, paused = Role(load, "plain"), Role(load, "gate"), Role(load, "pause")
@@ -53,6 +71,19 @@ def plan(options: Options) -> list[Experiment]:
     add("unlimited", "train", share_cases.unlimited, Role("train", "plain"), unlimited)
     add("serve", "serve", share_cases.serve, *compared("serve"))
     add("overrun", "allocator", agent_cases.overrun, *compared("train"))
+    for subject, measure in slice_cases.MEASURES.items():
+        add("slice", subject, measure, slice_cases.TENANT)
+    churners = [churner.launch for churner in allocator_cases.CHURNERS]
+    add("allocators", "all", allocator_cases.churn_all, *churners)
+    for probe in framework_cases.PROBES:
+        measure = partial(framework_cases.run_probe, probe=probe)
+        add("frameworks", probe.subject, measure, *probe.launches)
+    # All results first: a share can be measured only once nobody is still preparing.
+    for check in (framework_cases.same_results, framework_cases.held_to_share):
+        for each in framework_cases.FRAMEWORKS:
+            add("frameworks", each.subject, partial(check, framework=each), each.plain, each.tenant)
+    for timing in cost_cases.TIMINGS:
+        add("cost", timing.subject, partial(cost_cases.cost, timing=timing), timing.launch)
     held = Role("graph", "gate"), Role("graph", "pause")
     for role in held:
         add("footprint", role.path, partial(agent_cases.footprint, role=role), role)
@@ -63,6 +94,10 @@ def plan(options: Options) -> list[Experiment]:
 
 def compared(load: str) -> tuple[Role, Role]:
     return Role(load, "plain"), Role(load, "gate")
+
+
+def launches_of(experiments: list[Experiment]) -> list[Launch]:
+    return [launch for experiment in experiments for launch in experiment.launches]
 
 
 def roles_to_start(experiments: list[Experiment]) -> set[Role]:

@@ -16,6 +16,10 @@ class BenchError(UserError):
     """A measurement could not be made."""
 
 
+class UnavailableError(BenchError):
+    """What a measurement is about is not installed."""
+
+
 def wait_until(condition: Callable[[], object], timeout: float, interval: float = 0.005) -> bool:
     deadline = time.monotonic() + timeout
     while not condition():
@@ -85,6 +89,9 @@ class Process:
             if not (stat := read_stat(self.pid)):
                 raise BenchError(f"process {self.pid} ended while it was measured") from None
             return (int(stat[USER_TICKS]) + int(stat[SYSTEM_TICKS])) / os.sysconf("SC_CLK_TCK")
+
+    def has_loaded(self, library: str) -> bool:
+        return library in Path(f"/proc/{self.pid}/maps").read_text(errors="replace")
 
     def resident_bytes(self) -> int:
         pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])

@@ -41,6 +41,8 @@ def listed(figures: Mapping[str, float | None]) -> str:
 def outcome(row: Row) -> str:
     if row.verdict == "error":
         return f"error: {row.error}"
+    if row.verdict == "unavailable":
+        return f"unavailable: {row.unavailable}"
     if row.verdict == "missed":
         return "missed: " + ", ".join(name for name, met in row.checks.items() if not met)
     return row.verdict or ""
@@ -74,6 +76,7 @@ def write_results(folder: Path, setup: Mapping[str, Any], rows: Sequence[Row]) -
             "checks": row.checks,
             "verdict": row.verdict,
             "error": row.error,
+            "unavailable": row.unavailable,
         }
         for row in rows
     ]

@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from gpuwarden.bench.agent import GPUWARDEN, NO_LIMIT, Agent
 from gpuwarden.bench.device import Device
-from gpuwarden.bench.processes import BenchError, sleep_until
+from gpuwarden.bench.launches import Launch
+from gpuwarden.bench.processes import BenchError, UnavailableError, sleep_until
 from gpuwarden.bench.series import Window
 from gpuwarden.bench.verdicts import Usage
 from gpuwarden.bench.workers import Worker, dismiss, program, seconds_left
@@ -21,6 +22,11 @@ GRAPH_LOADS = ("graph", "serve")
 FIRST_SHARE = 30
 START_TIMEOUT = 90
 BASELINE_SECONDS = 3
+# All launches count from one moment, so that several that hang cost no more time than one.
+LAUNCH_TIMEOUTS = {"started": 65, "ready": 85}
+LAUNCHED_STEP_TIMEOUT = 5
+# Each worker has its own, so that a tenant compiles for itself and nothing is left behind.
+CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ class Rig:
         self._folder = folder
         self._limited: set[str] = set()
         self._failures: dict[str, Exception] = {}
+        self._launched_at: dict[str, float] = {}
 
     def start(self, roles: Iterable[Role]) -> None:
         """Start workers side by side and warm them up. A failure waits for the case it affects."""
@@ -102,6 +109,28 @@ class Rig:
         environment = {**self._environment, **(variables or {})}
         self.workers[name] = Worker(name, command, environment, self._folder)
         return self.workers[name]
+
+    def launch(self, launches: Iterable[Launch]) -> None:
+        """Start those that have not been started, and wait for none."""
+        for each in launches:
+            if each.name not in self.workers and not each.missing:
+                caches = {name: str(self._folder / f"{each.name}.{name}") for name in CACHES}
+                variables = {"PYTHONFAULTHANDLER": "1", **caches, **each.variables}
+                worker = self.spawn(each.name, each.command, each.run_options, variables)
+                worker.step_timeout = LAUNCHED_STEP_TIMEOUT
+                self._launched_at[each.name] = time.monotonic()
+
+    def launched(self, launch: Launch, stage: str = "started") -> Worker:
+        if launch.missing:
+            raise UnavailableError(f"{launch.missing} is not installed")
+        worker = self.workers[launch.name]
+        for event in ("started", stage):
+            deadline = self._launched_at[launch.name] + LAUNCH_TIMEOUTS[event]
+            worker.expect(event, seconds_left(deadline))
+        return worker
+
+    def is_unharmed(self, tenant: Worker) -> bool:
+        return tenant.process.is_alive() and not self.agent.has_signalled(tenant.name)
 
     def worker(self, role: Role) -> Worker:
         if role.name in self._failures:
@@ -157,12 +186,15 @@ class Rig:
             with self._noting_failure(worker):
                 self.lift_limit(worker)
 
+    def send_away(self, launches: Iterable[Launch]) -> None:
+        dismiss(self.workers[each.name] for each in launches if each.name in self.workers)
+
     def keep_only(self, roles: Iterable[Role]) -> None:
         kept = {role.name for role in roles}
         dismiss(worker for name, worker in self.workers.items() if name not in kept)
 
     def _spawn_load(self, role: Role) -> Worker:
-        command = program("torch_loads.py", role.load)
+        command = program("torch_loads", role.load)
         if role.path == "plain":
             return self.spawn(role.name, command, None)
         if role.path == "peer":

@@ -3,7 +3,6 @@
 import os
 import tempfile
 import time
-import traceback
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ from typing import Any
 from gpuwarden.bench import report
 from gpuwarden.bench.agent import Agent
 from gpuwarden.bench.device import Device
-from gpuwarden.bench.plan import Experiment, plan, roles_to_start
+from gpuwarden.bench.plan import Experiment, launches_of, plan, roles_to_start
 from gpuwarden.bench.rig import Options, Rig
-from gpuwarden.bench.verdicts import Row
+from gpuwarden.bench.verdicts import Row, unmeasured
 from gpuwarden.errors import UserError
 
 
@@ -93,10 +92,16 @@ class Recorder:
 
 def run_plan(rig: Rig, experiments: list[Experiment], recorder: Recorder) -> None:
     roles = roles_to_start(experiments)
-    recorder.say(f"starting {len(roles)} workers on {rig.device.name}")
-    rig.start(roles)
-    recorder.say("measuring")
+    recorder.say(f"measuring on {rig.device.name}")
     for index, experiment in enumerate(experiments):
+        if index and experiment.case != experiments[index - 1].case:
+            rig.send_away(launches_of(experiments[:index]))
+        if experiment.launches:  # Those of later cases too, to get ready in the meantime.
+            rig.launch(launches_of(experiments[index:]))
+        if experiment.roles and roles:
+            recorder.say(f"starting {len(roles)} workers")
+            rig.start(roles)
+            roles.clear()
         if experiment.case == "footprint":  # Idle tenants cost the agent something too.
             rig.keep_only(role for later in experiments[index:] for role in later.roles)
         if experiment.case != "settle":
@@ -105,8 +110,6 @@ def run_plan(rig: Rig, experiments: list[Experiment], recorder: Recorder) -> Non
             for row in experiment.measure(rig):
                 recorder.add(row)
         except Exception as error:
-            if not isinstance(error, UserError):
-                traceback.print_exc()
-            recorder.add(Row(experiment.case, experiment.subject, error=str(error) or repr(error)))
+            recorder.add(unmeasured(experiment.case, experiment.subject, error))
         rig.rest()
         recorder.note_events()

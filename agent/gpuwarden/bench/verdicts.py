@@ -1,10 +1,13 @@
 """The targets, and the rows that hold measurements against them. An unknown figure misses."""
 
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gpuwarden.bench.processes import UnavailableError
 from gpuwarden.bench.series import Utilisation
+from gpuwarden.errors import UserError
 
 RECOVERY_SECONDS = 2
 
@@ -25,11 +28,14 @@ class Row:
     figures: Mapping[str, float | None] = field(default_factory=dict)
     checks: Mapping[str, bool] = field(default_factory=dict)
     error: str | None = None
+    unavailable: str | None = None  # Why there was nothing to measure. This is no failure.
 
     @property
     def verdict(self) -> str | None:
         if self.error is not None:
             return "error"
+        if self.unavailable is not None:
+            return "unavailable"
         if not self.checks:
             return None
         return "met" if all(self.checks.values()) else "missed"
@@ -37,6 +43,14 @@ class Row:
     @property
     def failed(self) -> bool:
         return self.verdict in ("error", "missed")
+
+
+def unmeasured(case: str, subject: str, error: Exception) -> Row:
+    if isinstance(error, UnavailableError):
+        return Row(case, subject, unavailable=str(error))
+    if not isinstance(error, UserError):
+        traceback.print_exception(error)
+    return Row(case, subject, error=str(error) or repr(error))
 
 
 def within(value: float | None, target: float, points: float) -> bool:

@@ -13,13 +13,12 @@ from typing import Any
 from gpuwarden.bench.processes import BenchError, Process, last_lines, wait_until
 from gpuwarden.bench.series import Point, Window, work_rate
 
-PROGRAMS = Path(__file__).parent / "programs"
 # One step of the deep load takes about 3 s at a share of 10, and 30 s at a share of 1.
 STEP_TIMEOUT = 45
 
 
-def program(script: str, argument: str) -> list[str]:
-    return [sys.executable, str(PROGRAMS / script), argument]
+def program(module: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-m", f"gpuwarden.bench.programs.{module}", *arguments]
 
 
 class Worker:
@@ -28,6 +27,7 @@ class Worker:
     ) -> None:
         self.name = name
         self.running = False
+        self.step_timeout: float = STEP_TIMEOUT
         self.stamps: list[Point] = []
         self.latencies: list[Point] = []
         self.reports: dict[str, dict[str, Any]] = {}  # The latest of each kind.
@@ -79,6 +79,11 @@ class Worker:
             raise failure
         return self.reports[event]
 
+    def ask(self, command: str, answer: str, timeout: float | None = None) -> dict[str, Any]:
+        self.reports.pop(answer, None)
+        self.send(command)
+        return self.expect(answer, timeout or self.step_timeout)
+
     def read(self) -> None:
         with self._report_file.open("rb") as file:
             file.seek(self._bytes_read)
@@ -95,17 +100,13 @@ class Worker:
 
     def go(self) -> float:
         """Start the load's loop, and return the moment at which it began."""
-        self.reports.pop("running", None)
-        self.send("go")
         self.running = True
-        return float(self.expect("running", STEP_TIMEOUT)["time"])
+        return float(self.ask("go", "running")["time"])
 
     def halt(self) -> None:
         if self.running:
             self.running = False
-            self.reports.pop("halted", None)
-            self.send("halt")
-            self.expect("halted", STEP_TIMEOUT)
+            self.ask("halt", "halted")
 
     def rate(self, window: Window) -> float:
         """Units of work a second. Waits for the step that closes the window."""
@@ -114,7 +115,7 @@ class Worker:
             self.read()
             return bool(self.stamps) and self.stamps[-1][0] >= window.end
 
-        wait_until(lambda: is_covered() or self.has_exited(), STEP_TIMEOUT, interval=0.02)
+        wait_until(lambda: is_covered() or self.has_exited(), self.step_timeout, interval=0.02)
         if not is_covered():
             failure = self._failure("stopped completing work")
             self.kill()
@@ -140,13 +141,13 @@ class Worker:
             "stamps": self.stamps,
             "latencies": self.latencies,
             "exit_code": self._child.poll(),
-            "log": last_lines(self._log, count=40),
+            "log": last_lines(self._log, count=100),
         }
 
     def _failure(self, what: str) -> BenchError:
         code = self._child.poll()
         state = "still alive" if code is None else f"exit code {code}"
-        return BenchError(f"{self.name} {what} ({state}): {last_lines(self._log)}")
+        return BenchError(f"{self.name} {what} ({state}): {last_lines(self._log, count=12)}")
 
 
 def dismiss(workers: Iterable[Worker]) -> None:

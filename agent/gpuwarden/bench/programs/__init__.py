@@ -1,4 +1,4 @@
-"""What the benchmark runs as tenants. Each is a script that imports nothing of gpuwarden.
+"""What the benchmark runs as tenants. They use nothing of gpuwarden outside this folder.
 
 They take commands as lines on stdin and append JSON lines to a report file. Stdout would not do:
 a peer's preloaded library may print there.

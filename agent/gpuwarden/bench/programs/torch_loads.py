@@ -5,16 +5,15 @@ Commands, and the report that answers each: `prepare [GRAPH_LAYERS]` (ready), `g
 stamps of [time.monotonic(), units completed so far].
 """
 
-import json
 import os
 import random
-import select
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import torch
+
+from gpuwarden.bench.programs.channel import Channel
 
 GRAPH_SECONDS = 0.9e-3
 # Reports and commands cost system calls, so they are not handled at every step.
@@ -222,23 +221,6 @@ def prepare(name: str, graph_layers: int | None) -> Load:
     return load
 
 
-class Channel:
-    def __init__(self, report_file: Path) -> None:
-        # Unbuffered, or select would miss a command that was read ahead.
-        self.commands = os.fdopen(0, "rb", buffering=0)
-        self.reports = report_file.open("a")
-
-    def receive(self) -> list[str]:
-        return self.commands.readline().decode().split()
-
-    def has_command(self) -> bool:
-        return bool(select.select([self.commands], [], [], 0)[0])
-
-    def report(self, event: str, **fields: object) -> None:
-        self.reports.write(json.dumps({"event": event, **fields}) + "\n")
-        self.reports.flush()
-
-
 def run_until_told(load: Load, channel: Channel) -> None:
     load.begin()
     began = time.monotonic()
@@ -253,10 +235,9 @@ def run_until_told(load: Load, channel: Channel) -> None:
 
 
 def main() -> None:
-    name, channel = sys.argv[1], Channel(Path(sys.argv[2]))
+    name, channel = sys.argv[1], Channel()
     torch.zeros(1, device="cuda").item()
-    preload = os.environ.get("LD_PRELOAD", "")
-    channel.report("started", pid=os.getpid(), torch=str(torch.__version__), preload=preload)
+    channel.greet(preload=os.environ.get("LD_PRELOAD", ""))
     while command := channel.receive():
         match command:
             case ["prepare", *layers]:
