@@ -1,16 +1,17 @@
-add_library(sim_protocol OBJECT protocol.c)
+add_library(sim_protocol OBJECT protocol.c ranges.c)
 set_target_properties(sim_protocol PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(sim_protocol PUBLIC .)
 
 add_executable(sim_server
-  server/card.c server/clients.c server/control.c server/engine.c server/faults.c server/main.c
-  server/memory.c server/readings.c)
+  server/card.c server/charges.c server/clients.c server/control.c server/engine.c server/faults.c
+  server/main.c server/memory.c server/readings.c)
 set_target_properties(sim_server PROPERTIES OUTPUT_NAME gpuwarden-sim)
 target_link_libraries(sim_server PRIVATE sim_protocol)
 
 add_library(sim_cuda MODULE
-  cuda/capture.c cuda/context.c cuda/device.c cuda/entry_points.c cuda/errors.c cuda/event.c
-  cuda/launch.c cuda/link.c cuda/memory.c cuda/module.c cuda/per_thread.c cuda/stream.c)
+  cuda/addresses.c cuda/capture.c cuda/context.c cuda/device.c cuda/entry_points.c cuda/errors.c
+  cuda/event.c cuda/launch.c cuda/link.c cuda/memory.c cuda/module.c cuda/per_thread.c cuda/pool.c
+  cuda/pool_handles.c cuda/stream.c cuda/stream_memory.c cuda/virtual_memory.c)
 add_library(sim_nvml MODULE nvml/nvml.c)
 
 function(driver_library target name)

@@ -30,6 +30,24 @@ enum {
   UUID_TEXT_SIZE = 41,
 };
 
+enum { PAGE_BYTES = 2 << 20, ALLOCATION_ALIGNMENT = 512 };
+
+/* The server hands out the addresses from here to twice this, and each client those below. */
+#define SERVER_ADDRESSES (UINT64_C(1) << 46)
+
+/* Only allocations of one kind and one context share a page. */
+typedef enum {
+  MEMORY_PLAIN,
+  MEMORY_MANAGED,
+  MEMORY_OPAQUE, /* Arrays and modules, whose addresses a program never learns. */
+} MemoryKind;
+
+typedef enum {
+  FREE_NOW,
+  FREE_LATER, /* Only marks the allocation, so that it cannot be freed twice. */
+  FREE_MARKED,
+} FreeStep;
+
 typedef enum {
   OP_FENCE, /* Does nothing; gives the client something to wait for. */
   OP_WAIT,  /* Holds its stream until another has reached a position. */
@@ -79,8 +97,11 @@ typedef enum {
   REQUEST_DESTROY_CONTEXT,
   REQUEST_OPEN_STREAM,
   REQUEST_CARD_MEMORY, /* Answer: CardMemory. */
-  REQUEST_ALLOCATE,
-  REQUEST_FREE,
+  REQUEST_MULTIPROCESSORS,
+  REQUEST_ALLOCATE, /* `value` is a MemoryKind. */
+  REQUEST_FREE,     /* `value` is a FreeStep. */
+  /* `size` is signed. With no context, the memory is the process's and outlives its contexts. */
+  REQUEST_CHARGE,
   REQUEST_READ,
   REQUEST_WRITE,
   REQUEST_FILL,
@@ -110,7 +131,7 @@ typedef struct {
 } Reply;
 
 typedef struct {
-  uint64_t total, used;
+  uint64_t total, reserved, used; /* `used` leaves out `reserved`. */
 } CardMemory;
 
 typedef struct {

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuwarden.load.cuda import CudaError
+import pynvml
+
+from gpuwarden.load.cuda import Cuda, CudaError
 from gpuwarden.sim import Simulator
 
 MS = 1_000_000
@@ -80,3 +82,26 @@ def refused(error: str) -> Iterator[None]:
         assert raised.name == f"CUDA_ERROR_{error}", raised
     else:
         raise AssertionError(f"the driver did not return {error}")
+
+
+def listed_mib(gpu: int = 0) -> float | None:
+    """What NVML shows for the calling client, or None if it is not listed."""
+    pynvml.nvmlInit()
+    listed = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(gpu))
+    return next((entry.usedGpuMemory / MIB for entry in listed if entry.pid == os.getpid()), None)
+
+
+def taken_mib(gpu: int = 0) -> float:
+    """What NVML shows for the calling client, beyond one context."""
+    return listed_mib(gpu) - CONTEXT_BYTES / MIB
+
+
+def card_used_mib(gpu: int = 0) -> float:
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(gpu)).used / MIB
+
+
+def with_context(device: int = 0, **options: bool) -> Cuda:
+    cuda = Cuda(**options)
+    cuda.use_device(device)
+    return cuda

@@ -22,10 +22,16 @@ _ALL_GPUS = -1
 
 @dataclass(frozen=True)
 class SimulatedGpu:
-    """One card. A kernel takes its nominal duration divided by `speed`."""
+    """One card. A kernel takes its nominal duration divided by `speed`.
+
+    `reserved_mib` is the part of `memory_mib` that the driver keeps. `context_mib` is what each
+    context takes, and sets the number of multiprocessors in proportion.
+    """
 
     memory_mib: int = 81559
     speed: float = 1.0
+    reserved_mib: int = 0
+    context_mib: int = 518
 
 
 class Simulator:
@@ -120,7 +126,9 @@ class Simulator:
         return True
 
     def _spawn(self, gpus: Sequence[SimulatedGpu]) -> bool:
-        cards = [f"{gpu.memory_mib}:{gpu.speed}" for gpu in gpus]
+        cards = [
+            f"{gpu.memory_mib}:{gpu.reserved_mib}:{gpu.context_mib}:{gpu.speed}" for gpu in gpus
+        ]
         log_path = self.directory / "server.log"
         try:
             self.directory.mkdir(parents=True, exist_ok=True)

@@ -94,9 +94,6 @@ CUresult cuGraphDestroy(CUgraph graph);
 CUresult cuGraphExecDestroy(CUgraphExec executable);
 WITH_PTSZ(cuGraphLaunch, CUgraphExec executable, CUstream stream);
 
-CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size);
-CUresult cuMemFree_v2(CUdeviceptr address);
-CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes);
 WITH_PTDS(cuMemcpyDtoH_v2, void *host, CUdeviceptr device, size_t size);
 WITH_PTDS(cuMemcpyHtoD_v2, CUdeviceptr device, const void *host, size_t size);
 WITH_PTDS(cuMemsetD32_v2, CUdeviceptr device, unsigned word, size_t count);

@@ -163,7 +163,8 @@ CUresult cuCtxSynchronize_v2(CUcontext context) {
   ENTER();
   TRY(resolve(&context));
   TRY(capture_check_context_wait(context));
-  return streams_synchronize(context);
+  TRY(streams_synchronize(context));
+  return frees_observe();
 }
 
 CUresult cuCtxSynchronize(void) { return cuCtxSynchronize_v2(NULL); }

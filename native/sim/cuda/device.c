@@ -5,6 +5,8 @@
 
 #include "driver.h"
 
+enum { ATTRIBUTE_MULTIPROCESSOR_COUNT = 16 };
+
 static int visible_cards[MAX_CARDS];
 static int visible_count;
 
@@ -71,7 +73,30 @@ CUresult device_card(CUdevice device, int *card) {
 CUresult device_memory(CUdevice device, CardMemory *memory) {
   Request request = {.kind = REQUEST_CARD_MEMORY};
   TRY(device_card(device, &request.card));
-  return link_transfer(request, NULL, memory, sizeof *memory);
+  TRY(link_transfer(request, NULL, memory, sizeof *memory));
+  memory->total -= memory->reserved;
+  return CUDA_SUCCESS;
+}
+
+CUresult device_locate(MemoryLocation location, CUdevice *device) {
+  if (location.type < LOCATION_DEVICE || location.type > LOCATION_HOST_NUMA_CURRENT) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  *device = location.type == LOCATION_DEVICE ? location.id : NO_DEVICE;
+  return location.type == LOCATION_DEVICE ? device_card(*device, NULL) : CUDA_SUCCESS;
+}
+
+CUresult device_charge(CUdevice device, int64_t bytes) {
+  if (device == NO_DEVICE || !bytes) return CUDA_SUCCESS;
+  Request request = {.kind = REQUEST_CHARGE, .size = bytes};
+  TRY(device_card(device, &request.card));
+  return link_call(request, NULL);
+}
+
+CUresult device_multiprocessors(CUdevice device, uint64_t *count) {
+  Request request = {.kind = REQUEST_MULTIPROCESSORS};
+  TRY(device_card(device, &request.card));
+  return link_call(request, count);
 }
 
 CUresult cuDeviceGetCount(int *count) {
@@ -123,18 +148,22 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
       [1] = 1024,     /* MAX_THREADS_PER_BLOCK */
       [10] = 32,      /* WARP_SIZE */
       [13] = 1980000, /* CLOCK_RATE */
-      [16] = 132,     /* MULTIPROCESSOR_COUNT */
       [31] = 1,       /* CONCURRENT_KERNELS */
-      [39] = 2048,    /* MAX_THREADS_PER_MULTIPROCESSOR */
-      [41] = 1,       /* UNIFIED_ADDRESSING */
-      [75] = 9,       /* COMPUTE_CAPABILITY_MAJOR */
-      [95] = 1,       /* COOPERATIVE_LAUNCH */
+      [39] = THREADS_PER_MULTIPROCESSOR,
+      [41] = 1,  /* UNIFIED_ADDRESSING */
+      [75] = 9,  /* COMPUTE_CAPABILITY_MAJOR */
+      [83] = 1,  /* MANAGED_MEMORY */
+      [95] = 1,  /* COOPERATIVE_LAUNCH */
+      [102] = 1, /* VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED */
+      [115] = 1, /* MEMORY_POOLS_SUPPORTED */
   };
   ENTER();
   if (!value || attribute < 1 || attribute >= (int)COUNT(attributes)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   TRY(device_card(device, NULL));
-  *value = attributes[attribute];
+  uint64_t found = attributes[attribute];
+  if (attribute == ATTRIBUTE_MULTIPROCESSOR_COUNT) TRY(device_multiprocessors(device, &found));
+  *value = (int)found;
   return CUDA_SUCCESS;
 }

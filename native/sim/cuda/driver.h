@@ -5,8 +5,12 @@
 #include <pthread.h>
 
 #include "api.h"
+#include "memory_api.h"
+#include "ranges.h"
 
-enum { DRIVER_VERSION = 13000, MAX_CAPTURE_STREAMS = 16 };
+enum { DRIVER_VERSION = 13000, MAX_CAPTURE_STREAMS = 16, THREADS_PER_MULTIPROCESSOR = 2048 };
+enum { CHUNK_BYTES = 32 << 20 }; /* Pools and graphs take memory in these. */
+enum { NO_DEVICE = -1 };
 
 #define TRY(call)                              \
   do {                                         \
@@ -75,6 +79,8 @@ CUresult link_transfer(Request request, const void *sent, void *received, size_t
 /* Work is seen by the server all at once, when it is published. */
 CUresult link_write(Op op);
 void link_publish(bool ring_doorbell);
+/* Makes link_has_reached current, even for ops that are not watched. */
+CUresult link_catch_up(void);
 bool link_has_reached(Position position);
 /* The position must be that of a watched op. link_wait drops the lock meanwhile. */
 CUresult link_query(Position position);
@@ -83,7 +89,13 @@ EventStamp *link_stamp(size_t event);
 
 /* device.c */
 CUresult device_card(CUdevice device, int *card);
+/* As CUDA sees it: the total leaves out the reserved part. */
 CUresult device_memory(CUdevice device, CardMemory *memory);
+CUresult device_multiprocessors(CUdevice device, uint64_t *count);
+/* Gives NO_DEVICE for a location on the host. */
+CUresult device_locate(MemoryLocation location, CUdevice *device);
+/* For memory that outlives contexts. Negative bytes are a refund, and NO_DEVICE costs nothing. */
+CUresult device_charge(CUdevice device, int64_t bytes);
 
 /* context.c */
 CUresult context_current(CUcontext *context);
@@ -97,7 +109,23 @@ CUresult stream_resolve_for_use(CUstream *stream);
 CUresult stream_submit(CUstream stream, const Op *ops, size_t count, Position *end);
 CUresult stream_synchronize(CUstream stream);
 CUresult streams_synchronize(CUcontext context);
+/* The point in the stream that work queued now would start from. */
+CUresult stream_mark(CUstream stream, Position *position);
 void streams_forget(CUcontext context);
+
+/* memory.c */
+CUresult memory_allocate(CUcontext context, MemoryKind kind, size_t size, CUdeviceptr *address);
+
+/* addresses.c */
+CUresult addresses_take(uint64_t size, uint64_t alignment, uint64_t hint, uint64_t *start);
+/* A chunk-aligned range with room for a pool or a graph, however scattered its allocations. */
+CUresult addresses_take_for_device(CUdevice device, Range *range);
+/* Gives back all of a range but its first `kept` bytes. */
+void addresses_shrink(uint64_t start, uint64_t kept);
+
+/* stream_memory.c */
+/* What a synchronisation does: lets go of the memory of the frees that are complete. */
+CUresult frees_observe(void);
 
 /* event.c */
 void events_forget(CUcontext context);

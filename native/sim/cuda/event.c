@@ -93,7 +93,8 @@ CUresult cuEventSynchronize(CUevent event) {
   TRY(check_handle(event, __func__));
   TRY(check_not_captured(event));
   TRY(capture_check_unsafe_call());
-  return link_wait(event->position);
+  TRY(link_wait(event->position));
+  return frees_observe();
 }
 
 static CUresult read_time(CUevent event, uint64_t *time_ns) {

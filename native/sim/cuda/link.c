@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <linux/memfd.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,7 +44,8 @@ static void disown_in_child(void) {
 }
 
 static Channel *share_channel(int *card_count) {
-  int file = memfd_create("simulated-gpu", MFD_CLOEXEC);
+  /* glibc has a wrapper only from 2.27 on. */
+  int file = syscall(SYS_memfd_create, "simulated-gpu", MFD_CLOEXEC);
   if (file < 0) return NULL;
   Channel *shared = MAP_FAILED;
   Reply reply;
@@ -93,12 +95,12 @@ CUresult link_transfer(Request request, const void *sent, void *received, size_t
   return answered ? reply.status : CUDA_ERROR_DEVICE_UNAVAILABLE;
 }
 
-static CUresult catch_up(void) { return link_call((Request){.kind = REQUEST_CATCH_UP}, NULL); }
+CUresult link_catch_up(void) { return link_call((Request){.kind = REQUEST_CATCH_UP}, NULL); }
 
 CUresult link_write(Op op) {
   if (written - channel->read == RING_LENGTH) {
     link_publish(false);
-    TRY(catch_up());
+    TRY(link_catch_up());
   }
   channel->ring[written++ % RING_LENGTH] = op;
   return CUDA_SUCCESS;
@@ -117,7 +119,7 @@ bool link_has_reached(Position position) {
 
 CUresult link_query(Position position) {
   if (link_has_reached(position)) return CUDA_SUCCESS;
-  if (monotonic_ns() - TOLERATED_LAG_NS > channel->current_until_ns) TRY(catch_up());
+  if (monotonic_ns() - TOLERATED_LAG_NS > channel->current_until_ns) TRY(link_catch_up());
   return link_has_reached(position) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 

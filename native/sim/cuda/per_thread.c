@@ -1,5 +1,6 @@
 /* The _ptsz entry points, in which a null stream is the calling thread's default stream. */
 #include "api.h"
+#include "memory_api.h"
 
 static CUstream or_per_thread(CUstream stream) { return stream ? stream : CU_STREAM_PER_THREAD; }
 
@@ -57,4 +58,17 @@ CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph) {
 
 CUresult cuStreamIsCapturing_ptsz(CUstream stream, int *status) {
   return cuStreamIsCapturing(or_per_thread(stream), status);
+}
+
+CUresult cuMemAllocAsync_ptsz(CUdeviceptr *address, size_t size, CUstream stream) {
+  return cuMemAllocAsync(address, size, or_per_thread(stream));
+}
+
+CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t size, Pool *pool,
+                                      CUstream stream) {
+  return cuMemAllocFromPoolAsync(address, size, pool, or_per_thread(stream));
+}
+
+CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
+  return cuMemFreeAsync(address, or_per_thread(stream));
 }

@@ -87,6 +87,12 @@ CUresult streams_synchronize(CUcontext context) {
   return CUDA_SUCCESS;
 }
 
+CUresult stream_mark(CUstream stream, Position *position) {
+  TRY(enqueue(stream, NULL, 0, true));
+  *position = end_of(stream);
+  return CUDA_SUCCESS;
+}
+
 static bool is_reusable(CUstream stream) {
   return !stream->context || (stream->destroyed && link_has_reached(end_of(stream)));
 }
@@ -204,14 +210,15 @@ CUresult cuStreamQuery(CUstream stream) {
   uint64_t submitted = stream->submitted;
   TRY(watch_end(stream));
   /* The server has had no reason to look at this work yet, and it may have ended long ago. */
-  if (stream->submitted != submitted) TRY(link_call((Request){.kind = REQUEST_CATCH_UP}, NULL));
+  if (stream->submitted != submitted) TRY(link_catch_up());
   return link_query(end_of(stream));
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
   ENTER();
   TRY(resolve_for_wait(&stream));
-  return stream_synchronize(stream);
+  TRY(stream_synchronize(stream));
+  return frees_observe();
 }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {

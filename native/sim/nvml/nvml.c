@@ -27,6 +27,8 @@ typedef struct {
   unsigned long long total, reserved, free, used;
 } nvmlMemory_v2_t;
 
+enum { MEMORY_V2 = sizeof(nvmlMemory_v2_t) | 2 << 24 };
+
 typedef struct {
   unsigned pid;
   unsigned long long usedGpuMemory;
@@ -200,25 +202,25 @@ EXPORT nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned 
   return give_text("nvmlDeviceGetUUID", card_of(device), text, uuid, size);
 }
 
-EXPORT nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+EXPORT nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
   if (!memory) return NVML_ERROR_INVALID_ARGUMENT;
+  if (memory->version != MEMORY_V2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
   Reading reading;
   nvmlReturn_t status =
       ask("nvmlDeviceGetMemoryInfo", READING_MEMORY, card_of(device), 0, &reading);
   if (status != NVML_SUCCESS) return status;
   CardMemory card = reading.memory;
-  *memory = (nvmlMemory_t){card.total, card.total - card.used, card.used};
+  uint64_t free_bytes = card.total - card.reserved - card.used;
+  *memory = (nvmlMemory_v2_t){MEMORY_V2, card.total, card.reserved, free_bytes, card.used};
   return NVML_SUCCESS;
 }
 
-EXPORT nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+EXPORT nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
   if (!memory) return NVML_ERROR_INVALID_ARGUMENT;
-  if (memory->version != (sizeof *memory | 2 << 24)) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-  nvmlMemory_t v1;
-  nvmlReturn_t status = nvmlDeviceGetMemoryInfo(device, &v1);
-  if (status != NVML_SUCCESS) return status;
-  *memory = (nvmlMemory_v2_t){memory->version, v1.total, 0, v1.free, v1.used};
-  return NVML_SUCCESS;
+  nvmlMemory_v2_t v2 = {.version = MEMORY_V2};
+  nvmlReturn_t status = nvmlDeviceGetMemoryInfo_v2(device, &v2);
+  if (status == NVML_SUCCESS) *memory = (nvmlMemory_t){v2.total, v2.free, v2.used + v2.reserved};
+  return status;
 }
 
 /* Tells the caller how many items there are, and returns whether its array holds them. */

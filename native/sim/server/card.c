@@ -8,11 +8,17 @@ enum { SAMPLE_PERIOD_NS = 200000000 };
 Card cards[MAX_CARDS];
 int card_count;
 
-void card_add(uint64_t memory_bytes, double speed) {
+void card_add(CardMemory memory, uint64_t context_bytes, double speed) {
   Card *card = &cards[card_count++];
-  card->memory.total = memory_bytes;
+  card->memory = memory;
+  card->context_bytes = context_bytes;
   card->speed = speed;
   card->next_sample_ns = monotonic_ns() + SAMPLE_PERIOD_NS;
+}
+
+/* A context's cost grows with the threads that it keeps stacks for. An H200 gives the scale. */
+uint64_t card_multiprocessors(const Card *card) {
+  return MAX(1, card->context_bytes * 132 / (518 << 20));
 }
 
 Card *card_at(int index) { return index >= 0 && index < card_count ? &cards[index] : NULL; }

@@ -6,8 +6,6 @@
 
 #include "server.h"
 
-enum { CONTEXT_BYTES = 518 << 20 };
-
 Client *clients;
 
 Client *client_attach(uint32_t pid, int channel_descriptor) {
@@ -29,7 +27,7 @@ static CUresult create_context(Client *client, Card *card, uint64_t *id) {
   if (!card) return CUDA_ERROR_INVALID_DEVICE;
   Context *context = allocate_or_exit(sizeof *context);
   context->card = card;
-  if (!memory_charge(context, CONTEXT_BYTES)) {
+  if (charge_context(context, card->context_bytes) != CUDA_SUCCESS) {
     free(context);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
@@ -58,6 +56,8 @@ static CUresult destroy_context(Context *context) {
 
 void client_detach(Client *client) {
   while (client->contexts) destroy_context(client->contexts);
+  ranges_clear(&client->allocations);
+  for (int i = 0; i < card_count; i++) charge_client(client, &cards[i], -client->memory_bytes[i]);
   for (size_t slot = 0; slot < MAX_STREAMS; slot++) {
     if (client->streams[slot]) free(client->streams[slot]->queue);
     free(client->streams[slot]);
@@ -81,7 +81,8 @@ static CUresult open_stream(Context *context, uint64_t slot) {
 
 static CUresult report_memory(const Card *card, Answer *answer) {
   if (!card) return CUDA_ERROR_INVALID_DEVICE;
-  memcpy(answer->payload, &card->memory, answer->reply.size = sizeof card->memory);
+  CardMemory memory = charges_on_card(card);
+  memcpy(answer->payload, &memory, answer->reply.size = sizeof memory);
   return CUDA_SUCCESS;
 }
 
@@ -99,6 +100,10 @@ static CUresult run_request(Client *client, const Request *request, const void *
       return CUDA_SUCCESS;
     case REQUEST_CARD_MEMORY:
       return report_memory(card_at(request->card), answer);
+    case REQUEST_MULTIPROCESSORS:
+      if (!card_at(request->card)) return CUDA_ERROR_INVALID_DEVICE;
+      answer->reply.value = card_multiprocessors(card_at(request->card));
+      return CUDA_SUCCESS;
     case REQUEST_CREATE_CONTEXT:
       return create_context(client, card_at(request->card), &answer->reply.value);
     case REQUEST_DESTROY_CONTEXT:
@@ -107,9 +112,12 @@ static CUresult run_request(Client *client, const Request *request, const void *
       return context ? open_stream(context, request->value) : CUDA_ERROR_INVALID_CONTEXT;
     case REQUEST_ALLOCATE:
       if (!context) return CUDA_ERROR_INVALID_CONTEXT;
-      return memory_allocate(context, request->size, &answer->reply.value);
+      return memory_allocate(context, request->value, request->size, &answer->reply.value);
     case REQUEST_FREE:
-      return memory_free(client, request->address);
+      return memory_free(client, request->address, request->value);
+    case REQUEST_CHARGE:
+      if (context) return charge_context(context, request->size);
+      return charge_client(client, card_at(request->card), request->size);
     case REQUEST_READ:
       answer->reply.size = MIN(request->size, MAX_PAYLOAD);
       return memory_read(client, request->address, answer->payload, answer->reply.size);

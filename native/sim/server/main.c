@@ -192,11 +192,15 @@ static void run(int timer) {
 
 static bool add_cards(int count, char **descriptions) {
   for (int i = 0; i < count; i++) {
-    uint32_t mebibytes;
+    uint32_t total_mib, reserved_mib, context_mib;
     double speed;
-    if (sscanf(descriptions[i], "%" SCNu32 ":%lf", &mebibytes, &speed) != 2) return false;
-    if (!(speed > 0) || card_count == MAX_CARDS) return false;
-    card_add((uint64_t)mebibytes << 20, speed);
+    if (sscanf(descriptions[i], "%" SCNu32 ":%" SCNu32 ":%" SCNu32 ":%lf", &total_mib,
+               &reserved_mib, &context_mib, &speed) != 4) {
+      return false;
+    }
+    if (!(speed > 0) || reserved_mib > total_mib || card_count == MAX_CARDS) return false;
+    CardMemory memory = {(uint64_t)total_mib << 20, (uint64_t)reserved_mib << 20, 0};
+    card_add(memory, (uint64_t)context_mib << 20, speed);
   }
   return true;
 }
@@ -213,7 +217,9 @@ static void ask_for_resources(void) {
 int main(int argc, char **argv) {
   engine_start();
   if (argc < 2 || !add_cards(argc - 2, argv + 2)) {
-    fprintf(stderr, "give a directory and at most %d cards, each with memory and a speed above 0\n",
+    fprintf(stderr,
+            "give a directory and at most %d cards, each with no more reserved than "
+            "total memory and a speed above 0\n",
             MAX_CARDS);
     return EXIT_FAILURE;
   }

@@ -17,10 +17,7 @@ static void append_process(const Card *card, ProcessMemory process, Answer *answ
 static void list_processes(const Card *card, Answer *answer) {
   for (const Client *client = clients; client; client = client->next) {
     ProcessMemory process = {.pid = client->pid};
-    for (const Context *context = client->contexts; context; context = context->next) {
-      if (context->card == card) process.bytes += context->memory_bytes;
-    }
-    if (process.bytes) append_process(card, process, answer);
+    if (charges_of_client(client, card, &process.bytes)) append_process(card, process, answer);
   }
   for (size_t i = 0; i < card->faults.invented_count; i++) {
     append_process(card, card->faults.invented[i], answer);
@@ -76,7 +73,8 @@ static nvmlReturn_t read_card(const Card *card, const Request *request, Answer *
       return NVML_SUCCESS;
     case READING_MEMORY:
       if (card->faults.hides_device_memory) return NVML_ERROR_NOT_SUPPORTED;
-      append(answer, &card->memory, sizeof card->memory);
+      CardMemory memory = charges_on_card(card);
+      append(answer, &memory, sizeof memory);
       return NVML_SUCCESS;
     case READING_PROCESSES:
       list_processes(card, answer);

@@ -3,6 +3,7 @@
 #define GPUWARDEN_SIM_SERVER_H
 
 #include "protocol.h"
+#include "ranges.h"
 #include "status.h"
 
 enum { SAMPLE_HISTORY = 100, MAX_INVENTED = 32 };
@@ -25,7 +26,8 @@ typedef struct Context Context;
 
 typedef struct {
   double speed;
-  CardMemory memory;
+  CardMemory memory; /* Without managed memory. */
+  uint64_t managed_bytes, context_bytes;
   Account *accounts;
   CardFaults faults;
 
@@ -50,7 +52,6 @@ struct Context {
   Account *account;
   uint64_t memory_bytes;
   uint64_t last_turn_ns;
-  struct Allocation *allocations;
 };
 
 typedef struct Stream {
@@ -70,6 +71,8 @@ struct Client {
   Channel *channel;
   uint64_t read;
   Context *contexts;
+  Ranges allocations;
+  uint64_t memory_bytes[MAX_CARDS]; /* What belongs to none of its contexts. */
   Stream *streams[MAX_STREAMS];
 };
 
@@ -84,7 +87,8 @@ void *allocate_or_exit(size_t size);
 /* card.c */
 extern Card cards[MAX_CARDS];
 extern int card_count;
-void card_add(uint64_t memory_bytes, double speed);
+void card_add(CardMemory memory, uint64_t context_bytes, double speed);
+uint64_t card_multiprocessors(const Card *card);
 /* NULL if there is no such card. */
 Card *card_at(int index);
 Account *card_account(Card *card, uint32_t pid);
@@ -106,11 +110,18 @@ void client_answer(Client *client, const Request *request, const void *data, siz
                    Answer *answer);
 void clients_collect_work(void);
 
+/* charges.c */
+/* Negative bytes are a refund. */
+CUresult charge_context(Context *context, int64_t bytes);
+CUresult charge_client(Client *client, Card *card, int64_t bytes);
+CardMemory charges_on_card(const Card *card);
+/* Returns whether the client has a context on the card. */
+bool charges_of_client(const Client *client, const Card *card, uint64_t *bytes);
+
 /* memory.c */
-bool memory_charge(Context *context, uint64_t bytes);
 void memory_release_all(Context *context);
-CUresult memory_allocate(Context *context, uint64_t size, uint64_t *address);
-CUresult memory_free(Client *client, uint64_t address);
+CUresult memory_allocate(Context *context, MemoryKind kind, uint64_t size, uint64_t *address);
+CUresult memory_free(Client *client, uint64_t address, FreeStep step);
 CUresult memory_read(Client *client, uint64_t address, void *data, uint64_t size);
 CUresult memory_write(Client *client, uint64_t address, const void *data, uint64_t size);
 CUresult memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size);

@@ -1,0 +1,26 @@
+/* The addresses that this process hands out by itself: to pools, graphs and reservations. */
+#include "driver.h"
+
+#define FIRST_ADDRESS (UINT64_C(3) << 32)
+
+static Ranges taken;
+
+CUresult addresses_take(uint64_t size, uint64_t alignment, uint64_t hint, uint64_t *start) {
+  if (hint < FIRST_ADDRESS || hint >= SERVER_ADDRESSES) hint = FIRST_ADDRESS;
+  *start = ranges_first_fit(&taken, hint, SERVER_ADDRESSES, size, alignment);
+  bool found = *start && ranges_add(&taken, (Range){.start = *start, .size = size});
+  return found ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult addresses_take_for_device(CUdevice device, Range *range) {
+  CardMemory memory;
+  TRY(device_memory(device == NO_DEVICE ? 0 : device, &memory));
+  range->size = round_up(2 * memory.total + 1, CHUNK_BYTES);
+  return addresses_take(range->size, CHUNK_BYTES, 0, &range->start);
+}
+
+void addresses_shrink(uint64_t start, uint64_t kept) {
+  Range *range = ranges_starting_at(&taken, start);
+  range->size = kept;
+  if (!kept) ranges_remove(&taken, range);
+}

@@ -1,0 +1,78 @@
+/* The entry points that take and give back memory. The types have cuda.h's layouts, under names
+ * that cuda_driver.h will not come to use. */
+#ifndef GPUWARDEN_SIM_MEMORY_API_H
+#define GPUWARDEN_SIM_MEMORY_API_H
+
+#include "api.h"
+
+typedef struct Pool Pool;
+typedef unsigned long long MemoryHandle;
+
+enum { LOCATION_DEVICE = 1, LOCATION_HOST, LOCATION_HOST_NUMA, LOCATION_HOST_NUMA_CURRENT };
+enum { ALLOCATION_PINNED = 1, ALLOCATION_MANAGED };
+
+typedef struct {
+  int type, id;
+} MemoryLocation;
+
+typedef struct {
+  MemoryLocation location;
+  int flags;
+} AccessDescriptor;
+
+typedef struct {
+  int type, handle_types;
+  MemoryLocation location;
+  void *win32_metadata;
+  unsigned char flags[8];
+} AllocationProperties;
+
+typedef struct {
+  int type, handle_types;
+  MemoryLocation location;
+  void *win32_attributes;
+  size_t max_size;
+  unsigned short usage;
+  unsigned char reserved[54];
+} PoolProperties;
+
+#pragma GCC visibility push(default)
+
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size);
+CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                            unsigned element_bytes);
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags);
+CUresult cuMemFree_v2(CUdeviceptr address);
+CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes);
+
+CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
+                             unsigned long long flags);
+CUresult cuMemAddressFree(CUdeviceptr address, size_t size);
+CUresult cuMemGetAllocationGranularity(size_t *granularity, const AllocationProperties *properties,
+                                       int option);
+CUresult cuMemCreate(MemoryHandle *handle, size_t size, const AllocationProperties *properties,
+                     unsigned long long flags);
+CUresult cuMemRelease(MemoryHandle handle);
+CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, MemoryHandle handle,
+                  unsigned long long flags);
+CUresult cuMemUnmap(CUdeviceptr address, size_t size);
+CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const AccessDescriptor *descriptors,
+                        size_t count);
+CUresult cuMemRetainAllocationHandle(MemoryHandle *handle, void *address);
+
+WITH_PTSZ(cuMemAllocAsync, CUdeviceptr *address, size_t size, CUstream stream);
+WITH_PTSZ(cuMemAllocFromPoolAsync, CUdeviceptr *address, size_t size, Pool *pool, CUstream stream);
+WITH_PTSZ(cuMemFreeAsync, CUdeviceptr address, CUstream stream);
+CUresult cuMemPoolCreate(Pool **pool, const PoolProperties *properties);
+CUresult cuMemPoolDestroy(Pool *pool);
+CUresult cuMemPoolTrimTo(Pool *pool, size_t kept_bytes);
+CUresult cuMemPoolGetAttribute(Pool *pool, int attribute, void *value);
+CUresult cuMemPoolSetAttribute(Pool *pool, int attribute, void *value);
+CUresult cuDeviceGetDefaultMemPool(Pool **pool, CUdevice device);
+CUresult cuDeviceGetMemPool(Pool **pool, CUdevice device);
+CUresult cuDeviceSetMemPool(CUdevice device, Pool *pool);
+CUresult cuMemGetDefaultMemPool(Pool **pool, MemoryLocation *location, int type);
+
+#pragma GCC visibility pop
+
+#endif
