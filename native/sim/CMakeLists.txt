@@ -9,9 +9,10 @@ set_target_properties(sim_server PROPERTIES OUTPUT_NAME gpuwarden-sim)
 target_link_libraries(sim_server PRIVATE sim_protocol)
 
 add_library(sim_cuda MODULE
-  cuda/addresses.c cuda/capture.c cuda/context.c cuda/device.c cuda/entry_points.c cuda/errors.c
-  cuda/event.c cuda/launch.c cuda/link.c cuda/memory.c cuda/module.c cuda/per_thread.c cuda/pool.c
-  cuda/pool_handles.c cuda/stream.c cuda/stream_memory.c cuda/virtual_memory.c)
+  cuda/addresses.c cuda/array.c cuda/capture.c cuda/context.c cuda/device.c cuda/entry_points.c
+  cuda/errors.c cuda/event.c cuda/graph.c cuda/graph_memory.c cuda/graph_nodes.c cuda/launch.c
+  cuda/limits.c cuda/link.c cuda/memory.c cuda/module.c cuda/per_thread.c cuda/pool.c
+  cuda/pool_handles.c cuda/ptx.c cuda/stream.c cuda/stream_memory.c cuda/virtual_memory.c)
 add_library(sim_nvml MODULE nvml/nvml.c)
 
 function(driver_library target name)

@@ -1,4 +1,4 @@
-"""Plain, managed and virtual memory, against what an H200 with driver 580 does."""
+"""Memory outside pools and graphs, against what an H200 with driver 580 does."""
 
 import random
 
@@ -8,8 +8,8 @@ import pytest
 from gpuwarden.load.cuda import Cuda
 from gpuwarden.sim import SimulatedGpu
 from memory import routes
-from memory.routes import PAGE, Location
-from sim.harness import MIB, card_used_mib, listed_mib, refused, taken_mib, with_context
+from memory.routes import PAGE, ROUTES, ArrayFlag, Location
+from sim.harness import MIB, card_used_mib, eventually, listed_mib, refused, taken_mib, with_context
 
 pytestmark = pytest.mark.sanitized
 
@@ -79,6 +79,67 @@ def virtual_memory_needs_no_context():
     assert taken_mib(1) == 100
 
 
+def arrays_are_padded():
+    cuda = with_context()
+    for shape, expected_mib in [
+        ((8192, 8192, 0), 256),
+        ((1000, 1000, 0), 4),
+        ((513, 513, 129), 152),
+        ((1, 60_000, 0), 4),
+        ((4097, 1, 2000), 252),
+        ((1024, 1024, 3), 16),
+        ((1024, 1024, 3, ArrayFlag.LAYERED), 12),
+        ((8192, 8192, 0, ArrayFlag.SPARSE), 0),
+        ((8192, 8192, 0, ArrayFlag.DEFERRED_MAPPING), 0),
+    ]:
+        array = routes.create_array3d(cuda, *shape)
+        assert taken_mib() == expected_mib, shape
+        routes.destroy_array(cuda, array)
+    routes.create_mipmapped(cuda, 8192, 8192, levels=10)
+    assert taken_mib() == 342
+
+
+def modules_and_stacks_take_memory():
+    cuda = with_context(1)
+    module = routes.load_module(cuda, 100 * MIB)
+    assert taken_mib(1) == 100
+    routes.unload_module(cuda, module)
+
+    deep, too_deep = (routes.kernel_with_locals(cuda, size) for size in (4096, 8192))
+    assert (routes.local_bytes(cuda, deep), routes.local_bytes(cuda, cuda.kernel())) == (4096, 0)
+    assert (routes.stack_limit(cuda), taken_mib(1)) == (1024, 0)
+    cuda.launch(deep, 0)
+    with refused("OUT_OF_MEMORY"):
+        cuda.launch(too_deep, 0)
+    with refused("OUT_OF_MEMORY"):
+        routes.set_stack_limit(cuda, 8192)
+    assert (routes.stack_limit(cuda), taken_mib(1)) == (4096, 792)
+
+    routes.set_stack_limit(cuda, 2048)
+    stream = cuda.create_stream()
+    cuda.begin_capture(stream)
+    cuda.launch(deep, 0, stream=stream)
+    executable = cuda.instantiate(cuda.end_capture(stream))
+    assert taken_mib(1) == 264
+    cuda.launch_graph(executable)
+    assert taken_mib(1) == 792
+
+
+def a_reset_frees_only_what_the_context_owns():
+    cuda = with_context()
+    for take in ROUTES.values():
+        take(cuda, 64 * MIB)
+    module = routes.load_module(cuda, 64 * MIB)
+    routes.set_stack_limit(cuda, 2048)
+    cuda.reset_device()
+    assert (listed_mib(), card_used_mib()) == (None, 4 * 64)  # Async, pool, vmm and graph.
+    cuda.use_device()
+    assert (routes.stack_limit(cuda), taken_mib()) == (1024, 4 * 64)
+    cuda.allocate(64 * MIB)
+    routes.unload_module(cuda, module)
+    assert taken_mib() == 5 * 64
+
+
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -86,10 +147,36 @@ def virtual_memory_needs_no_context():
         managed_memory_belongs_to_nobody,
         virtual_memory_lasts_while_referenced_or_mapped,
         virtual_memory_needs_no_context,
+        arrays_are_padded,
+        modules_and_stacks_take_memory,
+        a_reset_frees_only_what_the_context_owns,
     ],
 )
 def test_memory(clients, scenario):
     clients.run(scenario)
+
+
+def take_by_every_route(per_thread):
+    cuda = with_context(1, per_thread=per_thread)
+    for name, take in ROUTES.items():
+        for size_mib in (64, 200, 700):
+            takings = [take(cuda, size_mib * MIB) for _ in range(2)]
+            assert 0 <= card_used_mib(1) - 518 - 2 * size_mib <= 64, (name, size_mib)
+            for give_back in takings:
+                give_back()
+            assert card_used_mib(1) == 518, name
+        if name != "managed":
+            with refused("OUT_OF_MEMORY"):
+                take(cuda, 2048 * MIB)
+            assert card_used_mib(1) == 518, name
+    for take in ROUTES.values():
+        take(cuda, 64 * MIB)
+
+
+@pytest.mark.parametrize("per_thread", [False, True])
+def test_every_route_takes_and_gives_back(clients, cards, per_thread):
+    clients.run(take_by_every_route, per_thread)
+    eventually(lambda: pynvml.nvmlDeviceGetMemoryInfo(cards[1]).used == 0)
 
 
 def see_a_reserved_part_and_a_small_context():

@@ -8,6 +8,7 @@
 typedef unsigned long long CUdeviceptr;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUmod_st *CUmodule;
+typedef struct Node Node;
 
 #define LAUNCH_PARAMETERS                                                                   \
   CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
@@ -55,6 +56,8 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context);
 CUresult cuCtxGetDevice(CUdevice *device);
 CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context);
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id);
+CUresult cuCtxGetLimit(size_t *value, int limit);
+CUresult cuCtxSetLimit(int limit, size_t value);
 CUresult cuCtxSynchronize(void);
 CUresult cuCtxSynchronize_v2(CUcontext context);
 
@@ -78,6 +81,7 @@ CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end);
 CUresult cuModuleLoadData(CUmodule *module, const void *image);
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name);
 CUresult cuModuleUnload(CUmodule module);
+CUresult cuFuncGetAttribute(int *value, int attribute, CUfunction function);
 WITH_PTSZ(cuLaunchKernel, LAUNCH_PARAMETERS, void **extra);
 WITH_PTSZ(cuLaunchCooperativeKernel, LAUNCH_PARAMETERS);
 WITH_PTSZ(cuLaunchKernelEx, const CUlaunchConfig *config, CUfunction function, void **arguments,
@@ -87,11 +91,13 @@ WITH_PTSZ(cuStreamBeginCapture_v2, CUstream stream, int mode);
 WITH_PTSZ(cuStreamEndCapture, CUstream stream, CUgraph *graph);
 WITH_PTSZ(cuStreamIsCapturing, CUstream stream, int *status);
 CUresult cuThreadExchangeStreamCaptureMode(int *mode);
-CUresult cuGraphGetNodes(CUgraph graph, void **nodes, size_t *count);
+CUresult cuGraphGetNodes(CUgraph graph, Node **nodes, size_t *count);
+CUresult cuGraphNodeGetType(Node *node, int *type);
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                      unsigned long long flags);
 CUresult cuGraphDestroy(CUgraph graph);
 CUresult cuGraphExecDestroy(CUgraphExec executable);
+WITH_PTSZ(cuGraphUpload, CUgraphExec executable, CUstream stream);
 WITH_PTSZ(cuGraphLaunch, CUgraphExec executable, CUstream stream);
 
 WITH_PTDS(cuMemcpyDtoH_v2, void *host, CUdeviceptr device, size_t size);

@@ -1,7 +1,7 @@
 /* Stream capture, and the calls that it forbids. */
 #include <stdlib.h>
 
-#include "driver.h"
+#include "graph.h"
 
 enum { MODE_GLOBAL, MODE_THREAD_LOCAL, MODE_RELAXED };
 enum { STATUS_NONE, STATUS_ACTIVE, STATUS_INVALIDATED };
@@ -21,6 +21,8 @@ static Capture *captures;
 static _Thread_local int thread_mode = MODE_GLOBAL;
 
 uint64_t capture_id(const Capture *capture) { return capture->id; }
+
+CUgraph capture_graph(Capture *capture) { return &capture->graph; }
 
 Capture *capture_find(uint64_t id) {
   Capture *capture = captures;
@@ -79,12 +81,12 @@ CUresult capture_check_context_wait(CUcontext context) {
   return break_each(has_stream_in, context, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }
 
-CUresult capture_add_node(CUstream stream, Op node) {
+CUresult capture_add_node(CUstream stream, Node node) {
   TRY(capture_health(stream->capture));
   CUgraph graph = &stream->capture->graph;
   if (graph->count == graph->capacity) {
     size_t capacity = graph->capacity * 2 + 16;
-    Op *nodes = realloc(graph->nodes, capacity * sizeof *nodes);
+    Node *nodes = realloc(graph->nodes, capacity * sizeof *nodes);
     if (!nodes) return CUDA_ERROR_OUT_OF_MEMORY;
     graph->nodes = nodes;
     graph->capacity = capacity;
@@ -123,6 +125,7 @@ void capture_abandon(Capture *capture) {
   Capture **link = &captures;
   while (*link != capture) link = &(*link)->next;
   *link = capture->next;
+  graph_seal(&capture->graph);
   free(capture->graph.nodes);
   free(capture);
 }
@@ -152,7 +155,8 @@ static CUresult take_graph(Capture *capture, CUgraph *graph) {
   if (!graph) return CUDA_SUCCESS;
   if (!(*graph = malloc(sizeof **graph))) return CUDA_ERROR_OUT_OF_MEMORY;
   **graph = capture->graph;
-  capture->graph.nodes = NULL;
+  graph_seal(*graph);
+  capture->graph = (struct CUgraph_st){0};
   return CUDA_SUCCESS;
 }
 

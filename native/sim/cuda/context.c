@@ -39,6 +39,7 @@ static CUresult activate(CUcontext context, CUdevice device) {
   TRY(device_card(device, &request.card));
   TRY(link_call(request, &context->id));
   context->device = device;
+  limits_reset(context);
   context->is_primary = context < contexts + MAX_CARDS;
   CUresult result = stream_open(context, true, &context->legacy_stream);
   if (result != CUDA_SUCCESS) deactivate(context);

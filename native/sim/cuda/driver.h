@@ -10,7 +10,7 @@
 
 enum { DRIVER_VERSION = 13000, MAX_CAPTURE_STREAMS = 16, THREADS_PER_MULTIPROCESSOR = 2048 };
 enum { CHUNK_BYTES = 32 << 20 }; /* Pools and graphs take memory in these. */
-enum { NO_DEVICE = -1 };
+enum { NO_DEVICE = -1, LIMIT_COUNT = 3 };
 
 #define TRY(call)                              \
   do {                                         \
@@ -29,6 +29,7 @@ struct CUctx_st {
   bool is_primary;
   int retain_count;
   CUstream legacy_stream;
+  size_t limits[LIMIT_COUNT]; /* By CUlimit. */
 };
 
 /* A position in a stream's slot. It is reached when that many ops are complete. */
@@ -57,16 +58,12 @@ struct CUstream_st {
   Ancestry ancestry;
 };
 
-struct CUgraph_st {
-  Op *nodes; /* In the order of capture, which respects every dependency. */
-  size_t count, capacity;
-};
-
 struct CUfunc_st {
   CUfunction next;
   uint64_t context_id;
   OpKind kind;
   bool is_known;
+  size_t local_bytes;
   char name[];
 };
 
@@ -100,6 +97,15 @@ CUresult device_charge(CUdevice device, int64_t bytes);
 /* context.c */
 CUresult context_current(CUcontext *context);
 
+/* limits.c */
+void limits_reset(CUcontext context);
+/* Raises the stack limit, if a kernel needs more. */
+CUresult limits_fit_stack(CUcontext context, size_t local_bytes);
+
+/* ptx.c */
+uint64_t ptx_global_bytes(const char *text);
+uint64_t ptx_local_bytes(const char *text, const char *kernel);
+
 /* stream.c */
 CUresult stream_open(CUcontext context, bool is_blocking, CUstream *stream);
 CUresult stream_resolve(CUstream *stream);
@@ -131,7 +137,6 @@ CUresult frees_observe(void);
 void events_forget(CUcontext context);
 
 /* capture.c */
-CUresult capture_add_node(CUstream stream, Op node);
 CUresult capture_health(const Capture *capture);
 uint64_t capture_id(const Capture *capture);
 /* NULL once that capture has ended. */

@@ -15,6 +15,7 @@ static const struct {
     STATUS(CUDA_ERROR_NO_DEVICE, "no CUDA-capable device is detected"),
     STATUS(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal"),
     STATUS(CUDA_ERROR_INVALID_CONTEXT, "invalid device context"),
+    STATUS(CUDA_ERROR_UNSUPPORTED_LIMIT, "limit is not supported"),
     STATUS(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle"),
     STATUS(CUDA_ERROR_ILLEGAL_STATE, "not possible in the present state"),
     STATUS(CUDA_ERROR_NOT_FOUND, "named symbol not found"),

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "driver.h"
+#include "graph.h"
 
 enum { EVENT_DISABLE_TIMING = 2, EVENT_ALL_FLAGS = 7, WAIT_EXTERNAL = 1 };
 
@@ -134,6 +134,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   if (!event->position.count) return CUDA_SUCCESS;
   Op wait = {.kind = OP_WAIT, .target = event->position.slot, .value = event->position.count};
   if (!stream->capture) return stream_submit(stream, &wait, 1, NULL);
-  if (flags == WAIT_EXTERNAL) return capture_add_node(stream, wait);
+  if (flags == WAIT_EXTERNAL)
+    return capture_add_node(stream, (Node){.type = NODE_WAIT_EVENT, .op = wait});
   return capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
 }

@@ -1,17 +1,11 @@
-/* Launching kernels and graphs. */
-#include <stdlib.h>
+/* Launching kernels. */
 #include <string.h>
 
-#include "driver.h"
+#include "graph.h"
 
 enum { SHORT_KERNEL_NS = 3000, MAX_THREADS_PER_BLOCK = 1024 };
 
 #define PARAMETER_BUFFER_POINTER ((void *)1)
-
-struct CUgraphExec_st {
-  size_t count;
-  Op nodes[];
-};
 
 /* Every parameter of the known kernels is 64 bits wide. */
 static CUresult read_arguments(void **arguments, void **extra, size_t count, uint64_t *values) {
@@ -59,7 +53,12 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   if (!function || function->context_id != stream->context->id) return CUDA_ERROR_INVALID_HANDLE;
   Op op;
   TRY(describe_kernel(function, arguments, extra, &op));
-  return stream->capture ? capture_add_node(stream, op) : stream_submit(stream, &op, 1, NULL);
+  if (stream->capture) {
+    Node node = {.type = NODE_KERNEL, .op = op, .local_bytes = function->local_bytes};
+    return capture_add_node(stream, node);
+  }
+  TRY(limits_fit_stack(stream->context, function->local_bytes));
+  return stream_submit(stream, &op, 1, NULL);
 }
 
 CUresult cuLaunchKernel(LAUNCH_PARAMETERS, void **extra) {
@@ -71,49 +70,4 @@ CUresult cuLaunchKernel(LAUNCH_PARAMETERS, void **extra) {
 CUresult cuLaunchCooperativeKernel(LAUNCH_PARAMETERS) {
   return cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
                         stream, arguments, NULL);
-}
-
-CUresult cuGraphGetNodes(CUgraph graph, void **nodes, size_t *count) {
-  ENTER();
-  if (!graph || !count) return CUDA_ERROR_INVALID_VALUE;
-  for (size_t i = 0; nodes && i < *count; i++) {
-    nodes[i] = i < graph->count ? &graph->nodes[i] : NULL;
-  }
-  *count = nodes ? MIN(*count, graph->count) : graph->count;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
-                                     unsigned long long flags) {
-  (void)flags;
-  ENTER();
-  if (!executable || !graph) return CUDA_ERROR_INVALID_VALUE;
-  *executable = malloc(sizeof **executable + graph->count * sizeof(Op));
-  if (!*executable) return CUDA_ERROR_OUT_OF_MEMORY;
-  (*executable)->count = graph->count;
-  for (size_t i = 0; i < graph->count; i++) (*executable)->nodes[i] = graph->nodes[i];
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-  ENTER();
-  if (!executable) return CUDA_ERROR_INVALID_VALUE;
-  TRY(stream_resolve_for_use(&stream));
-  if (stream->capture) return capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  return stream_submit(stream, executable->nodes, executable->count, NULL);
-}
-
-CUresult cuGraphDestroy(CUgraph graph) {
-  ENTER();
-  if (!graph) return CUDA_ERROR_INVALID_VALUE;
-  free(graph->nodes);
-  free(graph);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  ENTER();
-  if (!executable) return CUDA_ERROR_INVALID_VALUE;
-  free(executable);
-  return CUDA_SUCCESS;
 }

@@ -1,4 +1,5 @@
 /* Device memory, which the server keeps. */
+#include "graph.h"
 #include "pool.h"
 
 enum { ATTACH_GLOBAL = 1, ATTACH_HOST = 2 };
@@ -48,6 +49,10 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
   if (!address) return CUDA_SUCCESS;
   TRY(capture_check_unsafe_call());
   TRY(streams_synchronize(context));
+  if (graph_memory_is_live(address)) {
+    graph_memory_free(address, (Position){0});
+    return CUDA_SUCCESS;
+  }
   Pool *pool = pool_holding(address);
   if (!pool) return link_call((Request){.kind = REQUEST_FREE, .address = address}, NULL);
   TRY(pool_free(pool, address, (Position){0}));

@@ -5,6 +5,7 @@
 
 #include "api.h"
 
+typedef struct Array Array;
 typedef struct Pool Pool;
 typedef unsigned long long MemoryHandle;
 
@@ -36,6 +37,25 @@ typedef struct {
   unsigned char reserved[54];
 } PoolProperties;
 
+typedef struct {
+  PoolProperties properties;
+  const AccessDescriptor *access;
+  size_t access_count, size;
+  CUdeviceptr address;
+} AllocationNodeParameters;
+
+typedef struct {
+  size_t width, height;
+  int format;
+  unsigned channels;
+} ArrayShape;
+
+typedef struct {
+  size_t width, height, depth;
+  int format;
+  unsigned channels, flags;
+} Array3dShape;
+
 #pragma GCC visibility push(default)
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size);
@@ -44,6 +64,12 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, s
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags);
 CUresult cuMemFree_v2(CUdeviceptr address);
 CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes);
+
+CUresult cuArrayCreate_v2(Array **array, const ArrayShape *shape);
+CUresult cuArray3DCreate_v2(Array **array, const Array3dShape *shape);
+CUresult cuArrayDestroy(Array *array);
+CUresult cuMipmappedArrayCreate(Array **array, const Array3dShape *shape, unsigned levels);
+CUresult cuMipmappedArrayDestroy(Array *array);
 
 CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
                              unsigned long long flags);
@@ -72,6 +98,11 @@ CUresult cuDeviceGetDefaultMemPool(Pool **pool, CUdevice device);
 CUresult cuDeviceGetMemPool(Pool **pool, CUdevice device);
 CUresult cuDeviceSetMemPool(CUdevice device, Pool *pool);
 CUresult cuMemGetDefaultMemPool(Pool **pool, MemoryLocation *location, int type);
+
+CUresult cuGraphMemAllocNodeGetParams(Node *node, AllocationNodeParameters *parameters);
+CUresult cuGraphMemFreeNodeGetParams(Node *node, CUdeviceptr *address);
+CUresult cuDeviceGetGraphMemAttribute(CUdevice device, int attribute, void *value);
+CUresult cuDeviceGraphMemTrim(CUdevice device);
 
 #pragma GCC visibility pop
 

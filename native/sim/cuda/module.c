@@ -1,12 +1,16 @@
-/* Modules. An image is never read: a kernel's name alone says what it does. */
+/* Modules. A kernel's name alone says what it does; an image gives only the sizes of arrays. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
 
+enum { FUNCTION_LOCAL_BYTES = 3, FUNCTION_ATTRIBUTE_COUNT = 16 };
+
 struct CUmod_st {
   uint64_t context_id;
   CUfunction functions;
+  CUdeviceptr globals; /* 0 if it has none. */
+  char text[];
 };
 
 static const struct {
@@ -24,9 +28,19 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   if (!module || !image) return CUDA_ERROR_INVALID_VALUE;
   CUcontext context;
   TRY(context_current(&context));
-  if (!(*module = calloc(1, sizeof **module))) return CUDA_ERROR_OUT_OF_MEMORY;
-  (*module)->context_id = context->id;
-  return CUDA_SUCCESS;
+  CUmodule loaded = calloc(1, sizeof *loaded + strlen(image) + 1);
+  if (!loaded) return CUDA_ERROR_OUT_OF_MEMORY;
+  loaded->context_id = context->id;
+  strcpy(loaded->text, image);
+  uint64_t size = ptx_global_bytes(image);
+  CUresult result =
+      size ? memory_allocate(context, MEMORY_OPAQUE, size, &loaded->globals) : CUDA_SUCCESS;
+  if (result == CUDA_SUCCESS) {
+    *module = loaded;
+  } else {
+    free(loaded);
+  }
+  return result;
 }
 
 CUresult cuModuleGetFunction(CUfunction *found, CUmodule module, const char *name) {
@@ -40,6 +54,7 @@ CUresult cuModuleGetFunction(CUfunction *found, CUmodule module, const char *nam
   if (!function) return CUDA_ERROR_OUT_OF_MEMORY;
   strcpy(function->name, name);
   function->context_id = module->context_id;
+  function->local_bytes = ptx_local_bytes(module->text, name);
   function->kind = OP_SPIN;
   for (size_t i = 0; i < COUNT(known_kernels); i++) {
     if (strcmp(known_kernels[i].name, name) != 0) continue;
@@ -59,6 +74,20 @@ CUresult cuModuleUnload(CUmodule module) {
     module->functions = function->next;
     free(function);
   }
+  /* This fails, harmlessly, if the memory has gone with its context. */
+  Request request = {
+      .kind = REQUEST_FREE, .context = module->context_id, .address = module->globals};
+  if (module->globals) link_call(request, NULL);
   free(module);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetAttribute(int *value, int attribute, CUfunction function) {
+  ENTER();
+  if (!value || attribute < 0 || attribute >= FUNCTION_ATTRIBUTE_COUNT) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  if (!function) return CUDA_ERROR_INVALID_HANDLE;
+  *value = attribute == FUNCTION_LOCAL_BYTES ? (int)function->local_bytes : 0;
   return CUDA_SUCCESS;
 }

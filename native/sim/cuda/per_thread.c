@@ -44,6 +44,10 @@ CUresult cuLaunchKernelEx_ptsz(const CUlaunchConfig *config, CUfunction function
   return cuLaunchKernelEx(&resolved, function, arguments, extra);
 }
 
+CUresult cuGraphUpload_ptsz(CUgraphExec executable, CUstream stream) {
+  return cuGraphUpload(executable, or_per_thread(stream));
+}
+
 CUresult cuGraphLaunch_ptsz(CUgraphExec executable, CUstream stream) {
   return cuGraphLaunch(executable, or_per_thread(stream));
 }

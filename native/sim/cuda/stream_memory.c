@@ -1,6 +1,7 @@
 /* Allocating and freeing in stream order. */
 #include <stdlib.h>
 
+#include "graph.h"
 #include "pool.h"
 
 static PendingFree *plain_frees; /* Of memory that the server keeps. */
@@ -9,6 +10,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, Pool *pool, CUstream
   if (!address) return CUDA_ERROR_INVALID_VALUE;
   *address = 0;
   if (!size) return CUDA_SUCCESS;
+  if (stream->capture) return graph_capture_allocation(stream, pool->device, size, address);
   TRY(capture_check_unsafe_call());
   return pool_allocate(pool, size, stream, address);
 }
@@ -41,9 +43,14 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   ENTER();
   TRY(stream_resolve_for_use(&stream));
   if (!address) return CUDA_SUCCESS;
+  if (stream->capture) return graph_capture_free(stream, address);
   TRY(capture_check_unsafe_call());
   Position position;
   TRY(stream_mark(stream, &position));
+  if (graph_memory_is_live(address)) {
+    graph_memory_free(address, position);
+    return CUDA_SUCCESS;
+  }
   Pool *pool = pool_holding(address);
   return pool ? pool_free(pool, address, position) : free_plain_later(address, position);
 }
