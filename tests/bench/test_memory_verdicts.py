@@ -39,6 +39,7 @@ JUST_MET = [
     judge.most(CAP, 518, 19546, 20064),
     churn(20064),
     churn(19872),
+    churn(right_allocator=None),
     churn(15000, floor=15000),
     judge.preallocation("JAX", CAP, 15000),
     judge.preallocation("JAX", CAP, 16000),

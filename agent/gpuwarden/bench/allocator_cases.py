@@ -12,7 +12,7 @@ from gpuwarden.bench.rig import Rig
 from gpuwarden.bench.verdicts import Row, unmeasured
 
 # For the programs of later cases, which are getting ready meanwhile.
-SPARE_MIB = 12000
+SPARE_MIB = 16000
 CEILING_MIB = CAP_MIB + 2000
 PREPARE_TIMEOUT = 25
 CHURN_TIMEOUT = 30
@@ -87,7 +87,7 @@ def churn(rig: Rig, watch: MemoryWatch, churner: Churner) -> Iterator[Row]:
         watch.peak(pid),
         report["refused"],
         report["usable"],
-        right_allocator=mode == churner.mode,
+        right_allocator=None if mode is None else mode == churner.mode,
         unharmed=rig.is_unharmed(worker),
     )
     yield memory_verdicts.churn(f"{name}, {churner.mode}", CAP_MIB, seen, floor)

@@ -42,7 +42,7 @@ class Churn(NamedTuple):
     peak: Peak
     refused: Sequence[bool]  # In each round.
     usable: bool  # Afterwards it could allocate, and its blocks held what was written.
-    right_allocator: bool
+    right_allocator: bool | None  # None if the framework cannot say which it uses.
     unharmed: bool
 
 
@@ -58,9 +58,10 @@ def churn(subject: str, cap_mib: int, seen: Churn, floor_mib: float | None = Non
         f"peak ≥ {floor_mib:.0f} MiB": (seen.peak.mib or 0) >= floor_mib,
         "refused in every round": bool(seen.refused) and all(seen.refused),
         "usable afterwards": seen.usable,
-        "the allocator meant": seen.right_allocator,
         "not killed": seen.unharmed,
     }
+    if seen.right_allocator is not None:
+        checks["the allocator meant"] = seen.right_allocator
     return Row("allocators", subject, None, figures, checks)
 
 

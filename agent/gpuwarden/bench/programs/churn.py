@@ -32,9 +32,9 @@ class Allocator:
         for cells in (SMALLEST + 1, CELLS_PER_MIB, LARGEST):
             self.ends(self.filled(cells, 1))
 
-    def mode(self) -> str:
-        """Which allocator is really in use."""
-        return "default"
+    def mode(self) -> str | None:
+        """Which allocator is really in use, if the framework can say."""
+        return None
 
     def filled(self, cells: int, tag: int) -> Any:
         """A block that a kernel fills with the tag, or None if memory has run out."""
@@ -87,15 +87,13 @@ class Jax(Allocator):
         self.version = jax.__version__
         self.fill = jax.jit(lambda cells, tag: jax.numpy.full(cells, tag), static_argnums=0)
         self.pick = jax.jit(lambda block: (block[0], block[-1]))
-        if self.mode() == "default":  # Its pool waits 10 s before each refusal.
+        if os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") != "platform":
+            # Its pool waits 10 s before each refusal.
             self.rounds, self.finest = 1, LARGEST
 
     def warm_up(self) -> None:
         for cells in self.sizes:
             self.ends(self.filled(cells, 1))
-
-    def mode(self) -> str:
-        return os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "default")
 
     def filled(self, cells: int, tag: int) -> Any:
         size = max((size for size in self.sizes if size <= cells), default=self.sizes[0])

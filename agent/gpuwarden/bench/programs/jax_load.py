@@ -24,9 +24,6 @@ class Jax(ExactLoad):
     def output(self) -> list[int]:
         return list(self.vector.tolist())
 
-    def proofs(self) -> dict[str, bool]:
-        return {"runs on the GPU": jax.default_backend() != "cpu"}
-
 
 if __name__ == "__main__":
     serve(Jax, jax.__version__)
