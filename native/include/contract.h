@@ -1,8 +1,9 @@
 /* The contract between the agent and the shim. gpuwarden/enforce/pages.py mirrors it.
  *
- * A shim connects to GW_SOCKET_NAME and sends nothing: the agent knows it by its credentials. The
- * agent answers with one gw_welcome and two descriptors, the tenant's gw_limits (sealed against
- * writing) and its gw_ledger. The connection then stays open, to show that both are alive.
+ * A shim connects to GW_SOCKET_NAME, and the agent knows it by its credentials. The agent answers
+ * with one gw_welcome and two descriptors, the tenant's gw_limits (sealed against writing) and its
+ * gw_ledger. The connection then stays open, to show that both are alive. All that a shim may send
+ * is one byte, a GPU's slot, which asks for an early reading of that GPU's memory.
  *
  * Within a version, fields are only added, in reserved space, and zero means "as before". Anything
  * else needs a new socket name, so that one agent can serve old and new shims side by side.
@@ -20,6 +21,7 @@ enum {
   GW_MAGIC = 0x44575047, /* "GPWD" */
   GW_CONTRACT_VERSION = 1,
   GW_MAX_GPUS = 32,
+  GW_SEATS = 1024,
   GW_WHOLE = 1000000, /* fractions are in millionths */
   GW_FRACTION_BITS = 20,
   GW_TIMELINE_WORDS = 2048,
@@ -28,8 +30,11 @@ enum {
 /* The card is full: saved credit does not let the tenant launch outside its turn. */
 #define GW_TURN_IS_STRICT (UINT64_C(1) << 60)
 
+enum { GW_HAS_RATE = 1, GW_HAS_CAP = 2 };
+
 struct gw_welcome {
   uint32_t magic, version;
+  uint32_t seat; /* this process's place in the ledger */
 };
 
 struct gw_gpu_limits {
@@ -38,35 +43,68 @@ struct gw_gpu_limits {
    * reader needs no lock even if the agent stops in mid-update. A rate of zero means no limit. */
   _Atomic uint64_t turn;
   _Atomic int64_t period_ns;
-  uint64_t reserved[12];
+  _Atomic int64_t memory_cap; /* zero means none */
+  _Atomic int64_t unseated;   /* memory of the tenant's processes that have no seat */
+  _Atomic uint64_t readings_begun, readings_done;
+  uint64_t reserved[8];
+};
+
+/* What NVML has shown of one process beyond what its seat accounts for. */
+struct gw_overhead {
+  _Atomic int64_t bytes;
+  _Atomic uint64_t reading; /* the last one that found the process still enough to be exact */
 };
 
 struct gw_limits {
-  _Atomic uint64_t limited; /* zero when no GPU has a rate: the shim then only forwards calls */
+  _Atomic uint64_t limited; /* GW_HAS_RATE and GW_HAS_CAP, if any GPU has one */
   _Atomic int64_t burst_ns; /* how long an idle tenant may save up its share */
   _Atomic int64_t queue_ns; /* how much work a stream may have queued */
-  uint64_t reserved[13];
+  _Atomic uint64_t seats;   /* how many have ever been in use */
+  uint64_t reserved[12];
   struct gw_gpu_limits gpus[GW_MAX_GPUS];
+  struct gw_overhead overhead[GW_MAX_GPUS][GW_SEATS];
 };
 
 /* Shared by all processes of a tenant. Any of them may be stopped or killed at any point, so there
  * is no lock and no update that spans two words. The agent reads the counters, as hints. */
 struct gw_gpu_ledger {
-  _Atomic uint64_t dense_ns;     /* GPU time in kernels long enough to be timed well */
-  _Atomic uint64_t sparse_ns;    /* an upper bound on GPU time in microsecond-sized kernels */
-  _Atomic uint64_t held_ns;      /* time that launches waited for credit or for their turn */
-  _Atomic uint64_t peer_wait_ns; /* time that kernels spun while the gate held another card */
-  _Atomic int64_t paid_until;    /* when the share will have covered all work so far */
-  _Atomic int64_t released_at;   /* when a held launch last went ahead */
-  uint64_t reserved[10];
+  _Atomic uint64_t dense_ns;      /* GPU time in kernels long enough to be timed well */
+  _Atomic uint64_t sparse_ns;     /* an upper bound on GPU time in microsecond-sized kernels */
+  _Atomic uint64_t held_ns;       /* time that launches waited for credit or for their turn */
+  _Atomic uint64_t peer_wait_ns;  /* time that kernels spun while the gate held another card */
+  _Atomic int64_t paid_until;     /* when the share will have covered all work so far */
+  _Atomic int64_t released_at;    /* when a held launch last went ahead */
+  _Atomic uint64_t refusals;      /* of allocations */
+  _Atomic uint64_t refused_bytes; /* the size of the last */
+  uint64_t reserved[8];
   _Atomic uint64_t timeline[GW_TIMELINE_WORDS]; /* the recent instants already charged for */
+};
+
+/* One process's memory on one GPU, in bytes. Only that process writes here, so its death or stop
+ * leaves nothing half done for the others. It holds a record lock on the byte of the ledger that
+ * has its seat's number, by which they can tell that it lives while the agent is away. */
+struct gw_seat {
+  /* Running totals, raised before any call that could take or give back memory. They tell the agent
+   * how far the figures below may have moved while it read NVML. */
+  _Atomic uint64_t raised, lowered;
+  _Atomic int64_t pending;    /* in calls that are under way: NVML may or may not show it */
+  _Atomic int64_t settled;    /* NVML shows it */
+  _Atomic int64_t shrinkable; /* the part of `settled` that the driver may be giving back now */
+  _Atomic int64_t managed;    /* NVML never shows it */
+  _Atomic int64_t guess;      /* stands in for new overhead until reading `guess_until` */
+  _Atomic uint64_t guess_until;
+  _Atomic uint64_t doubt_until; /* the overhead may be out of date until this reading */
+  uint64_t reserved[7];
 };
 
 struct gw_ledger {
   struct gw_gpu_ledger gpus[GW_MAX_GPUS];
+  struct gw_seat seats[GW_MAX_GPUS][GW_SEATS];
 };
 
-_Static_assert(sizeof(struct gw_limits) == 128 + 128 * GW_MAX_GPUS, "contract layout");
+_Static_assert(sizeof(struct gw_limits) == 128 + (128 + 16 * GW_SEATS) * GW_MAX_GPUS,
+               "contract layout");
+_Static_assert(sizeof(struct gw_seat) == 128, "contract layout");
 _Static_assert(sizeof(struct gw_gpu_ledger) == 128 + 8 * GW_TIMELINE_WORDS, "contract layout");
 
 #endif

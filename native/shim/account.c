@@ -1,7 +1,5 @@
 #include "account.h"
 
-#include <string.h>
-
 /* A timeline word holds 32 one-bit ticks, and above them the number of the stretch they cover. */
 enum { TICK_SHIFT = 14, TICKS_PER_WORD = 32 };
 
@@ -10,23 +8,21 @@ static int64_t fraction(uint64_t turn, int position) {
 }
 
 bool account_open(struct account *account, const struct pages *pages, const CUuuid *gpu) {
-  for (int slot = 0; slot < GW_MAX_GPUS; slot++) {
-    const struct gw_gpu_limits *limits = &pages->limits->gpus[slot];
-    if (memcmp(limits->uuid, gpu, sizeof *gpu) != 0) continue;
-    uint64_t turn = limits->turn;
-    int64_t period = limits->period_ns;
-    *account = (struct account){.tenant = pages->ledger,
-                                .ledger = &pages->ledger->gpus[slot],
-                                .rate = (double)fraction(turn, 0) / GW_WHOLE,
-                                .strict = turn & GW_TURN_IS_STRICT,
-                                .period = period,
-                                .turn_offset = period * fraction(turn, 1) / GW_WHOLE,
-                                .turn_length = period * fraction(turn, 2) / GW_WHOLE,
-                                .burst = pages->limits->burst_ns,
-                                .queue = pages->limits->queue_ns};
-    return account->rate > 0 && period > 0;
-  }
-  return false;
+  int slot = pages_slot(pages, gpu);
+  if (slot < 0) return false;
+  const struct gw_gpu_limits *limits = &pages->limits->gpus[slot];
+  uint64_t turn = limits->turn;
+  int64_t period = limits->period_ns;
+  *account = (struct account){.tenant = pages->ledger,
+                              .ledger = &pages->ledger->gpus[slot],
+                              .rate = (double)fraction(turn, 0) / GW_WHOLE,
+                              .strict = turn & GW_TURN_IS_STRICT,
+                              .period = period,
+                              .turn_offset = period * fraction(turn, 1) / GW_WHOLE,
+                              .turn_length = period * fraction(turn, 2) / GW_WHOLE,
+                              .burst = pages->limits->burst_ns,
+                              .queue = pages->limits->queue_ns};
+  return account->rate > 0 && period > 0;
 }
 
 /* Marks ticks of one word as used, and returns how many were not already. */

@@ -22,7 +22,7 @@ RUNS_EARLY static lookup_function next_dlsym(void) {
 void *real_dlsym(void *handle, const char *name) { return next_dlsym()(handle, name); }
 
 static void *lookup_hooked(void *handle, const char *name) {
-  bool loaded = driver_present();
+  bool loaded = name[0] == 'c' ? driver_present() : nvml_find(false);
   void *found = real_dlsym(handle, name);
   if (loaded) return hooks_swap(found);
   /* Our own exports must not make a program believe that it has a driver. */
@@ -30,7 +30,8 @@ static void *lookup_hooked(void *handle, const char *name) {
 }
 
 RUNS_EARLY __attribute__((used)) lookup_function dlsym_route(void *handle, const char *name) {
-  bool ours = handle != RTLD_NEXT && name && name[0] == 'c' && name[1] == 'u' && hooks_find(name);
+  bool nvidia = name && ((name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v'));
+  bool ours = handle != RTLD_NEXT && nvidia && hooks_find(name);
   return ours ? lookup_hooked : next_dlsym();
 }
 

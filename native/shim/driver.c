@@ -1,27 +1,46 @@
 #include "driver.h"
 
 #include <dlfcn.h>
-#include <stddef.h>
 
 struct driver driver;
 
+#define FIND(name, parameters, ...) driver.name = (int(*) parameters)real_dlsym(library, #name);
+#define SKIP(...)
+
+/* Never closed, so that the addresses stay good if the program closes its own handle. */
+static void *open_library(const char *name, bool may_load) {
+  return dlopen(name, RTLD_LAZY | (may_load ? 0 : RTLD_NOLOAD));
+}
+
 bool driver_find(bool may_load) {
-  /* Never closed, so that the addresses stay good if the program closes its own handle. */
-  void *library = dlopen("libcuda.so.1", RTLD_LAZY | (may_load ? 0 : RTLD_NOLOAD));
+  void *library = open_library("libcuda.so.1", may_load);
   if (library) {
-    bool complete = true;
-#define HOOK(name, parameters, ...) \
-  driver.name = (CUresult(*) parameters)real_dlsym(library, #name);
-#define CALL(name, parameters) \
-  HOOK(name, parameters, )     \
-  complete &= driver.name != NULL;
-    GATE_CALLS(CALL)
-#undef CALL
-#define LAUNCH HOOK
+#define CALL(name, parameters) FIND(name, parameters, )
+#define IS_THERE(name, parameters) &&driver.name
+    NEEDED_CALLS(CALL)
+    OPTIONAL_CALLS(CALL)
+#define HOOK FIND
+#define LAUNCH FIND
+#define NVML_HOOK SKIP
 #include "hooks.def"
-    driver.can_gate = complete;
+    driver.complete = true NEEDED_CALLS(IS_THERE);
     driver.loaded = true;
   }
   dlerror(); /* Our failed look-ups are not the program's. */
+  return library != NULL;
+}
+
+bool nvml_find(bool may_load) {
+  if (driver.nvml_loaded) return true;
+  void *library = open_library("libnvidia-ml.so.1", may_load);
+  if (library) {
+    CALL(nvmlDeviceGetUUID, (nvmlDevice_t, char *, unsigned))
+#define HOOK SKIP
+#define LAUNCH SKIP
+#define NVML_HOOK FIND
+#include "hooks.def"
+    driver.nvml_loaded = true;
+  }
+  dlerror();
   return library != NULL;
 }

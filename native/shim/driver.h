@@ -6,46 +6,81 @@
 #include <stdbool.h>
 
 #include "cuda_driver.h"
+#include "nvml_library.h"
 
-/* What the gate itself calls. The newest, cuCtxGetId, came with driver 525. */
-#define GATE_CALLS(CALL)                                \
-  CALL(cuCtxGetCurrent, (CUcontext *))                  \
-  CALL(cuCtxGetDevice, (CUdevice *))                    \
-  CALL(cuCtxGetId, (CUcontext, unsigned long long *))   \
-  CALL(cuCtxPopCurrent_v2, (CUcontext *))               \
-  CALL(cuCtxPushCurrent_v2, (CUcontext))                \
-  CALL(cuDeviceGetUuid, (CUuuid *, CUdevice))           \
-  CALL(cuEventCreate, (CUevent *, unsigned))            \
-  CALL(cuEventDestroy_v2, (CUevent))                    \
-  CALL(cuEventElapsedTime, (float *, CUevent, CUevent)) \
-  CALL(cuEventQuery, (CUevent))                         \
-  CALL(cuEventRecord, (CUevent, CUstream))              \
-  CALL(cuStreamGetCtx, (CUstream, CUcontext *))         \
-  CALL(cuStreamIsCapturing, (CUstream, int *))          \
+/* Without all of these the shim only forwards. The newest, cuCtxGetId, came with driver 525. */
+#define NEEDED_CALLS(CALL)                                        \
+  CALL(cuCtxGetCurrent, (CUcontext *))                            \
+  CALL(cuCtxGetDevice, (CUdevice *))                              \
+  CALL(cuCtxGetId, (CUcontext, unsigned long long *))             \
+  CALL(cuCtxPopCurrent_v2, (CUcontext *))                         \
+  CALL(cuCtxPushCurrent_v2, (CUcontext))                          \
+  CALL(cuDeviceGetAttribute, (int *, int, CUdevice))              \
+  CALL(cuDeviceGetUuid, (CUuuid *, CUdevice))                     \
+  CALL(cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *)) \
+  CALL(cuEventCreate, (CUevent *, unsigned))                      \
+  CALL(cuEventDestroy_v2, (CUevent))                              \
+  CALL(cuEventElapsedTime, (float *, CUevent, CUevent))           \
+  CALL(cuEventQuery, (CUevent))                                   \
+  CALL(cuEventRecord, (CUevent, CUstream))                        \
+  CALL(cuStreamGetCtx, (CUstream, CUcontext *))                   \
+  CALL(cuStreamIsCapturing, (CUstream, int *))                    \
   CALL(cuThreadExchangeStreamCaptureMode, (int *))
+
+/* Call these through DRIVER_TRY. Without one, some memory is only seen later, through NVML. */
+#define OPTIONAL_CALLS(CALL)                                                      \
+  CALL(cuCtxGetLimit, (size_t *, int))                                            \
+  CALL(cuDeviceGetGraphMemAttribute, (CUdevice, int, void *))                     \
+  CALL(cuFuncGetAttribute, (int *, int, CUfunction))                              \
+  CALL(cuGraphChildGraphNodeGetGraph, (CUgraphNode, CUgraph *))                   \
+  CALL(cuGraphGetNodes, (CUgraph, CUgraphNode *, size_t *))                       \
+  CALL(cuGraphMemAllocNodeGetParams, (CUgraphNode, CUDA_MEM_ALLOC_NODE_PARAMS *)) \
+  CALL(cuGraphNodeGetType, (CUgraphNode, int *))                                  \
+  CALL(cuKernelGetAttribute, (int *, int, void *, CUdevice))                      \
+  CALL(cuMemPoolGetAttribute, (CUmemoryPool, int, void *))
+
+#define DRIVER_TRY(name, ...) (driver.name ? driver.name(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND)
 
 /* The members are atomic because several threads may fill them at once, with the same values. A
  * lock here could deadlock against the dynamic loader's. */
 struct driver {
-#define CALL(name, parameters) CUresult(*_Atomic name) parameters;
-  GATE_CALLS(CALL)
+#define CALL(name, parameters) int(*_Atomic name) parameters;
+  NEEDED_CALLS(CALL)
+  OPTIONAL_CALLS(CALL)
+  CALL(nvmlDeviceGetUUID, (nvmlDevice_t, char *, unsigned))
 #undef CALL
-#define HOOK(name, parameters, ...) CUresult(*_Atomic name) parameters;
+#define HOOK(name, parameters, ...) int(*_Atomic name) parameters;
 #define LAUNCH HOOK
+#define NVML_HOOK HOOK
 #include "hooks.def"
-  atomic_bool loaded;
-  atomic_bool can_gate;
+  atomic_bool loaded, complete, nvml_loaded;
 };
 
 extern struct driver driver;
 
 bool driver_find(bool may_load);
+bool nvml_find(bool may_load);
 
 /* False until the program itself has loaded libcuda. */
 static inline bool driver_present(void) { return driver.loaded || driver_find(false); }
 
 /* For a call to one of our exports, which may have displaced a stub that would load libcuda. */
 static inline bool driver_load(void) { return driver.loaded || driver_find(true); }
+
+/* Also true of a stream that the driver does not know. */
+static inline bool driver_is_capturing(CUstream stream) {
+  int status;
+  return driver.cuStreamIsCapturing(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/* Even a query can break a graph capture, unless it is made between these two. */
+static inline int driver_relax(void) {
+  int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  driver.cuThreadExchangeStreamCaptureMode(&mode);
+  return mode;
+}
+
+static inline void driver_restore(int mode) { driver.cuThreadExchangeStreamCaptureMode(&mode); }
 
 /* The C library's dlsym, beneath ours. */
 void *real_dlsym(void *handle, const char *name);

@@ -28,11 +28,6 @@ struct waiting {
   bool kept_back;  /* by the gate's choice, rather than by a queue that was moving */
 };
 
-static bool is_capturing(CUstream stream) {
-  int status;
-  return driver.cuStreamIsCapturing(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
 static void end_visit(struct visit *visit) {
   CUcontext popped;
   if (visit->context) context_unlock(visit->context);
@@ -42,7 +37,7 @@ static void end_visit(struct visit *visit) {
 
 static bool begin_visit(struct visit *visit, CUstream stream) {
   CUcontext current, owner;
-  if (driver.cuCtxGetCurrent(&current) || is_capturing(stream)) return false;
+  if (driver.cuCtxGetCurrent(&current) || driver_is_capturing(stream)) return false;
   if (driver.cuStreamGetCtx(stream, &owner) || !owner) return false;
   /* Otherwise our event queries would break a capture that is under way on another stream. */
   *visit = (struct visit){.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};

@@ -9,14 +9,18 @@
 
 struct launch {
   CUstream stream;
+  CUfunction kernel; /* or NULL, for a graph */
+  CUgraphExec graph;
   uint64_t key;
   bool closes_batch; /* set by gate_enter: call gate_leave after the launch */
 };
 
 static inline struct launch describe_launch(CUstream stream, CUstream default_stream,
-                                            const void *kernel, uint64_t blocks) {
+                                            CUfunction kernel, CUgraphExec graph, uint64_t blocks) {
   return (struct launch){.stream = stream ? stream : default_stream,
-                         .key = costs_key(kernel, blocks)};
+                         .kernel = kernel,
+                         .graph = graph,
+                         .key = costs_key(kernel ? (void *)kernel : graph, blocks)};
 }
 
 /* Every wait is bounded. If anything goes wrong the launch goes ahead, and the agent sees the

@@ -5,6 +5,7 @@
 #include "driver.h"
 #include "gate.h"
 #include "link.h"
+#include "memory/memory.h"
 
 /* Ask the driver first and swap only an address that we wrap: its choice of version, its status and
  * its answer for unknown names then all stand. */
@@ -13,19 +14,23 @@ static CUresult swap_answer(CUresult result, void **out) {
   return result;
 }
 
-static CUresult hook_cuGetProcAddress(const char *name, void **out, int version, uint64_t flags) {
-  return swap_answer(driver.cuGetProcAddress(name, out, version, flags), out);
-}
-
-static CUresult hook_cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t flags,
-                                         int *status) {
-  return swap_answer(driver.cuGetProcAddress_v2(name, out, version, flags, status), out);
-}
-
-static CUresult hook_cuInit(unsigned flags) {
-  CUresult result = driver.cuInit(flags);
-  if (result == CUDA_SUCCESS) link_start();
+static CUresult connect_after(CUresult result) {
+  if (result == CUDA_SUCCESS) link_limits();
   return result;
+}
+
+/* A launch can take memory: a graph's allocations, or a larger stack for every thread. */
+static bool claim_for(const struct launch *launch, struct claim *claim) {
+  return launch->graph ? graphs_claim(launch->graph, launch->stream, claim)
+                       : overhead_claim(launch->kernel, launch->stream, claim);
+}
+
+static void settle_for(const struct launch *launch, const struct claim *claim, CUresult result) {
+  if (launch->graph) {
+    graphs_settle(launch->graph, claim, result);
+  } else {
+    overhead_settle(claim, result);
+  }
 }
 
 #define EXPORT __attribute__((visibility("default")))
@@ -33,20 +38,29 @@ static CUresult hook_cuInit(unsigned flags) {
   if (!driver_load()) return CUDA_ERROR_NOT_INITIALIZED; \
   if (!driver.name) return CUDA_ERROR_NOT_FOUND
 
-#define HOOK(name, parameters, arguments) \
-  EXPORT CUresult name parameters {       \
-    REQUIRE(name);                        \
-    return hook_##name arguments;         \
+#define HOOK(name, parameters, result) \
+  EXPORT CUresult name parameters {    \
+    REQUIRE(name);                     \
+    return result;                     \
   }
-#define LAUNCH(name, parameters, arguments, description) \
-  EXPORT CUresult name parameters {                      \
-    REQUIRE(name);                                       \
-    if (!link_limited()) return driver.name arguments;   \
-    struct launch launch = describe_launch description;  \
-    gate_enter(&launch);                                 \
-    CUresult result = driver.name arguments;             \
-    if (launch.closes_batch) gate_leave(&launch);        \
-    return result;                                       \
+#define NVML_HOOK(name, parameters, result)                      \
+  EXPORT nvmlReturn_t name parameters {                          \
+    if (!nvml_find(true)) return NVML_ERROR_LIBRARY_NOT_FOUND;   \
+    return driver.name ? result : NVML_ERROR_FUNCTION_NOT_FOUND; \
+  }
+#define LAUNCH(name, parameters, arguments, description)                                     \
+  EXPORT CUresult name parameters {                                                          \
+    REQUIRE(name);                                                                           \
+    uint64_t limits = link_limits();                                                         \
+    if (!limits || !driver.complete) return driver.name arguments;                           \
+    struct launch launch = describe_launch description;                                      \
+    struct claim claim = {0};                                                                \
+    if (limits & GW_HAS_CAP && !claim_for(&launch, &claim)) return CUDA_ERROR_OUT_OF_MEMORY; \
+    if (limits & GW_HAS_RATE) gate_enter(&launch);                                           \
+    CUresult result = driver.name arguments;                                                 \
+    if (launch.closes_batch) gate_leave(&launch);                                            \
+    if (claim.card) settle_for(&launch, &claim, result);                                     \
+    return result;                                                                           \
   }
 #include "hooks.def"
 
@@ -54,6 +68,7 @@ void *hooks_find(const char *symbol) {
 #define HOOK(name, ...) \
   if (strcmp(symbol, #name) == 0) return (void *)name;
 #define LAUNCH HOOK
+#define NVML_HOOK HOOK
 #include "hooks.def"
   return NULL;
 }
@@ -63,6 +78,7 @@ void *hooks_swap(void *function) {
 #define HOOK(name, ...) \
   if (function == (void *)driver.name) return (void *)name;
 #define LAUNCH HOOK
+#define NVML_HOOK HOOK
 #include "hooks.def"
   return function;
 }

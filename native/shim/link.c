@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -15,17 +14,20 @@
 
 #include "context.h"
 #include "driver.h"
+#include "lock.h"
+#include "memory/memory.h"
 #include "timing.h"
 
 enum { FIRST_ANSWER_MS = 1000, FOREVER = -1 };
 #define RETRY_INTERVAL (200 * MILLISECOND)
 
-const struct pages *_Atomic link_pages;
-atomic_bool link_started;
+atomic_bool link_ready;
+static atomic_bool link_started;
 
 static struct sockaddr_un address = {.sun_family = AF_UNIX};
 static _Atomic int connection = -1;
 static _Atomic ino_t connection_inode;
+static lock_t hanging_up; /* so that no request is sent to a number that was just closed */
 
 /* A program may close every descriptor and reuse our number for a file of its own. */
 static bool still_ours(void) {
@@ -34,8 +36,10 @@ static bool still_ours(void) {
 }
 
 static void hang_up(void) {
+  lock_take(&hanging_up);
   if (still_ours()) close(connection);
   connection = -1;
+  lock_drop(&hanging_up);
 }
 
 static bool dial(void) {
@@ -48,27 +52,6 @@ static bool dial(void) {
   }
   connection_inode = info.st_ino;
   connection = fd;
-  return true;
-}
-
-static void *map_page(int fd, size_t size, int protection) {
-  struct stat info;
-  if (fstat(fd, &info) || (size_t)info.st_size < size) return NULL;
-  void *page = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
-  return page == MAP_FAILED ? NULL : page;
-}
-
-static bool adopt_pages(int limits_fd, int ledger_fd) {
-  void *limits = map_page(limits_fd, sizeof(struct gw_limits), PROT_READ);
-  void *ledger = map_page(ledger_fd, sizeof(struct gw_ledger), PROT_READ | PROT_WRITE);
-  struct pages *pages = limits && ledger ? malloc(sizeof *pages) : NULL;
-  if (!pages) {
-    if (limits) munmap(limits, sizeof(struct gw_limits));
-    if (ledger) munmap(ledger, sizeof(struct gw_ledger));
-    return false;
-  }
-  *pages = (struct pages){limits, ledger};
-  link_pages = pages; /* The old ones are left mapped: a launch may be reading them. */
   return true;
 }
 
@@ -89,8 +72,12 @@ static bool receive_welcome(void) {
   size_t count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
   memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
   bool adopted = count == 2 && welcome.magic == GW_MAGIC &&
-                 welcome.version == GW_CONTRACT_VERSION && adopt_pages(fds[0], fds[1]);
-  for (size_t i = 0; i < count; i++) close(fds[i]);
+                 welcome.version == GW_CONTRACT_VERSION &&
+                 pages_adopt(fds[0], fds[1], welcome.seat);
+  for (size_t i = 0; i < count; i++) {
+    if (!adopted || i != 1) close(fds[i]);
+  }
+  if (adopted) books_doubt_all(); /* which also posts them to the new seat */
   return adopted;
 }
 
@@ -122,9 +109,12 @@ static void start_thread(void) {
 }
 
 static void forget_parent(void) {
+  lock_drop(&hanging_up);
   hang_up();
+  pages_leave_seat();
   context_forget_all();
-  link_started = false;
+  memory_forget_all();
+  link_ready = link_started = false;
 }
 
 static void connect_first(void) {
@@ -141,13 +131,28 @@ static void connect_first(void) {
 
 void link_start(void) {
   static atomic_bool watching_forks;
-  if (atomic_exchange(&link_started, true)) return;
   int saved_errno = errno;
-  if (driver.can_gate) {
+  if (atomic_exchange(&link_started, true)) {
+    /* Or this thread would allocate before the cap is known. */
+    for (int ms = 0; !link_ready && ms < 2 * FIRST_ANSWER_MS; ms++) sleep_ns(MILLISECOND);
+  } else if (driver.loaded && !driver.complete) {
+    dprintf(STDERR_FILENO, "gpuwarden: the gate needs driver 525 or later; pausing instead\n");
+  } else {
     if (!atomic_exchange(&watching_forks, true)) pthread_atfork(NULL, NULL, forget_parent);
     connect_first();
-  } else {
-    dprintf(STDERR_FILENO, "gpuwarden: the gate needs driver 525 or later; pausing instead\n");
   }
+  link_ready = true;
   errno = saved_errno;
+}
+
+bool link_is_up(void) { return connection >= 0; }
+
+bool link_ask_for_reading(int slot) {
+  uint8_t request = (uint8_t)slot;
+  lock_take(&hanging_up);
+  /* With a full socket the agent's next regular reading is the answer. */
+  bool asked =
+      still_ours() && (send(connection, &request, 1, MSG_NOSIGNAL) == 1 || errno == EAGAIN);
+  lock_drop(&hanging_up);
+  return asked;
 }

@@ -1,28 +1,24 @@
-/* The connection to the agent, and the pages that it hands over. */
+/* The connection to the agent. */
 #ifndef GPUWARDEN_LINK_H
 #define GPUWARDEN_LINK_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "pages.h"
 
-#include "contract.h"
-
-struct pages {
-  const struct gw_limits *limits;
-  struct gw_ledger *ledger;
-};
-
-/* NULL until an agent has answered. Pages stay mapped for good, so the last limits outlive it. */
-extern const struct pages *_Atomic link_pages;
-extern atomic_bool link_started;
+extern atomic_bool link_ready;
 
 /* Waits a bounded time for the agent, then keeps the connection up from a thread. */
 void link_start(void);
 
-static inline bool link_limited(void) {
-  if (!link_started) link_start();
+/* Which of GW_HAS_RATE and GW_HAS_CAP apply to this tenant. */
+static inline uint64_t link_limits(void) {
+  if (!link_ready) link_start();
   const struct pages *pages = link_pages;
-  return pages && pages->limits->limited;
+  return pages ? pages->limits->limited : 0;
 }
+
+bool link_is_up(void);
+
+/* False if there is no agent to ask. */
+bool link_ask_for_reading(int slot);
 
 #endif

@@ -1,0 +1,74 @@
+/* Each live pointer and array, and what it costs. */
+#include "memory.h"
+#include "pools.h"
+
+static struct table pointers, arrays;
+
+/* Plain memory is charged by the pages that it touches, as NVML does. Only an allocation's first
+ * and last page can be shared, so only those are counted here. */
+static struct table shared_pages;
+
+/* Returns the bytes by which that changes the charge, up or down. */
+static int64_t use_page(uint64_t page, int change) {
+  struct entry *entry = table_find(&shared_pages, page), unused;
+  if (!entry) {
+    if (change > 0) table_put(&shared_pages, (struct entry){.key = page, .size = 1});
+  } else if (entry->size += change) {
+    return 0;
+  } else {
+    table_take(&shared_pages, page, &unused);
+  }
+  return PAGE_BYTES;
+}
+
+static int64_t use(const struct entry *holding, int change) {
+  if (holding->kind == HOLDING_POOLED)
+    pool_use(holding->owner, holding->key, holding->size, change);
+  if (holding->kind != HOLDING_PLAIN) return holding->kind == HOLDING_POOLED ? 0 : holding->size;
+  uint64_t first = holding->key / PAGE_BYTES;
+  uint64_t last = (holding->key + (uint64_t)holding->size - 1) / PAGE_BYTES;
+  int64_t bytes = use_page(first, change);
+  if (last > first) bytes += use_page(last, change) + (int64_t)(last - first - 1) * PAGE_BYTES;
+  return bytes;
+}
+
+static void write_off(const struct entry *holding) {
+  books_adjust(holding->card, -use(holding, -1), holding->kind == HOLDING_MANAGED);
+}
+
+void holdings_add(struct entry holding) {
+  struct table *table = holding.kind == HOLDING_ARRAY ? &arrays : &pointers;
+  struct entry stale;
+  if (table_take(table, holding.key, &stale)) { /* It was freed where we could not see. */
+    write_off(&stale);
+    books_post(stale.card);
+  }
+  if (!table_put(table, holding)) return; /* NVML will show it as overhead. */
+  books_adjust(holding.card, use(&holding, 1), holding.kind == HOLDING_MANAGED);
+}
+
+bool holdings_take(uint64_t key, bool is_array, struct entry *holding, struct claim *claim) {
+  if (!table_take(is_array ? &arrays : &pointers, key, holding)) return false;
+  *claim = books_reopen(holding->card, use(holding, -1), holding->kind == HOLDING_MANAGED);
+  return true;
+}
+
+struct sweep {
+  bool (*has_ended)(const struct entry *, void *);
+  void *argument;
+};
+
+static bool drop_if_ended(const struct entry *holding, void *argument) {
+  const struct sweep *sweep = argument;
+  if (holding->kind == HOLDING_POOLED || !sweep->has_ended(holding, sweep->argument)) return false;
+  write_off(holding);
+  return true;
+}
+
+void holdings_drop(bool (*has_ended)(const struct entry *, void *), void *argument) {
+  struct sweep sweep = {has_ended, argument};
+  table_sweep(&pointers, drop_if_ended, &sweep);
+  table_sweep(&arrays, drop_if_ended, &sweep);
+}
+
+void holdings_forget_all(void) { pointers = arrays = shared_pages = (struct table){0}; }

@@ -1,0 +1,85 @@
+/* Memory that the driver takes for code and stacks. Only NVML shows how much, but a stack grows by
+ * so much, and so predictably, that room for it is claimed beforehand. */
+#include "memory.h"
+
+enum { KERNEL_BITS = 15, KERNELS = 1 << KERNEL_BITS, PROBES = 8 };
+
+static _Atomic(CUfunction) seen[KERNELS];
+
+int64_t overhead_threads(const struct card *card) {
+  int units = 0, threads = 0;
+  driver.cuDeviceGetAttribute(&units, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, card->device);
+  driver.cuDeviceGetAttribute(&threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+                              card->device);
+  return (int64_t)units * threads;
+}
+
+/* Where the kernel is noted, or would be. */
+static _Atomic(CUfunction) *place_of(CUfunction kernel) {
+  uint64_t home = (uintptr_t)kernel * UINT64_C(0x9e3779b97f4a7c15) >> (64 - KERNEL_BITS);
+  for (uint64_t at = home; at < home + PROBES; at++) {
+    CUfunction there = seen[at % KERNELS];
+    if (!there || there == kernel) return &seen[at % KERNELS];
+  }
+  return &seen[home];
+}
+
+void overhead_forget_kernels(void) {
+  for (int at = 0; at < KERNELS; at++) {
+    if (seen[at]) seen[at] = NULL;
+  }
+}
+
+static int64_t growth_to(const struct card *card, int limit, size_t value) {
+  size_t current;
+  if (DRIVER_TRY(cuCtxGetLimit, &current, limit) || value <= current) return 0;
+  return product(value - current,
+                 limit == CU_LIMIT_STACK_SIZE ? (uint64_t)overhead_threads(card) : 1);
+}
+
+/* A launch takes either a function or a context-free kernel, and each has its own query. */
+static size_t stack_of(CUfunction kernel, CUdevice device) {
+  int bytes = 0;
+  if (DRIVER_TRY(cuFuncGetAttribute, &bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, kernel)) {
+    DRIVER_TRY(cuKernelGetAttribute, &bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, kernel, device);
+  }
+  return (size_t)bytes;
+}
+
+bool overhead_claim(CUfunction kernel, CUstream stream, struct claim *claim) {
+  _Atomic(CUfunction) *place = place_of(kernel);
+  if (!kernel || *place == kernel || driver_is_capturing(stream)) return true;
+  struct card *card = books_current_card();
+  if (!card) return true;
+  int mode = driver_relax();
+  int64_t growth = growth_to(card, CU_LIMIT_STACK_SIZE, stack_of(kernel, card->device));
+  driver_restore(mode);
+  *claim = (struct claim){card, growth, false};
+  if (growth && !memory_claim(claim)) return false;
+  *place = kernel;
+  return true;
+}
+
+CUresult overhead_settle(const struct claim *claim, CUresult result) {
+  if (!claim->card) return result;
+  books_lock();
+  books_doubt(claim->card, result == CUDA_SUCCESS ? claim->bytes : 0);
+  books_release(claim);
+  books_unlock(claim->card);
+  return result;
+}
+
+CUresult overhead_set_limit(int limit, size_t value) {
+  struct claim claim = {.card = books_current_card()};
+  if (claim.card && limit >= CU_LIMIT_STACK_SIZE && limit <= CU_LIMIT_MALLOC_HEAP_SIZE) {
+    claim.bytes = growth_to(claim.card, limit, value);
+  }
+  if (claim.bytes && !memory_claim(&claim)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (limit == CU_LIMIT_STACK_SIZE) overhead_forget_kernels(); /* They may now need more again. */
+  return overhead_settle(&claim, driver.cuCtxSetLimit(limit, value));
+}
+
+CUresult overhead_changed(CUresult result) {
+  if (result == CUDA_SUCCESS) books_doubt_all();
+  return result;
+}

@@ -1,0 +1,125 @@
+/* Stream-ordered allocation. Only a pool's growth costs anything, and the driver grows a pool only
+ * once it has put its wholly idle chunks to use. */
+#include "pools.h"
+#include "slice.h"
+
+struct request {
+  CUdeviceptr *out;
+  size_t size;
+  CUmemoryPool handle; /* NULL for the current pool of the stream's device */
+  CUstream stream;
+};
+
+struct pool *_Atomic pools_last_used;
+
+static CUresult forward(const struct request *request) {
+  return request->handle ? driver.cuMemAllocFromPoolAsync(request->out, request->size,
+                                                          request->handle, request->stream)
+                         : driver.cuMemAllocAsync(request->out, request->size, request->stream);
+}
+
+/* A small request may fit between others, and being wrong about that costs one chunk for a moment.
+ */
+static int64_t expected_growth(const struct pool *pool, int64_t size, bool hopeful) {
+  if (hopeful && size <= CHUNK_BYTES && size <= pool->reserved - pool->used) return 0;
+  return max_ns(round_up(size, CHUNK_BYTES) - max_ns(pool->reserved - pool->pinned, 0), 0);
+}
+
+/* NULL under capture, where an allocation is only a node of a graph. */
+static struct pool *pool_of(const struct request *request) {
+  CUmemoryPool handle = request->handle;
+  if (driver_is_capturing(request->stream)) return NULL;
+  if (handle) return pools_find(handle);
+  struct card *card = books_stream_card(request->stream);
+  if (!card) return NULL;
+  int mode = driver_relax();
+  CUresult failed =
+      pools_found_on(driver.cuDeviceGetMemPool(&handle, card->device), &handle, card->device);
+  driver_restore(mode);
+  return failed ? NULL : pools_find(handle);
+}
+
+static void hold(struct pool *pool, const struct request *request) {
+  holdings_add(
+      (struct entry){*request->out, bounded(request->size), pool, pool->card, HOLDING_POOLED});
+}
+
+static bool hold_if_backed(struct pool *pool, const struct request *request) {
+  books_lock();
+  bool backed = pool->handle && pool_is_backed(pool, *request->out, bounded(request->size));
+  if (backed) hold(pool, request);
+  books_unlock(NULL);
+  return backed;
+}
+
+/* False if the pool grew by more than was claimed, and the slice cannot take that. */
+static bool settle(struct pool *pool, const struct request *request, const struct claim *claim,
+                   CUresult result) {
+  books_lock();
+  int64_t growth = pool_restate(pool);
+  if (result == CUDA_SUCCESS) {
+    if (!pool_is_backed(pool, *request->out, bounded(request->size))) pool->era++;
+    hold(pool, request);
+  }
+  books_release(claim);
+  books_unlock(pool->card);
+  if (!request->handle) pools_last_used = pool;
+  return result != CUDA_SUCCESS || growth <= claim->bytes || slice_holds(pool->card);
+}
+
+/* Idle chunks may be waiting on other streams. A full card would wait for those too. */
+static void take_back(struct pool *pool, const struct request *request) {
+  int mode = driver_relax();
+  linear_free_async(*request->out, request->stream);
+  POOLS_MAY_SHRINK(driver.cuCtxSynchronize());
+  driver_restore(mode);
+  pools_reclaim(pool->card);
+  *request->out = 0;
+}
+
+static bool claim_growth(struct pool *pool, int64_t size, bool hopeful, struct claim *claim) {
+  *claim = (struct claim){pool->card, expected_growth(pool, size, hopeful), pool->managed};
+  if (!claim->bytes || slice_try(claim)) return true;
+  bool reclaimed = pools_reclaim(pool->card);
+  reclaimed |= graphs_reclaim(pool->card);
+  claim->bytes = expected_growth(pool, size, false);
+  return reclaimed && slice_try(claim);
+}
+
+static CUresult allocate_with_care(struct pool *pool, const struct request *request, bool hopeful) {
+  int64_t size = bounded(request->size);
+  struct claim claim;
+  if (!claim_growth(pool, size, hopeful, &claim)) return slice_refuse(pool->card, size);
+  CUresult result = forward(request);
+  if (settle(pool, request, &claim, result)) return result;
+  take_back(pool, request);
+  return hopeful ? allocate_with_care(pool, request, false) : slice_refuse(pool->card, size);
+}
+
+static CUresult allocate(const struct request *request) {
+  if (!request->size || !request->out || !driver.complete) return forward(request);
+  /* Finding a stream's pool takes several driver calls. A small request is tried on the guess that
+   * it is the last one used, and the address then shows whether that was right. */
+  struct pool *likely = request->handle ? pools_find(request->handle) : pools_last_used, *pool;
+  int64_t size = bounded(request->size);
+  if (!likely || size > CHUNK_BYTES || expected_growth(likely, size, true)) {
+    pool = pool_of(request);
+    return pool ? allocate_with_care(pool, request, true) : forward(request);
+  }
+  CUresult result = forward(request);
+  if (result != CUDA_SUCCESS || hold_if_backed(likely, request)) return result;
+  pool = pool_of(request);
+  if (!pool || settle(pool, request, &(struct claim){pool->card, 0, pool->managed}, result))
+    return result;
+  take_back(pool, request);
+  return allocate_with_care(pool, request, false);
+}
+
+CUresult pools_allocate(CUdeviceptr *out, size_t size, CUstream stream) {
+  return allocate(&(struct request){out, size, NULL, stream});
+}
+
+CUresult pools_allocate_from(CUdeviceptr *out, size_t size, CUmemoryPool handle, CUstream stream) {
+  if (!handle) return driver.cuMemAllocFromPoolAsync(out, size, handle, stream);
+  return allocate(&(struct request){out, size, handle, stream});
+}

@@ -1,0 +1,26 @@
+/* The tenant's slice of one card: what all its processes hold, and whether more will fit. */
+#ifndef GPUWARDEN_SLICE_H
+#define GPUWARDEN_SLICE_H
+
+#include "books.h"
+
+struct slice {
+  int64_t cap, used;
+};
+
+/* False if the tenant has no cap on that card. Each of these may wait briefly for the agent. */
+bool slice_read(const CUuuid *gpu, struct slice *slice);
+
+/* Sets the claim aside if it fits. */
+bool slice_try(const struct claim *claim);
+
+/* Whether the tenant is within its cap as things stand. */
+bool slice_holds(struct card *card);
+
+/* Counts a refusal, and gives the error to return for it. */
+CUresult slice_refuse(struct card *card, int64_t bytes);
+
+/* Never waits. Zero if there is none. */
+int64_t slice_cap(const CUuuid *gpu);
+
+#endif
