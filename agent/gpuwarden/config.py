@@ -46,11 +46,16 @@ class PauseSettings(StrictModel):
     longest_stop_seconds: Annotated[float, Field(ge=0.2, le=60)] = 5
 
 
+class MemorySettings(StrictModel):
+    overhead_allowance_mib: Annotated[int, Field(ge=64, le=1 << 20)] = 2048
+
+
 class ControlSettings(StrictModel):
     period_ms: Period = round(_DEFAULTS.period * 1000, 3)
     solo_period_ms: Period = round(_DEFAULTS.solo_period * 1000, 3)
     gate: GateSettings = GateSettings()
     pause: PauseSettings = PauseSettings()
+    memory: MemorySettings = MemorySettings()
 
     def tuning(self) -> Tuning:
         gate, pause = (Gains(part.kp, part.ki, part.kd) for part in (self.gate, self.pause))

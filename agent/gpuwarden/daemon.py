@@ -30,6 +30,7 @@ from gpuwarden.paths import Paths
 from gpuwarden.sim import Simulator
 from gpuwarden.tenants.census import Census
 from gpuwarden.tenants.registry import Registry
+from gpuwarden.text import MIB
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +101,7 @@ async def _serve(paths: Paths, config: Config, simulator: Simulator | None, dry_
             events=Events(),
             tuning=config.control.tuning(),
             dry_run=dry_run,
+            allowance=config.control.memory.overhead_allowance_mib * MIB,
         )
         stack.callback(services.pauser.release_all)
         stack.callback(services.gates.close)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from gpuwarden.api import openapi
 from gpuwarden.api.messages import Problem
 from gpuwarden.api.routes import ROUTES, Call, Route
-from gpuwarden.errors import ConflictError, ForbiddenError, NotFoundError
+from gpuwarden.errors import BadInputError, ConflictError, ForbiddenError, NotFoundError
 from gpuwarden.node.node import Node
 from gpuwarden.procfs import peer_of
 from gpuwarden.tenants.limits import explain
@@ -23,7 +23,13 @@ log = logging.getLogger(__name__)
 
 LARGEST_BODY = 16 * 1024
 BODY_PATIENCE = 10.0
-STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409, StoreError: 507}
+STATUSES = {
+    BadInputError: 422,
+    ForbiddenError: 403,
+    NotFoundError: 404,
+    ConflictError: 409,
+    StoreError: 507,
+}
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -45,7 +51,7 @@ async def _refusals(request: web.Request, handler: Handler) -> web.StreamRespons
     except ValidationError as error:
         is_json = error.errors()[0]["type"] != "json_invalid"
         return _problem(422 if is_json else 400, explain(error))
-    except (ForbiddenError, NotFoundError, ConflictError, StoreError) as error:
+    except (BadInputError, ForbiddenError, NotFoundError, ConflictError, StoreError) as error:
         return _problem(STATUSES[type(error)], str(error))
     except web.HTTPRequestEntityTooLarge:
         return _problem(413, f"the body is over the limit of {LARGEST_BODY} bytes")

@@ -8,7 +8,8 @@ from gpuwarden.node.views import TenantView
 from gpuwarden.tenants.limits import Limits, Name, StrictModel
 
 GPU_HELP = "A GPU's UUID or index; every GPU if left out"
-FORCE_HELP = "Accept a memory cap below current use"
+FORCE_HELP = "Accept a memory cap below current use, and treat that as an overrun"
+DRAIN_HELP = "Accept a memory cap below current use, and refuse allocations until it is met"
 
 
 class LimitsPatch(Limits):
@@ -18,6 +19,7 @@ class LimitsPatch(Limits):
         None, description=GPU_HELP
     )
     force: StrictBool = Field(False, description=FORCE_HELP)
+    drain: StrictBool = Field(False, description=DRAIN_HELP)
 
     @model_validator(mode="after")
     def _check_not_empty(self) -> Self:
@@ -37,6 +39,7 @@ class NoQuery(StrictModel):
 
 class PatchQuery(StrictModel):
     force: bool = Field(False, description=FORCE_HELP)
+    drain: bool = Field(False, description=DRAIN_HELP)
 
 
 class DeleteQuery(PatchQuery):

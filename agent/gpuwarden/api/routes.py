@@ -8,10 +8,11 @@ from pydantic import BaseModel
 
 from gpuwarden import __version__
 from gpuwarden.api import messages
-from gpuwarden.errors import ForbiddenError
+from gpuwarden.errors import BadInputError, ForbiddenError
 from gpuwarden.node import views
 from gpuwarden.node.node import Node
 from gpuwarden.node.report import gpu_view
+from gpuwarden.node.squeeze import BelowUse
 from gpuwarden.procfs import Process
 
 
@@ -59,18 +60,25 @@ async def get_tenant(call: Call) -> views.TenantView:
     return call.node.view(call.node.services.registry.find(call.tenant))
 
 
+def _below_use(force: bool, drain: bool) -> BelowUse:
+    if force and drain:
+        raise BadInputError("force may kill and drain never does; give only one of them")
+    return "force" if force else "drain" if drain else "refuse"
+
+
 async def change_limits(call: Call) -> views.TenantView:
     """Override a tenant's limits. The change is on disk before the answer."""
     patch: messages.LimitsPatch = call.body
     gpu = None if patch.gpu is None else str(patch.gpu)
-    force = patch.force or call.query.force
-    return call.node.view(await call.node.override(call.tenant, patch, gpu, force))
+    below_use = _below_use(patch.force or call.query.force, patch.drain or call.query.drain)
+    return call.node.view(await call.node.override(call.tenant, patch, gpu, below_use))
 
 
 async def drop_limits(call: Call) -> views.TenantView:
     """Drop a tenant's override, so that its own limits apply again."""
     query: messages.DeleteQuery = call.query
-    return call.node.view(await call.node.drop_override(call.tenant, query.gpu, query.force))
+    below_use = _below_use(query.force, query.drain)
+    return call.node.view(await call.node.drop_override(call.tenant, query.gpu, below_use))
 
 
 async def start_run(call: Call) -> messages.RunStarted:

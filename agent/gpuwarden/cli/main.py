@@ -130,7 +130,12 @@ def set_limits(
     on_overrun: OnOverrun = None,
     grace_seconds: Grace = None,
     gpu: Annotated[str | None, typer.Option(help="Only on this GPU: its index or UUID.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Accept a cap below current use.")] = False,
+    drain: Annotated[
+        bool, typer.Option("--drain", help="Below current use, refuse memory until it fits.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Below current use, treat that as an overrun.")
+    ] = False,
     reset: Annotated[bool, typer.Option("--reset", help="Undo earlier changes.")] = False,
 ) -> None:
     """Change a tenant's limits while it runs."""
@@ -143,7 +148,7 @@ def set_limits(
         raise BadInputError("name a tenant; see `gpuwarden status`")
     if reset == bool(patch):
         raise BadInputError("give either new limits, such as --cores 60, or --reset")
-    path, scope = f"{tenant_path(tenant)}/limits", _given(gpu=gpu, force=force)
+    path, scope = f"{tenant_path(tenant)}/limits", _given(gpu=gpu, force=force, drain=drain)
     if reset:
         changed = _client().request("DELETE", f"{path}?{urlencode(scope, errors='replace')}")
     else:

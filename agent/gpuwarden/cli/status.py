@@ -10,6 +10,7 @@ from gpuwarden.text import MIB, printable
 
 Document = dict[str, Any]
 UNKNOWN = "?"
+MOST_PROCESSES = 8
 
 
 def _mib(size: int | None) -> str:
@@ -36,6 +37,8 @@ def _gpu_line(gpu: Document) -> str:
         f"GPU {gpu['index']}  {gpu['name'] or UNKNOWN}  {_percent(gpu['utilization'])} % busy  "
         f"{_mib(gpu['memory_used_bytes'])} / {_mib(gpu['memory_total_bytes'])} MiB"
     )
+    if (unattributed := gpu["memory_unattributed_bytes"] or 0) >= MIB:
+        line += f" ({_mib(unattributed)} unattributed)"
     return printable("  ".join([line, *gpu["problems"]]))
 
 
@@ -45,17 +48,36 @@ def _rows(tenant: Document, all_readable: bool) -> list[tuple[str, ...]]:
         use = "-" if all_readable else UNKNOWN
         share, memory = (f"{use} / {limits[name] or '-'}" for name in ("cores", "memory"))
         state = "no process on a GPU" if all_readable else "not seen, but a GPU cannot be read"
-        return [(use, share, memory, use, state)]
+        return [(use, share, memory, use, use, state)]
+    return [row for use in tenant["gpus"] for row in _rows_on_gpu(use)]
+
+
+def _process_row(process: Document) -> tuple[str, ...]:
+    notes = [f"pid {process['pid']} {process['name']}"]
+    if managed := process["managed_bytes"]:
+        notes.append(f"{_mib(managed)} MiB managed")
+    if not process["has_shim"]:
+        notes.append("no shim")
+    size = None if process["memory_bytes"] is None else process["memory_bytes"] + (managed or 0)
+    return ("", "", _mib(size), "", "", ", ".join(notes))
+
+
+def _rows_on_gpu(use: Document) -> list[tuple[str, ...]]:
+    refused = f"; allocations refused: {use['memory_refusals']}" if use["memory_refusals"] else ""
+    largest = sorted(use["processes"], key=lambda process: -(process["memory_bytes"] or 0))
+    hidden = len(largest) - MOST_PROCESSES
     return [
         (
             str(use["index"]),
             f"{_percent(use['usage'])} / {use['limits']['cores'] or '-'}",
             f"{_mib(use['memory_bytes'])} / "
             + (_mib(use["memory_limit_bytes"]) if use["limits"]["memory"] else "-"),
+            _mib(use["memory_free_bytes"]) if use["limits"]["memory"] else "-",
             use["enforcement"],
-            use["reason"],
-        )
-        for use in tenant["gpus"]
+            use["reason"] + refused,
+        ),
+        *map(_process_row, largest[:MOST_PROCESSES]),
+        *[("", "", "", "", "", f"and {hidden} more; see --json")] * (hidden > 0),
     ]
 
 
@@ -72,7 +94,7 @@ def print_status(node: Document) -> None:
         return
     table = Table(box=None, pad_edge=False)
     table.add_column("TENANT", overflow="fold")
-    for heading in ("GPU", "CORES %", "MEMORY MiB"):
+    for heading in ("GPU", "CORES %", "MEMORY MiB", "FREE"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("PATH", no_wrap=True)
     table.add_column("STATE", overflow="fold")
@@ -81,6 +103,6 @@ def print_status(node: Document) -> None:
         name = tenant["name"]
         label = name if names.count(name) == 1 else f"{name} ({tenant['id']})"
         for row in _rows(tenant, all(gpu["managed"] for gpu in node["gpus"])):
-            table.add_row(*(Text(printable(cell)) for cell in (label, *row)))
+            table.add_row(*(Text(printable(cell)) for cell in (label if row[0] else "", *row)))
     console.print()
     console.print(table)

@@ -1,7 +1,13 @@
 """Whether a tenant is over its memory cap, and which process should go."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+
+# Allocations that were let through under the old cap may land this long after a change.
+LANDING_SECONDS = 5.0
+# A shim undoes a pool's unforeseen growth well within this.
+PERSISTENT_SECONDS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,17 +18,57 @@ class Overrun:
     size: int
 
 
+@dataclass(frozen=True, slots=True)
+class Leeway:
+    """How much a tenant's shims may hold without being taken for cheats.
+
+    The ceiling follows a lowered cap down as the tenant frees memory, and never rises with use.
+    """
+
+    cap: float
+    ceiling: float
+    changed_at: float
+    beyond_since: float = math.inf
+
+    def advance(self, cap: int | None, used: int | None, allowance: int, now: float) -> "Leeway":
+        new_cap = math.inf if cap is None else cap
+        changed_at = now if new_cap != self.cap else self.changed_at
+        ceiling = self.ceiling
+        if used is not None and now - changed_at >= LANDING_SECONDS:
+            ceiling = min(ceiling, used)
+        ceiling = max(ceiling, new_cap)
+        beyond = used is not None and used > ceiling + allowance
+        return Leeway(
+            new_cap, ceiling, changed_at, min(self.beyond_since, now) if beyond else math.inf
+        )
+
+    def tolerated(self, allowance: int, now: float) -> float:
+        lasting = now - self.beyond_since >= PERSISTENT_SECONDS
+        return self.ceiling + allowance if lasting else math.inf
+
+
 def total_memory(sizes: Collection[int | None]) -> int | None:
     """Unknown if any part is."""
     known = [size for size in sizes if size is not None]
     return sum(known) if len(known) == len(sizes) else None
 
 
-def find_overrun(cap: int | None, sizes: Mapping[int, int | None]) -> Overrun | None:
-    """Choose the smallest process whose end is enough, or failing that the largest."""
+def find_overrun(
+    cap: int | None,
+    sizes: Mapping[int, int | None],
+    shimmed: Collection[int] = (),
+    tolerated: float = 0,
+) -> Overrun | None:
+    """Choose the smallest process whose end is enough, or failing that the largest.
+
+    One with a shim is chosen only when no other is left, and the total is past `tolerated`.
+    """
     total = total_memory(sizes.values())
     if cap is None or total is None or total <= cap:
         return None
-    ranked = sorted((size or 0, -pid) for pid, size in sizes.items())
+    suspects = {pid: size for pid, size in sizes.items() if size and pid not in shimmed}
+    if not suspects and total <= tolerated:
+        return None
+    ranked = sorted((size or 0, -pid) for pid, size in (suspects or sizes).items())
     size, negated_pid = next((entry for entry in ranked if total - entry[0] <= cap), ranked[-1])
     return Overrun(cap, total, -negated_pid, size)

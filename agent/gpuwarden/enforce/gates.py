@@ -1,37 +1,51 @@
-"""The socket that shims connect to. The agent reads nothing from it, so it cannot be misled."""
+"""The socket that shims connect to. All that one can say is that it wants memory read early."""
 
 import asyncio
 import logging
 import socket
-from collections import Counter
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuwarden.enforce.pages import WELCOME, Pages
+from gpuwarden.enforce.pages import LEDGER_NAME, MAX_GPUS, Pages, welcome
+from gpuwarden.enforce.seating import Seating
 from gpuwarden.procfs import Process, peer_of
+from gpuwarden.rates import Bucket
 
 log = logging.getLogger(__name__)
 
-MOST_SHIMS_A_TENANT = 1024
 # Accepting in spells bounds the time that a flood of connections can take from control.
 ACCEPTS_A_SPELL = 32
 REST_BETWEEN_SPELLS = 0.01
+# A shim whose tenant asks more often is not heard for a while. Regular readings still answer it.
+REQUESTS_A_SECOND = 200
+MUTED_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Link:
     connection: socket.socket
     tenant_id: str
+    unmute: asyncio.TimerHandle | None = None
+
+
+@dataclass
+class Requests:
+    """The tenants that want one GPU's memory read early."""
+
+    tenants: set[str] = field(default_factory=set)
+    arrived: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Gates:
     def __init__(self, burst: float, queue: float) -> None:
         self._burst, self._queue = burst, queue
         self._links: dict[Process, _Link] = {}
-        self._link_counts: Counter[str] = Counter()
+        self._request_limits: dict[str, Bucket] = {}
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-        self.pages: dict[str, Pages] = {}
+        self.seatings: dict[str, Seating] = {}
+        self.requests: dict[int, Requests] = {}  # by GPU index
 
     def listen(self, path: Path) -> None:
         path.unlink(missing_ok=True)
@@ -71,15 +85,19 @@ class Gates:
             return False
         return link is not None
 
+    def has_shim(self, process: Process, tenant_id: str) -> bool:
+        """Also true of one that an earlier agent seated, and that has yet to call this one."""
+        return self.is_gated(process, tenant_id) or process.has_open(f"/memfd:{LEDGER_NAME}")
+
     def forget(self, tenant_id: str) -> None:
-        for process in [p for p, link in self._links.items() if link.tenant_id == tenant_id]:
-            self._hang_up(process)
-        del self._link_counts[tenant_id]
-        if pages := self.pages.pop(tenant_id, None):
-            pages.close()
+        if seating := self.seatings.get(tenant_id):
+            for process in list(seating.seated):
+                self._hang_up(process)
+            seating.pages.close()
+            del self.seatings[tenant_id], self._request_limits[tenant_id]
 
     def close(self) -> None:
-        for tenant_id in list(self.pages):
+        for tenant_id in list(self.seatings):
             self.forget(tenant_id)
         self._listener.close()
 
@@ -94,20 +112,51 @@ class Gates:
             raise ProcessLookupError("its process is gone, or is in another PID namespace")
         self._hang_up(process)
         tenant_id = tenant_of(process)
-        if self._link_counts[tenant_id] >= MOST_SHIMS_A_TENANT:
-            raise ConnectionRefusedError("its tenant has too many")
-        if tenant_id not in self.pages:
-            self.pages[tenant_id] = Pages(self._burst, self._queue)
-            fill(tenant_id, self.pages[tenant_id])
-        connection.setblocking(False)
-        socket.send_fds(connection, [WELCOME], self.pages[tenant_id].descriptors)
+        if tenant_id not in self.seatings:
+            self.seatings[tenant_id] = Seating(Pages(self._burst, self._queue))
+            self._request_limits[tenant_id] = Bucket(REQUESTS_A_SECOND, burst=REQUESTS_A_SECOND)
+            fill(tenant_id, self.seatings[tenant_id].pages)
+        seating = self.seatings[tenant_id]
+        seat = seating.seat(process)
+        try:
+            connection.setblocking(False)
+            socket.send_fds(connection, [welcome(seat)], seating.pages.descriptors)
+        except OSError:
+            seating.vacate(process)
+            raise
         self._links[process] = _Link(connection, tenant_id)
-        self._link_counts[tenant_id] += 1
-        # A shim never writes, so anything to read means that it has gone or is not a shim.
-        asyncio.get_running_loop().add_reader(connection.fileno(), self._hang_up, process)
+        self._listen_to(process)
+
+    def _listen_to(self, process: Process) -> None:
+        descriptor = self._links[process].connection.fileno()
+        asyncio.get_running_loop().add_reader(descriptor, self._hear, process)
+
+    def _hear(self, process: Process) -> None:
+        link, now = self._links[process], time.monotonic()
+        try:
+            message = link.connection.recv(2)
+        except BlockingIOError:
+            return
+        except OSError:
+            message = b""
+        if len(message) != 1 or message[0] >= MAX_GPUS:  # It has gone, or is not a shim.
+            self._hang_up(process)
+            return
+        limit = self._request_limits[link.tenant_id]
+        if limit.delay(now):
+            loop = asyncio.get_running_loop()
+            loop.remove_reader(link.connection.fileno())
+            link.unmute = loop.call_later(MUTED_SECONDS, self._listen_to, process)
+        else:
+            limit.spend(now)
+        if requests := self.requests.get(message[0]):
+            requests.tenants.add(link.tenant_id)
+            requests.arrived.set()
 
     def _hang_up(self, process: Process) -> None:
         if link := self._links.pop(process, None):
+            if link.unmute:
+                link.unmute.cancel()
             asyncio.get_running_loop().remove_reader(link.connection.fileno())
             link.connection.close()
-            self._link_counts[link.tenant_id] -= 1
+            self.seatings[link.tenant_id].vacate(process)

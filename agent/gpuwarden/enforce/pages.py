@@ -4,26 +4,40 @@ import fcntl
 import mmap
 import os
 import struct
+from functools import reduce
+from operator import or_
 from uuid import UUID
 
 from gpuwarden.control.model import Ledger, Turn
+from gpuwarden.control.overhead import MOST_BYTES, Seat
 
 CONTRACT_VERSION = 1
-WELCOME = struct.pack("II", 0x44575047, CONTRACT_VERSION)
 MAX_GPUS = 32
+SEATS = 1024
+LEDGER_NAME = "gpuwarden-ledger"
 
 # Sizes and offsets, in 64-bit words.
 _HEADER = 16
 _GPU_LIMITS = 16
 _GPU_LEDGER = 16 + 2048
-_LIMITED, _BURST, _QUEUE = range(3)
-_TURN, _PERIOD = 2, 3
+_OVERHEAD = 2
+_SEAT = 16
+_OVERHEADS_AT = _HEADER + MAX_GPUS * _GPU_LIMITS
+_SEATS_AT = MAX_GPUS * _GPU_LEDGER
+_LIMITED, _BURST, _QUEUE, _SEATS_USED = range(4)
+_TURN, _PERIOD, _CAP, _UNSEATED, _READINGS_BEGUN, _READINGS_DONE = range(2, 8)
+_REFUSALS = 6
+_HAS_RATE, _HAS_CAP = 1, 2
 
 _WHOLE = 1_000_000
 _FRACTION_BITS = 20
 _STRICT = 1 << 60
 _NANOSECONDS = 1e9
 _F_SEAL_FUTURE_WRITE = 0x10
+
+
+def welcome(seat: int) -> bytes:
+    return struct.pack("III", 0x44575047, CONTRACT_VERSION, seat)
 
 
 def _shared_memory(name: str, words: int, seals: int) -> tuple[int, mmap.mmap]:
@@ -46,14 +60,25 @@ def _pack_turn(rate: float, turn: Turn) -> int:
     return word | _STRICT if turn.strict else word
 
 
+def _seat_at(slot: int, number: int) -> int:
+    """In bytes."""
+    return (_SEATS_AT + (slot * SEATS + number) * _SEAT) * 8
+
+
+def _overhead_at(slot: int, number: int) -> int:
+    return _OVERHEADS_AT + (slot * SEATS + number) * _OVERHEAD
+
+
 class Pages:
     def __init__(self, burst: float, queue: float) -> None:
         # The seal leaves our own mapping as the only way to write, even for a root tenant.
         limits_fd, self._limits = _shared_memory(
-            "gpuwarden-limits", _HEADER + MAX_GPUS * _GPU_LIMITS, _F_SEAL_FUTURE_WRITE
+            "gpuwarden-limits", _OVERHEADS_AT + MAX_GPUS * SEATS * _OVERHEAD, _F_SEAL_FUTURE_WRITE
         )
         try:
-            ledger_fd, self._ledger = _shared_memory("gpuwarden-ledger", MAX_GPUS * _GPU_LEDGER, 0)
+            ledger_fd, self._ledger = _shared_memory(
+                LEDGER_NAME, _SEATS_AT + MAX_GPUS * SEATS * _SEAT, 0
+            )
         except OSError:
             os.close(limits_fd)
             raise
@@ -61,21 +86,61 @@ class Pages:
         self._words = memoryview(self._limits).cast("Q")
         self._words[_BURST] = round(burst * _NANOSECONDS)
         self._words[_QUEUE] = round(queue * _NANOSECONDS)
-        self._named: set[int] = set()
-        self._limited: set[int] = set()
+        self._limited: dict[int, int] = {}
 
-    def publish(self, slot: int, uuid: str, rate: float | None, turn: Turn, period: float) -> None:
+    def publish(
+        self, slot: int, uuid: str, rate: float | None, turn: Turn, period: float, cap: int | None
+    ) -> None:
         base = _HEADER + slot * _GPU_LIMITS
-        if slot not in self._named:
-            self._limits[base * 8 : base * 8 + 16] = UUID(uuid.removeprefix("GPU-")).bytes
-            self._named.add(slot)
         self._words[base + _PERIOD] = round(period * _NANOSECONDS)
         self._words[base + _TURN] = 0 if rate is None else _pack_turn(rate, turn)
-        if rate is None:
-            self._limited.discard(slot)
-        else:
-            self._limited.add(slot)
-        self._words[_LIMITED] = bool(self._limited)
+        self._words[base + _CAP] = 0 if cap is None else min(max(cap, 1), MOST_BYTES)
+        limited = _HAS_RATE * (rate is not None) | _HAS_CAP * (cap is not None)
+        if slot not in self._limited:
+            self._limits[base * 8 : base * 8 + 16] = UUID(uuid.removeprefix("GPU-")).bytes
+        if self._limited.get(slot) != limited:
+            self._limited[slot] = limited
+            self._words[_LIMITED] = reduce(or_, self._limited.values())
+
+    def seat(self, slot: int, number: int) -> Seat:
+        raised, lowered, *sizes = struct.unpack_from("2Q4q", self._ledger, _seat_at(slot, number))
+        return Seat(raised, lowered, *(min(max(size, 0), MOST_BYTES) for size in sizes))
+
+    def open_seat(self, number: int) -> None:
+        for slot in self._limited:
+            self.clear_seat(slot, number)
+        self._words[_SEATS_USED] = max(self._words[_SEATS_USED], number + 1)
+
+    def clear_seat(self, slot: int, number: int) -> None:
+        at = _seat_at(slot, number)
+        self._ledger[at : at + _SEAT * 8] = bytes(_SEAT * 8)
+        self._words[_overhead_at(slot, number)] = 0
+
+    def overhead(self, slot: int, number: int) -> int:
+        return self._words[_overhead_at(slot, number)]
+
+    def set_overhead(self, slot: int, number: int, size: int, reading: int | None) -> None:
+        """`reading` is given if it found the process still, which ends the shim's own guesses."""
+        at = _overhead_at(slot, number)
+        self._words[at] = min(size, MOST_BYTES)
+        if reading is not None:
+            self._words[at + 1] = reading
+
+    def set_unseated(self, slot: int, size: int) -> None:
+        self._words[_HEADER + slot * _GPU_LIMITS + _UNSEATED] = min(size, MOST_BYTES)
+
+    def begin_reading(self, slot: int) -> int:
+        at = _HEADER + slot * _GPU_LIMITS + _READINGS_BEGUN
+        self._words[at] += 1
+        return self._words[at]
+
+    def end_reading(self, slot: int, reading: int) -> None:
+        self._words[_HEADER + slot * _GPU_LIMITS + _READINGS_DONE] = reading
+
+    def refusals(self, slot: int) -> tuple[int, int]:
+        """How many allocations have been refused, and the size of the last."""
+        count, size = struct.unpack_from("2Q", self._ledger, (slot * _GPU_LEDGER + _REFUSALS) * 8)
+        return min(count, MOST_BYTES), min(size, MOST_BYTES)
 
     def ledger(self, slot: int) -> Ledger:
         counters = struct.unpack_from("4Q", self._ledger, slot * _GPU_LEDGER * 8)

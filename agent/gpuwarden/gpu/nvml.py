@@ -64,6 +64,16 @@ def start() -> int:
     return count
 
 
+def _memory_info(handle: Any) -> Any:
+    """Only the second form, from driver 510, leaves the driver's own reserve out of `used`."""
+    try:
+        return pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
+    except pynvml.NVMLError as error:
+        if error.value != pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
+            raise
+    return pynvml.nvmlDeviceGetMemoryInfo(handle)
+
+
 class Device:
     """One GPU. Use it from one thread at a time."""
 
@@ -94,7 +104,7 @@ class Device:
 
     def read(self) -> Reading:
         reading = self.read_processes()
-        if memory := self._attempt(reading, "memory", pynvml.nvmlDeviceGetMemoryInfo):
+        if memory := self._attempt(reading, "memory", _memory_info):
             reading.memory_total, reading.memory_used = int(memory.total) or None, int(memory.used)
         if rates := self._attempt(reading, "utilisation", pynvml.nvmlDeviceGetUtilizationRates):
             if rates.gpu <= 100:

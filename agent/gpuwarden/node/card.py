@@ -1,10 +1,9 @@
 """One GPU's loop: read, step, act."""
 
-import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from gpuwarden.control.model import Decision, Finding, Mode, Plan, Presence, Sample, Turn
 from gpuwarden.control.step import State, step
@@ -16,6 +15,7 @@ from gpuwarden.gpu.nvml import Device, Identity, NvmlError, Reading
 from gpuwarden.gpu.worker import Worker
 from gpuwarden.node.memory_guard import MemoryGuard
 from gpuwarden.node.services import Holder, Holders, Services
+from gpuwarden.node.slices import Slices
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +40,10 @@ class Card:
         self.last_seen: Holders = {}  # outlasts an outage, unlike `holders`
         self.plan = Plan(unlocked_period(services.tuning.solo_period))
         self.anomalies: Counter[str] = Counter()
+        self.slices = Slices(services, index)
+        self.guard: MemoryGuard | None = None
         self._services = services
         self._device, self._worker = Device(index), Worker(f"nvml-{index}")
-        self._guard: MemoryGuard | None = None
         self._state = State()
         self._reported_problems: list[str] = []
         self._ticks_unreported = 0
@@ -54,18 +55,15 @@ class Card:
     async def run(self) -> None:
         while True:
             began = time.monotonic()
-            try:
-                await self.tick()
-            except Exception:
-                # One card's fault must not stop the others. Its pauses lapse by themselves.
-                self.anomalies["internal_errors"] += 1
-                if self.anomalies["internal_errors"] == 1:
-                    log.exception("GPU %d: control failed; trying on", self.index)
+            await self._guarded(self.tick)
             # Reading just after NVML samples keeps the delay short and the shims' ledgers in step.
             due = min(self.reading.next_sample_at or began + 1, began + SAMPLER_PERIOD * 1.05)
-            await asyncio.sleep(max(due - time.monotonic(), SHORTEST_REST))
+            due = max(due, time.monotonic() + SHORTEST_REST)
+            while await self.slices.wanted_before(due):
+                await self._guarded(self._read_memory_early)
 
     async def tick(self) -> None:
+        seats = self.slices.begin()
         self.reading = reading = await self._read(self._read_all)
         self.memory_total = reading.memory_total or self.memory_total
         self._report_health(reading.problems)
@@ -76,8 +74,11 @@ class Card:
         self._control(self.identity.uuid, reading, forget=holders is not None)
         if holders is not None:
             self.last_seen = holders
-            self._guard = self._guard or MemoryGuard(self._services, self.index, self.identity.uuid)
-            await self._guard.check(holders, self.memory_total, self._read_holders_again)
+            self.slices.finish(seats, holders, self.identity.uuid)
+            if self.guard is None:
+                uuid = self.identity.uuid
+                self.guard = MemoryGuard(self._services, self.index, uuid, reading.taken_at)
+            await self.guard.check(holders, self.memory_total, self._read_holders_again)
 
     def publish(self, tenant_id: str, pages: Pages) -> None:
         """A tenant that is not on this card yet gets its plain share, for its first launch."""
@@ -86,9 +87,27 @@ class Card:
         uuid = self.identity.uuid
         decision = self.plan.decisions.get(tenant_id)
         rate = decision.gate_rate if decision else self._target(tenant_id, uuid)
-        pages.publish(
-            self.index, uuid, rate, decision.turn if decision else Turn(), self.plan.period
-        )
+        turn = decision.turn if decision else Turn()
+        limits = self._services.registry.limits(tenant_id, uuid)
+        cap = None if self._services.dry_run else limits.memory_cap(self.memory_total)
+        pages.publish(self.index, uuid, rate, turn, self.plan.period, cap)
+
+    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except Exception:
+            # One card's fault must not stop the others. Its pauses lapse by themselves.
+            self.anomalies["internal_errors"] += 1
+            if self.anomalies["internal_errors"] == 1:
+                log.exception("GPU %d: control failed; trying on", self.index)
+
+    async def _read_memory_early(self) -> None:
+        seats = self.slices.begin()
+        if self.identity is None:
+            return
+        holders = self._place(await self._read(self._device.read_processes))
+        if holders is not None:
+            self.slices.finish(seats, holders, self.identity.uuid)
 
     def _read_all(self) -> Reading:
         self.identity = self.identity or self._device.identify()
@@ -135,12 +154,12 @@ class Card:
     def _presence(self, tenant_id: str, held: list[Holder], uuid: str) -> Presence:
         gates = self._services.gates
         gated = frozenset(h.process.pid for h in held if gates.is_gated(h.process, tenant_id))
-        pages = gates.pages.get(tenant_id)
+        seating = gates.seatings.get(tenant_id)
         return Presence(
             target=None if all(h.untouchable for h in held) else self._target(tenant_id, uuid),
             gated=gated,
             ungated=frozenset(holder.process.pid for holder in held) - gated,
-            ledger=pages.ledger(self.index) if pages else None,
+            ledger=seating.pages.ledger(self.index) if seating else None,
             on_several_gpus=sum(tenant_id in h for h in self._services.holders.values()) > 1,
         )
 
@@ -152,8 +171,8 @@ class Card:
         state, self.plan = step(self._state, sample, services.tuning)
         if forget:
             self._state = state
-        for tenant_id, pages in services.gates.pages.items():
-            self.publish(tenant_id, pages)
+        for tenant_id, seating in services.gates.seatings.items():
+            self.publish(tenant_id, seating.pages)
         wishes = {
             holder.process: self._wish(tenant_id, decision)
             for tenant_id, decision in self.plan.decisions.items()

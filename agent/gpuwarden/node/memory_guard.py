@@ -5,20 +5,34 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 
-from gpuwarden.control.memory import Overrun, find_overrun
+from gpuwarden.control.memory import LANDING_SECONDS, Leeway, Overrun, find_overrun, total_memory
 from gpuwarden.node.services import Holder, Holders, Services
 from gpuwarden.node.views import EventKind
 from gpuwarden.procfs import Process
 from gpuwarden.text import mebibytes
 
 KILLED = math.inf
+# A process that began while no agent ran needs this long to be known by its shim.
+SHIMS_CALL_WITHIN = 1.0
 
 
 class MemoryGuard:
-    def __init__(self, services: Services, index: int, uuid: str) -> None:
+    def __init__(self, services: Services, index: int, uuid: str, began: float) -> None:
         self._services, self._index, self._uuid = services, index, uuid
         self._told: dict[Process, float] = {}  # when each got SIGTERM, or KILLED
         self._warned: set[str] = set()
+        self._evicting: set[str] = set()
+        self._leeways: dict[str, Leeway] = {}
+        self._began = began
+
+    def expect_change(self, tenant_id: str, old_cap: int | None) -> None:
+        """For a tenant that came since the last reading, and may have filled its old cap."""
+        ceiling = math.inf if old_cap is None else old_cap
+        self._leeways.setdefault(tenant_id, Leeway(ceiling, ceiling, time.monotonic()))
+
+    def evict(self, tenant_id: str) -> None:
+        """Until the tenant fits its cap, treat it as if it had no shims."""
+        self._evicting.add(tenant_id)
 
     async def check(
         self,
@@ -27,7 +41,10 @@ class MemoryGuard:
         read_again: Callable[[], Awaitable[Holders | None]],
     ) -> None:
         """Acts only on what a second, fresh reading confirms."""
+        self._follow_caps(holders, card_bytes)
         self._forget_settled(holders, card_bytes)
+        if time.monotonic() < self._began + SHIMS_CALL_WITHIN:
+            return
         suspects = [
             tenant for tenant, held in holders.items() if self._judge(tenant, held, card_bytes)
         ]
@@ -42,13 +59,41 @@ class MemoryGuard:
     def _cap(self, tenant_id: str, card_bytes: int | None) -> int | None:
         return self._services.registry.limits(tenant_id, self._uuid).memory_cap(card_bytes)
 
+    def _follow_caps(self, holders: Holders, card_bytes: int | None) -> None:
+        now, before = time.monotonic(), self._leeways
+        self._leeways = {
+            t: old for t, old in before.items() if now - old.changed_at < LANDING_SECONDS
+        }
+        for tenant, held in holders.items():
+            cap, used = self._cap(tenant, card_bytes), total_memory(_sizes(held).values())
+            leeway = before.get(tenant) or self._first_leeway(now)
+            self._leeways[tenant] = leeway.advance(cap, used, self._services.allowance, now)
+            if cap is None or (used is not None and used <= cap):
+                self._evicting.discard(tenant)
+        self._evicting &= holders.keys()
+
+    def _first_leeway(self, now: float) -> Leeway:
+        """What a tenant took before this agent came, it may keep."""
+        unknown = now < self._began + SHIMS_CALL_WITHIN
+        return Leeway(cap=0, ceiling=math.inf if unknown else 0, changed_at=now)
+
+    def _overrun(self, tenant_id: str, held: list[Holder], cap: int | None) -> Overrun | None:
+        overrun = find_overrun(cap, _sizes(held))
+        services = self._services
+        # A dry run gives shims no cap, and reports what the cap would have stopped.
+        if overrun is None or tenant_id in self._evicting or services.dry_run:
+            return overrun
+        shimmed = {h.process.pid for h in held if services.gates.has_shim(h.process, tenant_id)}
+        tolerated = self._leeways[tenant_id].tolerated(services.allowance, time.monotonic())
+        return find_overrun(cap, _sizes(held), shimmed, tolerated)
+
     def _forget_settled(self, holders: Holders, card_bytes: int | None) -> None:
         """A process in its grace period is spared once its tenant no longer faces a kill."""
         over, listed, endangered = set(), set(), set()
         for tenant, held in holders.items():
             processes = {holder.process for holder in held}
             listed |= processes
-            if find_overrun(self._cap(tenant, card_bytes), _sizes(held)):
+            if self._overrun(tenant, held, self._cap(tenant, card_bytes)):
                 over.add(tenant)
                 if not self._only_reports(tenant):
                     endangered |= processes
@@ -72,7 +117,7 @@ class MemoryGuard:
             if holder.process not in ended_elsewhere
             and self._told.get(holder.process, -math.inf) + grace <= now
         ]
-        overrun = find_overrun(cap, _sizes(staying))
+        overrun = self._overrun(tenant_id, staying, cap)
         overdue = next((h for h in staying if h.process in self._told), None)
         if overrun and overdue:
             return Overrun(cap, overrun.total, overdue.process.pid, overdue.memory or 0)
@@ -90,7 +135,11 @@ class MemoryGuard:
         if self._only_reports(tenant_id):
             self._warned.add(tenant_id)
             kind = "memory_warning"
-            deed = "warning" if limits.on_overrun == "warn" else f"dry run: would end {who}"
+            deed = "warning"
+            if services.dry_run and services.gates.has_shim(process, tenant_id):
+                deed = f"dry run: would have refused memory to {who}"
+            elif limits.on_overrun != "warn":
+                deed = f"dry run: would end {who}"
         else:
             if limits.on_overrun == "term" and process not in self._told:
                 number, told_at = signal.SIGTERM, time.monotonic()

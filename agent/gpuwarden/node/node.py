@@ -4,17 +4,16 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
-from gpuwarden.control.memory import total_memory
 from gpuwarden.enforce.pages import Pages
 from gpuwarden.errors import ConflictError, ForbiddenError, NotFoundError
 from gpuwarden.node.card import Card
 from gpuwarden.node.report import tenant_view
 from gpuwarden.node.services import Services
+from gpuwarden.node.squeeze import BelowUse, Squeeze
 from gpuwarden.node.views import TenantView
 from gpuwarden.procfs import Process
 from gpuwarden.tenants.limits import Limits
 from gpuwarden.tenants.store import Tenant
-from gpuwarden.text import mebibytes
 
 SWEEP_INTERVAL = 1.0
 
@@ -74,7 +73,9 @@ class Node:
         self.services.events.record("run_started", f"started; limits: {_described(limits)}", tenant)
         return tenant
 
-    async def override(self, name: str, patch: Limits, gpu: str | None, force: bool) -> Tenant:
+    async def override(
+        self, name: str, patch: Limits, gpu: str | None, below_use: BelowUse
+    ) -> Tenant:
         uuid = None if gpu is None else self._uuid_of(gpu)
 
         def edit(tenant: Tenant) -> Tenant:
@@ -87,9 +88,9 @@ class Node:
             by_gpu = {key: limits.patched(unset) for key, limits in by_gpu.items()}
             return _with_overrides(tenant, tenant.override.patched(patch), by_gpu)
 
-        return await self._change(name, edit, uuid, force)
+        return await self._change(name, edit, uuid, below_use, names_cap=patch.memory is not None)
 
-    async def drop_override(self, name: str, gpu: str | None, force: bool) -> Tenant:
+    async def drop_override(self, name: str, gpu: str | None, below_use: BelowUse) -> Tenant:
         uuid = None if gpu is None else self._uuid_of(gpu)
 
         def edit(tenant: Tenant) -> Tenant:
@@ -97,12 +98,19 @@ class Node:
                 return _with_overrides(tenant, Limits(), {})
             return _with_overrides(tenant, tenant.override, tenant.gpu_overrides | {uuid: Limits()})
 
-        return await self._change(name, edit, uuid, force)
+        return await self._change(name, edit, uuid, below_use, names_cap=False)
 
     async def _change(
-        self, name: str, edit: Callable[[Tenant], Tenant], uuid: str | None, force: bool
+        self,
+        name: str,
+        edit: Callable[[Tenant], Tenant],
+        uuid: str | None,
+        below_use: BelowUse,
+        *,
+        names_cap: bool,
     ) -> Tenant:
         registry = self.services.registry
+        squeezes: list[Squeeze] = []
 
         def checked_edit(tenant: Tenant) -> Tenant:
             if registry.is_protected(tenant):
@@ -111,38 +119,25 @@ class Node:
                     "start the job with `gpuwarden run`"
                 )
             changed = edit(tenant)
-            if not force:
-                self._refuse_cap_below_use(tenant, changed)
+            for card in self.cards:
+                named = (
+                    names_cap and card.identity is not None and uuid in (None, card.identity.uuid)
+                )
+                if squeeze := Squeeze.between(tenant, changed, card, self.services, named=named):
+                    squeeze.check(below_use)
+                    squeezes.append(squeeze)
             return changed
 
         tenant = await registry.change(name, checked_edit)
+        for squeeze in squeezes:
+            squeeze.apply(below_use)
+        # A shim sees the new cap at its next allocation, not at the next reading.
+        if seating := self.services.gates.seatings.get(tenant.id):
+            self.fill_pages(tenant.id, seating.pages)
         override = tenant.gpu_overrides.get(uuid, Limits()) if uuid else tenant.override
         message = f"override{f' on {uuid}' if uuid else ''} is now: {_described(override)}"
         self.services.events.record("limits_changed", message, tenant, gpu=uuid)
         return tenant
-
-    def _refuse_cap_below_use(self, old: Tenant, new: Tenant) -> None:
-        registry = self.services.registry
-        for card in self.cards:
-            if card.identity is None:
-                continue
-            before, after = (registry.limits_if(t, card.identity.uuid) for t in (old, new))
-            old_cap, cap = (limits.memory_cap(card.memory_total) for limits in (before, after))
-            newly_fatal = before.on_overrun == "warn" and after.on_overrun != "warn"
-            if cap is None or not (old_cap is None or cap < old_cap or newly_fatal):
-                continue
-            held = card.holders.get(old.id, [])
-            used = total_memory([holder.memory for holder in held if not holder.untouchable])
-            if used is None or card.reading.processes is None:
-                raise ConflictError(
-                    f"memory use on GPU {card.index} cannot be read, so a cap of {mebibytes(cap)} "
-                    'may be below it; use --force ("force": true) to accept that'
-                )
-            if used > cap:
-                raise ConflictError(
-                    f"{old.name!r} holds {mebibytes(used)} on GPU {card.index}, more than a cap of "
-                    f'{mebibytes(cap)}; use --force ("force": true) to treat that as an overrun'
-                )
 
     def _uuid_of(self, gpu: str) -> str:
         for card in self.cards:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpuwarden.control.memory import total_memory
 from gpuwarden.control.model import Decision, Finding, Mode
 from gpuwarden.node.card import Card
-from gpuwarden.node.services import Services
+from gpuwarden.node.services import Holder, Services
 from gpuwarden.node.views import GpuView, LimitsView, ProcessView, TenantView, UsageView
 from gpuwarden.tenants.limits import EffectiveLimits
 from gpuwarden.tenants.store import Tenant
@@ -36,6 +36,20 @@ def _limits_view(limits: EffectiveLimits) -> LimitsView:
     )
 
 
+def _memory_of(tenant_id: str, held: list[Holder], card: Card) -> int | None:
+    managed = (card.slices.managed(tenant_id, holder.process) or 0 for holder in held)
+    return total_memory([*(holder.memory for holder in held), *managed])
+
+
+def _unattributed(card: Card) -> int | None:
+    """Managed memory is left in: it may lie on the card or on the host."""
+    known = total_memory([holder.memory for held in card.holders.values() for holder in held])
+    used = card.reading.memory_used
+    if used is None or known is None or card.reading.processes is None:
+        return None
+    return max(used - known, 0)
+
+
 def gpu_view(card: Card) -> GpuView:
     return GpuView(
         index=card.index,
@@ -46,6 +60,7 @@ def gpu_view(card: Card) -> GpuView:
         utilization=card.reading.utilization,
         memory_total_bytes=card.memory_total,
         memory_used_bytes=card.reading.memory_used,
+        memory_unattributed_bytes=_unattributed(card),
         anomalies=dict(card.anomalies),
     )
 
@@ -80,13 +95,16 @@ def _usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Us
         enforced = gated and limits.share and not services.dry_run
         decision = Decision(Mode.GATE if enforced else Mode.NONE, usage=None)
         reasons = ["unknown: the GPU cannot be read, so nothing is paused or killed"]
+    used, cap = _memory_of(tenant.id, held, card), limits.memory_cap(card.memory_total)
     return UsageView(
         uuid=uuid,
         index=card.index,
         limits=_limits_view(limits),
         usage=_percent(decision.usage),
-        memory_bytes=total_memory([holder.memory for holder in held]),
-        memory_limit_bytes=limits.memory_cap(card.memory_total),
+        memory_bytes=used,
+        memory_limit_bytes=cap,
+        memory_free_bytes=None if cap is None or used is None else max(cap - used, 0),
+        memory_refusals=card.slices.refusals(tenant.id),
         enforcement=decision.mode.value,
         output=_percent(decision.duty if decision.mode is Mode.PAUSE else decision.gate_rate),
         throttled=decision.throttled,
@@ -97,6 +115,7 @@ def _usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Us
                 pid=holder.process.pid,
                 name=holder.process.name,
                 memory_bytes=holder.memory,
+                managed_bytes=card.slices.managed(tenant.id, holder.process),
                 has_shim=services.gates.is_gated(holder.process, tenant.id),
             )
             for holder in held
@@ -123,13 +142,18 @@ def _reasons(
         if obstacle := services.pauser.obstacles.get(holder.process):
             reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
     cap = limits.memory_cap(card.memory_total)
-    used = total_memory([holder.memory for holder in card.holders[tenant.id]])
+    held = card.holders[tenant.id]
+    used = _memory_of(tenant.id, held, card)
+    refused = not services.dry_run and all(
+        services.gates.is_gated(h.process, tenant.id) for h in held
+    )
     if limits.memory and cap is None:
         reasons.append("memory is not capped: the card's size is unknown")
     elif cap and used is None:
-        reasons.append("memory is not capped: NVML does not report its use")
+        unseen = "only its shim caps memory" if refused else "memory is not capped"
+        reasons.append(f"{unseen}: NVML does not report its use")
     elif cap and used and used > cap:
-        reasons.append("over its memory cap")
+        reasons.append("over its memory cap" + (", so allocations are refused" if refused else ""))
     return reasons
 
 

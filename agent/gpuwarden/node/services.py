@@ -33,5 +33,6 @@ class Services:
     events: Events
     tuning: Tuning
     dry_run: bool
+    allowance: int  # bytes of overhead past a cap that are put down to the driver
     holders: dict[int, Holders] = field(default_factory=dict)  # the latest, by GPU index
     ending: set[Process] = field(default_factory=set)  # told to end, so no longer paused

@@ -10,6 +10,7 @@ EventKind = Literal[
     "run_started",
     "run_ended",
     "limits_changed",
+    "memory_refused",
     "memory_kill",
     "memory_term",
     "memory_warning",
@@ -49,7 +50,8 @@ class LimitsView(BaseModel):
 class ProcessView(BaseModel):
     pid: int
     name: str
-    memory_bytes: int | None
+    memory_bytes: int | None = Field(description="As NVML shows it, contexts included")
+    managed_bytes: int | None = Field(description="Managed memory, which only a shim can count")
     has_shim: bool
 
 
@@ -60,8 +62,10 @@ class UsageView(BaseModel):
     index: int
     limits: LimitsView
     usage: float | None = Field(description="Percent of the GPU's time, over the last seconds")
-    memory_bytes: int | None
+    memory_bytes: int | None = Field(description="Of all its processes, managed memory included")
     memory_limit_bytes: int | None
+    memory_free_bytes: int | None = Field(description="What is left under the cap")
+    memory_refusals: int = Field(description="Allocations refused since the agent started")
     enforcement: Literal["none", "gate", "pause"]
     output: float | None = Field(description="The gate's rate or the pause's duty, in percent")
     throttled: bool
@@ -96,6 +100,7 @@ class GpuView(BaseModel):
     utilization: int | None
     memory_total_bytes: int | None
     memory_used_bytes: int | None
+    memory_unattributed_bytes: int | None = Field(description="In use, but by no known process")
     anomalies: dict[str, int] = Field(description="Counts of readings that were set aside")
 
 

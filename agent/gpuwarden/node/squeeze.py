@@ -1,0 +1,90 @@
+"""A change of limits that tightens a tenant's memory on one GPU, perhaps to below its use."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuwarden.control.memory import total_memory
+from gpuwarden.errors import ConflictError
+from gpuwarden.node.card import Card
+from gpuwarden.node.services import Services
+from gpuwarden.tenants.store import Tenant
+from gpuwarden.text import mebibytes
+
+BelowUse = Literal["refuse", "drain", "force"]
+"""What to do about a new memory cap that is below current use."""
+
+FORCE = '--force ("force": true)'
+DRAIN = '--drain ("drain": true)'
+
+
+@dataclass(frozen=True)
+class Squeeze:
+    card: Card
+    tenant: Tenant
+    old_cap: int | None
+    cap: int
+    used: int | None
+    tightens: bool  # as against naming the cap that it already has
+    without_shim: list[int]  # the pids that it would put in danger
+
+    @classmethod
+    def between(
+        cls, old: Tenant, new: Tenant, card: Card, services: Services, *, named: bool
+    ) -> "Squeeze | None":
+        if card.identity is None:
+            return None
+        before, after = (services.registry.limits_if(t, card.identity.uuid) for t in (old, new))
+        old_cap, cap = (limits.memory_cap(card.memory_total) for limits in (before, after))
+        if cap is None:
+            return None
+        newly_fatal = before.on_overrun == "warn" and after.on_overrun != "warn"
+        tightens = old_cap is None or cap < old_cap or newly_fatal
+        if not (tightens or named):
+            return None
+        held = [holder for holder in card.holders.get(old.id, []) if not holder.untouchable]
+        managed = [card.slices.managed(old.id, holder.process) or 0 for holder in held]
+        used = total_memory([*(holder.memory for holder in held), *managed])
+        bare = [h.process.pid for h in held if not services.gates.has_shim(h.process, old.id)]
+        return cls(
+            card,
+            old,
+            old_cap,
+            cap,
+            None if card.reading.processes is None else used,
+            tightens,
+            [] if after.on_overrun == "warn" else bare,
+        )
+
+    def check(self, below_use: BelowUse) -> None:
+        if below_use == "force" or not self.tightens or self._fits():
+            return
+        gpu, cap = f"GPU {self.card.index}", mebibytes(self.cap)
+        if below_use == "drain" and not self.without_shim and self.card.reading.processes:
+            return
+        if self.used is None:
+            raise ConflictError(
+                f"memory use on {gpu} cannot be read, so a cap of {cap} may be below it; "
+                f"use {FORCE} to accept that"
+            )
+        fact = (
+            f"{self.tenant.name!r} holds {mebibytes(self.used)} on {gpu}, more than a cap of {cap}"
+        )
+        if self.without_shim:
+            raise ConflictError(
+                f"{fact}, and pid {self.without_shim[0]} has no shim to refuse it memory; "
+                f"use {FORCE} to treat that as an overrun"
+            )
+        raise ConflictError(
+            f"{fact}; use {DRAIN} to refuse it more until it fits, "
+            f"or {FORCE} to treat that as an overrun"
+        )
+
+    def apply(self, below_use: BelowUse) -> None:
+        """Once the change has been made."""
+        if guard := self.card.guard:
+            guard.expect_change(self.tenant.id, self.old_cap)
+            if below_use == "force" and not self._fits():
+                guard.evict(self.tenant.id)
+
+    def _fits(self) -> bool:
+        return self.used is not None and self.used <= self.cap
