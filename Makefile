@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 comma := ,
-C_FILES = $(shell find native tests -name '*.[ch]')
+C_FILES = $(shell find agent native tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: all native demo test test-sanitized lint format wheel clean
 
@@ -10,8 +10,9 @@ all: native
 # The checkout runs in place: a .pth file finds the Python source, and CMake puts the C beside it.
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
-	  print(*p["dependencies"], *p["optional-dependencies"]["dev"], "cmake", sep="\n")' \
+	$(BIN)/python -c 'import tomllib; t = tomllib.load(open("pyproject.toml", "rb")); p = t["project"]; \
+	  print(*p["dependencies"], *p["optional-dependencies"]["dev"], *t["build-system"]["requires"], \
+	  "cmake", sep="\n")' \
 	  > .venv/requirements.txt
 	$(BIN)/pip install --quiet -r .venv/requirements.txt
 	echo '$(CURDIR)/agent' > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/gpuwarden.pth"
@@ -27,7 +28,7 @@ define build_native
 endef
 
 native: .venv/ready
-	$(call build_native,build/native,agent)
+	$(call build_native,build/portable,agent,-DGPUWARDEN_PORTABLE=ON -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python)
 
 demo: native
 	$(BIN)/gpuwarden demo

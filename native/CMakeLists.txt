@@ -1,4 +1,15 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
+
+# The shim is loaded into other people's images, so it is built by Zig's C compiler, which can aim
+# at an old glibc. Sanitizers and warnings come from the system's compiler instead.
+option(GPUWARDEN_PORTABLE "Build for glibc 2.17, with the ziglang of Python_EXECUTABLE" OFF)
+if(GPUWARDEN_PORTABLE)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import ziglang; print(ziglang.__path__[0], end='')"
+    OUTPUT_VARIABLE zig_folder COMMAND_ERROR_IS_FATAL ANY)
+  set(CMAKE_C_COMPILER ${zig_folder}/zig cc -target x86_64-linux-gnu.2.17)
+  set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
+endif()
 project(gpuwarden_native C)
 
 set(CMAKE_C_STANDARD 11)
