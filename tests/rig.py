@@ -16,6 +16,7 @@ from gpuwarden import cgroupfs
 from gpuwarden.api.client import Client, tenant_path
 from gpuwarden.enforce.pacer import release_all
 from gpuwarden.errors import UserError
+from gpuwarden.native import native_path
 from gpuwarden.paths import Paths
 from gpuwarden.procfs import find_process
 from gpuwarden.sim import SimulatedGpu, Simulator
@@ -23,6 +24,7 @@ from gpuwarden.tenants import store
 from sim.harness import eventually
 
 GPUWARDEN = [sys.executable, "-m", "gpuwarden"]
+SHIM = native_path("libgpuwarden-shim.so")
 MOUNTS = cgroupfs.CgroupMounts.discover()
 
 
@@ -145,6 +147,10 @@ class Rig:
             enter = 'echo $$ > "$0/cgroup.procs" && exec "$@"'
             command = ["sh", "-c", enter, MOUNTS.folder(cgroup), *command]
         return Job(self.popen(command, **self.simulator.environment() | variables))
+
+    def shim(self) -> dict[str, str]:
+        """The variable that preloads the shim, as `run` would."""
+        return {"LD_PRELOAD": f"{self.environment.get('LD_PRELOAD', '')} {SHIM}"}
 
     def cgroup(self, name: str = "") -> str:
         """Make a v2 cgroup for this test, beneath the one that the test runs in."""

@@ -1,6 +1,7 @@
 """The guard on scripted readings, for orders of events that a real card gives only by chance."""
 
 import asyncio
+import math
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -27,16 +28,21 @@ class FakeProcess:
 
 
 class Script:
-    def __init__(self, **limits):
+    def __init__(self, shimmed=(), **limits):
         self.signals, self.limits = [], limits
         registry = SimpleNamespace(
             tenants={"t": Tenant(id="t", name="t", cgroup=None)},
             limits=lambda *_: combine([("run", Limits(memory="100Mi", **self.limits))]),
         )
         self.services = SimpleNamespace(
-            registry=registry, events=Events(), ending=set(), dry_run=False
+            registry=registry,
+            gates=SimpleNamespace(has_shim=lambda process, _: process.pid in shimmed),
+            events=Events(),
+            ending=set(),
+            dry_run=False,
+            allowance=50 * MIB,
         )
-        self._guard = MemoryGuard(self.services, 0, "GPU-0")
+        self._guard = MemoryGuard(self.services, 0, "GPU-0", began=-math.inf)
 
     def tick(self, first, second=SAME):
         """Takes MiB by pid, and returns the signals that were sent."""
@@ -97,3 +103,9 @@ def test_one_warning_for_each_overrun():
     for mib in (200, 300, 50, 200, 200):
         assert script.tick({1: mib}) == []
     assert [event.tenant_bytes for event in script.services.events.after(0)] == [200 * MIB] * 2
+
+
+def test_a_process_with_a_shim_does_not_die_for_one_without():
+    script = Script(shimmed={1})
+    assert script.tick({1: 30, 2: 90}) == [(2, "SIGKILL")]
+    assert script.tick({1: 140}) == []

@@ -141,6 +141,9 @@ def test_a_dry_run_neither_kills_nor_throttles(rig):
     eventually(lambda: min(rig.shares(paused.pid, gated.pid, seconds=0.5)) > 20)
     [event] = rig.events("memory_warning")
     assert "would end" in event["message"] and paused.is_alive()
+    holding(rig.run("--name sliced --memory 1Gi", allocator), 2000)
+    eventually(lambda: deeds(rig, "sliced"))
+    assert "would have refused" in rig.events("memory_warning")[-1]["message"]
 
 
 def test_no_kill_on_an_unknown_or_stale_reading(node):

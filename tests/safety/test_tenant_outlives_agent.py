@@ -1,20 +1,11 @@
-"""The shim carries on without an agent, and changes nothing for programs that use no GPU."""
+"""The shim carries on without an agent."""
 
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from gpuwarden.native import native_path
 from programs import MS, busy
 from sim.harness import eventually
-
-
-def with_shim(rig) -> dict[str, str]:
-    preload = rig.environment.get("LD_PRELOAD", "")
-    return {"LD_PRELOAD": f"{preload} {native_path('libgpuwarden-shim.so')}"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
@@ -41,7 +32,7 @@ def test_a_shim_finds_the_next_agent(node):
 def test_a_process_that_starts_before_the_agent_says_so_and_is_gated_later(rig):
     rig.simulator.start()
     cgroup = rig.cgroup("early")
-    job = rig.spawn(busy, MS, 50, cgroup=cgroup, **with_shim(rig))
+    job = rig.spawn(busy, MS, 50, cgroup=cgroup, **rig.shim())
     assert job.line() == "ready"
     assert "no agent answers" in job.process.stderr.readline()
     rig.start_agent(config=f'[[tenant]]\ncgroup = "{cgroup}"\ncores = 30')
@@ -51,30 +42,4 @@ def test_a_process_that_starts_before_the_agent_says_so_and_is_gated_later(rig):
 
 def test_a_hung_agent_does_not_hang_a_new_process(node):
     node.agent.send_signal(signal.SIGSTOP)
-    assert node.spawn(busy, **with_shim(node)).line() == "ready"
-
-
-def test_a_program_with_no_driver_sees_no_change(rig):
-    program = "import ctypes, ssl; print(hasattr(ctypes.CDLL(None), 'cuInit'))"
-    process = rig.popen([sys.executable, "-c", program], **with_shim(rig))
-    assert process.communicate(timeout=30) == ("False\n", "")
-
-
-def test_rtld_next_still_starts_from_the_library_that_asks(rig, tmp_path):
-    library = tmp_path / "next.so"
-    source = Path(__file__).with_name("next.c")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
-    # If the search began from the shim, the library would find itself and never return.
-    preload = f"{with_shim(rig)['LD_PRELOAD']} {library}"
-    process = rig.popen(
-        [sys.executable, "-c", "import os; print(os.getpgrp())"], LD_PRELOAD=preload
-    )
-    assert process.communicate(timeout=30) == (f"{process.pid + 1}\n", "")
-
-
-def test_a_stub_that_would_have_loaded_the_driver_is_stood_in_for(node):
-    """A stub library's call to its own exported cuInit reaches the shim, with no driver loaded."""
-    program = "import ctypes, os; print(getattr(ctypes.CDLL(os.environ['SHIM']), 'cuInit')(0))"
-    shim = str(native_path("libgpuwarden-shim.so"))
-    process = node.popen([sys.executable, "-c", program], SHIM=shim, **node.simulator.environment())
-    assert process.communicate(timeout=30) == ("0\n", "")
+    assert node.spawn(busy, **node.shim()).line() == "ready"

@@ -4,15 +4,15 @@ from ctypes import byref, c_uint64, c_void_p
 
 import pytest
 
-from memory import routes
-from memory.routes import CHUNK, NodeType, allocate_async, free_async
+from memory import calls
+from memory.calls import CHUNK, NodeType, allocate_async, free_async
 from sim.harness import MIB, refused, taken_mib, with_context
 
 pytestmark = pytest.mark.sanitized
 
 
 def reserved_mib(cuda):
-    assert routes.graph_memory(cuda) == taken_mib() * MIB
+    assert calls.graph_memory(cuda) == taken_mib() * MIB
     return taken_mib()
 
 
@@ -30,41 +30,41 @@ def fix_addresses_at_capture():
     cuda.instantiate(graph)
 
     assert (first % CHUNK, second, small) == (0, first, first + 500 * MIB)
-    kinds, nodes = zip(*routes.graph_nodes(cuda, graph), strict=True)
+    kinds, nodes = zip(*calls.graph_nodes(cuda, graph), strict=True)
     assert kinds[:4] == (NodeType.ALLOCATION, NodeType.KERNEL, NodeType.FREE, NodeType.ALLOCATION)
-    assert routes.node_allocation(cuda, nodes[4]) == (small, MIB, 0)
-    assert routes.capture_allocation(cuda, MIB, stream)[1] == first + 512 * MIB
+    assert calls.node_allocation(cuda, nodes[4]) == (small, MIB, 0)
+    assert calls.capture_allocation(cuda, MIB, stream)[1] == first + 512 * MIB
     assert taken_mib() == 2
 
 
 def share_memory_until_a_trim():
     cuda = with_context()
     stream = cuda.create_stream()
-    graphs = [routes.capture_allocation(cuda, size * MIB, stream)[0] for size in (500, 700)]
+    graphs = [calls.capture_allocation(cuda, size * MIB, stream)[0] for size in (500, 700)]
     small, large = map(cuda.instantiate, graphs)
-    routes.upload_graph(cuda, small, stream)
+    calls.upload_graph(cuda, small, stream)
     assert reserved_mib(cuda) == 512
     cuda.launch_graph(large, stream)
     cuda.synchronize()
     cuda.launch(cuda.kernel("wait_flag"), 1, stream=stream)
     cuda.launch_graph(small, stream)
     assert reserved_mib(cuda) == 704
-    routes.trim_graph_memory(cuda)
+    calls.trim_graph_memory(cuda)
     assert reserved_mib(cuda) == 512
 
-    routes.destroy_graph(cuda, graphs[0], small)
+    calls.destroy_graph(cuda, graphs[0], small)
     cuda.reset_device()
     cuda.use_device()
     assert reserved_mib(cuda) == 512
-    routes.trim_graph_memory(cuda)
+    calls.trim_graph_memory(cuda)
     assert reserved_mib(cuda) == 0
 
 
 def keep_unfreed_allocations_apart():
     cuda = with_context()
     stream = cuda.create_stream()
-    graph, address = routes.capture_allocation(cuda, 100 * MIB, stream, freed=False)
-    leaking, other = cuda.instantiate(graph), routes.capture_allocation(cuda, 64 * MIB, stream)[0]
+    graph, address = calls.capture_allocation(cuda, 100 * MIB, stream, freed=False)
+    leaking, other = cuda.instantiate(graph), calls.capture_allocation(cuda, 64 * MIB, stream)[0]
     cuda.begin_capture(stream)
     free_async(cuda, address, stream)
     freeing = cuda.instantiate(cuda.end_capture(stream))
@@ -76,11 +76,11 @@ def keep_unfreed_allocations_apart():
         cuda.launch_graph(cuda.instantiate(other))
         assert reserved_mib(cuda) == 192
         cuda.synchronize()
-        routes.trim_graph_memory(cuda)
+        calls.trim_graph_memory(cuda)
         assert reserved_mib(cuda) == 128
         free()
         cuda.synchronize()
-        routes.trim_graph_memory(cuda)
+        calls.trim_graph_memory(cuda)
         assert reserved_mib(cuda) == 0
 
     auto_free = c_void_p()

@@ -7,8 +7,9 @@ import pytest
 
 from gpuwarden.load.cuda import Cuda
 from gpuwarden.sim import SimulatedGpu
-from memory import routes
-from memory.routes import PAGE, ROUTES, ArrayFlag, Location
+from memory import calls
+from memory.calls import PAGE, ArrayFlag, Location
+from memory.routes import ROUTES
 from sim.harness import MIB, card_used_mib, eventually, listed_mib, refused, taken_mib, with_context
 
 pytestmark = pytest.mark.sanitized
@@ -28,7 +29,7 @@ def plain_memory_costs_the_pages_it_touches():
     for address in live:
         cuda.free(address)
 
-    assert routes.allocate_pitched(cuda, 100, 200_000)[1] == 512
+    assert calls.allocate_pitched(cuda, 100, 200_000)[1] == 512
     assert taken_mib() == 98
     for _ in range(100):
         cuda.allocate(20_000)
@@ -37,9 +38,9 @@ def plain_memory_costs_the_pages_it_touches():
 
 def managed_memory_belongs_to_nobody():
     cuda = with_context(1)
-    cuda.write(routes.allocate_managed(cuda, 64 * MIB), b"touched")
+    cuda.write(calls.allocate_managed(cuda, 64 * MIB), b"touched")
     assert (taken_mib(1), card_used_mib(1)) == (0, 518 + 64)
-    routes.allocate_managed(cuda, 4096 * MIB)
+    calls.allocate_managed(cuda, 4096 * MIB)
     cuda.allocate(1024 * MIB)
     assert (taken_mib(1), card_used_mib(1)) == (1024, 2048)
     cuda.reset_device(1)
@@ -48,32 +49,32 @@ def managed_memory_belongs_to_nobody():
 
 def virtual_memory_lasts_while_referenced_or_mapped():
     cuda, size = with_context(), 100 * MIB
-    start = routes.reserve_addresses(cuda, 1024 * MIB)
-    routes.create_handle(cuda, size, location=Location.HOST_NUMA)
+    start = calls.reserve_addresses(cuda, 1024 * MIB)
+    calls.create_handle(cuda, size, location=Location.HOST_NUMA)
     assert taken_mib() == 0
-    handles = [routes.create_handle(cuda, size) for _ in range(2)]
+    handles = [calls.create_handle(cuda, size) for _ in range(2)]
     assert taken_mib() == 200
     for address, handle in zip((start, start + size), handles, strict=True):
-        routes.map_handle(cuda, address, size, handle)
-        routes.release_handle(cuda, handle)
+        calls.map_handle(cuda, address, size, handle)
+        calls.release_handle(cuda, handle)
     assert taken_mib() == 200
     with refused("INVALID_VALUE"):
-        routes.release_handle(cuda, handles[0])
+        calls.release_handle(cuda, handles[0])
     with refused("INVALID_VALUE"):
-        routes.unmap(cuda, start, size + PAGE)
+        calls.unmap(cuda, start, size + PAGE)
 
-    assert routes.retain_handle(cuda, start + MIB) == handles[0]
-    routes.unmap(cuda, start, 2 * size)
+    assert calls.retain_handle(cuda, start + MIB) == handles[0]
+    calls.unmap(cuda, start, 2 * size)
     assert taken_mib() == 100
-    routes.release_handle(cuda, handles[0])
+    calls.release_handle(cuda, handles[0])
     assert taken_mib() == 0
 
 
 def virtual_memory_needs_no_context():
     cuda = Cuda()
-    routes.create_handle(cuda, 100 * MIB, device=1)
+    calls.create_handle(cuda, 100 * MIB, device=1)
     with refused("OUT_OF_MEMORY"):
-        routes.create_handle(cuda, 2048 * MIB, device=1)
+        calls.create_handle(cuda, 2048 * MIB, device=1)
     assert (listed_mib(1), card_used_mib(1), card_used_mib(0)) == (None, 100, 0)
     cuda.use_device(1)
     assert taken_mib(1) == 100
@@ -92,30 +93,30 @@ def arrays_are_padded():
         ((8192, 8192, 0, ArrayFlag.SPARSE), 0),
         ((8192, 8192, 0, ArrayFlag.DEFERRED_MAPPING), 0),
     ]:
-        array = routes.create_array3d(cuda, *shape)
+        array = calls.create_array3d(cuda, *shape)
         assert taken_mib() == expected_mib, shape
-        routes.destroy_array(cuda, array)
-    routes.create_mipmapped(cuda, 8192, 8192, levels=10)
+        calls.destroy_array(cuda, array)
+    calls.create_mipmapped(cuda, 8192, 8192, levels=10)
     assert taken_mib() == 342
 
 
 def modules_and_stacks_take_memory():
     cuda = with_context(1)
-    module = routes.load_module(cuda, 100 * MIB)
+    module = calls.load_module(cuda, 100 * MIB)
     assert taken_mib(1) == 100
-    routes.unload_module(cuda, module)
+    calls.unload_module(cuda, module)
 
-    deep, too_deep = (routes.kernel_with_locals(cuda, size) for size in (4096, 8192))
-    assert (routes.local_bytes(cuda, deep), routes.local_bytes(cuda, cuda.kernel())) == (4096, 0)
-    assert (routes.stack_limit(cuda), taken_mib(1)) == (1024, 0)
+    deep, too_deep = (calls.kernel_with_locals(cuda, size) for size in (4096, 8192))
+    assert (calls.local_bytes(cuda, deep), calls.local_bytes(cuda, cuda.kernel())) == (4096, 0)
+    assert (calls.stack_limit(cuda), taken_mib(1)) == (1024, 0)
     cuda.launch(deep, 0)
     with refused("OUT_OF_MEMORY"):
         cuda.launch(too_deep, 0)
     with refused("OUT_OF_MEMORY"):
-        routes.set_stack_limit(cuda, 8192)
-    assert (routes.stack_limit(cuda), taken_mib(1)) == (4096, 792)
+        calls.set_stack_limit(cuda, 8192)
+    assert (calls.stack_limit(cuda), taken_mib(1)) == (4096, 792)
 
-    routes.set_stack_limit(cuda, 2048)
+    calls.set_stack_limit(cuda, 2048)
     stream = cuda.create_stream()
     cuda.begin_capture(stream)
     cuda.launch(deep, 0, stream=stream)
@@ -129,14 +130,14 @@ def a_reset_frees_only_what_the_context_owns():
     cuda = with_context()
     for take in ROUTES.values():
         take(cuda, 64 * MIB)
-    module = routes.load_module(cuda, 64 * MIB)
-    routes.set_stack_limit(cuda, 2048)
+    module = calls.load_module(cuda, 64 * MIB)
+    calls.set_stack_limit(cuda, 2048)
     cuda.reset_device()
     assert (listed_mib(), card_used_mib()) == (None, 4 * 64)  # Async, pool, vmm and graph.
     cuda.use_device()
-    assert (routes.stack_limit(cuda), taken_mib()) == (1024, 4 * 64)
+    assert (calls.stack_limit(cuda), taken_mib()) == (1024, 4 * 64)
     cuda.allocate(64 * MIB)
-    routes.unload_module(cuda, module)
+    calls.unload_module(cuda, module)
     assert taken_mib() == 5 * 64
 
 
@@ -182,7 +183,7 @@ def test_every_route_takes_and_gives_back(clients, cards, per_thread):
 def see_a_reserved_part_and_a_small_context():
     cuda = with_context()
     assert cuda.memory_info() == (836 * MIB, 900 * MIB)
-    assert (listed_mib(), routes.resident_threads(cuda)) == (64, 16 * 2048)
+    assert (listed_mib(), calls.resident_threads(cuda)) == (64, 16 * 2048)
     with refused("OUT_OF_MEMORY"):
         cuda.allocate(837 * MIB)
     card = pynvml.nvmlDeviceGetHandleByIndex(0)

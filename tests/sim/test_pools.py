@@ -6,15 +6,15 @@ from ctypes import byref, c_int, c_void_p
 import pytest
 
 from gpuwarden.load.cuda import CaptureMode
-from memory import routes
-from memory.routes import CHUNK, Location, PoolAttribute, allocate_async, free_async
+from memory import calls
+from memory.calls import CHUNK, Location, PoolAttribute, allocate_async, free_async
 from sim.harness import MIB, MS, finish, refused, taken_mib, with_context
 
 pytestmark = pytest.mark.sanitized
 
 
 def reserved_mib(cuda):
-    reserved = routes.pool_attribute(cuda, routes.current_pool(cuda)) / MIB
+    reserved = calls.pool_attribute(cuda, calls.current_pool(cuda)) / MIB
     assert reserved == taken_mib()
     return reserved
 
@@ -24,7 +24,7 @@ def place_first_fit_and_move_free_chunks():
     small, large, last = (allocate_async(cuda, size) for size in (1000, 100 * MIB, MIB))
     assert (small % CHUNK, large - small, last - large) == (0, 1024, 100 * MIB)
     assert reserved_mib(cuda) == 128
-    assert routes.pool_attribute(cuda, routes.default_pool(cuda), PoolAttribute.USED) == (
+    assert calls.pool_attribute(cuda, calls.default_pool(cuda), PoolAttribute.USED) == (
         101 * MIB + 1000
     )
     free_async(cuda, large)
@@ -42,7 +42,7 @@ def place_first_fit_and_move_free_chunks():
 
 def release_only_at_a_synchronisation():
     cuda = with_context()
-    stream, event, pool = cuda.create_stream(), cuda.create_event(), routes.default_pool(cuda)
+    stream, event, pool = cuda.create_stream(), cuda.create_event(), calls.default_pool(cuda)
     for synchronize in (
         lambda: cuda.synchronize_stream(stream),
         lambda: (cuda.record(event, stream), cuda.synchronize_event(event)),
@@ -54,19 +54,19 @@ def release_only_at_a_synchronisation():
         plain = cuda.allocate(8)
         cuda.read(plain, 8)
         cuda.free(plain)
-        routes.trim_pool(cuda, pool)
+        calls.trim_pool(cuda, pool)
         assert reserved_mib(cuda) == 224
         synchronize()
         assert reserved_mib(cuda) == 0
 
-    routes.set_release_threshold(cuda, pool, 128 * MIB)
+    calls.set_release_threshold(cuda, pool, 128 * MIB)
     free_async(cuda, allocate_async(cuda, 200 * MIB))
     cuda.synchronize()
     assert reserved_mib(cuda) == 128
-    routes.trim_pool(cuda, pool, 40 * MIB)
+    calls.trim_pool(cuda, pool, 40 * MIB)
     assert reserved_mib(cuda) == 64
 
-    routes.trim_pool(cuda, pool)
+    calls.trim_pool(cuda, pool)
     plain = cuda.allocate(64 * MIB)
     free_async(cuda, plain, stream)
     with refused("INVALID_VALUE"):
@@ -96,12 +96,12 @@ def reuse_across_streams_once_the_work_is_done():
 
 def outlive_destruction_and_reset():
     cuda = with_context()
-    pool = routes.create_pool(cuda)
-    routes.set_release_threshold(cuda, pool)
-    routes.set_current_pool(cuda, pool)
+    pool = calls.create_pool(cuda)
+    calls.set_release_threshold(cuda, pool)
+    calls.set_current_pool(cuda, pool)
     address = allocate_async(cuda, 100 * MIB)
-    routes.destroy_pool(cuda, pool)
-    assert routes.current_pool(cuda) == routes.default_pool(cuda)
+    calls.destroy_pool(cuda, pool)
+    assert calls.current_pool(cuda) == calls.default_pool(cuda)
     with refused("INVALID_VALUE"):
         allocate_async(cuda, MIB, pool=pool)
     free_async(cuda, address)
@@ -109,7 +109,7 @@ def outlive_destruction_and_reset():
     cuda.synchronize()
     assert taken_mib() == 0
 
-    allocate_async(cuda, 100 * MIB, pool=routes.create_pool(cuda, location=Location.HOST_NUMA))
+    allocate_async(cuda, 100 * MIB, pool=calls.create_pool(cuda, location=Location.HOST_NUMA))
     assert taken_mib() == 0
 
     default, address = c_void_p(), allocate_async(cuda, 300 * MIB)
@@ -119,23 +119,23 @@ def outlive_destruction_and_reset():
     cuda.reset_device()
     cuda.use_device()
     cuda.synchronize()
-    assert (routes.default_pool(cuda), reserved_mib(cuda)) == (default.value, 320)
+    assert (calls.default_pool(cuda), reserved_mib(cuda)) == (default.value, 320)
     cuda.free(address)
     assert taken_mib() == 0
 
 
 def read_attributes_only_in_a_relaxed_capture():
     cuda = with_context()
-    stream, pool = cuda.create_stream(), routes.default_pool(cuda)
+    stream, pool = cuda.create_stream(), calls.default_pool(cuda)
     cuda.begin_capture(stream)
     cuda.exchange_capture_mode(CaptureMode.RELAXED)
-    routes.pool_attribute(cuda, pool)
+    calls.pool_attribute(cuda, pool)
     cuda.exchange_capture_mode(CaptureMode.GLOBAL)
     cuda.end_capture(stream)
 
     cuda.begin_capture(stream)
     with refused("STREAM_CAPTURE_UNSUPPORTED"):
-        routes.pool_attribute(cuda, pool)
+        calls.pool_attribute(cuda, pool)
     with refused("STREAM_CAPTURE_INVALIDATED"):
         cuda.end_capture(stream)
 

@@ -1,0 +1,86 @@
+"""The table of hooks and our copies of NVIDIA's types, against NVIDIA's own headers."""
+
+import re
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from headers import CUDA_H, NATIVE, NVML_H
+
+EXCUSES = tomllib.loads(Path(__file__).with_name("excuses.toml").read_text())["excuse"]
+EXCUSED = {name: excuse["reason"] for excuse in EXCUSES for name in excuse["names"]}
+LAUNCHES_OR_ALLOCATES = re.compile(
+    r"Launch|Alloc|Free|Upload|Instantiate|Trim|Load|MemGetInfo|TotalMem|SetLimit"
+    r"|(Mem|Array|Array3D|Pool|Ctx|Multicast)(Create|Destroy|Retain|Release|Reset|Map|Unmap|Import)"
+    r"|Import.*Memory|ExternalMemoryGet|IpcOpenMem|GraphAddNode|GraphExecUpdate"
+)
+
+
+def preprocess(text: str, *flags: str) -> str:
+    command = ["cc", "-E", "-P", *flags, "-"]
+    return subprocess.run(command, input=text, text=True, capture_output=True, check=True).stdout
+
+
+def arity(parameters: str) -> int:
+    return 0 if parameters.strip() == "void" else parameters.count(",") + 1
+
+
+def declarations(header: Path, *flags: str) -> dict[str, int]:
+    text = preprocess(f'#include "{header}"', *flags)
+    found = re.findall(r"\b(?:CUresult|nvmlReturn_t)\s+(\w+)\s*\(([^;]*)\)\s*;", text)
+    return {name: arity(parameters) for name, parameters in found}
+
+
+@pytest.fixture(scope="module")
+def declared():
+    """The internal view also has the older and the per-thread forms, under their exported names."""
+    return declarations(CUDA_H, "-D__CUDA_API_VERSION_INTERNAL") | declarations(NVML_H)
+
+
+@pytest.fixture(scope="module")
+def hooked():
+    rows = [
+        f"-D{kind}(name,parameters,...)=@name parameters@"
+        for kind in ("HOOK", "LAUNCH", "NVML_HOOK")
+    ]
+    text = preprocess((NATIVE / "shim/hooks.def").read_text(), *rows)
+    return {name: arity(inside) for name, inside in re.findall(r"@(\w+)\s*\(([^@]*)\)@", text)}
+
+
+def test_every_launch_and_allocation_is_hooked_or_excused(declared, hooked):
+    watched = {n for n in declared if n.startswith("cu") and LAUNCHES_OR_ALLOCATES.search(n)}
+    assert {"cuLaunchKernel_ptsz", "cuMemAlloc", "cuMemAlloc_v2", "cuCtxCreate_v4"} <= watched
+    assert sorted(watched - hooked.keys() - EXCUSED.keys()) == []
+
+
+def test_no_excuse_is_stale_or_empty(declared, hooked):
+    assert sorted(EXCUSED.keys() - (declared.keys() - hooked.keys())) == []
+    assert all(len(reason.split()) >= 3 for reason in EXCUSED.values())
+
+
+def test_each_hook_takes_the_arguments_that_nvidia_declares(declared, hooked):
+    assert hooked == {name: declared.get(name) for name in hooked}
+
+
+def test_our_types_and_constants_are_nvidias(tmp_path):
+    ours = [NATIVE / "include/cuda_driver.h", NATIVE / "include/nvml_library.h"]
+    text = "".join(header.read_text() for header in ours)
+    facts = re.findall(r"\b([A-Z][A-Z0-9a-z_]+) = \w+", text)
+    for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", text, re.DOTALL):
+        fields = re.findall(r"(\w+)(?:\[\d+\])?[,;]", body)
+        # Reserved space is given new names from release to release.
+        facts += [f"offsetof({name}, {field})" for field in fields if field != "reserved"]
+        facts.append(f"sizeof({name})")
+    assert len(facts) > 80
+
+    def values(*headers: Path) -> str:
+        lines = "".join(f'printf("{fact} %zu\\n", (size_t){fact});' for fact in facts)
+        includes = "".join(f'#include "{h}"\n' for h in ("stdio.h", "stddef.h", *headers))
+        source = f"{includes}int main(void) {{ {lines} }}"
+        build = ["cc", "-w", "-xc", "-", "-o", tmp_path / "facts"]
+        subprocess.run(build, input=source, text=True, check=True)
+        return subprocess.check_output(tmp_path / "facts", text=True)
+
+    assert values(*ours) == values(CUDA_H, NVML_H)

@@ -1,0 +1,91 @@
+"""Random use of the shim's socket and ledger, against a real agent."""
+
+import mmap
+import os
+import random
+import socket
+import struct
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from gpuwarden.paths import Paths
+from memory.remote import CONTEXT, REFUSED, Remote, serve
+from programs import open_gpu
+from sim.harness import eventually
+
+EDGES = (0, 1, 2**31, 2**48, 2**63 - 1, 2**63, 2**64 - 1)
+SEATS_AT = 32 * (16 + 2048) * 8
+
+
+class Fuzzer:
+    def __init__(self, seed: int) -> None:
+        self.numbers = random.Random(seed)
+        self.connect()
+
+    def connect(self) -> None:
+        self.connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.connection.connect(str(Paths.from_environment().shim_socket))
+        _, descriptors, *_ = socket.recv_fds(self.connection, 64, 2)
+        self.limits = mmap.mmap(descriptors[0], 0, prot=mmap.PROT_READ)
+        self.ledger = mmap.mmap(descriptors[1], 0)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        self.connection.setblocking(False)
+
+    def ask(self) -> None:
+        for _ in range(self.numbers.choice((1, 1, 1, 300))):
+            self.connection.send(bytes([self.numbers.choice((0, 0, 0, 1, 31))]))
+
+    def babble(self) -> None:
+        message = self.numbers.randbytes(self.numbers.choice((0, 1, 2, 12, 70_000)))
+        socket.send_fds(self.connection, [message], [0] * self.numbers.choice((0, 1, 200)))
+
+    def half_close(self) -> None:
+        self.connection.shutdown(self.numbers.choice((socket.SHUT_RD, socket.SHUT_WR)))
+
+    def scribble(self) -> None:
+        for _ in range(20):
+            at = self.numbers.choice((0, SEATS_AT)) + 8 * self.numbers.randrange(48)
+            value = self.numbers.choice((*EDGES, self.numbers.getrandbits(64)))
+            struct.pack_into("Q", self.ledger, at, value)
+
+    def step(self) -> None:
+        deeds = (self.ask, self.scribble, self.babble, self.half_close, self.connect)
+        try:
+            with suppress(BlockingIOError):
+                self.numbers.choices(deeds, weights=(40, 40, 2, 1, 2))[0]()
+        except OSError:
+            self.connect()
+
+
+def fuzzes(seed: int) -> None:
+    """Takes a hundred steps for each line of input, and prints the cap that it then reads."""
+    open_gpu()
+    fuzzer = Fuzzer(seed)
+    for _ in sys.stdin:
+        for _ in range(100):
+            fuzzer.step()
+        print(struct.unpack_from("q", fuzzer.limits, 128 + 32)[0] >> 20)
+
+
+def test_the_agent_and_a_neighbour_come_through_unharmed(node):
+    neighbour = Remote(node.run("--name good --memory 2000Mi", serve))
+    descriptors = Path(f"/proc/{node.agent.pid}/fd")
+    eventually(lambda: node.use("good"))
+    before = len(list(descriptors.iterdir()))
+    flags = "--no-shim --cores 50 --memory 1000Mi --name"
+    fuzzers = [node.run(f"{flags} bad-{seed}", fuzzes, seed) for seed in range(2)]
+    for _ in range(40):
+        for fuzzer in fuzzers:
+            fuzzer.say()
+        assert neighbour(f"take({2000 - CONTEXT}), give_back()") == (True, None)
+        assert neighbour("take(1500)") == REFUSED
+        assert [fuzzer.line() for fuzzer in fuzzers] == ["1000"] * 2
+        assert node.client.exchange("GET", "/v1/tenants", None)[0] == 200
+    assert node.cli("status").returncode == node.cli("events").returncode == 0
+    [gpu] = node.client.request("GET", "/v1/gpus")["gpus"]
+    assert "internal_errors" not in gpu["anomalies"]
+    for fuzzer in fuzzers:
+        fuzzer.process.stdin.close()
+    eventually(lambda: len(list(descriptors.iterdir())) <= before)
