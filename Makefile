@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Most tests wait on simulated GPU time rather than compute.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 comma := ,
 C_FILES = $(shell find agent native tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
@@ -34,26 +36,26 @@ demo: native
 	$(BIN)/gpuwarden demo
 
 test: native
-	$(BIN)/pytest
+	$(PYTEST)
 
 # The runtimes are preloaded because Python, which is not instrumented, loads our libraries.
 test-sanitized: .venv/ready
 	$(call build_native,build/asan,build/asan/out,-DGPUWARDEN_SANITIZE='address$(comma)undefined')
 	GPUWARDEN_NATIVE=$(CURDIR)/build/asan/out/gpuwarden/_native ASAN_OPTIONS=detect_leaks=0 \
-	  LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(BIN)/pytest -m sanitized
+	  LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(PYTEST) -m sanitized
 
 lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(call build_native,build/strict,build/strict/out,-DGPUWARDEN_WERROR=ON)
 
 format: .venv/ready
 	$(BIN)/ruff check --fix --quiet --exit-zero .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(C_FILES)
+	@$(BIN)/clang-format -i $(C_FILES)
 
 wheel: .venv/ready
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .

@@ -39,7 +39,14 @@ bool pages_adopt(int limits_fd, int ledger_fd, uint32_t seat) {
   *pages = (struct pages){limits, ledger, (int)seat, ledger_fd, info.st_ino};
   /* The old ones are left mapped: a launch may be reading them. */
   const struct pages *old = atomic_exchange(&link_pages, pages);
-  /* Before locking, because closing any descriptor of a file drops the locks on it. */
+  /* Siblings that have yet to move must still find us alive in the old ledger. Closing comes before
+   * locking, because closing any descriptor of a file drops the locks on it. */
+  static const struct pages *_Atomic previous;
+  if (old && old->ledger_inode != pages->ledger_inode) {
+    const struct pages *oldest = previous;
+    previous = old;
+    old = oldest;
+  }
   if (old && old->ledger_fd != ledger_fd && ledger_is_open(old)) close(old->ledger_fd);
   struct flock lock = seat_lock(pages->seat);
   fcntl(ledger_fd, F_SETLK, &lock);
@@ -47,11 +54,12 @@ bool pages_adopt(int limits_fd, int ledger_fd, uint32_t seat) {
 }
 
 void pages_leave_seat(void) {
-  static struct pages inherited;
-  if (!link_pages) return;
-  inherited = *link_pages;
-  inherited.seat = -1;
-  link_pages = &inherited;
+  struct pages *inherited = link_pages ? malloc(sizeof *inherited) : NULL;
+  if (inherited) {
+    *inherited = *link_pages;
+    inherited->seat = -1;
+  }
+  link_pages = inherited;
 }
 
 int pages_slot(const struct pages *pages, const CUuuid *gpu) {

@@ -2,7 +2,6 @@
 
 import ast
 import ctypes
-import itertools
 import sys
 
 import pynvml
@@ -11,6 +10,7 @@ from gpuwarden.load.cuda import Cuda, CudaError
 from memory import calls
 from memory.calls import MIB
 from memory.routes import ROUTES
+from sim.harness import refused
 
 CONTEXT = 518
 REFUSED = "CUDA_ERROR_OUT_OF_MEMORY"
@@ -40,12 +40,11 @@ def serve(device: int | None = 0, per_thread: bool = False) -> None:
 
     def fill(mib: float, route: str = "plain") -> int:
         """Take pieces until one is refused, and count them."""
-        for count in itertools.count():
-            try:
+        before = len(held)
+        with refused("OUT_OF_MEMORY"):
+            while True:
                 take(mib, route)
-            except CudaError as error:
-                assert error.name == REFUSED, error
-                return count
+        return len(held) - before
 
     def give_back() -> None:
         while held:

@@ -1,4 +1,4 @@
-"""What a tenant sees of its card, how its cap changes, and when it is killed in spite of its shim."""
+"""What a tenant sees of its card, how its cap changes, and when even a shim is no shield."""
 
 import re
 import signal

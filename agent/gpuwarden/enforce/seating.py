@@ -1,5 +1,7 @@
 """Which of a tenant's processes has which seat in its ledger."""
 
+import time
+
 from gpuwarden.enforce.pages import SEATS, Pages
 from gpuwarden.procfs import Process
 
@@ -10,6 +12,7 @@ CHECKS_AN_ARRIVAL = 2
 class Seating:
     def __init__(self, pages: Pages) -> None:
         self.pages = pages
+        self.opened_at = time.monotonic()
         self.seated: dict[Process, int] = {}
         # Kept for its process while that lives, as it may still write there. Oldest first.
         self._vacated: dict[Process, int] = {}

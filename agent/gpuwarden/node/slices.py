@@ -14,6 +14,8 @@ from gpuwarden.rates import Bucket
 from gpuwarden.text import mebibytes
 
 EARLY_READINGS_A_SECOND = 50
+# After a restart, shims call within 0.2 s of each other, and wait 0.6 s for a reading.
+GATHERING_SECONDS = 0.35
 REFUSAL_EVENT_INTERVAL = 10.0
 
 
@@ -64,7 +66,10 @@ class Slices:
         self._present = set(holders)
         for tenant_id, before in begun.items():
             if seatings.get(tenant_id) is before.seating:
-                self._reconcile(before, holders.get(tenant_id, []))
+                held = holders.get(tenant_id, [])
+                self._reconcile(before, held)
+                if not self._still_gathering(tenant_id, before, held):
+                    before.seating.pages.end_reading(self._index, before.reading)
                 self._report_refusals(tenant_id, before.seating, uuid)
                 # It may come to be refused, or leave a seat to clear, with no context on the card.
                 if before.seats:
@@ -105,7 +110,14 @@ class Slices:
         pages.set_unseated(slot, sum(size or 0 for size in shown.values()))
         for number in before.vacated:
             seating.clear(slot, number)
-        pages.end_reading(slot, before.reading)
+
+    def _still_gathering(self, tenant_id: str, before: Before, held: list[Holder]) -> bool:
+        """Shims wait for their first reading, so none allocates while others use an old ledger."""
+        if time.monotonic() > before.seating.opened_at + GATHERING_SECONDS:
+            return False
+        posted = {process for process, (_, seat) in before.seats.items() if seat.raised}
+        late = (holder.process for holder in held if holder.process not in posted)
+        return any(self._services.gates.has_shim(process, tenant_id) for process in late)
 
     def _report_refusals(self, tenant_id: str, seating: Seating, uuid: str) -> None:
         reported, now = self._reported.setdefault(tenant_id, _Reported()), time.monotonic()
