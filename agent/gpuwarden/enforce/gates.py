@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 # Accepting in spells bounds the time that a flood of connections can take from control.
 ACCEPTS_A_SPELL = 32
-REST_BETWEEN_SPELLS = 0.01
+ACCEPTS_A_SECOND = 1000
+REST_AFTER_FAILURE = 0.01
 # A shim whose tenant asks more often is not heard for a while. Regular readings still answer it.
 REQUESTS_A_SECOND = 200
 MUTED_SECONDS = 1.0
@@ -58,7 +59,7 @@ class Gates:
     ) -> None:
         """`fill` writes a tenant's first limits, before any of its shims sees the pages."""
         loop = asyncio.get_running_loop()
-        waiting = asyncio.Event()
+        waiting, accepts = asyncio.Event(), Bucket(ACCEPTS_A_SECOND, burst=ACCEPTS_A_SECOND)
         while True:
             waiting.clear()
             loop.add_reader(self._listener.fileno(), waiting.set)
@@ -69,14 +70,18 @@ class Gates:
             for _ in range(ACCEPTS_A_SPELL):
                 try:
                     connection, _address = self._listener.accept()
-                except OSError:
+                except BlockingIOError:
                     break
+                except OSError:  # Out of descriptors, which leaves the listener readable.
+                    await asyncio.sleep(REST_AFTER_FAILURE)
+                    break
+                accepts.spend(time.monotonic())
                 try:
                     self._welcome(connection, tenant_of, fill)
                 except OSError as error:
                     log.debug("a shim was turned away: %s", error)
                     connection.close()
-            await asyncio.sleep(REST_BETWEEN_SPELLS)
+            await asyncio.sleep(accepts.delay(time.monotonic()))
 
     def is_gated(self, process: Process, tenant_id: str) -> bool:
         link = self._links.get(process)
