@@ -1,0 +1,1 @@
+"""One table of metrics, and the outputs that are made from it."""
