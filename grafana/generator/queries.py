@@ -1,0 +1,86 @@
+"""InfluxQL that the dashboards share."""
+
+from dataclasses import dataclass
+
+from parts import Json, query
+
+
+def chosen(*tags: str) -> str:
+    """Only as a regex does Grafana escape all of a name's quotes, slashes and backslashes."""
+    return " AND ".join(f'"{tag}" =~ /^${{{tag}:regex}}$/' for tag in tags)
+
+
+def chosen_or_absent(*tags: str) -> str:
+    """An event has no tag for a GPU or tenant when it concerns them all."""
+    return " AND ".join(f"({chosen(tag)} OR \"{tag}\" = '')" for tag in tags)
+
+
+@dataclass(frozen=True)
+class Subject:
+    measurement: str
+    variables: tuple[str, ...]
+    tags: tuple[str, ...]
+    legend: str
+
+    def select(self, fields: str, by: tuple[str, ...] | None = None, also: str = "") -> str:
+        groups = ", ".join(f'"{tag}"' for tag in (self.tags if by is None else by))
+        where = " AND ".join(filter(None, ["$timeFilter", chosen(*self.variables), also]))
+        statement = f'SELECT {fields} FROM "{self.measurement}" WHERE {where}'
+        return f"{statement} GROUP BY {groups}" if groups else statement
+
+    def over_time(self, fields: str, label: str = "") -> Json:
+        statement = f"{self.select(fields)}, time($__interval) fill(null)"
+        return query(statement, f"{self.legend} {label}".strip())
+
+    def each_over_time(self, function: str, **fields: str) -> Json:
+        """Several fields, each under its keyword in the legend."""
+        listed = (f'{function}("{field}") AS "{label}"' for label, field in fields.items())
+        return self.over_time(", ".join(listed), "$col")
+
+    def sum(self, field: str) -> Json:
+        return query(self.select(f'sum("{field}")', by=()), field)
+
+
+# Without the id, a restarted job would be averaged with the zeros that follow its last run.
+TENANTS = Subject(
+    "gpuwarden_tenant",
+    ("node", "gpu", "tenant"),
+    ("tenant", "node", "gpu", "tenant_id"),
+    "$tag_tenant ($tag_node GPU $tag_gpu)",
+)
+GPUS = Subject("gpuwarden_gpu", ("node", "gpu"), ("node", "gpu"), "$tag_node GPU $tag_gpu")
+AGENTS = Subject("gpuwarden_agent", ("node",), ("node",), "$tag_node")
+
+
+def events(columns: str, newest: int, *kinds: str) -> str:
+    where = f"$timeFilter AND {chosen('node')} AND {chosen_or_absent('gpu', 'tenant')}"
+    if kinds:
+        where += f' AND "kind" =~ /^({"|".join(kinds)})$/'
+    return (
+        f'SELECT {columns} FROM "gpuwarden_event" WHERE {where} ORDER BY time DESC LIMIT {newest}'
+    )
+
+
+def tenants_now() -> str:
+    points = TENANTS.select(
+        '"usage_percent", "target_percent", "memory_used_bytes", "memory_limit_bytes", "reason", '
+        '"usage_percent" - "target_percent" AS "gap", "throttled" | "share_unmet" AS "wanting"',
+        also='"processes" > 0',
+    )
+    # InfluxQL has no conditional. This is the mean gap, except that a shortfall is multiplied
+    # by 0 unless the tenant wanted more for nine tenths of the time.
+    off_target = (
+        '(mean("gap") + abs(mean("gap"))) / 2'
+        ' + (mean("gap") - abs(mean("gap"))) / 2 * floor(mean("wanting") + 0.1)'
+    )
+    return (
+        'SELECT mean("usage_percent") AS "used", mean("target_percent") AS "target", '
+        f'{off_target} AS "off target", last("memory_used_bytes") AS "memory", '
+        'last("memory_limit_bytes") AS "cap", last("reason") AS "state" '
+        f'FROM ({points}) WHERE $timeFilter GROUP BY "tenant", "node", "gpu", "tenant_id"'
+    )
+
+
+def tag_values(tag: str, measurements: str, where: str = "") -> str:
+    statement = f'SHOW TAG VALUES FROM {measurements} WITH KEY = "{tag}"'
+    return f"{statement} WHERE {where}" if where else statement

@@ -1,0 +1,97 @@
+"""Alerts and the off-target column, on made-up histories too long to play out with an agent."""
+
+import urllib.request
+
+import pytest
+
+from dashboards.imitation import Page, evaluate, rows
+from dashboards.shipped import RULES
+from servers import DATABASE, InfluxDb
+
+NOW = 1_750_000_020  # on a minute, so that the newest bucket is empty
+HOUR = 3600
+
+
+def use(usage: float, target: float | None = 30, throttled: int = 0, unmet: int = 0) -> str:
+    share = f",target_percent={target}" if target else ""
+    return f"usage_percent={usage},throttled={throttled}i,share_unmet={unmet}i,processes=1i{share}"
+
+
+def memory(used: int, cap: int | None) -> str:
+    return f"memory_used_bytes={used}i" + (f",memory_limit_bytes={cap}i" if cap else "")
+
+
+# A tenant's points take these values in turn.
+SHARES = {
+    "held": [use(31, throttled=1)],
+    "noisy": [use(18, throttled=1), use(42, throttled=1)],
+    "idle": [use(2)],
+    "bursty": [use(20, throttled=1, unmet=1), use(4)],
+    "unlimited": [use(90, target=None)],
+    "crowded": [use(12, unmet=1)],
+    "starved": [use(10, throttled=1, unmet=1)],
+    "escaped": [use(70)],
+}
+OFF_TARGET = {"crowded": -18, "starved": -20, "escaped": 40}
+MEMORY = {"roomy": [memory(80, 100)], "tight": [memory(95, 100)], "uncapped": [memory(99, None)]}
+SILENT_FOR = {"live": 1, "restarting": 70, "silent": 200, "long-silent": 20 * HOUR}
+
+
+def history():
+    def series(key: str, values: list[str], ended: int = 1):
+        return (f"{key} {values[n % len(values)]} {NOW - ended - n}" for n in range(120))
+
+    tenant = "gpuwarden_tenant,node=live,gpu=0,tenant"
+    for name, values in (SHARES | MEMORY).items():
+        yield from series(f"{tenant}={name},tenant_id={name}", values)
+    yield from series(f"{tenant}=held,tenant_id=last-run", ["usage_percent=0,processes=0i"])
+    for node, seconds in SILENT_FOR.items():
+        yield from series(f"gpuwarden_agent,node={node}", ["uptime_seconds=1"], seconds)
+    for gpu, ago in enumerate([HOUR, 300]):
+        yield from series(f"gpuwarden_gpu,node=live,gpu={gpu}", ["xid_errors=0i"])
+        yield f"gpuwarden_gpu,node=live,gpu={gpu} xid_errors=1i {NOW - ago}"
+    yield f'gpuwarden_event,node=live,tenant=held,kind=limits_changed message="60" {NOW - 5}'
+
+
+@pytest.fixture(scope="module")
+def database(tmp_path_factory):
+    with InfluxDb(tmp_path_factory.mktemp("influxdb")) as database:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        url = f"{database.url}/write?db={DATABASE}&precision=s"
+        direct.open(url, "\n".join(history()).encode()).close()
+        yield database
+
+
+def firing(database, rule: str, label: str, now: float = NOW) -> dict[str, float]:
+    instances = evaluate(database, RULES[rule], now)
+    return {each.labels[label]: each.value for each in instances if each.firing}
+
+
+def test_off_target_spares_a_tenant_that_is_below_by_choice(database):
+    assert firing(database, "off-target", "tenant") == pytest.approx(OFF_TARGET)
+
+
+def test_the_tenants_table_agrees_with_the_alert(database):
+    table = rows(Page(database, "fleet", NOW - 60, NOW).panel("Tenants"))
+    assert {row["tenant_id"]: row["off target"] for row in table} == pytest.approx(
+        {"held": 1, "noisy": 0, "idle": 0, "bursty": 0, "unlimited": None} | OFF_TARGET
+    )
+
+
+def test_near_the_cap(database):
+    assert firing(database, "near-memory-cap", "tenant") == {"tight": 95}
+
+
+@pytest.mark.parametrize("past_the_minute", [0, 30])
+def test_a_silent_node_fires_among_live_ones(database, past_the_minute):
+    silent = firing(database, "agent-silent", "node", NOW + past_the_minute)
+    assert silent.keys() == {"silent", "long-silent"}
+
+
+def test_only_a_recent_xid_fires(database):
+    assert firing(database, "xid", "gpu") == {"1": 1}
+
+
+def test_a_limit_change_shows_before_any_event_has_had_a_gpu_tag(database):
+    page = Page(database, "node", NOW - 60, NOW, node=["live"], gpu=["1"])
+    assert [mark["tenant"] for mark in page.marks("Limit changes")] == ["held"]
