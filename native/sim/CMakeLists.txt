@@ -13,7 +13,7 @@ add_library(sim_cuda MODULE
   cuda/errors.c cuda/event.c cuda/graph.c cuda/graph_memory.c cuda/graph_nodes.c cuda/launch.c
   cuda/limits.c cuda/link.c cuda/memory.c cuda/module.c cuda/per_thread.c cuda/pool.c
   cuda/pool_handles.c cuda/ptx.c cuda/stream.c cuda/stream_memory.c cuda/virtual_memory.c)
-add_library(sim_nvml MODULE nvml/nvml.c)
+add_library(sim_nvml MODULE nvml/events.c nvml/gpm.c nvml/link.c nvml/nvml.c nvml/sensors.c)
 
 function(driver_library target name)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.1)

@@ -113,6 +113,10 @@ typedef enum {
   READING_PROCESS_SAMPLES, /* Answer: Sample[], one for each pid. */
   READING_DEVICE_SAMPLES,  /* Answer: Sample[]. */
   READING_UTILIZATION,
+  READING_GPM_SUPPORT,
+  READING_COUNTERS, /* Answer: Counters. */
+  READING_XID_COUNT,
+  READING_XID, /* `value` is how many came before it. */
 } RequestKind;
 
 typedef struct {
@@ -142,6 +146,10 @@ typedef struct {
   uint64_t wall_us;
   uint32_t pid, percent;
 } Sample;
+
+typedef struct {
+  uint64_t elapsed_ns, busy_ns;
+} Counters;
 
 uint64_t monotonic_ns(void);
 void card_uuid(int card, unsigned char bytes[16]);

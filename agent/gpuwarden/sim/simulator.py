@@ -25,13 +25,15 @@ class SimulatedGpu:
     """One card. A kernel takes its nominal duration divided by `speed`.
 
     `reserved_mib` is the part of `memory_mib` that the driver keeps. `context_mib` is what each
-    context takes, and sets the number of multiprocessors in proportion.
+    context takes, and sets the number of multiprocessors in proportion. `gpm` says whether NVML
+    has the card's performance counters, as from Hopper on.
     """
 
     memory_mib: int = 81559
     speed: float = 1.0
     reserved_mib: int = 0
     context_mib: int = 518
+    gpm: bool = True
 
 
 class Simulator:
@@ -92,6 +94,10 @@ class Simulator:
         """Make every NVML call on a card return GPU_IS_LOST."""
         self._command("lose", gpu)
 
+    def raise_xid(self, gpu: int, xid: int) -> None:
+        """Deliver an XID error to every event set that watches the card now."""
+        self._command("xid", gpu, xid)
+
     def invent_process(self, gpu: int, pid: int, memory_bytes: int) -> None:
         """Make NVML list a pid, and credit it with samples while no real context is resident."""
         self._command("invent", gpu, pid, memory_bytes)
@@ -127,7 +133,8 @@ class Simulator:
 
     def _spawn(self, gpus: Sequence[SimulatedGpu]) -> bool:
         cards = [
-            f"{gpu.memory_mib}:{gpu.reserved_mib}:{gpu.context_mib}:{gpu.speed}" for gpu in gpus
+            f"{gpu.memory_mib}:{gpu.reserved_mib}:{gpu.context_mib}:{gpu.speed}:{gpu.gpm:d}"
+            for gpu in gpus
         ]
         log_path = self.directory / "server.log"
         try:

@@ -1,22 +1,12 @@
-/* The simulated libnvidia-ml.so.1.
- *
- * Each call makes its own connection, so one that hangs holds up no other thread. */
+/* The simulated libnvidia-ml.so.1: cards, their memory, processes and utilisation. */
 #include <limits.h>
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "protocol.h"
-#include "status.h"
+#include "link.h"
 
 #define DRIVER_VERSION "580.0-simulated"
 
-enum { NO_CARD = -1, HANG_POLL_US = 10000 };
 enum { NVML_GPU_UTILIZATION_SAMPLES = 1, NVML_VALUE_TYPE_UNSIGNED_INT = 1 };
-
-typedef const char *nvmlDevice_t;
 
 typedef struct {
   unsigned long long total, free, used;
@@ -53,87 +43,12 @@ typedef struct {
   } sampleValue;
 } nvmlSample_t;
 
-typedef struct {
-  Reply reply;
-  union {
-    CardMemory memory;
-    ProcessMemory processes[MAX_PAYLOAD / sizeof(ProcessMemory)];
-    Sample samples[MAX_PAYLOAD / sizeof(Sample)];
-  };
-} Reading;
-
-static pthread_mutex_t directory_lock = PTHREAD_MUTEX_INITIALIZER;
-static char directory[PATH_MAX];
-static atomic_int init_count;
-static const char handles[MAX_CARDS];
-
-static int card_of(nvmlDevice_t device) {
-  uintptr_t index = (uintptr_t)device - (uintptr_t)handles;
-  return index < MAX_CARDS ? (int)index : MAX_CARDS;
-}
-
-static nvmlReturn_t exchange(Request request, const char *function, Reading *reading) {
-  char path[sizeof directory];
-  pthread_mutex_lock(&directory_lock);
-  strcpy(path, directory);
-  pthread_mutex_unlock(&directory_lock);
-  snprintf(request.function, sizeof request.function, "%s", function);
-
-  int server = server_connect(path);
-  if (server < 0) return NVML_ERROR_DRIVER_NOT_LOADED;
-  bool answered;
-  while ((answered = server_send(server, &request, NULL, 0, -1) &&
-                     server_receive(server, &reading->reply, reading->samples, MAX_PAYLOAD)) &&
-         reading->reply.status == STATUS_HANG) {
-    usleep(HANG_POLL_US);
-  }
-  close(server);
-  return answered ? (nvmlReturn_t)reading->reply.status : NVML_ERROR_DRIVER_NOT_LOADED;
-}
-
-static nvmlReturn_t ask(const char *function, RequestKind kind, int card, uint64_t since_us,
-                        Reading *reading) {
-  if (init_count <= 0) return NVML_ERROR_UNINITIALIZED;
-  return exchange((Request){.kind = kind, .card = card, .value = since_us}, function, reading);
-}
-
-/* For calls that the library can answer by itself, unless a fault is injected. */
-static nvmlReturn_t check(const char *function, int card) {
-  Reading reading;
-  return ask(function, card == NO_CARD ? READING_CARD_COUNT : READING_PRESENCE, card, 0, &reading);
-}
-
 static nvmlReturn_t give_text(const char *function, int card, const char *text, char *buffer,
                               unsigned size) {
   nvmlReturn_t status = buffer ? check(function, card) : NVML_ERROR_INVALID_ARGUMENT;
   if (status != NVML_SUCCESS) return status;
   if (strlen(text) >= size) return NVML_ERROR_INSUFFICIENT_SIZE;
   strcpy(buffer, text);
-  return NVML_SUCCESS;
-}
-
-EXPORT nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
-  (void)flags;
-  /* Read at every init, so that one test process can move from simulator to simulator. */
-  const char *chosen = getenv(DIRECTORY_VARIABLE);
-  if (!chosen) return NVML_ERROR_DRIVER_NOT_LOADED;
-  pthread_mutex_lock(&directory_lock);
-  snprintf(directory, sizeof directory, "%s", chosen);
-  pthread_mutex_unlock(&directory_lock);
-
-  Reading reading;
-  nvmlReturn_t status =
-      exchange((Request){.kind = READING_CARD_COUNT, .card = NO_CARD}, "nvmlInit", &reading);
-  if (status == NVML_SUCCESS) init_count++;
-  return status;
-}
-
-EXPORT nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
-
-EXPORT nvmlReturn_t nvmlShutdown(void) {
-  nvmlReturn_t status = check("nvmlShutdown", NO_CARD);
-  if (status != NVML_SUCCESS && status != NVML_ERROR_DRIVER_NOT_LOADED) return status;
-  init_count--;
   return NVML_SUCCESS;
 }
 
@@ -169,7 +84,7 @@ EXPORT nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
 EXPORT nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
   if (!device || index >= MAX_CARDS) return NVML_ERROR_INVALID_ARGUMENT;
   nvmlReturn_t status = check("nvmlDeviceGetHandleByIndex", index);
-  if (status == NVML_SUCCESS) *device = &handles[index];
+  if (status == NVML_SUCCESS) *device = handle_of(index);
   return status;
 }
 
@@ -181,7 +96,7 @@ EXPORT nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *de
     if (strcmp(text, uuid) == 0) break;
   }
   nvmlReturn_t status = check("nvmlDeviceGetHandleByUUID", card);
-  if (status == NVML_SUCCESS) *device = &handles[card];
+  if (status == NVML_SUCCESS) *device = handle_of(card);
   return status == NVML_ERROR_INVALID_ARGUMENT ? NVML_ERROR_NOT_FOUND : status;
 }
 

@@ -8,11 +8,12 @@ enum { SAMPLE_PERIOD_NS = 200000000 };
 Card cards[MAX_CARDS];
 int card_count;
 
-void card_add(CardMemory memory, uint64_t context_bytes, double speed) {
+void card_add(CardMemory memory, uint64_t context_bytes, double speed, bool has_gpm) {
   Card *card = &cards[card_count++];
   card->memory = memory;
   card->context_bytes = context_bytes;
   card->speed = speed;
+  card->has_gpm = has_gpm;
   card->next_sample_ns = monotonic_ns() + SAMPLE_PERIOD_NS;
 }
 
@@ -62,7 +63,9 @@ static void take_sample(Card *card) {
 void card_elapse(Card *card, uint64_t from_ns, uint64_t to_ns) {
   if (card->busy && from_ns >= card->switch_end_ns) {
     card->resident->account->work_ns += to_ns - from_ns;
+    card->counters.busy_ns += to_ns - from_ns;
   }
+  card->counters.elapsed_ns += to_ns - from_ns;
   while (from_ns < to_ns) {
     uint64_t until_ns = MIN(to_ns, card->next_sample_ns);
     if (card->busy) card->busy_in_period_ns += until_ns - from_ns;

@@ -19,6 +19,8 @@ static bool run_on_card(Card *card, const char *verb, const char *arguments, uin
   int given = sscanf(arguments, "%" SCNu64 " %" SCNu64, &first, &second);
   if (strcmp(verb, "busy") == 0) {
     *result = work_ns(card, given < 1, first);
+  } else if (strcmp(verb, "xid") == 0 && given == 1) {
+    card->xids[card->xid_count++ % XID_HISTORY] = first;
   } else if (strcmp(verb, "lose") == 0) {
     faults->lost = true;
   } else if (strcmp(verb, "hide-process-memory") == 0) {

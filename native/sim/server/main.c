@@ -1,4 +1,6 @@
-/* gpuwarden-sim DIRECTORY MIB:SPEED...: starts the device server, and returns once it listens. */
+/* gpuwarden-sim DIRECTORY MIB:RESERVED:CONTEXT:SPEED:GPM...
+ *
+ * Starts the device server, and returns once it listens. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -194,13 +196,14 @@ static bool add_cards(int count, char **descriptions) {
   for (int i = 0; i < count; i++) {
     uint32_t total_mib, reserved_mib, context_mib;
     double speed;
-    if (sscanf(descriptions[i], "%" SCNu32 ":%" SCNu32 ":%" SCNu32 ":%lf", &total_mib,
-               &reserved_mib, &context_mib, &speed) != 4) {
+    int has_gpm;
+    if (sscanf(descriptions[i], "%" SCNu32 ":%" SCNu32 ":%" SCNu32 ":%lf:%d", &total_mib,
+               &reserved_mib, &context_mib, &speed, &has_gpm) != 5) {
       return false;
     }
     if (!(speed > 0) || reserved_mib > total_mib || card_count == MAX_CARDS) return false;
     CardMemory memory = {(uint64_t)total_mib << 20, (uint64_t)reserved_mib << 20, 0};
-    card_add(memory, (uint64_t)context_mib << 20, speed);
+    card_add(memory, (uint64_t)context_mib << 20, speed, has_gpm);
   }
   return true;
 }

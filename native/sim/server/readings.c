@@ -67,6 +67,11 @@ static void list_process_samples(const Card *card, uint64_t since_us, Answer *an
 
 static nvmlReturn_t read_card(const Card *card, const Request *request, Answer *answer) {
   if (!card) return NVML_ERROR_INVALID_ARGUMENT;
+  /* Even from a lost card, since an XID is how it says why. */
+  if (request->kind == READING_XID && request->value < card->xid_count) {
+    answer->reply.value = card->xids[request->value % XID_HISTORY];
+    return NVML_SUCCESS;
+  }
   if (card->faults.lost) return NVML_ERROR_GPU_IS_LOST;
   switch (request->kind) {
     case READING_PRESENCE:
@@ -88,6 +93,18 @@ static nvmlReturn_t read_card(const Card *card, const Request *request, Answer *
     case READING_UTILIZATION:
       answer->reply.value = sample_at(card, card->sample_count + SAMPLE_HISTORY - 1).percent;
       return NVML_SUCCESS;
+    case READING_GPM_SUPPORT:
+      answer->reply.value = card->has_gpm;
+      return NVML_SUCCESS;
+    case READING_COUNTERS:
+      if (!card->has_gpm) return NVML_ERROR_NOT_SUPPORTED;
+      append(answer, &card->counters, sizeof card->counters);
+      return NVML_SUCCESS;
+    case READING_XID_COUNT:
+      answer->reply.value = card->xid_count;
+      return NVML_SUCCESS;
+    case READING_XID:
+      return NVML_ERROR_TIMEOUT;
     default:
       return NVML_ERROR_INVALID_ARGUMENT;
   }

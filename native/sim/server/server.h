@@ -6,7 +6,7 @@
 #include "ranges.h"
 #include "status.h"
 
-enum { SAMPLE_HISTORY = 100, MAX_INVENTED = 32 };
+enum { SAMPLE_HISTORY = 100, XID_HISTORY = 256, MAX_INVENTED = 32 };
 
 /* One pid's GPU time on one card. It outlives the process. */
 typedef struct Account {
@@ -40,6 +40,10 @@ typedef struct {
     Sample sample;
     bool has_pid;
   } history[SAMPLE_HISTORY];
+
+  bool has_gpm;
+  Counters counters;
+  uint64_t xid_count, xids[XID_HISTORY];
 } Card;
 
 typedef struct Client Client;
@@ -87,7 +91,7 @@ void *allocate_or_exit(size_t size);
 /* card.c */
 extern Card cards[MAX_CARDS];
 extern int card_count;
-void card_add(CardMemory memory, uint64_t context_bytes, double speed);
+void card_add(CardMemory memory, uint64_t context_bytes, double speed, bool has_gpm);
 uint64_t card_multiprocessors(const Card *card);
 /* NULL if there is no such card. */
 Card *card_at(int index);
