@@ -1,0 +1,189 @@
+"""Sends points to InfluxDB, and keeps them on disk while it is away."""
+
+import asyncio
+import logging
+import random
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpuwarden.rates import Bucket
+from gpuwarden.telemetry.influx_answers import Outage, Refused
+from gpuwarden.telemetry.influx_connection import Connection
+from gpuwarden.telemetry.influx_outbox import Outbox, Parcel
+from gpuwarden.telemetry.influx_types import InfluxOptions, InfluxStats
+from gpuwarden.telemetry.spool import BATCH_BYTES
+from gpuwarden.text import printable
+
+__all__ = ["InfluxOptions", "InfluxOutput", "InfluxStats"]
+
+log = logging.getLogger(__name__)
+
+LONGEST_BACKOFF = 30.0
+_BACKLOG_PAUSE = 0.02  # Catching up must not take the whole of the loop, or of the server.
+_LAST_WRITE_SECONDS = 0.75
+_LAST_SAVE_SECONDS = 1.0
+
+
+class Backoff:
+    def __init__(self, first_seconds: float) -> None:
+        self.until = 0.0
+        self._first = self._next = min(first_seconds, LONGEST_BACKOFF)
+
+    def fail(self, now: float, at_least: float = 0.0) -> None:
+        # The jitter comes on top of Retry-After, which a whole fleet is given at once.
+        self.until = now + at_least + self._next * random.uniform(0.5, 1.0)
+        self._next = min(2 * self._next, LONGEST_BACKOFF)
+
+    def succeed(self) -> None:
+        self.until, self._next = 0.0, self._first
+
+
+class InfluxOutput:
+    """Used from the event loop only. `on_change` gets each new problem, and None on recovery."""
+
+    def __init__(
+        self, options: InfluxOptions, spool_folder: Path, on_change: Callable[[str | None], None]
+    ) -> None:
+        self.stats = InfluxStats()
+        self._flush_seconds = options.flush_seconds
+        self._address = re.sub(r"(?<=//).*@|\?.*", "", options.url)
+        self._spool_folder, self._on_change = spool_folder, on_change
+        self._connection = Connection(options)
+        self._outbox = Outbox(spool_folder, options.spool_bytes, self.stats)
+        self._backoff = Backoff(options.flush_seconds)
+        self._backlog_backoff = Backoff(options.flush_seconds)
+        self._flush_at = 0.0
+        self._sending_since: float | None = None
+        self._outage: Outage | None = None
+        self._announced: tuple[str | None, bool] = (None, False)
+        self._warnings = Bucket(a_second=1 / 60, burst=0)
+
+    def submit(self, lines: Sequence[str]) -> None:
+        self._outbox.add(line.encode(errors="replace") for line in lines if line)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._outbox.check_disk())
+            tasks.create_task(self._repeat(self._send_next))
+            tasks.create_task(self._repeat(self._save_if_stalled))
+
+    async def close(self) -> None:
+        """After `run` has ended. A server that was keeping up gets one short, last write."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_WRITE_SECONDS):
+                was_stalled = self._is_stalled()
+                await self._outbox.settle()
+                if not was_stalled and (parcel := self._outbox.take_fresh()):
+                    await self._deliver(parcel)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_SAVE_SECONDS):
+                await self._outbox.settle()
+                await self._outbox.save()
+        dropped = self.stats.dropped
+        self._outbox.abandon()
+        if lost := self.stats.dropped - dropped:
+            log.warning("lost %d points that could be neither sent nor spooled", lost)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.25):
+                await self._connection.close()
+
+    async def _repeat(self, step: Callable[[], Awaitable[float]]) -> None:
+        """Each step says how long to rest before the next."""
+        while True:
+            try:
+                rest = await step()
+                self._announce()
+            except Exception:
+                rest = self._flush_seconds
+                if self._may_warn():
+                    log.exception("the InfluxDB output failed, and will go on")
+            await asyncio.sleep(rest)
+
+    async def _send_next(self) -> float:
+        now = time.monotonic()
+        if now < self._backoff.until:
+            return self._backoff.until - now
+        if now >= self._flush_at or self._outbox.waiting_bytes >= BATCH_BYTES:
+            self._flush_at = now + self._flush_seconds
+            if parcel := self._outbox.take_fresh():
+                await self._deliver(parcel)
+                await self._outbox.settle()
+                if self._outage:
+                    return 0.0
+        was_up = self._outage is None
+        if (now >= self._backlog_backoff.until or not was_up) and (
+            parcel := await self._outbox.take_spooled()
+        ):
+            await self._deliver(parcel)
+            # A server that takes all but this batch must not be kept from fresh points by it.
+            suspect = was_up and self._outage is not None
+            if suspect:
+                self._backlog_backoff.fail(time.monotonic())
+            elif was_up:
+                self._backlog_backoff.succeed()
+            await self._outbox.settle(suspect)
+            return _BACKLOG_PAUSE
+        if self._outbox.waiting_bytes >= BATCH_BYTES:
+            return _BACKLOG_PAUSE
+        return self._flush_at - time.monotonic()
+
+    async def _deliver(self, parcel: Parcel) -> None:
+        """Narrows a refusal down to its lines. Sending a stored point again changes nothing."""
+        self._sending_since = time.monotonic()
+        while parcel.pieces:
+            lines = parcel.pieces[-1]
+            answer = await self._connection.write(lines)
+            self._outage = answer if isinstance(answer, Outage) else None
+            self.stats.up = self._outage is None
+            if isinstance(answer, Outage):
+                self._backoff.fail(time.monotonic(), answer.retry_after)
+                break
+            self._backoff.succeed()
+            parcel.pieces.pop()
+            if isinstance(answer, Refused) and len(lines) > 1:
+                # Sorted, because the lines of one series tend to be refused together.
+                lines, half = sorted(lines), len(lines) // 2
+                parcel.pieces += [lines[half:], lines[:half]]
+                continue
+            rejected = 1 if isinstance(answer, Refused) else min(answer.rejected, len(lines))
+            self.stats.written += len(lines) - rejected
+            self.stats.rejected += rejected
+            if rejected and self._may_warn():
+                log.warning("InfluxDB rejects points, which are not sent again (%s)", answer.reason)
+        self._sending_since = None
+
+    async def _save_if_stalled(self) -> float:
+        if self._is_stalled():
+            await self._outbox.save()
+        elif self._outbox.disk_error:
+            await self._outbox.check_disk()
+        return self._flush_seconds * (1 if self._outbox.disk_error else 0.25)
+
+    def _is_stalled(self) -> bool:
+        since = self._sending_since
+        is_slow = since is not None and time.monotonic() - since > self._flush_seconds / 2
+        return is_slow or self._outage is not None
+
+    def _announce(self) -> None:
+        outage, disk_error = self._outage, self._outbox.disk_error
+        state = (outage.kind if outage else None, disk_error is not None)
+        if state == self._announced:
+            return
+        self._announced = state
+        problems = [f"InfluxDB at {self._address} {outage.problem}"] if outage else []
+        if disk_error:
+            problems.append(
+                f"The spool in {self._spool_folder} has stopped ({disk_error.strerror}); "
+                "free some space there, or make it writable"
+            )
+        self._on_change(printable(". ".join(problems)) or None)
+
+    def _may_warn(self) -> bool:
+        now = time.monotonic()
+        if self._warnings.delay(now):
+            return False
+        self._warnings.spend(now)
+        return True
