@@ -1,5 +1,5 @@
 # InfluxDB and Grafana, wired together. Put four passwords in .env before the first start:
-#   for who in GRAFANA ADMIN AGENT READER; do echo "${who}_PASSWORD=$(openssl rand -hex 16)"; done > .env
+#   (umask 077; for who in GRAFANA ADMIN AGENT READER; do echo "${who}_PASSWORD=$(openssl rand -hex 16)"; done > .env)
 name: gpuwarden
 
 services:
