@@ -37,7 +37,8 @@
   CALL(cuGraphMemAllocNodeGetParams, (CUgraphNode, CUDA_MEM_ALLOC_NODE_PARAMS *)) \
   CALL(cuGraphNodeGetType, (CUgraphNode, int *))                                  \
   CALL(cuKernelGetAttribute, (int *, int, void *, CUdevice))                      \
-  CALL(cuMemPoolGetAttribute, (CUmemoryPool, int, void *))
+  CALL(cuMemPoolGetAttribute, (CUmemoryPool, int, void *))                        \
+  CALL(cuStreamQuery, (CUstream))
 
 #define DRIVER_TRY(name, ...) (driver.name ? driver.name(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND)
 

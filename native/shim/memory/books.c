@@ -6,6 +6,7 @@
 #include "link.h"
 
 lock_t books_guard;
+atomic_int books_cards_in_use;
 static struct card cards[GW_MAX_GPUS]; /* by CUDA's own numbering */
 static int card_count, shrinking_calls;
 
@@ -25,6 +26,7 @@ struct card *books_card(CUdevice device) {
     card->device = device;
     card->uuid = uuid;
     card->known = true;
+    books_cards_in_use++;
     if (device >= card_count) card_count = device + 1;
   }
   books_unlock(card);
@@ -62,7 +64,7 @@ static void follow_pages(struct card *card) {
   if (card->pages == pages) return;
   card->slot = pages_slot(pages, &card->uuid);
   card->pages = card->slot < 0 ? NULL : pages;
-  card->guess = 0; /* An agent has read NVML before it seats anyone. */
+  card->guess = card->let_go = 0; /* An agent has read NVML before it seats anyone. */
   card->doubt_until = next_reading(card);
 }
 
@@ -120,7 +122,7 @@ void books_doubt(struct card *card, int64_t guess) {
   if (!guess) return;
   if (pages && pages->seat >= 0 &&
       pages->limits->overhead[card->slot][pages->seat].reading >= card->guess_until) {
-    card->guess = 0;
+    card->guess = card->let_go = 0;
   }
   card->guess = clamp_ns(card->guess + guess, 0, MOST_BYTES);
   card->guess_until = card->doubt_until;
@@ -128,8 +130,15 @@ void books_doubt(struct card *card, int64_t guess) {
 
 void books_let_go(const struct claim *claim) {
   books_release(claim);
-  /* With no agent to take a reading, the guess would never end. */
-  if (!claim->managed) books_doubt(claim->card, link_is_up() ? claim->bytes : 0);
+  if (claim->managed) return;
+  books_doubt(claim->card, claim->bytes);
+  claim->card->let_go += claim->bytes;
+  if (!link_is_up()) books_assume_gone(claim->card);
+}
+
+void books_assume_gone(struct card *card) {
+  card->guess = max_ns(card->guess - card->let_go, 0);
+  card->let_go = 0;
 }
 
 void books_doubt_all(void) {
@@ -156,6 +165,6 @@ void books_end_shrinking(void) {
 
 void books_forget_all(void) {
   memset(cards, 0, sizeof cards);
-  card_count = shrinking_calls = 0;
+  books_cards_in_use = card_count = shrinking_calls = 0;
   lock_drop(&books_guard);
 }

@@ -20,6 +20,7 @@ struct card {
   int slot;
   uint64_t raised, lowered, guess_until, doubt_until;
   int64_t pending, settled, shrinkable, managed, guess;
+  int64_t let_go;          /* part of `guess` */
   int64_t pooled, graphed; /* parts of `settled` */
 };
 
@@ -51,6 +52,7 @@ struct card *books_card_by_uuid(const CUuuid *uuid);
 void books_doubt_all(void);
 void books_forget_all(void);
 
+extern atomic_int books_cards_in_use;
 extern lock_t books_guard;
 static inline void books_lock(void) { lock_take(&books_guard); }
 
@@ -74,6 +76,9 @@ void books_doubt(struct card *card, int64_t guess);
 
 /* Ends a claim on memory that is about to go, at a moment that only NVML will show. */
 void books_let_go(const struct claim *claim);
+
+/* For when no reading is coming, and such memory would otherwise count for ever. */
+void books_assume_gone(struct card *card);
 
 /* Brackets a call in which the driver may give back pool or graph memory. */
 void books_begin_shrinking(void);

@@ -3,11 +3,15 @@
 #include "pools.h"
 #include "slice.h"
 
+bool memory_reclaim(struct card *card) {
+  bool reclaimed = frees_await();
+  reclaimed |= pools_reclaim(card);
+  return graphs_reclaim(card) || reclaimed;
+}
+
 bool memory_claim(const struct claim *claim) {
   if (!claim->card || slice_try(claim)) return true;
-  bool reclaimed = pools_reclaim(claim->card);
-  reclaimed |= graphs_reclaim(claim->card);
-  if (reclaimed && slice_try(claim)) return true;
+  if (memory_reclaim(claim->card) && slice_try(claim)) return true;
   slice_refuse(claim->card, claim->bytes);
   return false;
 }
@@ -16,6 +20,7 @@ bool memory_claim(const struct claim *claim) {
 void memory_forget_all(void) {
   books_forget_all();
   holdings_forget_all();
+  frees_forget_all();
   vmm_forget_all();
   pools_forget_all();
   graphs_forget_all();

@@ -55,6 +55,7 @@ static void end_context(struct card *card, bool (*held_by_it)(const struct entry
   books_doubt(card, -size);
   books_unlock(card);
   overhead_forget_kernels();
+  frees_forget(NULL);
 }
 
 static bool is_owned_by(const struct entry *holding, void *context) {

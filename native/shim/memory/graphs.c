@@ -128,10 +128,8 @@ static bool claim_footprint(const struct entry *footprint, CUstream stream, stru
   *claim = (struct claim){footprint->card, expected_growth(footprint), false};
   if (!claim->bytes || slice_try(claim)) return true;
   /* It would have reused the memory of the graphs before it on the stream, so wait for that. */
-  int mode = driver_relax();
-  if (stream) POOLS_MAY_SHRINK(driver.cuStreamSynchronize(stream));
-  driver_restore(mode);
-  graphs_reclaim(claim->card);
+  if (stream) frees_note(stream);
+  memory_reclaim(claim->card);
   claim->bytes = footprint->size;
   return memory_claim(claim);
 }

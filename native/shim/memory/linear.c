@@ -82,5 +82,7 @@ CUresult linear_free_async(CUdeviceptr address, CUstream stream) {
   struct entry holding;
   struct claim claim;
   if (!begin_free(address, &holding, &claim)) return driver.cuMemFreeAsync(address, stream);
-  return end_free(driver.cuMemFreeAsync(address, stream), &holding, &claim, false);
+  CUresult result = driver.cuMemFreeAsync(address, stream);
+  if (result == CUDA_SUCCESS) frees_note(stream);
+  return end_free(result, &holding, &claim, false);
 }

@@ -10,7 +10,8 @@
 /* claims.c. A claim that does not fit is tried again once idle pools have been trimmed, as a full
  * card would do, and is then counted as a refusal. One with no card always fits. */
 bool memory_claim(const struct claim *claim);
-void memory_forget_all(void); /* for the child of a fork */
+bool memory_reclaim(struct card *card); /* true if it is worth trying again */
+void memory_forget_all(void);           /* for the child of a fork */
 
 /* holdings.c: memory that ends with its context, and pools' pointers. All need the books' lock. */
 enum holding_kind { HOLDING_PLAIN, HOLDING_MANAGED, HOLDING_POOLED, HOLDING_ARRAY };
@@ -28,6 +29,12 @@ CUresult linear_allocate_pitched(CUdeviceptr *out, size_t *pitch, size_t width, 
 CUresult linear_allocate_managed(CUdeviceptr *out, size_t size, unsigned flags);
 CUresult linear_free(CUdeviceptr address);
 CUresult linear_free_async(CUdeviceptr address, CUstream stream);
+
+/* frees.c */
+void frees_note(CUstream stream);
+bool frees_await(void);                 /* false if there was nothing to wait for */
+CUstream frees_forget(CUstream stream); /* NULL stands for all */
+void frees_forget_all(void);
 
 /* arrays.c */
 CUresult arrays_create_2d(CUarray *out, const CUDA_ARRAY_DESCRIPTOR *shape);

@@ -4,7 +4,7 @@
 
 enum { KERNEL_BITS = 15, KERNELS = 1 << KERNEL_BITS, PROBES = 8 };
 
-static _Atomic(CUfunction) seen[KERNELS];
+static _Atomic uintptr_t seen[KERNELS];
 
 int64_t overhead_threads(const struct card *card) {
   int units = 0, threads = 0;
@@ -15,10 +15,10 @@ int64_t overhead_threads(const struct card *card) {
 }
 
 /* Where the kernel is noted, or would be. */
-static _Atomic(CUfunction) *place_of(CUfunction kernel) {
-  uint64_t home = (uintptr_t)kernel * UINT64_C(0x9e3779b97f4a7c15) >> (64 - KERNEL_BITS);
+static _Atomic uintptr_t *place_of(uintptr_t kernel) {
+  uint64_t home = kernel * UINT64_C(0x9e3779b97f4a7c15) >> (64 - KERNEL_BITS);
   for (uint64_t at = home; at < home + PROBES; at++) {
-    CUfunction there = seen[at % KERNELS];
+    uintptr_t there = seen[at % KERNELS];
     if (!there || there == kernel) return &seen[at % KERNELS];
   }
   return &seen[home];
@@ -26,7 +26,7 @@ static _Atomic(CUfunction) *place_of(CUfunction kernel) {
 
 void overhead_forget_kernels(void) {
   for (int at = 0; at < KERNELS; at++) {
-    if (seen[at]) seen[at] = NULL;
+    if (seen[at]) seen[at] = 0;
   }
 }
 
@@ -47,8 +47,11 @@ static size_t stack_of(CUfunction kernel, CUdevice device) {
 }
 
 bool overhead_claim(CUfunction kernel, CUstream stream, struct claim *claim) {
-  _Atomic(CUfunction) *place = place_of(kernel);
-  if (!kernel || *place == kernel || driver_is_capturing(stream)) return true;
+  CUcontext context = NULL; /* One context-free kernel can run on several cards. */
+  if (books_cards_in_use > 1) driver.cuCtxGetCurrent(&context);
+  uintptr_t key = (uintptr_t)kernel ^ (uintptr_t)context << 17;
+  _Atomic uintptr_t *place = place_of(key);
+  if (!kernel || *place == key || driver_is_capturing(stream)) return true;
   struct card *card = books_current_card();
   if (!card) return true;
   int mode = driver_relax();
@@ -56,7 +59,7 @@ bool overhead_claim(CUfunction kernel, CUstream stream, struct claim *claim) {
   driver_restore(mode);
   *claim = (struct claim){card, growth, false};
   if (growth && !memory_claim(claim)) return false;
-  *place = kernel;
+  *place = key;
   return true;
 }
 

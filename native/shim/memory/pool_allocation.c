@@ -71,17 +71,15 @@ static bool settle(struct pool *pool, const struct request *request, const struc
 static void take_back(struct pool *pool, const struct request *request) {
   int mode = driver_relax();
   linear_free_async(*request->out, request->stream);
-  POOLS_MAY_SHRINK(driver.cuCtxSynchronize());
   driver_restore(mode);
-  pools_reclaim(pool->card);
+  memory_reclaim(pool->card);
   *request->out = 0;
 }
 
 static bool claim_growth(struct pool *pool, int64_t size, bool hopeful, struct claim *claim) {
   *claim = (struct claim){pool->card, expected_growth(pool, size, hopeful), pool->managed};
   if (!claim->bytes || slice_try(claim)) return true;
-  bool reclaimed = pools_reclaim(pool->card);
-  reclaimed |= graphs_reclaim(pool->card);
+  bool reclaimed = memory_reclaim(pool->card);
   claim->bytes = expected_growth(pool, size, false);
   return reclaimed && slice_try(claim);
 }

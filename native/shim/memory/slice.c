@@ -8,6 +8,8 @@
 #define NEAR_THE_CAP (2048 * MEBIBYTE)
 #define READING_PATIENCE (600 * MILLISECOND) /* three of the agent's regular readings */
 
+enum { MOST_READINGS = 3 };
+
 /* The agent refunds a dead process at its next reading. Without one, we must check for ourselves.
  */
 enum evidence { UNASKED, FRESH, NO_AGENT };
@@ -69,13 +71,14 @@ static enum evidence ask_for_reading(const struct pages *pages, int slot) {
 }
 
 /* Posts first and adds up again, so that two processes cannot both take the last of the room. */
-static bool take(const struct claim *claim, enum evidence evidence) {
+static bool take(const struct claim *claim, enum evidence evidence, bool *doubtful) {
   struct card *card = claim->card;
   if (!card->pages || !card->pages->limits->gpus[card->slot].memory_cap) {
     books_reserve(claim);
     return true;
   }
   struct standing standing = add_up(card->pages, card->slot, card, evidence);
+  *doubtful = standing.doubtful;
   int64_t room = standing.slice.cap - standing.slice.used - claim->bytes;
   if (standing.slice.cap && room < 0) return false;
   if (evidence == UNASKED && standing.doubtful && room < NEAR_THE_CAP) return false;
@@ -94,14 +97,17 @@ static bool take(const struct claim *claim, enum evidence evidence) {
 bool slice_try(const struct claim *claim) {
   struct card *card = claim->card;
   enum evidence evidence = UNASKED;
-  for (;;) {
+  for (int readings = 0;; readings++) {
     books_lock();
-    if (card->pages != link_pages) books_post(card);
-    bool taken = take(claim, evidence);
+    if (evidence == NO_AGENT) books_assume_gone(card);
+    if (evidence == NO_AGENT || card->pages != link_pages) books_post(card);
+    bool doubtful = false, taken = take(claim, evidence, &doubtful);
     const struct pages *pages = card->pages;
     int slot = card->slot;
     books_unlock(card);
-    if (taken || evidence != UNASKED) return taken;
+    /* A reading taken while other threads allocate can leave a guess standing beside the truth. */
+    bool ask_again = evidence == FRESH && doubtful && readings < MOST_READINGS;
+    if (taken || (evidence != UNASKED && !ask_again)) return taken;
     evidence = pages ? ask_for_reading(pages, slot) : NO_AGENT;
   }
 }
