@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 comma := ,
 C_FILES = $(shell find agent native tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all native demo test test-sanitized lint format wheel clean
+.PHONY: all native demo test test-sanitized lint format docs wheel clean
 
 all: native
 
@@ -36,6 +36,7 @@ demo: native
 	$(BIN)/gpuwarden demo
 
 test: native
+	tests/fetch_servers.sh
 	$(PYTEST)
 
 # The runtimes are preloaded because Python, which is not instrumented, loads our libraries.
@@ -56,6 +57,9 @@ format: .venv/ready
 	$(BIN)/ruff check --fix --quiet --exit-zero .
 	$(BIN)/ruff format .
 	@$(BIN)/clang-format -i $(C_FILES)
+
+docs: .venv/ready
+	$(BIN)/python -m gpuwarden.telemetry.reference > docs/metrics.md
 
 wheel: .venv/ready
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .

@@ -4,11 +4,20 @@ import codecs
 import grp
 import os
 import re
+import ssl
 import tomllib
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -18,15 +27,28 @@ from pydantic_settings import (
 
 from gpuwarden.control.model import Gains, Tuning
 from gpuwarden.errors import BadInputError
-from gpuwarden.tenants.limits import Limits, StrictModel, explain
+from gpuwarden.tenants.limits import Limits, Name, StrictModel, explain
 from gpuwarden.tenants.rules import Rule
 
 LARGEST_FILE = 1 << 20
 SHORTEST_TOKEN = 16
 _DEFAULTS = Tuning()
-# Not API_, since Kubernetes sets GPUWARDEN_API_PORT itself for a service called gpuwarden-api.
-_MISSPELT_VARIABLE = re.compile(r"(GPUWARDEN_(?:DEFAULT|CONTROL))_([^_].*)")
+# Not every section, since Kubernetes sets GPUWARDEN_API_PORT for a service called gpuwarden-api.
+_MISSPELT_VARIABLE = re.compile(
+    r"(GPUWARDEN_(?:DEFAULT|CONTROL|INFLUXDB(?=_(?:URL|TOKEN|BUCKET|ORG))))_([^_].*)"
+)
 
+
+def _check_host(host: str) -> str:
+    try:
+        host.encode("idna")
+    except UnicodeError:
+        raise ValueError("not a host name or an address") from None
+    return host
+
+
+Host = Annotated[str, AfterValidator(_check_host)]
+Port = Annotated[int, Field(ge=1, le=65535)]
 Gain = Annotated[float, Field(ge=0, le=10)]
 Period = Annotated[float, Field(ge=5, le=200)]
 
@@ -64,21 +86,12 @@ class ControlSettings(StrictModel):
 
 class ApiSettings(StrictModel):
     group: str | None = None
-    host: str = "127.0.0.1"
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    host: Host = "127.0.0.1"
+    port: Port | None = None
     token: SecretStr | None = None
     token_file: Path | None = None
     tls_certificate: Path | None = None
     tls_key: Path | None = None
-
-    @field_validator("host")
-    @classmethod
-    def _check_host(cls, host: str) -> str:
-        try:
-            host.encode("idna")
-        except UnicodeError:
-            raise ValueError("not a host name or an address") from None
-        return host
 
     @field_validator("group")
     @classmethod
@@ -109,6 +122,82 @@ class ApiSettings(StrictModel):
         return token
 
 
+class TelemetrySettings(StrictModel):
+    node: Name | None = None
+    interval_seconds: Annotated[float, Field(ge=0.2, le=60)] = 1
+    history_seconds: Annotated[float, Field(ge=60, le=3600)] = 300
+
+
+class PrometheusSettings(StrictModel):
+    host: Host = "127.0.0.1"
+    port: Port | None = None
+    hami_names: bool = False
+
+
+class DcgmSettings(StrictModel):
+    mode: Literal["auto", "connect", "embedded", "off"] = "auto"
+    address: Name = "127.0.0.1:5555"
+    library: Path | None = None
+
+
+class InfluxSettings(StrictModel):
+    url: str | None = None
+    api: Literal["auto", "v2", "v1"] = "auto"
+    bucket: Name = "gpuwarden"
+    org: str = ""
+    token: SecretStr | None = None
+    token_file: Path | None = None
+    ca_file: Path | None = None
+    flush_seconds: Annotated[float, Field(ge=0.1, le=60)] = 1
+    timeout_seconds: Annotated[float, Field(ge=0.5, le=300)] = 10
+    spool_mib: Annotated[int, Field(ge=0, le=1 << 20)] = 256
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:  # Its message may quote a password.
+            usable = False
+        if not usable or not url.isprintable() or " " in url:
+            raise ValueError("must be like http://localhost:8086")
+        if "@" in url or parts.query or parts.fragment:
+            raise ValueError("must not hold a password or a query; use token or token_file")
+        return url.rstrip("/")
+
+    @model_validator(mode="after")
+    def _check_complete(self) -> Self:
+        if self.token is not None and self.token_file is not None:
+            raise ValueError("give token or token_file, not both")
+        if self.url is None and self.model_fields_set - {"url", "token", "token_file"}:
+            raise ValueError("url is missing, so nothing would be written")
+        return self
+
+    def read_token(self) -> str:
+        """Afresh each time, so that a token can be replaced without a restart."""
+        if self.token_file is None:
+            return self.token.get_secret_value().strip() if self.token else ""
+        try:
+            return _read_text(self.token_file).strip()
+        except BadInputError as error:
+            raise OSError(f"influxdb.token_file: {error}") from None
+
+    def check_files(self) -> None:
+        try:
+            if not self.read_token().isprintable():
+                raise BadInputError("influxdb: the token must be one line of text")
+        except OSError as error:
+            raise BadInputError(str(error)) from None
+        try:
+            if self.ca_file:
+                ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise BadInputError(f"influxdb.ca_file cannot be used: {error}") from None
+
+
 class Config(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="GPUWARDEN_", env_nested_delimiter="__", extra="forbid", frozen=True
@@ -116,7 +205,11 @@ class Config(BaseSettings):
 
     api: ApiSettings = ApiSettings()
     control: ControlSettings = ControlSettings()
+    dcgm: DcgmSettings = DcgmSettings()
     default: Limits = Limits()
+    influxdb: InfluxSettings = InfluxSettings()
+    prometheus: PrometheusSettings = PrometheusSettings()
+    telemetry: TelemetrySettings = TelemetrySettings()
     tenant: list[Rule] = Field(default_factory=list)
 
     @classmethod
@@ -171,4 +264,6 @@ def load_config(path: Path | None) -> Config:
         raise BadInputError(f"{problem} (in {where})") from None
     if config.api.port is not None:
         config.api.bearer_token()
+    if config.influxdb.url is not None:
+        config.influxdb.check_files()
     return config

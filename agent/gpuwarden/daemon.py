@@ -11,6 +11,7 @@ from typing import Any
 
 import uvloop
 
+from gpuwarden import reporting
 from gpuwarden.api.server import serving
 from gpuwarden.cgroupfs import CgroupMounts
 from gpuwarden.config import Config
@@ -21,6 +22,7 @@ from gpuwarden.enforce.pages import MAX_GPUS
 from gpuwarden.enforce.pauser import Pauser
 from gpuwarden.errors import UserError
 from gpuwarden.gpu import nvml
+from gpuwarden.gpu.sensors import Sensors
 from gpuwarden.gpu.worker import Worker
 from gpuwarden.node.card import Card
 from gpuwarden.node.events import Events
@@ -28,6 +30,7 @@ from gpuwarden.node.node import Node
 from gpuwarden.node.services import Services
 from gpuwarden.paths import Paths
 from gpuwarden.sim import Simulator
+from gpuwarden.telemetry.feed import Feed
 from gpuwarden.tenants.census import Census
 from gpuwarden.tenants.registry import Registry
 from gpuwarden.text import MIB
@@ -93,19 +96,33 @@ async def _serve(paths: Paths, config: Config, simulator: Simulator | None, dry_
         registry = Registry(paths.stored_tenants, config.tenant, config.default, mounts)
         count = await _count_gpus(simulator)
         device_file = str(simulator.device_file) if simulator else nvml.DEVICE_FILE_PREFIX
+        events = Events()
+        influx = reporting.open_influx(config.influxdb, paths.spool, events)
+        if influx:
+            stack.push_async_callback(influx.close)
+        telemetry = config.telemetry
+        dcgm = reporting.dcgm_options(config.dcgm, simulated=simulator is not None)
         services = Services(
             registry=registry,
             census=Census(registry, device_file),
             gates=Gates(config.control.gate.burst_ms / 1000, config.control.gate.queue_ms / 1000),
             pauser=Pauser(pacer, Freezer(mounts)),
-            events=Events(),
+            events=events,
+            sensors=Sensors(
+                count, telemetry.interval_seconds, dcgm, lambda *xid: node.report_xid(*xid)
+            ),
             tuning=config.control.tuning(),
             dry_run=dry_run,
             allowance=config.control.memory.overhead_allowance_mib * MIB,
         )
         stack.callback(services.pauser.release_all)
         stack.callback(services.gates.close)
-        node = Node(services, [Card(index, services) for index in range(count)])
+        feed = Feed(
+            telemetry.interval_seconds,
+            telemetry.history_seconds,
+            hami_names=config.prometheus.hami_names,
+        )
+        node: Node = Node(services, [Card(index, services) for index in range(count)], feed)
         stop = _stop_requests()
 
         # The cards must be known before the first shim asks for its limits.
@@ -113,13 +130,11 @@ async def _serve(paths: Paths, config: Config, simulator: Simulator | None, dry_
         services.gates.listen(paths.shim_socket)
         stack.callback(paths.shim_socket.unlink, missing_ok=True)
         simulation = simulator.environment() if simulator else None
-        await stack.enter_async_context(serving(node, simulation, paths.api_socket, config.api))
-        log.info(
-            "watching %d %sGPU(s)%s; API at %s",
-            count,
-            "simulated " if simulator else "",
-            ", dry run" if dry_run else "",
-            paths.api_socket,
+        await stack.enter_async_context(serving(node, simulation, paths.api_socket, config))
+        events.record(
+            "agent_started",
+            f"watching {count} {'simulated ' if simulator else ''}GPU(s)"
+            f"{', dry run' if dry_run else ''}; API at {paths.api_socket}",
         )
         restarted = "the pacer died or hung; its stops were undone and it was replaced"
         await _until_one_ends(
@@ -129,6 +144,7 @@ async def _serve(paths: Paths, config: Config, simulator: Simulator | None, dry_
                 services.gates.serve(node.tenant_of_shim, node.fill_pages),
                 pacer.supervise(lambda: services.events.record("pacer_restarted", restarted)),
                 *(card.run() for card in node.cards),
+                *reporting.connect(node, config, influx, simulated=simulator is not None),
             ]
         )
 

@@ -53,5 +53,9 @@ class Paths:
         return self.runtime / "sim"
 
     @property
+    def spool(self) -> Path:
+        return self.state / "spool"
+
+    @property
     def stored_tenants(self) -> Path:
         return self.state / "tenants.json"

@@ -98,5 +98,10 @@ def peer_of(connection: socket.socket) -> tuple[Process | None, int]:
     return find_process(pid), uid
 
 
+def resident_bytes(pid: int) -> int | None:
+    pages = read_proc_file(pid, "statm")
+    return int(pages.split()[1]) * os.sysconf("SC_PAGE_SIZE") if pages else None
+
+
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -6,7 +6,7 @@ import sys
 
 import pynvml
 
-from gpuwarden.load.cuda import Cuda, CudaError
+from gpuwarden.load.cuda import CaptureMode, Cuda, CudaError
 from memory import calls
 from memory.calls import MIB
 from memory.routes import ROUTES
@@ -70,7 +70,7 @@ def serve(device: int | None = 0, per_thread: bool = False) -> None:
         assert allocate(ctypes.addressof(address), mib * MIB) == 0
         return address.value
 
-    names = vars(calls) | globals() | locals()
+    names = vars(calls) | globals() | locals() | {"CaptureMode": CaptureMode}
     if device is not None:
         cuda.use_device(device)
     print("ready")

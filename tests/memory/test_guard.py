@@ -10,6 +10,7 @@ import pytest
 from gpuwarden.node.events import Events
 from gpuwarden.node.memory_guard import MemoryGuard
 from gpuwarden.node.services import Holder
+from gpuwarden.node.tallies import Tallies
 from gpuwarden.tenants.limits import Limits, combine
 from gpuwarden.tenants.store import Tenant
 
@@ -42,7 +43,7 @@ class Script:
             dry_run=False,
             allowance=50 * MIB,
         )
-        self._guard = MemoryGuard(self.services, 0, "GPU-0", began=-math.inf)
+        self._guard = MemoryGuard(self.services, 0, "GPU-0", Tallies(), began=-math.inf)
 
     def tick(self, first, second=SAME):
         """Takes MiB by pid, and returns the signals that were sent."""

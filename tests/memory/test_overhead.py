@@ -39,7 +39,7 @@ def follow(leeway, *readings):
 
 
 def test_only_a_lasting_excess_beyond_the_allowance_is_not_tolerated():
-    steady = Leeway(100, 100, changed_at=-math.inf)
+    steady = Leeway(100, 100, spell_began=0)
     assert follow(steady, (0, 100, 110), (60, 100, 110)) == math.inf
     assert follow(steady, (0, 100, 500), (1, 100, 100), (PERSISTENT_SECONDS, 100, 500)) == math.inf
     assert follow(steady, (0, 100, 500), (1, 100, None), (PERSISTENT_SECONDS, 100, 500)) == math.inf
@@ -47,7 +47,10 @@ def test_only_a_lasting_excess_beyond_the_allowance_is_not_tolerated():
 
 
 def test_a_drained_tenant_keeps_what_it_had_but_not_what_it_has_given_up():
-    steady, later = Leeway(100, 100, changed_at=-math.inf), LANDING_SECONDS
+    steady, later = Leeway(100, 100, spell_began=0), LANDING_SECONDS
     landed = [(0, 20, 30), (1, 20, 90), (later, 20, 90)]
     assert follow(steady, *landed, (60, 20, 90)) == math.inf
-    assert follow(steady, *landed, (60, 20, 50), (61, 20, 90), (70, 20, 90)) == 60
+    back_again = [(61, 20, 90), (70, 20, 90)]
+    assert follow(steady, *landed, (50, 20, 50), (60, 20, 50), *back_again) == 60
+    # One low reading is a process that NVML failed to list.
+    assert follow(steady, *landed, (60, 20, 50), *back_again) == math.inf

@@ -169,6 +169,8 @@ def test_the_cap_holds_and_the_dead_are_refunded_while_the_agent_is_away(lone_te
     lone_tenant.rig.agent.send_signal(number)
     assert first("take(1000)") == REFUSED
     assert first("take(900), give_back(), take(900, 'vmm'), give_back()")[2] is True
+    freed_later = "free_async(cuda, cuda.allocate(900 * MIB)) or cuda.synchronize()"
+    assert first(f"any({freed_later} for _ in range(5))") is False
     second.job.process.kill()
     second.job.process.wait()
     assert first(f"take({ROOM})") is True and first("take(2)") == REFUSED
@@ -196,3 +198,15 @@ def test_an_upgrade_under_running_tenants_keeps_them_and_their_limits(lone_tenan
     assert running("info()") == (5000 - 2500 - 2 * CONTEXT, 5000)
     stopped.job.process.send_signal(signal.SIGCONT)
     eventually(lambda: stopped("info()") == (5000 - 2500 - 2 * CONTEXT, 5000))
+
+
+def test_what_was_granted_while_the_agent_hung_is_not_killed_for(lone_tenant):
+    first = lone_tenant.start()
+    first("take(3000)")
+    assert stays(first.job.is_alive, 1.2)  # Past the agent's own start.
+    lone_tenant.rig.agent.send_signal(signal.SIGSTOP)
+    late = lone_tenant.start()
+    assert late("take(5000)") is True
+    lone_tenant.rig.agent.send_signal(signal.SIGCONT)
+    assert stays(lambda: late.job.is_alive() and first.job.is_alive(), 4)
+    assert late("take(2)") == REFUSED

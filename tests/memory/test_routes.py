@@ -139,15 +139,28 @@ def test_memory_still_in_use_on_another_stream_is_waited_for(tenant):
         "free_async(cuda, cuda.allocate(3000 * MIB))",
         "free_async(cuda, allocate_async(cuda, 3000 * MIB, pool=(p := create_pool(cuda)))), "
         "destroy_pool(cuda, p)",
+        "free_async(cuda, allocate_async(cuda, 3000 * MIB))",
     ],
-    ids=["plain", "pool"],
+    ids=["plain", "destroyed-pool", "pool"],
 )
-def test_memory_that_goes_at_the_next_wait_counts_until_then(tenant, let_go):
+def test_memory_that_goes_at_the_next_wait_is_waited_for(tenant, let_go):
     process = tenant.start()
     process(let_go)
-    assert process("take(3000)") == REFUSED
-    process("cuda.synchronize()")
     assert process("take(3000)") is True
+    assert tenant.shown() == CONTEXT + 3000
+
+
+def test_undoing_a_pools_growth_leaves_another_streams_capture_whole(tenant):
+    process = tenant.start()
+    process("(s := cuda.create_stream(), capturing := cuda.create_stream(), k := cuda.kernel())")
+    process("len(parts := [allocate_async(cuda, 16 * MIB, s) for _ in range(216)])")
+    process("[free_async(cuda, part, s) for part in parts[::2]]")
+    process(
+        "cuda.begin_capture(capturing, CaptureMode.RELAXED), cuda.launch(k, 1, stream=capturing)"
+    )
+    assert process("allocate_async(cuda, 24 * MIB, s)") == REFUSED
+    assert process("cuda.node_count(cuda.end_capture(capturing))") == 1
+    assert tenant.shown() <= CAP
 
 
 def test_graphs_that_share_their_memory_are_charged_for_it_once(tenant):

@@ -149,3 +149,13 @@ def test_a_process_that_goes_around_its_shim_is_killed(tenant):
     process("allocate_unhooked(8000)")
     assert process.job.process.wait(15) == -signal.SIGKILL
     assert tenant.deeds() == ["memory_kill"]
+
+
+def test_draining_takes_back_an_earlier_force(tenant):
+    process = tenant.start()
+    process("take(3000)")
+    eventually(lambda: tenant.use().get("memory_bytes") == (3000 + CONTEXT) << 20)
+    tenant.set(memory="1000Mi", on_overrun="warn", force=True)
+    eventually(lambda: tenant.deeds() == ["memory_warning"])
+    tenant.set(on_overrun="kill", drain=True)
+    assert stays(process.job.is_alive, 1)

@@ -16,6 +16,8 @@ from gpuwarden.api.routes import ROUTES, Call, Route
 from gpuwarden.errors import BadInputError, ConflictError, ForbiddenError, NotFoundError
 from gpuwarden.node.node import Node
 from gpuwarden.procfs import peer_of
+from gpuwarden.telemetry.feed import Feed
+from gpuwarden.telemetry.prometheus import CONTENT_TYPE
 from gpuwarden.tenants.limits import explain
 from gpuwarden.tenants.store import StoreError
 
@@ -75,6 +77,17 @@ async def _read_body(request: web.Request, model: type[BaseModel]) -> BaseModel:
     return model.model_validate_json(raw.removeprefix(b"\xef\xbb\xbf"))
 
 
+async def _serve_metrics(feed: Feed, _request: web.Request) -> web.Response:
+    return web.Response(body=await feed.exposition(), headers={"Content-Type": CONTENT_TYPE})
+
+
+def make_metrics_app(feed: Feed) -> web.Application:
+    """For a scraper, which should not need a token that can change limits."""
+    app = web.Application(client_max_size=LARGEST_BODY)
+    app.router.add_get("/metrics", partial(_serve_metrics, feed))
+    return app
+
+
 def make_app(
     node: Node, simulation: Mapping[str, str] | None, token: str | None
 ) -> web.Application:
@@ -110,6 +123,7 @@ def make_app(
         return web.json_response(openapi.document())
 
     app = web.Application(middlewares=[_refusals, authenticate], client_max_size=LARGEST_BODY)
+    app.router.add_get("/metrics", partial(_serve_metrics, node.feed))
     for route in ROUTES:
         path = route.path.replace("{tenant}", "{tenant:[^/]+}")
         app.router.add_route(route.method, path, partial(serve, route))

@@ -3,11 +3,14 @@
 import http.client
 import json
 import socket
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from gpuwarden.errors import BadInputError, UserError
+
+T = TypeVar("T")
 
 TIMEOUT_SECONDS = 15
 BAD_INPUT_STATUSES = (400, 404, 413, 422)
@@ -31,6 +34,14 @@ class Client:
     def exchange(
         self, method: str, path: str, body: str | bytes | None = None
     ) -> tuple[int, dict[str, Any]]:
+        return self._exchange(method, path, body, json.loads)
+
+    def text(self, path: str) -> str:
+        return self._exchange("GET", path, None, bytes.decode)[1]
+
+    def _exchange(
+        self, method: str, path: str, body: str | bytes | None, parse: Callable[[bytes], T]
+    ) -> tuple[int, T]:
         connection = http.client.HTTPConnection("localhost")
         connection.sock = socket.socket(socket.AF_UNIX)
         connection.sock.settimeout(self._timeout)
@@ -39,7 +50,7 @@ class Client:
             connection.sock.connect(str(where))
             connection.request(method, path, body, {"Content-Type": "application/json"})
             response = connection.getresponse()
-            return response.status, json.loads(response.read())
+            return response.status, parse(response.read())
         except (FileNotFoundError, ConnectionRefusedError):
             raise UserError(f"no agent is running at {where}; start `gpuwarden agent`") from None
         except PermissionError:

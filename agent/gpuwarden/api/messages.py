@@ -49,6 +49,12 @@ class DeleteQuery(PatchQuery):
 class EventsQuery(StrictModel):
     after: int = Field(0, ge=0, description="Only events with a higher sequence number")
     tenant: str | None = Field(None, description="Only this tenant's, by id or name")
+    last: int | None = Field(None, ge=1, description="Only so many, the newest")
+
+
+class HistoryQuery(StrictModel):
+    points: int | None = Field(None, ge=1, description="Only so many of each series, the newest")
+    tenant: str | None = Field(None, description="Only this tenant's, by id or name")
 
 
 class RunStarted(BaseModel):

@@ -17,6 +17,13 @@ _TENANT_PARAMETER = {
     "description": "The tenant's id or name",
     "schema": {"type": "string"},
 }
+_METRICS = {
+    "operationId": "metrics",
+    "summary": "Every metric, for Prometheus.",
+    "responses": {
+        "200": {"description": "Done", "content": {"text/plain": {"schema": {"type": "string"}}}}
+    },
+}
 
 
 def _content(model: type[BaseModel], media_type: str = "application/json") -> dict[str, Any]:
@@ -48,7 +55,7 @@ def document() -> dict[str, Any]:
     models: list[type[BaseModel]] = [Problem]
     models += (model for route in ROUTES for model in (route.answer, route.body) if model)
     _, schemas = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)
-    paths: dict[str, dict[str, Any]] = {}
+    paths: dict[str, dict[str, Any]] = {"/metrics": {"get": _METRICS}}
     for route in ROUTES:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route)
     return {

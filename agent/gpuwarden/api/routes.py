@@ -1,5 +1,6 @@
 """The table of routes, from which both the server and the OpenAPI document are made."""
 
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from gpuwarden.api import messages
 from gpuwarden.errors import BadInputError, ForbiddenError
 from gpuwarden.node import views
 from gpuwarden.node.node import Node
-from gpuwarden.node.report import gpu_view
+from gpuwarden.node.report import gpu_view, history_view
 from gpuwarden.node.squeeze import BelowUse
 from gpuwarden.procfs import Process
 
@@ -98,7 +99,13 @@ async def list_events(call: Call) -> views.EventList:
     events = call.node.services.events.after(query.after)
     if query.tenant is not None:
         events = [event for event in events if query.tenant in (event.tenant, event.tenant_id)]
-    return views.EventList(events=events)
+    return views.EventList(events=events[-query.last :] if query.last else events)
+
+
+async def history(call: Call) -> views.HistoryView:
+    """Recent usage of each GPU and tenant, for charts."""
+    query: messages.HistoryQuery = call.query
+    return history_view(call.node.feed, query.points or sys.maxsize, query.tenant)
 
 
 @dataclass(frozen=True)
@@ -123,4 +130,5 @@ ROUTES = (
     Route("DELETE", _LIMITS, drop_limits, views.TenantView, messages.DeleteQuery),
     Route("POST", "/v1/runs", start_run, messages.RunStarted, body=messages.RunRequest),
     Route("GET", "/v1/events", list_events, views.EventList, messages.EventsQuery),
+    Route("GET", "/v1/history", history, views.HistoryView, messages.HistoryQuery),
 )

@@ -12,8 +12,8 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from gpuwarden.api.app import make_app
-from gpuwarden.config import ApiSettings
+from gpuwarden.api.app import make_app, make_metrics_app
+from gpuwarden.config import ApiSettings, Config
 from gpuwarden.errors import BadInputError, UserError
 from gpuwarden.node.node import Node
 
@@ -60,30 +60,38 @@ def tls_context(settings: ApiSettings) -> ssl.SSLContext | None:
     return context
 
 
+async def _listen(
+    runner: web.AppRunner, host: str, port: int, section: str, tls: ssl.SSLContext | None = None
+) -> None:
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=tls).start()
+    except OSError as error:
+        raise UserError(
+            f"cannot listen on {host}:{port} ({error.strerror}); "
+            f"change {section}.host or {section}.port"
+        ) from None
+
+
 @asynccontextmanager
 async def serving(
-    node: Node, simulation: Mapping[str, str] | None, path: Path, settings: ApiSettings
+    node: Node, simulation: Mapping[str, str] | None, path: Path, config: Config
 ) -> AsyncIterator[None]:
+    api, scrapes = config.api, config.prometheus
     async with AsyncExitStack() as stack:
 
-        async def runner(token: str | None) -> web.AppRunner:
-            app = make_app(node, simulation, token)
+        async def runner(app: web.Application) -> web.AppRunner:
             made = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=1)
             await made.setup()
             stack.push_async_callback(made.cleanup)
             return made
 
-        if settings.port is not None:
-            tcp = await runner(settings.bearer_token())
-            tls = tls_context(settings)
-            site = web.TCPSite(tcp, settings.host, settings.port, ssl_context=tls)
-            try:
-                await site.start()
-            except OSError as error:
-                raise UserError(
-                    f"cannot listen on {settings.host}:{settings.port} ({error.strerror}); "
-                    "change api.host or api.port"
-                ) from None
+        if api.port is not None:
+            tcp = await runner(make_app(node, simulation, api.bearer_token()))
+            await _listen(tcp, api.host, api.port, "api", tls_context(api))
+        if scrapes.port is not None:
+            tcp = await runner(make_metrics_app(node.feed))
+            await _listen(tcp, scrapes.host, scrapes.port, "prometheus")
         stack.callback(path.unlink, missing_ok=True)
-        await web.SockSite(await runner(None), _unix_socket(path, settings.group)).start()
+        local = await runner(make_app(node, simulation, None))
+        await web.SockSite(local, _unix_socket(path, api.group)).start()
         yield

@@ -66,6 +66,9 @@ class Agent:
         kinds = {event["kind"] for event in self.events() if event["tenant"] == tenant}
         return bool(kinds & {"memory_kill", "memory_term"})
 
+    def metrics(self) -> str:
+        return Client(self._socket).text("/metrics")
+
     def events(self) -> list[dict[str, Any]]:
         return list(Client(self._socket).request("GET", "/v1/events")["events"])
 

@@ -12,6 +12,7 @@ from gpuwarden.bench import (
     framework_cases,
     share_cases,
     slice_cases,
+    telemetry_cases,
 )
 from gpuwarden.bench.launches import Launch
 from gpuwarden.bench.rig import GRAPH_LOADS, Options, Rig, Role
@@ -28,6 +29,7 @@ CASES = (
     "gate",
     "pause",
     "pair",
+    "telemetry",
     "tiny",
     "unlimited",
     "serve",
@@ -66,6 +68,7 @@ def plan(options: Options) -> list[Experiment]:
         add("pause", load, partial(share_cases.pause, load=load), plain, paused)
         add("peer", load, partial(share_cases.peer, load=load), plain)
     add("pair", "train and deep", share_cases.pair, *compared("train"), *compared("deep"))
+    add("telemetry", "all", telemetry_cases.reported, *compared("train"), *compared("deep"))
     add("tiny", "tiny", share_cases.tiny, *compared("tiny"))
     unlimited = Role("train", "unlimited")
     add("unlimited", "train", share_cases.unlimited, Role("train", "plain"), unlimited)

@@ -24,7 +24,7 @@ START_TIMEOUT = 90
 BASELINE_SECONDS = 3
 # All launches count from one moment, so that several that hang cost no more time than one.
 LAUNCH_TIMEOUTS = {"started": 65, "ready": 85}
-LAUNCHED_STEP_TIMEOUT = 5
+LAUNCHED_STEP_TIMEOUT = 20
 # Each worker has its own, so that a tenant compiles for itself and nothing is left behind.
 CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
 

@@ -8,7 +8,7 @@ BLOCKS = " ▁▂▃▄▅▆▇█"
 AXIS_WIDTH = 6
 
 
-def _cell(value: float, target: float, floor: float, row_span: float, colour: str) -> Text:
+def bar_cell(value: float, target: float, floor: float, row_span: float, colour: str) -> Text:
     eighths = round(min(max((value - floor) / row_span, 0), 1) * 8)
     if eighths == 0 and floor < target <= floor + row_span:
         return Text("╌", style="bold")
@@ -26,6 +26,6 @@ def chart(points: Sequence[tuple[float, float]], width: int, rows: int, colour: 
         axis = f"{floor + row_span:3.0f} {'▶' if is_target else '│'} "
         line.append(axis, style="bold" if is_target else "dim")
         for value, target in shown:
-            line.append_text(_cell(value, target, floor, row_span, colour))
+            line.append_text(bar_cell(value, target, floor, row_span, colour))
         lines.append(line)
     return Text("\n", no_wrap=True).join(lines)

@@ -169,6 +169,24 @@ def status(as_json: Json = False) -> None:
 
 
 @app.command()
+def top(
+    once: Annotated[bool, typer.Option("--once", help="Print one frame, in full.")] = False,
+) -> None:
+    """Watch each tenant's usage against its target, live."""
+    from gpuwarden.cli.top import run_top
+
+    run_top(_client(), once=once)
+
+
+@app.command()
+def dashboards(folder: Path) -> None:
+    """Copy the Grafana dashboards, alerts and compose file into a new folder."""
+    from gpuwarden.cli.dashboards import copy_dashboards
+
+    copy_dashboards(folder)
+
+
+@app.command()
 def events(
     tenant: Annotated[str | None, typer.Option(help="Only this tenant's.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,

@@ -22,25 +22,27 @@ class Overrun:
 class Leeway:
     """How much a tenant's shims may hold without being taken for cheats.
 
-    The ceiling follows a lowered cap down as the tenant frees memory, and never rises with use.
+    The ceiling follows a lowered cap down as the tenant frees memory, and never rises with use. It
+    falls to the peak of a whole spell, so one reading that misses a process cannot lower it.
     """
 
     cap: float
     ceiling: float
-    changed_at: float
+    spell_began: float
+    peak: float = 0
     beyond_since: float = math.inf
 
     def advance(self, cap: int | None, used: int | None, allowance: int, now: float) -> "Leeway":
-        new_cap = math.inf if cap is None else cap
-        changed_at = now if new_cap != self.cap else self.changed_at
-        ceiling = self.ceiling
-        if used is not None and now - changed_at >= LANDING_SECONDS:
-            ceiling = min(ceiling, used)
+        new_cap, latest = (math.inf if size is None else size for size in (cap, used))
+        ceiling, began, peak = self.ceiling, self.spell_began, max(self.peak, latest)
+        if new_cap != self.cap:
+            began = now
+        elif now - began >= LANDING_SECONDS:
+            ceiling, began, peak = min(ceiling, peak), now, latest
         ceiling = max(ceiling, new_cap)
         beyond = used is not None and used > ceiling + allowance
-        return Leeway(
-            new_cap, ceiling, changed_at, min(self.beyond_since, now) if beyond else math.inf
-        )
+        since = min(self.beyond_since, now) if beyond else math.inf
+        return Leeway(new_cap, ceiling, began, peak, since)
 
     def tolerated(self, allowance: int, now: float) -> float:
         lasting = now - self.beyond_since >= PERSISTENT_SECONDS

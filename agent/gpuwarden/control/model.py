@@ -95,6 +95,15 @@ class Decision:
     turn: Turn = Turn()
     throttled: bool = False
     findings: frozenset[Finding] = frozenset()
+    pid_terms: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    """Seconds, in the window that a step has just learnt from."""
+
+    on_gpu: float
+    throttled: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,3 +111,4 @@ class Plan:
     period: float
     busy: float | None = None
     decisions: Mapping[str, Decision] = field(default_factory=dict)
+    spent: Mapping[str, Spent] = field(default_factory=dict)

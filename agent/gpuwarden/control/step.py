@@ -13,6 +13,7 @@ from gpuwarden.control.model import (
     Plan,
     Presence,
     Sample,
+    Spent,
     Tuning,
     Turn,
     Window,
@@ -64,9 +65,11 @@ class State:
 
 def step(state: State, sample: Sample, tuning: Tuning) -> tuple[State, Plan]:
     state = _take_attendance(state, sample, tuning)
+    spent: dict[str, Spent] = {}
     if sample.window is not None:
-        state = _learn(state, sample, sample.window, tuning)
-    return _plan(state, sample, tuning)
+        state, spent = _learn(state, sample, sample.window, tuning)
+    state, plan = _plan(state, sample, tuning)
+    return state, replace(plan, spent=spent)
 
 
 def _take_attendance(state: State, sample: Sample, tuning: Tuning) -> State:
@@ -137,7 +140,9 @@ def _credit(sample: Sample, window: Window) -> dict[str, float]:
     return credited
 
 
-def _learn(state: State, sample: Sample, window: Window, tuning: Tuning) -> State:
+def _learn(
+    state: State, sample: Sample, window: Window, tuning: Tuning
+) -> tuple[State, dict[str, Spent]]:
     now, seconds = sample.now, min(window.seconds, LONGEST_WINDOW)
     credited = _credit(sample, window)
     noted, ledgers = {}, {}
@@ -171,7 +176,20 @@ def _learn(state: State, sample: Sample, window: Window, tuning: Tuning) -> Stat
         )
         for name, tenant in noted.items()
     }
-    return State(tenants, totals, now, stranger_at, state.absent)
+    spent = {
+        name: Spent(
+            usage.get(name, 0.0) * window.seconds, _held(tenant, ledgers.get(name)) * window.seconds
+        )
+        for name, tenant in noted.items()
+    }
+    return State(tenants, totals, now, stranger_at, state.absent), spent
+
+
+def _held(tenant: TenantState, ledger: Ledger | None) -> float:
+    """The part of the window. A ledger adds up its threads' waits, so it can show more than all."""
+    if ledger is not None:
+        return min(ledger.held, 1.0)
+    return 0.0 if tenant.target is None else 1 - tenant.pause.duty(tenant.target)
 
 
 @dataclass(frozen=True, slots=True)
@@ -242,7 +260,9 @@ def _decide(
         Finding.NO_SAMPLES: blind,
     }
     found = frozenset(finding for finding, holds in findings.items() if holds)
-    return Decision(mode, usage, tenant.gate.rate(target), duty, Turn(), throttled, found)
+    pid = tenant.gate.pid if mode is Mode.GATE else tenant.pause.pid
+    terms = (pid.proportional, pid.integral, pid.derivative)
+    return Decision(mode, usage, tenant.gate.rate(target), duty, Turn(), throttled, found, terms)
 
 
 def _claim(tenant: TenantState, decision: Decision, target: float) -> Claim:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from gpuwarden.control.model import Decision, Finding, Mode, Plan, Presence, Sample, Turn
 from gpuwarden.control.step import State, step
 from gpuwarden.control.turns import SAMPLER_PERIOD, unlocked_period
+from gpuwarden.control.vitals import Vitals
 from gpuwarden.enforce.pacer import Pace
 from gpuwarden.enforce.pages import Pages
 from gpuwarden.enforce.pauser import Wish
@@ -16,6 +17,7 @@ from gpuwarden.gpu.worker import Worker
 from gpuwarden.node.memory_guard import MemoryGuard
 from gpuwarden.node.services import Holder, Holders, Services
 from gpuwarden.node.slices import Slices
+from gpuwarden.node.tallies import Tallies
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,9 @@ class Card:
         self.last_seen: Holders = {}  # outlasts an outage, unlike `holders`
         self.plan = Plan(unlocked_period(services.tuning.solo_period))
         self.anomalies: Counter[str] = Counter()
-        self.slices = Slices(services, index)
+        self.ticked_at = time.monotonic()
+        self.tallies = Tallies()
+        self.slices = Slices(services, index, self.tallies)
         self.guard: MemoryGuard | None = None
         self._services = services
         self._device, self._worker = Device(index), Worker(f"nvml-{index}")
@@ -52,10 +56,15 @@ class Card:
     def holders(self) -> Holders:
         return self._services.holders.get(self.index, {})
 
+    @property
+    def vitals(self) -> Vitals:
+        return self._services.sensors.vitals(self.index)
+
     async def run(self) -> None:
         while True:
             began = time.monotonic()
             await self._guarded(self.tick)
+            self.ticked_at = time.monotonic()
             # Reading just after NVML samples keeps the delay short and the shims' ledgers in step.
             due = min(self.reading.next_sample_at or began + 1, began + SAMPLER_PERIOD * 1.05)
             due = max(due, time.monotonic() + SHORTEST_REST)
@@ -77,7 +86,9 @@ class Card:
             self.slices.finish(seats, holders, self.identity.uuid)
             if self.guard is None:
                 uuid = self.identity.uuid
-                self.guard = MemoryGuard(self._services, self.index, uuid, reading.taken_at)
+                self.guard = MemoryGuard(
+                    self._services, self.index, uuid, self.tallies, reading.taken_at
+                )
             await self.guard.check(holders, self.memory_total, self._read_holders_again)
 
     def publish(self, tenant_id: str, pages: Pages) -> None:
@@ -182,6 +193,11 @@ class Card:
         }
         services.pauser.apply(self.index, wishes)
         self._report_evasions(before, uuid)
+        for tenant_id in self.plan.decisions:
+            tally = self.tallies.of(services.registry.tenants[tenant_id])
+            if spent := self.plan.spent.get(tenant_id):
+                tally.gpu_seconds += spent.on_gpu
+                tally.throttled_seconds += spent.throttled
 
     def _wish(self, tenant_id: str, decision: Decision) -> Wish:
         period = self.plan.period

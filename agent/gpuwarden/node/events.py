@@ -1,8 +1,9 @@
-"""What the agent has done lately, for the API and the log."""
+"""What the agent has done lately, for the API, the log and telemetry."""
 
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable
 from typing import Any
 
 from gpuwarden.node.views import Event, EventKind
@@ -12,12 +13,27 @@ from gpuwarden.text import printable
 log = logging.getLogger(__name__)
 
 MOST_EVENTS = 2000
-ROUTINE: tuple[EventKind, ...] = ("run_started", "run_ended", "limits_changed", "gpu_recovered")
+ROUTINE: tuple[EventKind, ...] = (
+    "run_started",
+    "run_ended",
+    "limits_changed",
+    "gpu_recovered",
+    "agent_started",
+    "influxdb_recovered",
+)
 
 
 class Events:
     def __init__(self) -> None:
         self._events: deque[Event] = deque(maxlen=MOST_EVENTS)
+        self._followers: list[Callable[[Event], None]] = []
+        self.counts: Counter[EventKind] = Counter()
+
+    def follow(self, follower: Callable[[Event], None]) -> None:
+        """It gets the events so far too."""
+        self._followers.append(follower)
+        for event in list(self._events):
+            follower(event)
 
     def record(
         self, kind: EventKind, message: str, tenant: Tenant | None = None, **details: Any
@@ -25,11 +41,13 @@ class Events:
         sequence = self._events[-1].sequence + 1 if self._events else 1
         if tenant is not None:
             details |= {"tenant": tenant.name, "tenant_id": tenant.id}
-        self._events.append(
-            Event(sequence=sequence, time=time.time(), kind=kind, message=message, **details)
-        )
+        event = Event(sequence=sequence, time=time.time(), kind=kind, message=message, **details)
+        self._events.append(event)
+        self.counts[kind] += 1
         level = logging.INFO if kind in ROUTINE else logging.WARNING
         log.log(level, "%s", printable(f"{tenant.name}: {message}" if tenant else message))
+        for follower in self._followers:
+            follower(event)
 
     def after(self, sequence: int) -> list[Event]:
         return [event for event in self._events if event.sequence > sequence]

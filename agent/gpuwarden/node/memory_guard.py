@@ -5,8 +5,9 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 
-from gpuwarden.control.memory import LANDING_SECONDS, Leeway, Overrun, find_overrun, total_memory
+from gpuwarden.control.memory import Leeway, Overrun, find_overrun, total_memory
 from gpuwarden.node.services import Holder, Holders, Services
+from gpuwarden.node.tallies import Tallies
 from gpuwarden.node.views import EventKind
 from gpuwarden.procfs import Process
 from gpuwarden.text import mebibytes
@@ -14,16 +15,21 @@ from gpuwarden.text import mebibytes
 KILLED = math.inf
 # A process that began while no agent ran needs this long to be known by its shim.
 SHIMS_CALL_WITHIN = 1.0
+# A shim that gets no answer for this long goes ahead with no cap.
+AWAY_AFTER = 1.0
 
 
 class MemoryGuard:
-    def __init__(self, services: Services, index: int, uuid: str, began: float) -> None:
+    def __init__(
+        self, services: Services, index: int, uuid: str, tallies: Tallies, began: float
+    ) -> None:
         self._services, self._index, self._uuid = services, index, uuid
         self._told: dict[Process, float] = {}  # when each got SIGTERM, or KILLED
         self._warned: set[str] = set()
         self._evicting: set[str] = set()
         self._leeways: dict[str, Leeway] = {}
-        self._began = began
+        self._tallies, self._began = tallies, began
+        self._checked_at = math.inf
 
     def expect_change(self, tenant_id: str, old_cap: int | None) -> None:
         """For a tenant that came since the last reading, and may have filled its old cap."""
@@ -33,6 +39,9 @@ class MemoryGuard:
     def evict(self, tenant_id: str) -> None:
         """Until the tenant fits its cap, treat it as if it had no shims."""
         self._evicting.add(tenant_id)
+
+    def spare(self, tenant_id: str) -> None:
+        self._evicting.discard(tenant_id)
 
     async def check(
         self,
@@ -60,22 +69,23 @@ class MemoryGuard:
         return self._services.registry.limits(tenant_id, self._uuid).memory_cap(card_bytes)
 
     def _follow_caps(self, holders: Holders, card_bytes: int | None) -> None:
-        now, before = time.monotonic(), self._leeways
-        self._leeways = {
-            t: old for t, old in before.items() if now - old.changed_at < LANDING_SECONDS
-        }
+        now, tenants = time.monotonic(), self._services.registry.tenants
+        if now - self._checked_at > AWAY_AFTER:
+            self._began, self._leeways = now, {}
+        self._checked_at = now
+        self._leeways = {tenant: old for tenant, old in self._leeways.items() if tenant in tenants}
         for tenant, held in holders.items():
             cap, used = self._cap(tenant, card_bytes), total_memory(_sizes(held).values())
-            leeway = before.get(tenant) or self._first_leeway(now)
+            leeway = self._leeways.get(tenant) or self._first_leeway(now)
             self._leeways[tenant] = leeway.advance(cap, used, self._services.allowance, now)
             if cap is None or (used is not None and used <= cap):
                 self._evicting.discard(tenant)
         self._evicting &= holders.keys()
 
     def _first_leeway(self, now: float) -> Leeway:
-        """What a tenant took before this agent came, it may keep."""
+        """What a tenant took while no agent answered, it may keep."""
         unknown = now < self._began + SHIMS_CALL_WITHIN
-        return Leeway(cap=0, ceiling=math.inf if unknown else 0, changed_at=now)
+        return Leeway(cap=0, ceiling=math.inf if unknown else 0, spell_began=now)
 
     def _overrun(self, tenant_id: str, held: list[Holder], cap: int | None) -> Overrun | None:
         overrun = find_overrun(cap, _sizes(held))
@@ -153,6 +163,8 @@ class MemoryGuard:
                 return
             except PermissionError:
                 kind, deed, told_at = "memory_warning", f"not permitted to end {who}", KILLED
+            if kind != "memory_warning" and process not in self._told:
+                self._tallies.of(services.registry.tenants[tenant_id]).kills += 1
             self._told[process] = told_at
             services.ending.add(process)
         services.events.record(

@@ -12,6 +12,7 @@ from gpuwarden.node.services import Services
 from gpuwarden.node.squeeze import BelowUse, Squeeze
 from gpuwarden.node.views import TenantView
 from gpuwarden.procfs import Process
+from gpuwarden.telemetry.feed import Feed
 from gpuwarden.tenants.limits import Limits
 from gpuwarden.tenants.store import Tenant
 
@@ -23,8 +24,13 @@ def _described(limits: Limits) -> str:
 
 
 class Node:
-    def __init__(self, services: Services, cards: Sequence[Card]) -> None:
-        self.services, self.cards = services, cards
+    def __init__(self, services: Services, cards: Sequence[Card], feed: Feed) -> None:
+        self.services, self.cards, self.feed = services, cards, feed
+
+    def report_xid(self, index: int, xid: int) -> None:
+        identity = self.cards[index].identity
+        message = f"GPU {index} reported XID {xid}; the kernel's log names the process"
+        self.services.events.record("xid", message, gpu=identity.uuid if identity else None)
 
     def tenant_of_shim(self, process: Process) -> str:
         return self.services.census.place(process, time.monotonic()).tenant_id

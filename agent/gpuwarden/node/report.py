@@ -7,7 +7,18 @@ from gpuwarden.control.memory import total_memory
 from gpuwarden.control.model import Decision, Finding, Mode
 from gpuwarden.node.card import Card
 from gpuwarden.node.services import Holder, Services
-from gpuwarden.node.views import GpuView, LimitsView, ProcessView, TenantView, UsageView
+from gpuwarden.node.views import (
+    GpuHistory,
+    GpuView,
+    HistoryView,
+    LimitsView,
+    ProcessView,
+    TenantHistory,
+    TenantView,
+    UsageView,
+)
+from gpuwarden.telemetry.feed import Feed
+from gpuwarden.telemetry.metrics import GPU
 from gpuwarden.tenants.limits import EffectiveLimits
 from gpuwarden.tenants.store import Tenant
 
@@ -36,6 +47,12 @@ def _limits_view(limits: EffectiveLimits) -> LimitsView:
     )
 
 
+def _target(decision: Decision, share: float | None) -> float | None:
+    if share is None or decision.mode is Mode.NONE:
+        return None
+    return min(share, decision.turn.length) if decision.turn.strict else share
+
+
 def _memory_of(tenant_id: str, held: list[Holder], card: Card) -> int | None:
     managed = (card.slices.managed(tenant_id, holder.process) or 0 for holder in held)
     return total_memory([*(holder.memory for holder in held), *managed])
@@ -61,8 +78,21 @@ def gpu_view(card: Card) -> GpuView:
         memory_total_bytes=card.memory_total,
         memory_used_bytes=card.reading.memory_used,
         memory_unattributed_bytes=_unattributed(card),
+        vitals=card.vitals,
         anomalies=dict(card.anomalies),
     )
+
+
+def history_view(feed: Feed, points: int, tenant: str | None) -> HistoryView:
+    gpus, tenants = [], []
+    for series in feed.history.series.values():
+        tags = series.tags
+        if series.measurement is GPU:
+            gpus.append(GpuHistory.model_validate({"gpu": tags["gpu"], **series.last(points)}))
+        elif tenant in (None, tags["tenant"], tags["tenant_id"]):
+            who = {"id": tags["tenant_id"], "name": tags["tenant"], "gpu": tags["gpu"]}
+            tenants.append(TenantHistory.model_validate({**who, **series.last(points)}))
+    return HistoryView(interval_seconds=feed.interval, gpus=gpus, tenants=tenants)
 
 
 def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> TenantView:
@@ -78,14 +108,14 @@ def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> Te
             uuid: _limits_view(registry.limits(tenant.id, uuid)) for uuid in tenant.gpu_overrides
         },
         gpus=[
-            _usage_view(tenant, card, card.identity.uuid, services)
+            usage_view(tenant, card, card.identity.uuid, services)
             for card in cards
             if card.identity and tenant.id in card.last_seen
         ],
     )
 
 
-def _usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> UsageView:
+def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> UsageView:
     held, limits = card.last_seen[tenant.id], services.registry.limits(tenant.id, uuid)
     if decision := card.plan.decisions.get(tenant.id):
         reasons = _reasons(tenant, card, decision, limits, services)
@@ -101,6 +131,7 @@ def _usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Us
         index=card.index,
         limits=_limits_view(limits),
         usage=_percent(decision.usage),
+        target=_percent(_target(decision, limits.share)),
         memory_bytes=used,
         memory_limit_bytes=cap,
         memory_free_bytes=None if cap is None or used is None else max(cap - used, 0),

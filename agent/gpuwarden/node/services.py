@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from gpuwarden.control.model import Tuning
 from gpuwarden.enforce.gates import Gates
 from gpuwarden.enforce.pauser import Pauser
+from gpuwarden.gpu.sensors import Sensors
 from gpuwarden.node.events import Events
 from gpuwarden.procfs import Process
 from gpuwarden.tenants.census import Census
@@ -31,6 +32,7 @@ class Services:
     gates: Gates
     pauser: Pauser
     events: Events
+    sensors: Sensors
     tuning: Tuning
     dry_run: bool
     allowance: int  # bytes of overhead past a cap that are put down to the driver

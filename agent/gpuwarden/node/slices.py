@@ -9,6 +9,7 @@ from gpuwarden.control.overhead import Seat, reconcile
 from gpuwarden.enforce.gates import Requests
 from gpuwarden.enforce.seating import Seating
 from gpuwarden.node.services import Holder, Holders, Services
+from gpuwarden.node.tallies import Tallies
 from gpuwarden.procfs import Process
 from gpuwarden.rates import Bucket
 from gpuwarden.text import mebibytes
@@ -31,13 +32,14 @@ class Before:
 
 @dataclass
 class _Reported:
+    tallied: int = 0
     refusals: int = 0
     at: float = -math.inf
 
 
 class Slices:
-    def __init__(self, services: Services, index: int) -> None:
-        self._services, self._index = services, index
+    def __init__(self, services: Services, index: int, tallies: Tallies) -> None:
+        self._services, self._index, self._tallies = services, index, tallies
         self._requests = services.gates.requests[index] = Requests()
         self._early_readings = Bucket(EARLY_READINGS_A_SECOND, burst=EARLY_READINGS_A_SECOND)
         self._present: set[str] = set()
@@ -122,12 +124,16 @@ class Slices:
     def _report_refusals(self, tenant_id: str, seating: Seating, uuid: str) -> None:
         reported, now = self._reported.setdefault(tenant_id, _Reported()), time.monotonic()
         count, size = seating.pages.refusals(self._index)
+        tenant = self._services.registry.tenants[tenant_id]
+        if count > reported.tallied:
+            self._tallies.of(tenant).refusals += count - reported.tallied
+            reported.tallied = count
         if count > reported.refusals and now - reported.at >= REFUSAL_EVENT_INTERVAL:
             new, reported.refusals, reported.at = count - reported.refusals, count, now
             what = "an allocation of" if new == 1 else f"{new} allocations, the last of"
             self._services.events.record(
                 "memory_refused",
                 f"refused {what} {mebibytes(size)} on GPU {self._index}: no room under its cap",
-                self._services.registry.tenants[tenant_id],
+                tenant,
                 gpu=uuid,
             )

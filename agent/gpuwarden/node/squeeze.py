@@ -85,6 +85,8 @@ class Squeeze:
             guard.expect_change(self.tenant.id, self.old_cap)
             if below_use == "force" and not self._fits():
                 guard.evict(self.tenant.id)
+            elif below_use == "drain":
+                guard.spare(self.tenant.id)
 
     def _fits(self) -> bool:
         return self.used is not None and self.used <= self.cap

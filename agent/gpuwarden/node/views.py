@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from gpuwarden.control.vitals import Vitals
 from gpuwarden.tenants.limits import OverrunAction, Source
 
 EventKind = Literal[
@@ -17,7 +18,11 @@ EventKind = Literal[
     "evasion",
     "gpu_problem",
     "gpu_recovered",
+    "xid",
+    "agent_started",
     "pacer_restarted",
+    "influxdb_problem",
+    "influxdb_recovered",
 ]
 
 
@@ -62,6 +67,7 @@ class UsageView(BaseModel):
     index: int
     limits: LimitsView
     usage: float | None = Field(description="Percent of the GPU's time, over the last seconds")
+    target: float | None = Field(description="Its share, or less if the card cannot give all")
     memory_bytes: int | None = Field(description="Of all its processes, managed memory included")
     memory_limit_bytes: int | None
     memory_free_bytes: int | None = Field(description="What is left under the cap")
@@ -101,6 +107,7 @@ class GpuView(BaseModel):
     memory_total_bytes: int | None
     memory_used_bytes: int | None
     memory_unattributed_bytes: int | None = Field(description="In use, but by no known process")
+    vitals: Vitals
     anomalies: dict[str, int] = Field(description="Counts of readings that were set aside")
 
 
@@ -108,6 +115,31 @@ class GpuList(BaseModel):
     simulated: bool
     dry_run: bool
     gpus: list[GpuView]
+
+
+class GpuHistory(BaseModel):
+    gpu: int
+    time: list[float] = Field(description="Seconds since the Unix epoch, oldest first")
+    utilization_percent: list[float | None]
+    memory_used_bytes: list[int | None]
+    power_watts: list[float | None]
+
+
+class TenantHistory(BaseModel):
+    id: str
+    name: str
+    gpu: int
+    time: list[float] = Field(description="Seconds since the Unix epoch, oldest first")
+    usage_percent: list[float | None]
+    target_percent: list[float | None]
+    memory_used_bytes: list[int | None]
+    memory_limit_bytes: list[int | None]
+
+
+class HistoryView(BaseModel):
+    interval_seconds: float
+    gpus: list[GpuHistory]
+    tenants: list[TenantHistory]
 
 
 class Health(BaseModel):

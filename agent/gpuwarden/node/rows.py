@@ -1,0 +1,127 @@
+"""The node's state as rows of the table of metrics."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+
+from gpuwarden.control.model import Decision, Mode
+from gpuwarden.node.card import Card
+from gpuwarden.node.report import gpu_view, usage_view
+from gpuwarden.node.services import Services
+from gpuwarden.node.tallies import Tally
+from gpuwarden.node.views import Event
+from gpuwarden.procfs import resident_bytes
+from gpuwarden.telemetry.metrics import AGENT, EVENT, GPU, TENANT, Row, Value
+
+Values = Mapping[str, Value]
+GONE: Values = {
+    "usage_percent": 0,
+    "throttled": 0,
+    "share_unmet": 0,
+    "memory_used_bytes": 0,
+    "processes": 0,
+    "reason": "no process on the GPU",
+}
+
+
+class Rows:
+    def __init__(
+        self,
+        services: Services,
+        cards: Sequence[Card],
+        node_tags: Mapping[str, str | None],
+        output_health: Callable[[], Values],
+    ) -> None:
+        self._services, self._cards, self._node_tags = services, cards, node_tags
+        self._output_health = output_health
+        self._began = time.monotonic()
+
+    def collect(self) -> list[Row]:
+        rows = [Row(AGENT, self._node_tags, self._agent_values())]
+        for card in self._cards:
+            tags = self._card_tags(card)
+            model = card.identity.name if card.identity else None
+            rows.append(Row(GPU, tags | {"model": model}, self._gpu_values(card)))
+            for tenant_id, tally in card.tallies.by_tenant.items():
+                own = {"tenant": tally.name, "tenant_id": tenant_id}
+                values = {**_totals(tally), **self._tenant_values(tenant_id, card)}
+                rows.append(Row(TENANT, tags | own, values))
+            card.tallies.prune(time.monotonic())
+        return rows
+
+    def of_event(self, event: Event) -> Row:
+        cards = (c for c in self._cards if c.identity and c.identity.uuid == event.gpu)
+        tags = self._card_tags(card) if (card := next(cards, None)) else dict(self._node_tags)
+        tags |= {"tenant": event.tenant, "tenant_id": event.tenant_id, "kind": event.kind}
+        return Row(EVENT, tags, {m.name: getattr(event, m.name) for m in EVENT.metrics})
+
+    def _card_tags(self, card: Card) -> dict[str, str | None]:
+        uuid = card.identity.uuid if card.identity else None
+        return {**self._node_tags, "gpu": str(card.index), "uuid": uuid}
+
+    def _agent_values(self) -> Values:
+        now = time.monotonic()
+        return {
+            "uptime_seconds": now - self._began,
+            "tick_age_seconds": max(now - card.ticked_at for card in self._cards),
+            "cpu_seconds": time.process_time(),
+            "resident_bytes": resident_bytes(os.getpid()),
+            "pacer_restarts": self._services.events.counts["pacer_restarted"],
+            "dcgm_connected": self._services.sensors.dcgm_connected,
+            **self._output_health(),
+        }
+
+    def _gpu_values(self, card: Card) -> Values:
+        view, vitals = gpu_view(card), asdict(card.vitals)
+        activity = vitals.pop("activity")
+        return {
+            "readable": view.managed,
+            "tenants": len(card.holders) if view.managed else None,
+            "utilization_percent": view.utilization,
+            "memory_used_bytes": view.memory_used_bytes,
+            "memory_total_bytes": view.memory_total_bytes,
+            "memory_unattributed_bytes": view.memory_unattributed_bytes,
+            "anomalies": card.anomalies.total(),
+            "activity_source": activity.pop("source"),
+            **vitals,
+            **activity,
+        }
+
+    def _tenant_values(self, tenant_id: str, card: Card) -> Values:
+        tenant = self._services.registry.tenants.get(tenant_id)
+        if tenant is None or card.identity is None or tenant_id not in card.last_seen:
+            return GONE
+        view = usage_view(tenant, card, card.identity.uuid, self._services)
+        values: dict[str, Value] = {
+            "usage_percent": view.usage,
+            "target_percent": view.target,
+            "cores_limit_percent": view.limits.cores,
+            "on_gate": view.enforcement == "gate",
+            "on_pause": view.enforcement == "pause",
+            "reason": view.reason,
+            "output_percent": view.output,
+            "memory_used_bytes": view.memory_bytes,
+            "memory_limit_bytes": view.memory_limit_bytes,
+            "memory_free_bytes": view.memory_free_bytes,
+        }
+        if decision := card.plan.decisions.get(tenant_id):
+            values |= {"throttled": view.throttled, "share_unmet": view.share_unmet}
+            values |= {"processes": len(view.processes), **_pid_terms(decision)}
+        return values
+
+
+def _totals(tally: Tally) -> Values:
+    return {
+        "gpu_seconds": tally.gpu_seconds,
+        "throttled_seconds": tally.throttled_seconds,
+        "memory_refusals": tally.refusals,
+        "memory_kills": tally.kills,
+    }
+
+
+def _pid_terms(decision: Decision) -> Values:
+    if decision.mode is Mode.NONE:
+        return {}
+    names = ("pid_proportional", "pid_integral", "pid_derivative")
+    return dict(zip(names, decision.pid_terms, strict=True))

@@ -1,0 +1,90 @@
+"""`top` on a terminal, and its layout on made-up nodes."""
+
+import fcntl
+import os
+import pty
+import select
+import struct
+import subprocess
+import termios
+
+import pytest
+from rich.cells import cell_len
+
+from gpuwarden.cli.top_screen import Screen
+from programs import busy
+from rig import GPUWARDEN
+from sim.harness import eventually
+
+
+def made_up(count: int, name: str = "t") -> dict:
+    use = {
+        "index": 0,
+        "usage": 100.0,
+        "target": 30.0,
+        "enforcement": "pause",
+        "share_unmet": False,
+        "memory_bytes": 140_000 << 20,
+        "memory_limit_bytes": 140_000 << 20,
+        "memory_refusals": 12345,
+        "reason": "a long reason " * 9,
+    }
+    gpu = dict.fromkeys(("utilization", "memory_used_bytes", "memory_total_bytes"))
+    gpu |= {"index": 0, "name": "NVIDIA H100 80GB HBM3", "problems": []}
+    gpu["vitals"] = {"power_watts": None, "temperature_celsius": None}
+    series = {"gpu": 0, "usage_percent": [None, 0, 100] * 50, "target_percent": [30] * 150}
+    return {
+        "simulated": True,
+        "dry_run": True,
+        "gpus": [gpu],
+        "tenants": [{"id": str(n), "name": name, "gpus": [use]} for n in range(count)],
+        "events": [{"time": 0, "tenant": name, "message": "long " * 50}],
+        "history": {"interval_seconds": 1, "gpus": [], "tenants": [series | {"id": "0"}]},
+    }
+
+
+@pytest.mark.parametrize("size", [(80, 24), (200, 60), (30, 8)], ids=str)
+@pytest.mark.parametrize("count", [0, 3, 160])
+def test_a_frame_fits_its_terminal(count, size):
+    lines = Screen(made_up(count, "训练" * 40 + "\n\x1b[2J"), *size).render().plain.split("\n")
+    assert len(lines) <= size[1] and max(map(cell_len, lines)) <= size[0]
+    assert len({cell_len(line.partition("│")[0]) for line in lines if "│" in line}) <= 1
+    assert all(line.isprintable() for line in lines)
+
+
+def test_tenants_get_one_line_each_before_any_is_left_out():
+    def rows(count: int, height: int | None = 24) -> str:
+        return Screen(made_up(count), 80, height).render().plain
+
+    assert "12345 refused" in rows(3) and "100 / 30 % pause" in rows(3)
+    assert rows(18).count("pause") == 18 and "refused" not in rows(18)
+    assert "more lines" in rows(160) and rows(160, None).count("pause") == 160
+
+
+def test_it_outlasts_the_agent_and_leaves_the_terminal_as_it_was(node):
+    node.run("--name train --cores 30", busy).line()
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    before, seen = termios.tcgetattr(theirs), bytearray()
+
+    def shows(text: str) -> bool:
+        while select.select([ours], [], [], 0)[0]:
+            seen.extend(os.read(ours, 65536))
+        return text.encode() in seen
+
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen(
+        [*GPUWARDEN, "top"], env=node.environment | {"TERM": "xterm"}, **streams
+    ) as top:
+        try:
+            eventually(lambda: shows("held to its share") and shows("/ 30 %"), 20)
+            node.stop_agent()
+            eventually(lambda: shows("Trying on"))
+            os.write(ours, b"q")
+            eventually(lambda: shows("\x1b[?1049l"))
+            assert top.wait(10) == 0
+        finally:
+            top.kill()
+    assert termios.tcgetattr(theirs) == before
+    os.close(ours)
+    os.close(theirs)

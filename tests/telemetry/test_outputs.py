@@ -1,0 +1,124 @@
+"""Rows as line protocol, as Prometheus text and as history."""
+
+import asyncio
+import math
+import urllib.request
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from prometheus_client.parser import text_string_to_metric_families
+
+from gpuwarden.telemetry import points, prometheus, reference
+from gpuwarden.telemetry.feed import Feed
+from gpuwarden.telemetry.history import History
+from gpuwarden.telemetry.metrics import GPU, MEASUREMENTS, TAGS, TENANT, Row
+from gpuwarden.text import printable
+from servers import InfluxDb
+
+CARD = {"node": "n", "simulated": None, "gpu": "0", "uuid": "GPU-0"}
+
+
+def tenant_row(name="t", gpu="0", **values) -> Row:
+    return Row(TENANT, CARD | {"gpu": gpu, "tenant": name, "tenant_id": "id"}, values)
+
+
+def samples(*rows, hami_names=False) -> list:
+    text = prometheus.exposition(rows, hami_names=hami_names).decode()
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def test_the_reference_page_is_current():
+    page = Path(__file__).parents[2] / "docs/metrics.md"
+    assert page.read_text() == reference.page(), "run `make docs`"
+    assert {tag for measurement in MEASUREMENTS for tag in measurement.tags} == TAGS.keys()
+
+
+def test_each_field_keeps_its_type_and_the_unknown_is_left_out():
+    row = tenant_row(
+        usage_percent=0,
+        target_percent=None,
+        gpu_seconds=math.nan,
+        throttled=True,
+        memory_used_bytes=2**70,
+        processes=2.0,
+    )
+    series = "gpuwarden_tenant,gpu=0,node=n,tenant=t,tenant_id=id,uuid=GPU-0"
+    assert points.line(row, 5) == f"{series} usage_percent=0.0,throttled=1i,processes=2i 5"
+    assert points.line(tenant_row(usage_percent=None), 5) is None
+    assert [sample.name for sample in samples(tenant_row(usage_percent=None, reason="x"))] == []
+
+
+def test_increases_add_up_to_the_total_through_gaps_and_resets():
+    increases = points.Increases()
+    rises = [
+        increases.of([tenant_row(gpu_seconds=total, usage_percent=30)])[0].values
+        for total in (2, 5, None, 9, 1)
+    ]
+    assert [values["gpu_seconds"] for values in rises] == [2, 3, None, 4, 1]
+    assert {values["usage_percent"] for values in rises} == {30}
+
+
+@pytest.fixture(scope="module")
+def influx(tmp_path_factory):
+    with InfluxDb(tmp_path_factory.mktemp("influx")) as server:
+        yield server
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.text(st.sampled_from(",= \"'\\\n\r\t\x1b\x00\u2028\udc80#训a"), min_size=1, max_size=8))
+@example("a\\")
+@example("x usage_percent=99\ngpuwarden_tenant,tenant=forged")
+def test_any_name_is_one_point_of_text(influx, name):
+    influx.query("DROP MEASUREMENT gpuwarden_tenant")
+    line = points.line(tenant_row(name, usage_percent=30, reason=name), 1)
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    direct.open(f"{influx.url}/write?db=gpuwarden", line.encode()).close()
+    [series] = influx.query("SELECT usage_percent, reason FROM gpuwarden_tenant GROUP BY tenant")
+    assert series["values"] == [[1, 30, printable(name)]]
+    assert series["tags"] == {"tenant": points.tag_text(name)}
+    assert series["tags"]["tenant"].replace("\\x5c", "\\") == printable(name)
+    [sample] = samples(tenant_row(name, usage_percent=30))
+    assert sample.labels["tenant"] == printable(name)
+
+
+def test_hami_series_have_hamis_labels_and_only_when_asked_for():
+    rows = [
+        Row(GPU, CARD | {"model": "H200"}, {"utilization_percent": 90}),
+        tenant_row(gpu="3", usage_percent=30, processes=1),
+        tenant_row(gpu="5", usage_percent=20, processes=1),
+        tenant_row("gone", usage_percent=0, processes=0),
+    ]
+    assert not [sample for sample in samples(*rows) if sample.name.startswith("hami")]
+    host, *tenants = (s for s in samples(*rows, hami_names=True) if s.name.startswith("hami"))
+    assert (host.name, host.value) == ("hami_host_gpu_utilization_ratio", 90)
+    assert host.labels.keys() == {"node", "device_index", "device_uuid", "device_type"}
+    assert [(t.labels["vdevice_index"], t.value) for t in tenants] == [("0", 30), ("1", 20)]
+    assert tenants[0].labels.keys() == {
+        "namespace",
+        "pod",
+        "container",
+        "vdevice_index",
+        "device_uuid",
+    }
+
+
+def test_history_is_bounded_keeps_gaps_and_forgets_tenants():
+    history = History(seconds=3, interval=1)
+    for now, usage in enumerate((1, 2, None, 4, 5)):
+        history.add([tenant_row(usage_percent=usage)], now)
+    [series] = history.series.values()
+    assert series.last(100)["usage_percent"] == [None, 4, 5]
+    assert series.last(2)["time"] == [3, 4]
+    history.add([], 7)
+    assert not history.series
+
+
+def test_a_fault_in_collecting_neither_ends_the_feed_nor_leaves_stale_figures(caplog):
+    feed = Feed(1, 60, hami_names=False)
+    feed.take(lambda: [tenant_row(usage_percent=30)])
+    for _ in range(2):
+        feed.take(lambda: 1 / 0)
+    assert asyncio.run(feed.exposition()) == b""
+    assert len(caplog.records) == 1
