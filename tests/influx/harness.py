@@ -61,7 +61,7 @@ class Output:
 
         with suppress(AssertionError):
             eventually(lambda: seen() == wanted)
-        assert seen() == wanted, self.changes
+        assert seen() == wanted, (self.stats, self.changes[-3:])
 
     def spools(self, lines) -> None:
         """Submit lines, and wait until they have changed the spool."""

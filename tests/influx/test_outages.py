@@ -125,7 +125,7 @@ def test_a_batch_that_always_fails_holds_up_no_other(server, start, folder):
     output.reaches(written=600)
 
 
-def test_an_outage_amid_a_split_repeats_nothing(server, start, folder):
+def test_a_split_under_a_rate_limit_ends_and_repeats_nothing(server, start, folder):
     def answer(write):
         if len(write.lines) > 2:
             return web.Response(status=413)

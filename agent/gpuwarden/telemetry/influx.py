@@ -56,6 +56,7 @@ class InfluxOutput:
         self._backoff = Backoff(options.flush_seconds)
         self._backlog_backoff = Backoff(options.flush_seconds)
         self._flush_at = 0.0
+        self._interrupted_lines = 0  # the size of the piece at which an outage stopped a split
         self._sending_since: float | None = None
         self._outage: Outage | None = None
         self._announced: tuple[str | None, bool] = (None, False)
@@ -133,21 +134,27 @@ class InfluxOutput:
     async def _deliver(self, parcel: Parcel) -> None:
         """Narrows a refusal down to its lines. Sending a stored point again changes nothing."""
         self._sending_since = time.monotonic()
+        # Under a rate limit, a split that began afresh each time might never reach its end.
+        lines, first = parcel.unsent(), self._interrupted_lines
+        if 0 < first < len(lines):
+            parcel.pieces = [lines[first:], lines[:first]]
         while parcel.pieces:
             lines = parcel.pieces[-1]
             answer = await self._connection.write(lines)
-            self._outage = answer if isinstance(answer, Outage) else None
-            self.stats.up = self._outage is None
             if isinstance(answer, Outage):
+                self._outage, self.stats.up = answer, False
+                if len(parcel.pieces) > 1:
+                    self._interrupted_lines = len(lines)
                 self._backoff.fail(time.monotonic(), answer.retry_after)
                 break
-            self._backoff.succeed()
             parcel.pieces.pop()
             if isinstance(answer, Refused) and len(lines) > 1:
                 # Sorted, because the lines of one series tend to be refused together.
                 lines, half = sorted(lines), len(lines) // 2
                 parcel.pieces += [lines[half:], lines[:half]]
                 continue
+            self._outage, self.stats.up, self._interrupted_lines = None, True, 0
+            self._backoff.succeed()
             rejected = 1 if isinstance(answer, Refused) else min(answer.rejected, len(lines))
             self.stats.written += len(lines) - rejected
             self.stats.rejected += rejected
