@@ -60,6 +60,7 @@ format: .venv/ready
 
 docs: .venv/ready
 	$(BIN)/python -m gpuwarden.telemetry.reference > docs/metrics.md
+	$(BIN)/python grafana/generator/generate.py
 
 wheel: .venv/ready
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .

@@ -37,4 +37,4 @@ add_subdirectory(sim)
 
 # Not native, but this is how files from outside the Python package get into it.
 install(DIRECTORY ../grafana/ DESTINATION ${GPUWARDEN_NATIVE_DIR}/grafana
-  PATTERN *.py EXCLUDE PATTERN __pycache__ EXCLUDE PATTERN .env EXCLUDE)
+  PATTERN generator EXCLUDE PATTERN token EXCLUDE PATTERN .env EXCLUDE)

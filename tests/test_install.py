@@ -31,4 +31,7 @@ def test_a_wheel_built_from_git_runs_the_demo(tmp_path):
     demo = [tmp_path / "venv/bin/gpuwarden", "demo", "--simulate", "--json", "--seconds", "6"]
     result = json.loads(subprocess.check_output(demo, env=environment, cwd=tmp_path))
     assert result["simulated"]
+    subprocess.run([demo[0], "dashboards", "stack"], env=environment, cwd=tmp_path, check=True)
+    assert (tmp_path / "stack/dashboards/fleet.json").is_file()
+    assert (tmp_path / "stack/compose.yaml").is_file()
     assert [t["measured"] for t in result["tenants"]] == pytest.approx([30, 60], abs=10)

@@ -2,7 +2,6 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -10,7 +9,6 @@ from aiohttp import web
 from gpuwarden.telemetry.influx_outbox import MEMORY_BYTES
 from gpuwarden.telemetry.spool import Spool
 from influx.harness import points
-from rig import missing
 from sim.harness import eventually
 
 # Reports what the event loop imports or opens, and then waits to be killed.
@@ -172,24 +170,6 @@ def test_neither_odd_text_nor_a_failing_callback_stops_it(server, start, caplog)
     caplog.clear()
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    """A tmpfs in a private mount namespace: its folder, and a way to run commands on it."""
-    (tmp_path / "disk").mkdir()
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    script = "mount -t tmpfs -o size=128k tmpfs disk && echo 0 && exec sh"
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script]
-    with subprocess.Popen(command, cwd=tmp_path, **pipes) as shell:
-        if shell.stdout.readline() != "0\n":
-            missing("the right to mount a tmpfs in a private namespace")
-
-        def succeeds(line: str) -> bool:
-            shell.stdin.write(f"{line} 2> /dev/null; echo $?\n")
-            return shell.stdout.readline() == "0\n"
-
-        yield Path(f"/proc/{shell.pid}/cwd/disk/spool"), succeeds
-
-
 @pytest.mark.parametrize(
     ("harm", "mend", "words"),
     [
@@ -227,3 +207,12 @@ def test_points_that_can_go_nowhere_are_counted_at_close(server, start, tmp_path
     output.reaches(up=False)
     output.close()
     assert output.stats.dropped == 7 and "lost 7 points" in caplog.text
+
+
+def test_the_spool_leaves_room_on_its_disk_for_stored_limits(small_disk):
+    folder, succeeds = small_disk
+    spool = Spool(folder, 1 << 30)
+    with pytest.raises(OSError, match="No space"):
+        for first in range(0, 100_000, 10):
+            spool.append([line.encode() for line in points(10, first)])
+    assert spool.size and succeeds("head -c 12k /dev/zero > disk/tenants.json")

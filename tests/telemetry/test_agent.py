@@ -146,6 +146,24 @@ def test_no_point_is_lost_to_an_outage_with_a_restart_in_it(rig, tmp_path):
         assert column(influx, "SELECT sum(points_dropped) FROM gpuwarden_agent") == [0]
 
 
+def test_a_full_disk_stops_only_the_spool(rig, tmp_path, small_disk):
+    folder, succeeds = small_disk
+    assert succeeds("mkdir disk/spool && ! cat /dev/zero > disk/filler")
+    rig.paths.spool.symlink_to(folder)
+    with InfluxDb(tmp_path) as influx:
+        influx.stop()
+        rig.start_agent(config=to_influx(influx.url))
+        job = rig.run("--name t --cores 30", busy, MS, 50)
+        eventually(lambda: "No space" in str(rig.events("influxdb_problem")))
+        rig.set("t", cores=60)
+        rig.settles({job.pid: 60}, within=3)
+        assert figure(rig, "agent_spool_bytes") == 0 < figure(rig, "tenant_usage_percent", "t")
+        influx.start()
+        eventually(
+            lambda: influx.query("SELECT * FROM gpuwarden_event WHERE kind = 'run_started'"), 60
+        )
+
+
 def test_a_hung_server_delays_neither_control_nor_exit_and_the_token_stays_secret(rig, tmp_path):
     token = tmp_path / "token"
     token.write_text("writer:very-secret-word\n")

@@ -104,3 +104,24 @@ def test_a_token_file_may_come_from_windows(load, tmp_path):
     (tmp_path / "token").write_bytes(f"{TOKEN}\r\n".encode("utf-8-sig"))
     config = load(f"[api]\nport = 9000\ntoken_file = '{tmp_path}/token'")
     assert config.api.bearer_token() == TOKEN
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ('url = "localhost:8086"', "influxdb.url: must be like"),
+        ('url = "http://me:hunter2@host"', "influxdb.url: must not hold a password"),
+        ('url = "http://me:hunter2"', "influxdb.url: must be like"),
+        ('url = "http://host?p=hunter2"', "influxdb.url: must not hold"),
+        ('bucket = "b"', "url is missing"),
+        ('url = "http://h"\ntoken = "hunter2"\ntoken_file = "f"', "not both"),
+        ('url = "http://h"\ntoken = "hunter2\\nmore"', "one line"),
+        ('url = "http://h"\ntoken_file = "/no/such"', "influxdb.token_file: cannot read"),
+        ('url = "http://h"\nca_file = "/no/such"', "influxdb.ca_file"),
+    ],
+)
+def test_a_bad_influxdb_section_is_named_and_no_secret_is_repeated(tmp_path, lines, words):
+    (tmp_path / "config.toml").write_text(f"[influxdb]\n{lines}")
+    with pytest.raises(BadInputError, match=words) as refusal:
+        load_config(tmp_path / "config.toml")
+    assert "hunter2" not in str(refusal.value)

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 BATCH_BYTES = 512 << 10  # of lines, in one file or one write
 _BLOCK_BYTES = 4096
+# Limits are stored on the same disk, and must stay changeable however long an outage lasts.
+_LEFT_FREE_BYTES = 64 << 20
 
 
 @dataclass(eq=False)
@@ -49,6 +51,7 @@ class Spool:
     def check(self) -> None:
         """Find the files of earlier runs, and raise unless more could be written."""
         self._prepare()
+        self._refuse_to_fill_disk(4 * _BLOCK_BYTES)
         probe = self._folder / "probe"
         try:
             probe.write_bytes(bytes(4 * _BLOCK_BYTES))
@@ -154,12 +157,19 @@ class Spool:
             self._last_sequence += 1
             segment = Segment(self._last_sequence, points=0, lent=lent)
         self._make_room(needed)
+        self._refuse_to_fill_disk(needed)
         self._add_to_file(segment, record)
         self._segments[segment.sequence] = segment
         self._resize(segment, segment.size + len(record))
         segment.points = (segment.points or 0) + len(lines)
         segment.line_bytes += sum(map(len, lines))
         return segment
+
+    def _refuse_to_fill_disk(self, needed: int) -> None:
+        disk = os.statvfs(self._folder)
+        kept = min(_LEFT_FREE_BYTES, disk.f_blocks * disk.f_frsize // 8)
+        if disk.f_blocks and disk.f_bavail * disk.f_frsize - needed < kept:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _add_to_file(self, segment: Segment, record: bytes) -> None:
         path = self._path(segment)
