@@ -37,6 +37,7 @@ demo: native
 
 test: native
 	tests/fetch_servers.sh
+	tests/fetch_runtimes.sh
 	$(PYTEST)
 
 # The runtimes are preloaded because Python, which is not instrumented, loads our libraries.

@@ -38,3 +38,4 @@ add_subdirectory(sim)
 # Not native, but this is how files from outside the Python package get into it.
 install(DIRECTORY ../grafana/ DESTINATION ${GPUWARDEN_NATIVE_DIR}/grafana
   PATTERN generator EXCLUDE PATTERN token EXCLUDE PATTERN .env EXCLUDE)
+install(DIRECTORY ../systemd DESTINATION ${GPUWARDEN_NATIVE_DIR})

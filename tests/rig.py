@@ -87,7 +87,13 @@ class Rig:
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("GPUWARDEN_", "CUDA_")) or name == "GPUWARDEN_NATIVE"
-        } | {"GPUWARDEN_DIR": str(self.directory), "PYTHONPATH": str(Path(__file__).parent)}
+        } | {
+            "GPUWARDEN_DIR": str(self.directory),
+            "PYTHONPATH": str(Path(__file__).parent),
+            "GPUWARDEN_CONTAINERS__RUN_FOLDER": str(
+                self.directory / "run"
+            ),  # never this machine's runtimes
+        }
         self._children: list[subprocess.Popen] = []
         self._cgroups: list[Path] = []
 

@@ -27,6 +27,7 @@ from pydantic_settings import (
 
 from gpuwarden.control.model import Gains, Tuning
 from gpuwarden.errors import BadInputError
+from gpuwarden.tenants.dialects import DialectSettings
 from gpuwarden.tenants.limits import Limits, Name, StrictModel, explain
 from gpuwarden.tenants.rules import Rule
 
@@ -82,6 +83,10 @@ class ControlSettings(StrictModel):
     def tuning(self) -> Tuning:
         gate, pause = (Gains(part.kp, part.ki, part.kd) for part in (self.gate, self.pause))
         return Tuning(gate, pause, self.period_ms / 1000, self.solo_period_ms / 1000)
+
+
+class ContainerSettings(DialectSettings):
+    run_folder: Path = Path("/run")
 
 
 class ApiSettings(StrictModel):
@@ -204,6 +209,7 @@ class Config(BaseSettings):
     )
 
     api: ApiSettings = ApiSettings()
+    containers: ContainerSettings = ContainerSettings()
     control: ControlSettings = ControlSettings()
     dcgm: DcgmSettings = DcgmSettings()
     default: Limits = Limits()

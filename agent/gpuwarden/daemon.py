@@ -3,10 +3,11 @@
 import asyncio
 import fcntl
 import logging
+import os
 import resource
 import signal
-from collections.abc import Coroutine, Iterable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any
 
 import uvloop
@@ -27,32 +28,41 @@ from gpuwarden.gpu.worker import Worker
 from gpuwarden.node.card import Card
 from gpuwarden.node.events import Events
 from gpuwarden.node.node import Node
+from gpuwarden.node.reload import Reloader
 from gpuwarden.node.services import Services
 from gpuwarden.paths import Paths
+from gpuwarden.procfs import find_process, in_host_pid_namespace
+from gpuwarden.service import Notifier
 from gpuwarden.sim import Simulator
 from gpuwarden.telemetry.feed import Feed
 from gpuwarden.tenants.census import Census
+from gpuwarden.tenants.policy import Policy
 from gpuwarden.tenants.registry import Registry
 from gpuwarden.text import MIB
 
 log = logging.getLogger(__name__)
 
 NVML_START_PATIENCE = 60.0
+OUTSIDE_HOST = (
+    "the agent is outside the host's PID namespace, so it limits only processes of its own, and "
+    "none on a GPU that lists a pid that it cannot verify; run it on the host, or with --pid=host"
+)
 
 
-def run_agent(paths: Paths, config: Config, *, simulate: bool, dry_run: bool) -> None:
+def run_agent(paths: Paths, load: Callable[[], Config], *, simulate: bool, dry_run: bool) -> None:
+    config = load()
     # Each shim holds a connection, and the usual soft limit is 1024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with _only_agent(paths):
         simulator = Simulator(paths.simulator) if simulate else None
-        uvloop.run(_serve(paths, config, simulator, dry_run))
+        uvloop.run(_serve(paths, config, load, simulator, dry_run))
 
 
 @contextmanager
 def _only_agent(paths: Paths) -> Iterator[None]:
     try:
-        for folder in (paths.runtime, paths.state):
+        for folder in (paths.runtime, paths.for_containers, paths.state):
             if not folder.is_dir():
                 folder.mkdir(parents=True)
                 folder.chmod(0o755)  # Whatever the umask, tenants must reach the sockets.
@@ -85,7 +95,14 @@ async def _count_gpus(simulator: Simulator | None) -> int:
     return min(count, MAX_GPUS)
 
 
-async def _serve(paths: Paths, config: Config, simulator: Simulator | None, dry_run: bool) -> None:
+async def _serve(
+    paths: Paths,
+    config: Config,
+    load: Callable[[], Config],
+    simulator: Simulator | None,
+    dry_run: bool,
+) -> None:
+    notifier = Notifier()
     async with AsyncExitStack() as stack:
         # First of all, because it resumes whatever an earlier agent left stopped.
         pacer = Pacer(paths.journal, config.control.pause.longest_stop_seconds)
@@ -93,7 +110,8 @@ async def _serve(paths: Paths, config: Config, simulator: Simulator | None, dry_
         stack.push_async_callback(pacer.stop)
 
         mounts = CgroupMounts.discover()
-        registry = Registry(paths.stored_tenants, config.tenant, config.default, mounts)
+        policy, run = Policy(config.tenant, config.default), config.containers.run_folder
+        registry = Registry(paths.stored_tenants, policy, mounts, run)
         count = await _count_gpus(simulator)
         device_file = str(simulator.device_file) if simulator else nvml.DEVICE_FILE_PREFIX
         events = Events()
@@ -113,6 +131,7 @@ async def _serve(paths: Paths, config: Config, simulator: Simulator | None, dry_
             ),
             tuning=config.control.tuning(),
             dry_run=dry_run,
+            on_host=in_host_pid_namespace(),
             allowance=config.control.memory.overhead_allowance_mib * MIB,
         )
         stack.callback(services.pauser.release_all)
@@ -122,26 +141,36 @@ async def _serve(paths: Paths, config: Config, simulator: Simulator | None, dry_
             telemetry.history_seconds,
             hami_names=config.prometheus.hami_names,
         )
-        node: Node = Node(services, [Card(index, services) for index in range(count)], feed)
-        stop = _stop_requests()
+        node: Node = Node(services, [Card(index, services) for index in range(count)], feed, run)
+        node.containers.settings = config.containers
+        stack.push_async_callback(node.containers.close)
+        reloader = Reloader(node, config, load)
+        stop = _take_signals(reloader)
 
         # The cards must be known before the first shim asks for its limits.
         await asyncio.gather(*(card.tick() for card in node.cards))
-        services.gates.listen(paths.shim_socket)
+        services.gates.listen(paths.shim_socket, also_in=paths.for_containers)
         stack.callback(paths.shim_socket.unlink, missing_ok=True)
         simulation = simulator.environment() if simulator else None
-        await stack.enter_async_context(serving(node, simulation, paths.api_socket, config))
+        await stack.enter_async_context(
+            serving(node, reloader, simulation, paths.api_socket, config)
+        )
         events.record(
             "agent_started",
             f"watching {count} {'simulated ' if simulator else ''}GPU(s)"
             f"{', dry run' if dry_run else ''}; API at {paths.api_socket}",
         )
+        if not services.on_host:
+            events.record("agent_problem", OUTSIDE_HOST)
+        notifier.tell("READY=1")
+        stack.callback(notifier.tell, "STOPPING=1")
         restarted = "the pacer died or hung; its stops were undone and it was replaced"
         await _until_one_ends(
             [
                 stop.wait(),
                 node.sweep(),
-                services.gates.serve(node.tenant_of_shim, node.fill_pages),
+                services.gates.serve(node),
+                notifier.feed_watchdog(lambda: min(card.ticked_at for card in node.cards)),
                 pacer.supervise(lambda: services.events.record("pacer_restarted", restarted)),
                 *(card.run() for card in node.cards),
                 *reporting.connect(node, config, influx, simulated=simulator is not None),
@@ -149,11 +178,23 @@ async def _serve(paths: Paths, config: Config, simulator: Simulator | None, dry_
         )
 
 
-def _stop_requests() -> asyncio.Event:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+def _take_signals(reloader: Reloader) -> asyncio.Event:
+    """Returns what is set when the agent should stop."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def reload() -> None:
+        with suppress(UserError):  # It has been logged.
+            reloader.reload()
+
+    me = find_process(os.getpid())
+    on_hang_up = stop.set if me and me.has_terminal else reload
+    for number, action in (
+        (signal.SIGTERM, stop.set),
+        (signal.SIGINT, stop.set),
+        (signal.SIGHUP, on_hang_up),
+    ):
         if signal.getsignal(number) is not signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            loop.add_signal_handler(number, action)
     return stop
 
 

@@ -32,6 +32,9 @@ class Paths:
         directory = os.environ.get("GPUWARDEN_DIR")
         return cls.under(Path(directory)) if directory else cls()
 
+    def found_config(self) -> Path | None:
+        return self.default_config if self.default_config and self.default_config.exists() else None
+
     @property
     def api_socket(self) -> Path:
         return self.runtime / "api.sock"
@@ -39,6 +42,11 @@ class Paths:
     @property
     def shim_socket(self) -> Path:
         return self.runtime / SHIM_SOCKET_NAME
+
+    @property
+    def for_containers(self) -> Path:
+        """Holds the shims' socket and nothing else. A folder, so that a new socket shows too."""
+        return self.runtime / "containers"
 
     @property
     def lock(self) -> Path:

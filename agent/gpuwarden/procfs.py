@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+_HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
+
 
 @dataclass(frozen=True, slots=True)
 class Process:
@@ -101,6 +103,10 @@ def peer_of(connection: socket.socket) -> tuple[Process | None, int]:
 def resident_bytes(pid: int) -> int | None:
     pages = read_proc_file(pid, "statm")
     return int(pages.split()[1]) * os.sysconf("SC_PAGE_SIZE") if pages else None
+
+
+def in_host_pid_namespace() -> bool:
+    return Path("/proc/self/ns/pid").stat().st_ino == _HOST_PID_NAMESPACE
 
 
 def boot_id() -> str:

@@ -16,6 +16,7 @@
 
 #define GW_SOCKET_NAME "shim-v1.sock"
 #define GW_DEFAULT_DIR "/run/gpuwarden"
+#define GW_CONTAINER_DIR "/.gpuwarden/run" /* where the OCI hook mounts it */
 
 enum {
   GW_MAGIC = 0x44575047, /* "GPWD" */

@@ -69,6 +69,12 @@ static bool stopped_by_another(int64_t pid) {
   return status.stopped || status.in_debugger || status.pending & BIT(SIGSTOP);
 }
 
+bool hold_keeps_it_from_ending(const struct hold *hold) {
+  struct process_status status;
+  return hold->held && process_status(hold->target.pid, &status) &&
+         status.pending & (BIT(SIGTERM) | BIT(SIGINT) | BIT(SIGHUP) | BIT(SIGQUIT));
+}
+
 void hold_stop(struct hold *hold) {
   const char *cgroup = hold->target.cgroup;
   if (hold->held || (!*cgroup && stopped_by_another(hold->target.pid))) return;

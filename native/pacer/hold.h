@@ -18,6 +18,9 @@ struct hold {
 void hold_stop(struct hold *hold);
 void hold_resume(struct hold *hold);
 
+/* Whether it is held with a signal pending that asks it to end. */
+bool hold_keeps_it_from_ending(const struct hold *hold);
+
 /* Undoes a stop that an earlier pacer recorded. False if the process is gone. */
 bool hold_undo(const struct target *target);
 

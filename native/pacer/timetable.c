@@ -14,11 +14,15 @@
 #define SHORTEST_TURN MILLISECOND
 /* What a process gets after its longest stop, whatever it owes. */
 #define BREATH (5 * MILLISECOND)
+/* A process that is told to end may do so at full speed, as `docker stop` expects. This is rare
+ * enough that one which only pretends gains little, and its debt takes that back. */
+#define TIME_TO_END (2 * SECOND)
+#define BETWEEN_ENDINGS (30 * SECOND)
 
 struct paced {
   struct hold hold;
   int64_t period, offset, length, longest_stop;
-  int64_t lease_end, next_turn, run_until, saved;
+  int64_t lease_end, next_turn, run_until, saved, may_end_after;
 };
 
 static struct paced *table[JOURNAL_SLOTS];
@@ -76,6 +80,11 @@ void timetable_obey(const struct order *order, int pidfd, int64_t now) {
 static void begin_turn(struct paced *paced, int64_t now) {
   /* The nearest start to a period from now, so that a moved turn is neither doubled nor lost. */
   paced->next_turn = turn_began(now + paced->period * 3 / 2, paced->period, paced->offset);
+  if (now >= paced->may_end_after && hold_keeps_it_from_ending(&paced->hold)) {
+    paced->may_end_after = now + BETWEEN_ENDINGS;
+    paced->run_until = now + TIME_TO_END;
+  }
+  if (now < paced->may_end_after - BETWEEN_ENDINGS + TIME_TO_END) return;
   paced->saved += paced->length;
   if (paced->saved >= SHORTEST_TURN) {
     paced->run_until = now + paced->saved;

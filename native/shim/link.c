@@ -18,7 +18,7 @@
 #include "memory/memory.h"
 #include "timing.h"
 
-enum { FIRST_ANSWER_MS = 1000, FOREVER = -1 };
+enum { FIRST_ANSWER_MS = 3000, FOREVER = -1 };
 #define RETRY_INTERVAL (200 * MILLISECOND)
 
 atomic_bool link_ready;
@@ -119,7 +119,9 @@ static void forget_parent(void) {
 
 static void connect_first(void) {
   const char *directory = getenv("GPUWARDEN_DIR");
-  if (!directory || !*directory) directory = GW_DEFAULT_DIR;
+  if (!directory || !*directory) {
+    directory = access(GW_CONTAINER_DIR, F_OK) ? GW_DEFAULT_DIR : GW_CONTAINER_DIR;
+  }
   snprintf(address.sun_path, sizeof address.sun_path, "%s/" GW_SOCKET_NAME, directory);
   if (dial()) listen_for_agent(FIRST_ANSWER_MS);
   if (!link_pages) {

@@ -15,6 +15,7 @@ from gpuwarden.errors import UserError
 from gpuwarden.procfs import find_process
 from gpuwarden.tenants.census import Census
 from gpuwarden.tenants.limits import Limits
+from gpuwarden.tenants.policy import Policy
 from gpuwarden.tenants.registry import Registry
 from gpuwarden.tenants.store import Tenant
 from programs import MIB, allocator, busy
@@ -125,7 +126,9 @@ def test_a_run_in_which_the_agent_was_restarted_is_only_watched(node):
 
 
 def test_the_default_does_not_reach_the_root_cgroup_or_the_agent(tmp_path):
-    registry = Registry(tmp_path / "tenants.json", [], Limits(cores=1), CgroupMounts(None))
+    registry = Registry(
+        tmp_path / "tenants.json", Policy([], Limits(cores=1)), CgroupMounts(None), tmp_path
+    )
     for cgroup, cores in (("/", None), ("/elsewhere", 1)):
         assert registry.limits_if(Tenant(id="t", name="t", cgroup=cgroup), None).cores == cores
     itself = Census(registry, "/dev/nvidia").place(find_process(os.getpid()), now=0)

@@ -7,6 +7,7 @@ from gpuwarden.cgroupfs import CgroupMounts
 from gpuwarden.errors import UserError
 from gpuwarden.tenants import store
 from gpuwarden.tenants.limits import Limits
+from gpuwarden.tenants.policy import Policy
 from gpuwarden.tenants.registry import Registry
 from gpuwarden.tenants.rules import Rule
 
@@ -26,7 +27,7 @@ def test_what_is_saved_loads_again(tmp_path):
 
 def test_runs_of_another_boot_go_and_names_follow_the_config():
     rules = [Rule(cgroup="/system.slice/serve.*", name="renamed")]
-    registry = Registry(VERSION_1, rules, Limits(), CgroupMounts(None))
+    registry = Registry(VERSION_1, Policy(rules, Limits()), CgroupMounts(None), VERSION_1.parent)
     assert [tenant.name for tenant in registry.tenants.values()] == ["renamed"]
 
 

@@ -15,6 +15,7 @@ from gpuwarden.api.messages import Problem
 from gpuwarden.api.routes import ROUTES, Call, Route
 from gpuwarden.errors import BadInputError, ConflictError, ForbiddenError, NotFoundError
 from gpuwarden.node.node import Node
+from gpuwarden.node.reload import Reloader
 from gpuwarden.procfs import peer_of
 from gpuwarden.telemetry.feed import Feed
 from gpuwarden.telemetry.prometheus import CONTENT_TYPE
@@ -89,7 +90,7 @@ def make_metrics_app(feed: Feed) -> web.Application:
 
 
 def make_app(
-    node: Node, simulation: Mapping[str, str] | None, token: str | None
+    node: Node, reloader: Reloader, simulation: Mapping[str, str] | None, token: str | None
 ) -> web.Application:
     """With a token this is the TCP server. Without, callers are known by socket credentials."""
 
@@ -116,7 +117,7 @@ def make_app(
             return _problem(400, f"{route.method} takes no body; put options in the query string")
         body = await _read_body(request, route.body) if route.body else None
         tenant = request.match_info.get("tenant", "")
-        answer = await route.handler(Call(node, simulation, caller, tenant, query, body))
+        answer = await route.handler(Call(node, reloader, simulation, caller, tenant, query, body))
         return web.json_response(text=answer.model_dump_json())
 
     async def serve_openapi(_request: web.Request) -> web.Response:

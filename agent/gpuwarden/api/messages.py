@@ -57,6 +57,14 @@ class HistoryQuery(StrictModel):
     tenant: str | None = Field(None, description="Only this tenant's, by id or name")
 
 
+class ReloadQuery(StrictModel):
+    force: bool = Field(False, description=FORCE_HELP)
+
+
+class Reloaded(BaseModel):
+    need_restart: list[str] = Field(description="Changed sections that a reload does not take up")
+
+
 class RunStarted(BaseModel):
     tenant: TenantView
     environment: dict[str, str] = Field(description="Points the command at a simulated driver")

@@ -12,6 +12,7 @@ from gpuwarden.api import messages
 from gpuwarden.errors import BadInputError, ForbiddenError
 from gpuwarden.node import views
 from gpuwarden.node.node import Node
+from gpuwarden.node.reload import Reloader
 from gpuwarden.node.report import gpu_view, history_view
 from gpuwarden.node.squeeze import BelowUse
 from gpuwarden.procfs import Process
@@ -22,6 +23,7 @@ class Call:
     """One checked request."""
 
     node: Node
+    reloader: Reloader
     simulation: Mapping[str, str] | None  # the environment of the simulated driver, if in use
     caller: Process | None
     tenant: str
@@ -102,6 +104,12 @@ async def list_events(call: Call) -> views.EventList:
     return views.EventList(events=events[-query.last :] if query.last else events)
 
 
+async def reload(call: Call) -> messages.Reloaded:
+    """Read the config again. If it is refused, the one in force is kept."""
+    query: messages.ReloadQuery = call.query
+    return messages.Reloaded(need_restart=call.reloader.reload("force" if query.force else "drain"))
+
+
 async def history(call: Call) -> views.HistoryView:
     """Recent usage of each GPU and tenant, for charts."""
     query: messages.HistoryQuery = call.query
@@ -130,5 +138,6 @@ ROUTES = (
     Route("DELETE", _LIMITS, drop_limits, views.TenantView, messages.DeleteQuery),
     Route("POST", "/v1/runs", start_run, messages.RunStarted, body=messages.RunRequest),
     Route("GET", "/v1/events", list_events, views.EventList, messages.EventsQuery),
+    Route("POST", "/v1/reload", reload, messages.Reloaded, messages.ReloadQuery),
     Route("GET", "/v1/history", history, views.HistoryView, messages.HistoryQuery),
 )

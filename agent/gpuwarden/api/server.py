@@ -16,6 +16,7 @@ from gpuwarden.api.app import make_app, make_metrics_app
 from gpuwarden.config import ApiSettings, Config
 from gpuwarden.errors import BadInputError, UserError
 from gpuwarden.node.node import Node
+from gpuwarden.node.reload import Reloader
 
 DEFAULT_GROUP = "gpuwarden"
 
@@ -74,7 +75,7 @@ async def _listen(
 
 @asynccontextmanager
 async def serving(
-    node: Node, simulation: Mapping[str, str] | None, path: Path, config: Config
+    node: Node, reloader: Reloader, simulation: Mapping[str, str] | None, path: Path, config: Config
 ) -> AsyncIterator[None]:
     api, scrapes = config.api, config.prometheus
     async with AsyncExitStack() as stack:
@@ -86,12 +87,12 @@ async def serving(
             return made
 
         if api.port is not None:
-            tcp = await runner(make_app(node, simulation, api.bearer_token()))
+            tcp = await runner(make_app(node, reloader, simulation, api.bearer_token()))
             await _listen(tcp, api.host, api.port, "api", tls_context(api))
         if scrapes.port is not None:
             tcp = await runner(make_metrics_app(node.feed))
             await _listen(tcp, scrapes.host, scrapes.port, "prometheus")
         stack.callback(path.unlink, missing_ok=True)
-        local = await runner(make_app(node, simulation, None))
+        local = await runner(make_app(node, reloader, simulation, None))
         await web.SockSite(local, _unix_socket(path, api.group)).start()
         yield

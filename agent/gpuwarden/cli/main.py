@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import math
 import os
 import sys
@@ -39,6 +38,7 @@ OnOverrun = Annotated[
 ]
 Grace = Annotated[float | None, typer.Option(help="Time from SIGTERM to the kill (default 10).")]
 Simulate = Annotated[bool, typer.Option("--simulate", help="Use a simulated GPU.")]
+OnlySay = Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -95,12 +95,60 @@ def agent(
     """Run the node agent in the foreground."""
     from gpuwarden.config import load_config
     from gpuwarden.daemon import run_agent
+    from gpuwarden.service import start_logging
 
     paths = Paths.from_environment()
-    if config is None and paths.default_config and paths.default_config.exists():
-        config = paths.default_config
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    run_agent(paths, load_config(config), simulate=simulate, dry_run=dry_run)
+    start_logging()
+    run_agent(
+        paths,
+        lambda: load_config(config or paths.found_config()),
+        simulate=simulate,
+        dry_run=dry_run,
+    )
+
+
+@app.command()
+def reload(
+    force: Annotated[bool, typer.Option("--force", help="Accept caps below current use.")] = False,
+) -> None:
+    """Make the agent read its config again."""
+    waiting = _client().request("POST", f"/v1/reload?force={force}")["need_restart"]
+    print("Reloaded." + (f" Changes to {', '.join(waiting)} need a restart." if waiting else ""))
+
+
+@app.command()
+def install(
+    dry_run: OnlySay = False,
+    simulate: Simulate = False,
+    no_start: Annotated[bool, typer.Option("--no-start", help="Only put files in place.")] = False,
+) -> None:
+    """Set up the service, and the shim for containers. Run it again after an upgrade."""
+    from gpuwarden.install import install
+
+    install(dry_run=dry_run, simulate=simulate, start=not no_start)
+
+
+@app.command()
+def uninstall(dry_run: OnlySay = False) -> None:
+    """Remove the service. The config and stored limits are kept."""
+    from gpuwarden.install import uninstall
+
+    uninstall(dry_run=dry_run)
+
+
+@app.command()
+def doctor(
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The agent's config.")] = None,
+    measure: Annotated[bool, typer.Option("--measure", help="Also hold a load at 30.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Check that this node can do what gpuwarden needs."""
+    from gpuwarden.doctor import run_doctor
+
+    paths = Paths.from_environment()
+    raise typer.Exit(
+        run_doctor(paths, config or paths.found_config(), measure=measure, as_json=as_json)
+    )
 
 
 @app.command(context_settings={"allow_interspersed_args": False})

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import socket
 import time
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from gpuwarden.enforce.pages import LEDGER_NAME, MAX_GPUS, Pages, welcome
 from gpuwarden.enforce.seating import Seating
@@ -22,6 +23,19 @@ REST_AFTER_FAILURE = 0.01
 # A shim whose tenant asks more often is not heard for a while. Regular readings still answer it.
 REQUESTS_A_SECOND = 200
 MUTED_SECONDS = 1.0
+# A shim waits 3 s for its welcome, and the first of a container's must wait for its runtime.
+LIMITS_PATIENCE = 2.5
+MOST_WAITING = 2048
+
+
+class Host(Protocol):
+    def tenant_of_shim(self, process: Process) -> str: ...
+
+    def limits_known(self, tenant_id: str) -> asyncio.Event | None:
+        """What to wait for, if they are not yet."""
+
+    def fill_pages(self, tenant_id: str, pages: Pages) -> None:
+        """Write a tenant's first limits, before any of its shims sees the pages."""
 
 
 @dataclass
@@ -43,21 +57,21 @@ class Gates:
     def __init__(self, burst: float, queue: float) -> None:
         self._burst, self._queue = burst, queue
         self._links: dict[Process, _Link] = {}
+        self._waiting: set[asyncio.Task[None]] = set()
         self._request_limits: dict[str, Bucket] = {}
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         self.seatings: dict[str, Seating] = {}
         self.requests: dict[int, Requests] = {}  # by GPU index
 
-    def listen(self, path: Path) -> None:
+    def listen(self, path: Path, also_in: Path) -> None:
         path.unlink(missing_ok=True)
         self._listener.bind(str(path))
         path.chmod(0o666)  # Tenants run as any user.
         self._listener.listen(socket.SOMAXCONN)
+        (also_in / path.name).unlink(missing_ok=True)
+        (also_in / path.name).hardlink_to(path)
 
-    async def serve(
-        self, tenant_of: Callable[[Process], str], fill: Callable[[str, Pages], None]
-    ) -> None:
-        """`fill` writes a tenant's first limits, before any of its shims sees the pages."""
+    async def serve(self, host: Host) -> None:
         loop = asyncio.get_running_loop()
         waiting, accepts = asyncio.Event(), Bucket(ACCEPTS_A_SECOND, burst=ACCEPTS_A_SECOND)
         while True:
@@ -76,11 +90,7 @@ class Gates:
                     await asyncio.sleep(REST_AFTER_FAILURE)
                     break
                 accepts.spend(time.monotonic())
-                try:
-                    self._welcome(connection, tenant_of, fill)
-                except OSError as error:
-                    log.debug("a shim was turned away: %s", error)
-                    connection.close()
+                self._receive(connection, host, may_wait=True)
             await asyncio.sleep(accepts.delay(time.monotonic()))
 
     def is_gated(self, process: Process, tenant_id: str) -> bool:
@@ -102,25 +112,44 @@ class Gates:
             del self.seatings[tenant_id], self._request_limits[tenant_id]
 
     def close(self) -> None:
+        for wait in self._waiting:
+            wait.cancel()
         for tenant_id in list(self.seatings):
             self.forget(tenant_id)
         self._listener.close()
 
-    def _welcome(
-        self,
-        connection: socket.socket,
-        tenant_of: Callable[[Process], str],
-        fill: Callable[[str, Pages], None],
+    def _receive(self, connection: socket.socket, host: Host, *, may_wait: bool) -> None:
+        try:
+            process, _uid = peer_of(connection)
+            if process is None:
+                raise ProcessLookupError("its process is gone, or is in another PID namespace")
+            tenant_id = host.tenant_of_shim(process)
+            known = host.limits_known(tenant_id)
+            if known and may_wait and len(self._waiting) < MOST_WAITING:
+                wait = asyncio.create_task(self._receive_later(connection, host, known))
+                self._waiting.add(wait)
+                wait.add_done_callback(self._waiting.discard)
+            else:
+                self._welcome(connection, process, tenant_id, host)
+        except OSError as error:
+            log.debug("a shim was turned away: %s", error)
+            connection.close()
+
+    async def _receive_later(
+        self, connection: socket.socket, host: Host, known: asyncio.Event
     ) -> None:
-        process, _uid = peer_of(connection)
-        if process is None:
-            raise ProcessLookupError("its process is gone, or is in another PID namespace")
+        with suppress(TimeoutError):
+            await asyncio.wait_for(known.wait(), LIMITS_PATIENCE)
+        self._receive(connection, host, may_wait=False)
+
+    def _welcome(
+        self, connection: socket.socket, process: Process, tenant_id: str, host: Host
+    ) -> None:
         self._hang_up(process)
-        tenant_id = tenant_of(process)
         if tenant_id not in self.seatings:
             self.seatings[tenant_id] = Seating(Pages(self._burst, self._queue))
             self._request_limits[tenant_id] = Bucket(REQUESTS_A_SECOND, burst=REQUESTS_A_SECOND)
-            fill(tenant_id, self.seatings[tenant_id].pages)
+            host.fill_pages(tenant_id, self.seatings[tenant_id].pages)
         seating = self.seatings[tenant_id]
         seat = seating.seat(process)
         try:

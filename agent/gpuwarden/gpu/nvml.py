@@ -35,6 +35,7 @@ class NvmlError(Exception):
 class Identity:
     uuid: str
     name: str
+    minor: int  # as in /dev/nvidia0, which need not follow its index
 
 
 @dataclass
@@ -91,7 +92,8 @@ class Device:
         except pynvml.NVMLError as error:
             raise NvmlError(f"cannot identify the card: {error}") from None
         name = self._attempt(Reading(0.0), "name", pynvml.nvmlDeviceGetName)
-        return Identity(uuid, str(name or "unknown"))
+        minor = self._attempt(Reading(0.0), "minor", pynvml.nvmlDeviceGetMinorNumber)
+        return Identity(uuid, str(name or "unknown"), self._index if minor is None else int(minor))
 
     def read_processes(self) -> Reading:
         reading = Reading(time.monotonic())

@@ -150,6 +150,9 @@ class Card:
             member = self._services.census.gpu_user(pid, reading.taken_at, afresh=afresh)
             if member is None:
                 self.anomalies["unverified_pids"] += 1
+                # Some drivers give the host's numbers, and any that fit here would do so by chance.
+                if pid and not self._services.on_host:
+                    return None
                 continue
             if memory is not None and self.memory_total and memory > self.memory_total:
                 self.anomalies["unknown_memory"] += 1

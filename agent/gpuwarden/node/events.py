@@ -19,6 +19,7 @@ ROUTINE: tuple[EventKind, ...] = (
     "limits_changed",
     "gpu_recovered",
     "agent_started",
+    "reloaded",
     "influxdb_recovered",
 )
 

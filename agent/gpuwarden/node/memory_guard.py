@@ -15,8 +15,8 @@ from gpuwarden.text import mebibytes
 KILLED = math.inf
 # A process that began while no agent ran needs this long to be known by its shim.
 SHIMS_CALL_WITHIN = 1.0
-# A shim that gets no answer for this long goes ahead with no cap.
-AWAY_AFTER = 1.0
+# A shim that gets no answer for a little longer than this goes ahead with no cap.
+AWAY_AFTER = 2.5
 
 
 class MemoryGuard:

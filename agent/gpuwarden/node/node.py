@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from gpuwarden.enforce.pages import Pages
 from gpuwarden.errors import ConflictError, ForbiddenError, NotFoundError
 from gpuwarden.node.card import Card
+from gpuwarden.node.containers import Containers
 from gpuwarden.node.report import tenant_view
 from gpuwarden.node.services import Services
 from gpuwarden.node.squeeze import BelowUse, Squeeze
@@ -24,8 +26,17 @@ def _described(limits: Limits) -> str:
 
 
 class Node:
-    def __init__(self, services: Services, cards: Sequence[Card], feed: Feed) -> None:
+    def __init__(self, services: Services, cards: Sequence[Card], feed: Feed, run: Path) -> None:
         self.services, self.cards, self.feed = services, cards, feed
+        self.containers = Containers(
+            services, run, lambda: [card.identity for card in cards], self.show_limits
+        )
+        services.registry.on_container = self.containers.met
+
+    def show_limits(self, tenant_id: str) -> None:
+        """So that a shim sees a change at its next call, rather than after the next reading."""
+        if seating := self.services.gates.seatings.get(tenant_id):
+            self.fill_pages(tenant_id, seating.pages)
 
     def report_xid(self, index: int, xid: int) -> None:
         identity = self.cards[index].identity
@@ -34,6 +45,9 @@ class Node:
 
     def tenant_of_shim(self, process: Process) -> str:
         return self.services.census.place(process, time.monotonic()).tenant_id
+
+    def limits_known(self, tenant_id: str) -> asyncio.Event | None:
+        return self.containers.first_try(tenant_id)
 
     def fill_pages(self, tenant_id: str, pages: Pages) -> None:
         for card in self.cards:
@@ -44,7 +58,7 @@ class Node:
         services = self.services
         while True:
             await asyncio.sleep(SWEEP_INTERVAL)
-            for tenant in await services.registry.forget_ended(self._in_use, services.gates.forget):
+            for tenant in await services.registry.forget_ended(self._in_use, self._forget):
                 if tenant.run:
                     services.events.record("run_ended", "ended", tenant)
 
@@ -57,7 +71,11 @@ class Node:
             raise ForbiddenError("the caller cannot be identified; call from the host, or as root")
         registry = self.services.registry
         tenant = registry.identify(caller)
-        for gpu in (None, *tenant.gpu_overrides):
+        for gpu in (
+            None,
+            *tenant.gpu_overrides,
+            *(tenant.container.gpu_limits if tenant.container else ()),
+        ):
             limits = registry.limits_if(tenant, gpu)
             # The default covers operators' own shells too, so it alone does not make a tenant.
             if any(limits.sources.get(key, "default") != "default" for key in ("cores", "memory")):
@@ -137,9 +155,7 @@ class Node:
         tenant = await registry.change(name, checked_edit)
         for squeeze in squeezes:
             squeeze.apply(below_use)
-        # A shim sees the new cap at its next allocation, not at the next reading.
-        if seating := self.services.gates.seatings.get(tenant.id):
-            self.fill_pages(tenant.id, seating.pages)
+        self.show_limits(tenant.id)
         override = tenant.gpu_overrides.get(uuid, Limits()) if uuid else tenant.override
         message = f"override{f' on {uuid}' if uuid else ''} is now: {_described(override)}"
         self.services.events.record("limits_changed", message, tenant, gpu=uuid)
@@ -150,6 +166,10 @@ class Node:
             if card.identity and gpu in (card.identity.uuid, str(card.index)):
                 return card.identity.uuid
         raise NotFoundError(f"no GPU has the index or UUID {gpu!r}; see `gpuwarden status`")
+
+    def _forget(self, tenant_id: str) -> None:
+        self.services.gates.forget(tenant_id)
+        self.containers.forget(tenant_id)
 
     def _in_use(self) -> set[str]:
         on_cards = {tenant_id for card in self.cards for tenant_id in card.holders}

@@ -8,6 +8,7 @@ from gpuwarden.control.model import Decision, Finding, Mode
 from gpuwarden.node.card import Card
 from gpuwarden.node.services import Holder, Services
 from gpuwarden.node.views import (
+    ContainerView,
     GpuHistory,
     GpuView,
     HistoryView,
@@ -96,17 +97,17 @@ def history_view(feed: Feed, points: int, tenant: str | None) -> HistoryView:
 
 
 def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> TenantView:
-    registry = services.registry
+    registry, container = services.registry, tenant.container
+    own_gpus = (*tenant.gpu_overrides, *(container.gpu_limits if container else ()))
     return TenantView(
         id=tenant.id,
         name=tenant.name,
-        kind="run" if tenant.run else "cgroup",
+        kind="run" if tenant.run else "container" if container else "cgroup",
+        container=ContainerView(runtime=container.runtime, id=container.id) if container else None,
         cgroup=tenant.cgroup,
         protected=registry.is_protected(tenant),
         limits=_limits_view(registry.limits(tenant.id, None)),
-        gpu_limits={
-            uuid: _limits_view(registry.limits(tenant.id, uuid)) for uuid in tenant.gpu_overrides
-        },
+        gpu_limits={uuid: _limits_view(registry.limits(tenant.id, uuid)) for uuid in own_gpus},
         gpus=[
             usage_view(tenant, card, card.identity.uuid, services)
             for card in cards
@@ -169,6 +170,8 @@ def _reasons(
     else:
         reasons = ["held to its share" if decision.throttled else "within its share"]
     reasons += [remark for finding, remark in REMARKS.items() if finding in decision.findings]
+    if tenant.container and not tenant.container.is_read:
+        reasons.append(f"its own limits are unknown until {tenant.container.runtime} answers")
     for holder in card.holders[tenant.id]:
         if obstacle := services.pauser.obstacles.get(holder.process):
             reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")

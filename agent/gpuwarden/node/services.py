@@ -35,6 +35,7 @@ class Services:
     sensors: Sensors
     tuning: Tuning
     dry_run: bool
+    on_host: bool  # in its PID namespace
     allowance: int  # bytes of overhead past a cap that are put down to the driver
     holders: dict[int, Holders] = field(default_factory=dict)  # the latest, by GPU index
     ending: set[Process] = field(default_factory=set)  # told to end, so no longer paused

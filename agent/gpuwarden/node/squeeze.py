@@ -7,6 +7,7 @@ from gpuwarden.control.memory import total_memory
 from gpuwarden.errors import ConflictError
 from gpuwarden.node.card import Card
 from gpuwarden.node.services import Services
+from gpuwarden.tenants.policy import Policy
 from gpuwarden.tenants.store import Tenant
 from gpuwarden.text import mebibytes
 
@@ -29,11 +30,19 @@ class Squeeze:
 
     @classmethod
     def between(
-        cls, old: Tenant, new: Tenant, card: Card, services: Services, *, named: bool
+        cls,
+        old: Tenant,
+        new: Tenant,
+        card: Card,
+        services: Services,
+        *,
+        named: bool = False,
+        policy: Policy | None = None,
     ) -> "Squeeze | None":
         if card.identity is None:
             return None
-        before, after = (services.registry.limits_if(t, card.identity.uuid) for t in (old, new))
+        before = services.registry.limits_if(old, card.identity.uuid)
+        after = services.registry.limits_if(new, card.identity.uuid, policy)
         old_cap, cap = (limits.memory_cap(card.memory_total) for limits in (before, after))
         if cap is None:
             return None

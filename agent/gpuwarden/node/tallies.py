@@ -27,6 +27,8 @@ class Tallies:
         if tenant.id not in self.by_tenant:
             self.by_tenant[tenant.id] = Tally(tenant.name)
         tally = self.by_tenant[tenant.id]
+        if tenant.container:  # It goes by its id until its runtime has answered.
+            tally.name = tenant.name
         tally.seen_at = time.monotonic()
         return tally
 

@@ -5,12 +5,15 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from gpuwarden.control.vitals import Vitals
+from gpuwarden.tenants.layouts import Runtime
 from gpuwarden.tenants.limits import OverrunAction, Source
 
 EventKind = Literal[
     "run_started",
     "run_ended",
     "limits_changed",
+    "limit_unreadable",
+    "limit_ignored",
     "memory_refused",
     "memory_kill",
     "memory_term",
@@ -20,6 +23,9 @@ EventKind = Literal[
     "gpu_recovered",
     "xid",
     "agent_started",
+    "agent_problem",
+    "reloaded",
+    "reload_failed",
     "pacer_restarted",
     "influxdb_problem",
     "influxdb_recovered",
@@ -80,10 +86,16 @@ class UsageView(BaseModel):
     processes: list[ProcessView]
 
 
+class ContainerView(BaseModel):
+    runtime: Runtime
+    id: str
+
+
 class TenantView(BaseModel):
     id: str
     name: str
-    kind: Literal["run", "cgroup"]
+    kind: Literal["run", "container", "cgroup"]
+    container: ContainerView | None
     cgroup: str | None
     protected: bool = Field(
         description="The root cgroup or the agent's own: watched, never touched"

@@ -17,7 +17,7 @@ from pydantic import (
 
 from gpuwarden.tenants.units import Size, parse_cores, parse_size
 
-Source = Literal["default", "config", "run", "api"]
+Source = Literal["default", "container", "config", "run", "api"]
 OverrunAction = Literal["kill", "term", "warn"]
 DEFAULT_GRACE_SECONDS = 10.0
 

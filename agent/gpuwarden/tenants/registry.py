@@ -6,7 +6,7 @@ import itertools
 import logging
 import os
 import secrets
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,40 +15,50 @@ from gpuwarden.cgroupfs import CgroupMounts
 from gpuwarden.errors import ConflictError, NotFoundError
 from gpuwarden.procfs import Process, ancestry, boot_id
 from gpuwarden.tenants import store
-from gpuwarden.tenants.limits import EffectiveLimits, Limits, Source, combine
-from gpuwarden.tenants.rules import Rule, all_matches
-from gpuwarden.tenants.store import Run, StoreError, Tenant
+from gpuwarden.tenants.layouts import Place, places
+from gpuwarden.tenants.limits import EffectiveLimits, Limits, combine
+from gpuwarden.tenants.policy import Policy
+from gpuwarden.tenants.rules import all_matches
+from gpuwarden.tenants.store import Container, Run, StoreError, Tenant
 
 log = logging.getLogger(__name__)
 
 MOST_RUNS = 4096
-
-
-def _cgroup_name(cgroup: str, rule: Rule | None) -> str:
-    return (rule and rule.name) or cgroup.rpartition("/")[2] or "host"
+SHORTEST_CONTAINER_ID = 12
 
 
 class Registry:
-    def __init__(
-        self, path: Path, rules: Sequence[Rule], default: Limits, mounts: CgroupMounts
-    ) -> None:
-        self._path, self._rules, self._default, self._mounts = path, rules, default, mounts
+    def __init__(self, path: Path, policy: Policy, mounts: CgroupMounts, run: Path) -> None:
+        self._path, self._mounts, self._run = path, mounts, run
         self._boot_id = boot_id()
         self._own_cgroups = ["/", *cgroupfs.membership(os.getpid()).values()]
-        for _, cgroup in all_matches(rules, self._own_cgroups):
-            log.warning("a rule matches %r, which holds the agent; it does not apply there", cgroup)
         self._changing = asyncio.Lock()
         self._effective: dict[str, dict[str | None, EffectiveLimits]] = {}
+        self.on_container: Callable[[Tenant, Place], None] = lambda *_: None
         self.tenants = {
-            tenant.id: self._renamed(tenant)
+            tenant.id: tenant
             for tenant in store.load(path)
             if tenant.run is None or tenant.run.boot_id == self._boot_id
         }
+        self._asked_about = {
+            t.id for t in self.tenants.values() if t.container and t.container.is_read
+        }
+        self.follow(policy)
+
+    def follow(self, policy: Policy) -> None:
+        for _, cgroup in all_matches(policy.rules, self._own_cgroups):
+            log.warning("a rule matches %r, which holds the agent; it does not apply there", cgroup)
+        self._policy = policy
+        for tenant in list(self.tenants.values()):
+            self._adopt(policy.named(tenant))
 
     def find(self, id_or_name: str) -> Tenant:
         if id_or_name in self.tenants:
             return self.tenants[id_or_name]
         named = [tenant for tenant in self.tenants.values() if tenant.name == id_or_name]
+        if not named and len(id_or_name) >= SHORTEST_CONTAINER_ID:
+            containers = ((t, t.container) for t in self.tenants.values() if t.container)
+            named = [t for t, container in containers if container.id.startswith(id_or_name)]
         if not named:
             raise NotFoundError(f"no tenant is called {id_or_name!r}; see `gpuwarden status`")
         if len(named) > 1:
@@ -66,19 +76,15 @@ class Registry:
             by_gpu[gpu] = self.limits_if(self.tenants[tenant_id], gpu)
         return by_gpu[gpu]
 
-    def limits_if(self, tenant: Tenant, gpu: str | None) -> EffectiveLimits:
-        """The limits that a tenant would have with this record."""
-        if self.is_protected(tenant):
-            return combine([])
-        layers: list[tuple[Source, Limits]] = [("default", self._default)]
-        if tenant.run:
-            layers.append(("run", tenant.run.limits))
-        elif rule := self._rule_for(tenant.cgroup):
-            layers.append(("config", rule))
-        layers.append(("api", tenant.override))
-        if gpu in tenant.gpu_overrides:
-            layers.append(("api", tenant.gpu_overrides[gpu]))
-        return combine(layers)
+    def limits_if(
+        self, tenant: Tenant, gpu: str | None, policy: Policy | None = None
+    ) -> EffectiveLimits:
+        """The limits that a tenant would have with this record, or under that policy."""
+        return (
+            combine([])
+            if self.is_protected(tenant)
+            else (policy or self._policy).limits(tenant, gpu)
+        )
 
     def run_of(self, process: Process) -> Tenant | None:
         """The innermost `run` that holds a process: by cgroup, or by descent where it has none."""
@@ -94,25 +100,26 @@ class Registry:
 
     def identify(self, process: Process) -> Tenant:
         """A process's tenant, which need not be listed yet. Nothing that it says counts."""
-        if run := self.run_of(process):
-            return run
-        paths = cgroupfs.membership(process.pid).values()
-        # A rule that would cover the agent cannot apply, and must not shield what is beneath it.
-        matches = (m for m in all_matches(self._rules, paths) if not self._holds_agent(m[1]))
-        rule, cgroup = next(matches, (None, None))
-        cgroup = cgroup or next((path for path in paths if path != "/"), "/")
-        tenant_id = "cg-" + hashlib.sha256(cgroup.encode()).hexdigest()[:10]
-        known, incarnation = self.tenants.get(tenant_id), self._incarnation(cgroup)
-        if known and (incarnation is None or known.incarnation in (None, incarnation)):
-            return known
-        name = _cgroup_name(cgroup, rule)
-        return Tenant(id=tenant_id, name=name, cgroup=cgroup, incarnation=incarnation)
+        return self._locate(process)[0]
 
     def enrol(self, process: Process) -> Tenant:
-        tenant = self.identify(process)
+        tenant, place = self._locate(process)
         if self.tenants.get(tenant.id) is not tenant:
             self._adopt(tenant)
+            self._asked_about.discard(tenant.id)
+        if place and tenant.id not in self._asked_about:
+            self._asked_about.add(tenant.id)
+            self.on_container(tenant, place)
         return tenant
+
+    def describe(self, tenant_id: str, container: Container) -> Tenant:
+        tenant = self.tenants[tenant_id].model_copy(update={"container": container})
+        self._adopt(self._policy.named(tenant))
+        return self.tenants[tenant_id]
+
+    async def save_if_possible(self) -> None:
+        async with self._changing:
+            await self._save_if_possible()
 
     async def start_run(
         self, process: Process, name: str | None, command: str, limits: Limits
@@ -155,7 +162,7 @@ class Registry:
         async with self._changing:
             tenant = edit(self.find(id_or_name))
             await self._commit(tenant)
-            return tenant
+            return self.tenants[tenant.id]
 
     async def forget_ended(
         self, in_use: Callable[[], Collection[str]], on_forget: Callable[[str], None]
@@ -168,18 +175,49 @@ class Registry:
                 on_forget(tenant.id)
                 del self.tenants[tenant.id]
                 self._effective.pop(tenant.id, None)
+                self._asked_about.discard(tenant.id)
                 if tenant.run and tenant.cgroup and self._mounts.unified:
                     cgroupfs.remove_empty(self._mounts.folder(tenant.cgroup))
-            if any(tenant.run or tenant.has_override for tenant in ended):
-                with suppress(StoreError):  # A leftover record is dropped again after a restart.
-                    await asyncio.to_thread(store.save, self._path, list(self.tenants.values()))
+            if any(tenant.is_stored for tenant in ended):
+                await self._save_if_possible()
             return ended
+
+    def _locate(self, process: Process) -> tuple[Tenant, Place | None]:
+        if run := self.run_of(process):
+            return run, None
+        paths = cgroupfs.membership(process.pid).values()
+        # What would cover the agent cannot apply, and must not shield what is beneath it.
+        ruled = (cgroup for _, cgroup in all_matches(self._policy.rules, paths))
+        cgroup = next((each for each in ruled if not self._holds_agent(each)), None)
+        found = (place for path in paths for place in places(path, self._run))
+        place = next((each for each in found if not self._holds_agent(each.cgroup)), None)
+        if place and cgroup not in (None, place.cgroup):
+            place = None  # The operator's rule has drawn the tenant's bounds elsewhere.
+        cgroup = cgroup or (place and place.cgroup) or next((p for p in paths if p != "/"), "/")
+        tenant_id = "cg-" + hashlib.sha256(cgroup.encode()).hexdigest()[:10]
+        known, incarnation = self.tenants.get(tenant_id), self._incarnation(cgroup)
+        if known and (incarnation is None or known.incarnation in (None, incarnation)):
+            return known, place
+        container = (
+            Container(runtime=place.runtime, id=place.id) if place and place.runtime else None
+        )
+        tenant = Tenant(
+            id=tenant_id, name="", cgroup=cgroup, incarnation=incarnation, container=container
+        )
+        return self._policy.named(tenant), place
+
+    async def _save_if_possible(self) -> None:
+        """For what is found again, or dropped again, after a restart."""
+        with suppress(StoreError):
+            await asyncio.to_thread(store.save, self._path, list(self.tenants.values()))
 
     async def _commit(self, tenant: Tenant) -> None:
         await asyncio.to_thread(
             store.save, self._path, (self.tenants | {tenant.id: tenant}).values()
         )
-        self._adopt(tenant)
+        # Its runtime may have answered, or the config changed, while the file was being written.
+        latest = self.tenants.get(tenant.id, tenant).container
+        self._adopt(self._policy.named(tenant.model_copy(update={"container": latest})))
 
     def _adopt(self, tenant: Tenant) -> None:
         self.tenants[tenant.id] = tenant
@@ -199,19 +237,9 @@ class Registry:
                 cgroupfs.move_process(process.pid, folder.parent)
         cgroupfs.remove_empty(folder)
 
-    def _renamed(self, stored: Tenant) -> Tenant:
-        """The config names a cgroup, and may have changed since the record was written."""
-        if stored.run or stored.cgroup is None:
-            return stored
-        name = _cgroup_name(stored.cgroup, self._rule_for(stored.cgroup))
-        return stored.model_copy(update={"name": name})
-
-    def _rule_for(self, cgroup: str | None) -> Rule | None:
-        return next((r for r in self._rules if cgroup and r.match(cgroup) == cgroup), None)
-
     def _has_ended(self, tenant: Tenant) -> bool:
         if tenant.run is None:
-            worth_keeping = tenant.has_override or self._rule_for(tenant.cgroup)
+            worth_keeping = tenant.has_override or tenant.container or self._policy.rule_for(tenant)
             current = self._incarnation(tenant.cgroup or "/")
             return not (worth_keeping and current and tenant.incarnation in (None, current))
         if tenant.run.process.is_alive():

@@ -1,4 +1,4 @@
-"""The file that carries `run` tenants and API overrides across a restart."""
+"""The file that carries `run` tenants, containers and API overrides across a restart."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from gpuwarden.errors import UserError
 from gpuwarden.procfs import Process
+from gpuwarden.tenants.layouts import Runtime
 from gpuwarden.tenants.limits import Limits, StrictModel, explain
 
 FORMAT_VERSION = 1
@@ -32,18 +33,37 @@ class Run(StrictModel):
         return Process(self.pid, self.start_ticks)
 
 
+class Container(StrictModel):
+    """Stored, so that its limits hold after a restart even if its runtime is down."""
+
+    runtime: Runtime
+    id: str
+    name: str | None = None  # None until its runtime has answered
+    limits: Limits = Limits()
+    gpu_limits: dict[str, Limits] = Field(default_factory=dict)
+
+    @property
+    def is_read(self) -> bool:
+        return self.name is not None
+
+
 class Tenant(StrictModel):
     id: str
     name: str
     cgroup: str | None
     incarnation: str | None = None  # which of the cgroups that have had that path
     run: Run | None = None
+    container: Container | None = None
     override: Limits = Limits()
     gpu_overrides: dict[str, Limits] = Field(default_factory=dict)
 
     @property
     def has_override(self) -> bool:
         return bool(self.override.given() or self.gpu_overrides)
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self.run or self.has_override or (self.container and self.container.is_read))
 
 
 class _File(StrictModel):
@@ -70,7 +90,7 @@ def load(path: Path) -> list[Tenant]:
 
 def save(path: Path, tenants: Iterable[Tenant]) -> None:
     """Returns once the file is on disk. A crash leaves either the old file or the new one."""
-    kept = [tenant for tenant in tenants if tenant.run or tenant.has_override]
+    kept = [tenant for tenant in tenants if tenant.is_stored]
     text = _File(version=FORMAT_VERSION, tenants=kept).model_dump_json(indent=1)
     try:
         _replace_durably(path, text)

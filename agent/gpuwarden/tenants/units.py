@@ -9,6 +9,7 @@ from gpuwarden.text import MIB
 _NUMBER = r"([0-9]{1,20}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])i?b?|(b)|(%))", re.IGNORECASE | re.ASCII)
 _CORES = re.compile(rf"{_NUMBER}\s*%?")
+_IN_STEPS = re.compile(r"([0-9.]+%) in steps of (\w+)")
 _POWERS = "bkmgt"
 LARGEST_SIZE = 1 << 50
 
@@ -24,15 +25,19 @@ class Size:
 
     amount: Decimal
     is_percent: bool = False
+    step: int = 1  # that a percentage is rounded down to
 
     def on_card(self, card_bytes: int | None) -> int | None:
         if not self.is_percent:
             return int(self.amount)
-        return None if card_bytes is None else int(card_bytes * self.amount / 100)
+        if card_bytes is None:
+            return None
+        return max(int(card_bytes * self.amount / 100) // self.step, 1) * self.step
 
     def __str__(self) -> str:
         if self.is_percent:
-            return f"{self.amount.normalize():f}%"
+            rounding = f" in steps of {Size(Decimal(self.step))}" if self.step > 1 else ""
+            return f"{self.amount.normalize():f}%{rounding}"
         for unit, shift in (("Gi", 30), ("Mi", 20), ("Ki", 10)):
             if self.amount % (1 << shift) == 0:
                 return f"{int(self.amount) >> shift}{unit}"
@@ -44,6 +49,8 @@ def parse_size(value: object) -> Size:
     if isinstance(value, Size):
         return value
     text = str(value).strip()
+    if rounded := _IN_STEPS.fullmatch(text):
+        return Size(parse_size(rounded[1]).amount, True, int(parse_size(rounded[2]).amount))
     if re.fullmatch(_NUMBER, text):
         raise ValueError(f"{_quoted(value)} has no unit; write {text}Mi, {text}Gi or a percentage")
     match = _SIZE.fullmatch(text)

@@ -1,0 +1,137 @@
+"""Looks each container up as its first process meets the GPU, and gives it its name and limits."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gpuwarden.gpu.nvml import Identity
+from gpuwarden.node.services import Services
+from gpuwarden.tenants import runtimes
+from gpuwarden.tenants.dialects import DialectSettings, Wishes, read_wishes
+from gpuwarden.tenants.layouts import Place
+from gpuwarden.tenants.limits import Limits
+from gpuwarden.tenants.runtimes import RuntimeSilentError, Spec
+from gpuwarden.tenants.store import Container, Tenant
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY, LONGEST_RETRY = 0.5, 30.0
+LOOKUPS_AT_ONCE = 8
+MOST_PROBLEMS = 5
+LONGEST_NAME = 256
+
+Identities = Sequence[Identity | None]
+
+
+def _card_uuid(name: str, cards: Identities) -> str | None:
+    for index, card in enumerate(cards):
+        if card and name in (str(index), card.uuid, f"/dev/nvidia{card.minor}"):
+            return card.uuid
+    return None
+
+
+def _by_uuid(spec: Spec, wishes: Wishes, cards: Identities) -> dict[str, Limits]:
+    """A container numbers its cards in the order in which it was given them."""
+    visible = spec.environment.get("NVIDIA_VISIBLE_DEVICES", "all").replace(" ", "").split(",")
+    names = spec.devices or visible
+    if "all" in names:
+        names = [str(index) for index in range(len(cards))]
+    found = {}
+    for number, limits in wishes.by_card.items():
+        if number < len(names) and (uuid := _card_uuid(names[number], cards)):
+            found[uuid] = limits
+        elif limits.given():
+            wishes.problems.append(f"a limit for its card {number} matches no GPU of this node")
+    return found
+
+
+class Containers:
+    def __init__(
+        self,
+        services: Services,
+        run: Path,
+        cards: Callable[[], Identities],
+        on_change: Callable[[str], None],
+    ) -> None:
+        self.settings = DialectSettings()
+        self._services, self._run, self._cards, self._on_change = services, run, cards, on_change
+        self._lookups: dict[str, asyncio.Task[None]] = {}
+        self._first_tries: dict[str, asyncio.Event] = {}
+        self._turns = asyncio.Semaphore(LOOKUPS_AT_ONCE)
+
+    def met(self, tenant: Tenant, place: Place) -> None:
+        if place.runtime is None:
+            message = (
+                f"{place.cgroup} looks like a container, but of no known runtime, so its labels "
+                "were not read; limit it with a [[tenant]] rule"
+            )
+            self._services.events.record("limit_unreadable", message, tenant)
+            return
+        if old := self._lookups.get(tenant.id):
+            old.cancel()
+        self._first_tries[tenant.id] = tried = asyncio.Event()
+        self._lookups[tenant.id] = asyncio.create_task(self._look_up(tenant.id, place, tried))
+
+    def first_try(self, tenant_id: str) -> asyncio.Event | None:
+        """What a shim should wait for before it is given its limits."""
+        tried = self._first_tries.get(tenant_id)
+        known = self._services.registry.tenants[tenant_id].container
+        return None if tried is None or tried.is_set() or (known and known.is_read) else tried
+
+    def forget(self, tenant_id: str) -> None:
+        self._first_tries.pop(tenant_id, None)
+        if lookup := self._lookups.pop(tenant_id, None):
+            lookup.cancel()
+
+    async def close(self) -> None:
+        lookups = list(self._lookups.values())
+        for tenant_id in list(self._lookups):
+            self.forget(tenant_id)
+        await asyncio.gather(*lookups, return_exceptions=True)
+
+    async def _look_up(self, tenant_id: str, place: Place, tried: asyncio.Event) -> None:
+        registry, rest = self._services.registry, FIRST_RETRY
+        while True:
+            try:
+                async with self._turns:
+                    spec = await runtimes.inspect(place, self._run)
+                break
+            except RuntimeSilentError as error:
+                if not tried.is_set():
+                    self._report_silence(registry.tenants[tenant_id], error)
+                tried.set()
+            await asyncio.sleep(rest)
+            rest = min(2 * rest, LONGEST_RETRY)
+        try:
+            self._adopt(tenant_id, place, spec)
+        finally:
+            tried.set()
+        await registry.save_if_possible()
+
+    def _report_silence(self, tenant: Tenant, error: RuntimeSilentError) -> None:
+        message = (
+            f"its limits cannot be read ({error}); until they can, the operator's default applies "
+            "and nothing of it is killed"
+        )
+        self._services.events.record("limit_unreadable", message, tenant)
+
+    def _adopt(self, tenant_id: str, place: Place, spec: Spec) -> None:
+        assert place.runtime
+        wishes = read_wishes(spec.labels, spec.environment, self.settings)
+        container = Container(
+            runtime=place.runtime,
+            id=place.id,
+            name=spec.name[:LONGEST_NAME].encode(errors="replace").decode() or place.id,
+            limits=wishes.limits,
+            gpu_limits=_by_uuid(spec, wishes, self._cards()),
+        )
+        tenant, events = (
+            self._services.registry.describe(tenant_id, container),
+            self._services.events,
+        )
+        self._on_change(tenant_id)
+        for problem in wishes.problems[:MOST_PROBLEMS]:
+            events.record("limit_unreadable", f"{problem}; the operator's default applies", tenant)
+        for remark in wishes.ignored:
+            events.record("limit_ignored", remark, tenant)

@@ -1,0 +1,72 @@
+"""Which container a cgroup path belongs to, under each runtime and cgroup driver."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Runtime = Literal["docker", "podman", "containerd", "cri-o"]
+
+CONTAINERD_TASKS = "containerd/io.containerd.runtime.v2.task"
+KUBERNETES_NAMESPACE = "k8s.io"
+_ID = r"(?P<id>[0-9a-f]{64})"
+# By the last part of the path. The systemd driver adds `.scope`; without systemd, its
+# `slice:prefix:id` is taken as a plain name.
+_NAMED: tuple[tuple[Runtime, re.Pattern[str]], ...] = (
+    ("docker", re.compile(rf"(.*:)?docker[-:]{_ID}(\.scope)?")),
+    ("podman", re.compile(rf"libpod-(payload-)?{_ID}(\.scope)?")),
+    ("containerd", re.compile(rf"(.*:)?cri-containerd[-:]{_ID}(\.scope)?")),
+    ("cri-o", re.compile(rf"crio-{_ID}(\.scope)?")),
+)
+_ANY_ID = re.compile(rf"(.*[-:])?{_ID}(\.scope)?")
+_CONTAINERD_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+_USER = re.compile(r"/user\.slice/user-(\d+)\.slice/")
+
+
+@dataclass(frozen=True)
+class Place:
+    cgroup: str
+    id: str
+    runtime: Runtime | None  # None in a layout that we do not know
+    namespace: str = ""  # containerd's
+    user: int | None = None  # of a rootless runtime
+
+
+def places(path: str, run: Path) -> Iterator[Place]:
+    """Outermost first, since a container can give any name to a cgroup within its own."""
+    parts = path.split("/")
+    for depth in range(2, len(parts) + 1):
+        if place := _place("/".join(parts[:depth]), run):
+            yield place
+
+
+def _containerd_namespace(container_id: str, run: Path) -> str | None:
+    return next(
+        (task.parent.name for task in run.glob(f"{CONTAINERD_TASKS}/*/{container_id}")), None
+    )
+
+
+def _place(cgroup: str, run: Path) -> Place | None:
+    *_, parent, name = cgroup.split("/")
+    user = int(match[1]) if (match := _USER.match(cgroup)) else None
+    for runtime, pattern in _NAMED:
+        if match := pattern.fullmatch(name):
+            namespace = KUBERNETES_NAMESPACE if runtime == "containerd" else ""
+            return Place(cgroup, match["id"], runtime, namespace, user)
+    if (match := _ANY_ID.fullmatch(name)) and "conmon" not in name:
+        # Under a parent that the user chose, only the runtime's own state says whose it is.
+        found = _containerd_namespace(match["id"], run)
+        if (
+            parent == "docker"
+            or found == "moby"
+            or (run / "docker/containerd" / match["id"]).exists()
+        ):
+            return Place(cgroup, match["id"], "docker", user=user)
+        if found or "kubepods" in cgroup:
+            return Place(cgroup, match["id"], "containerd", found or KUBERNETES_NAMESPACE)
+        return Place(cgroup, match["id"], None)
+    plausible = all(map(_CONTAINERD_NAME.fullmatch, (parent, name)))
+    if plausible and (run / CONTAINERD_TASKS / parent / name).exists():
+        return Place(cgroup, name, "containerd", parent)
+    return None

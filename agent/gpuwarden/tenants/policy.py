@@ -1,0 +1,48 @@
+"""The operator's rules and default, and what they make of a tenant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuwarden.tenants.limits import EffectiveLimits, Limits, Source, combine
+from gpuwarden.tenants.rules import Rule
+from gpuwarden.tenants.store import Tenant
+
+# Its own cap may be larger than the default's, and nothing is killed on an unknown.
+_WHILE_UNREAD = Limits(on_overrun="warn")
+
+
+@dataclass(frozen=True)
+class Policy:
+    rules: Sequence[Rule]
+    default: Limits
+
+    def rule_for(self, tenant: Tenant) -> Rule | None:
+        if tenant.run or tenant.cgroup is None:
+            return None
+        name = tenant.container.name if tenant.container else None
+        return next((rule for rule in self.rules if rule.covers(tenant.cgroup, name)), None)
+
+    def named(self, tenant: Tenant) -> Tenant:
+        """The config can name a cgroup, and may have changed since the record was written."""
+        if tenant.run or tenant.cgroup is None:
+            return tenant
+        rule, container = self.rule_for(tenant), tenant.container
+        own = (
+            (container.name or container.id[:12]) if container else tenant.cgroup.rpartition("/")[2]
+        )
+        return tenant.model_copy(update={"name": (rule and rule.name) or own or "host"})
+
+    def limits(self, tenant: Tenant, gpu: str | None) -> EffectiveLimits:
+        layers: list[tuple[Source, Limits]] = [("default", self.default)]
+        if tenant.run:
+            layers.append(("run", tenant.run.limits))
+        if container := tenant.container:
+            layers.append(("container", container.limits if container.is_read else _WHILE_UNREAD))
+            if gpu in container.gpu_limits:
+                layers.append(("container", container.gpu_limits[gpu]))
+        if rule := self.rule_for(tenant):
+            layers.append(("config", rule))
+        layers.append(("api", tenant.override))
+        if gpu in tenant.gpu_overrides:
+            layers.append(("api", tenant.gpu_overrides[gpu]))
+        return combine(layers)
