@@ -140,7 +140,7 @@ class PrometheusSettings(StrictModel):
 
 
 class DcgmSettings(StrictModel):
-    mode: Literal["auto", "connect", "embedded", "off"] = "auto"
+    mode: Literal["auto", "connect", "embedded", "off"] = "off"
     address: Name = "127.0.0.1:5555"
     library: Path | None = None
 
@@ -191,6 +191,7 @@ class InfluxSettings(StrictModel):
             raise OSError(f"influxdb.token_file: {error}") from None
 
     def check_files(self) -> None:
+        """Not for the agent, to which these are an outage: limits must not wait on telemetry."""
         try:
             if not self.read_token().isprintable():
                 raise BadInputError("influxdb: the token must be one line of text")
@@ -270,6 +271,4 @@ def load_config(path: Path | None) -> Config:
         raise BadInputError(f"{problem} (in {where})") from None
     if config.api.port is not None:
         config.api.bearer_token()
-    if config.influxdb.url is not None:
-        config.influxdb.check_files()
     return config

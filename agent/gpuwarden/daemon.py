@@ -119,7 +119,7 @@ async def _serve(
         if influx:
             stack.push_async_callback(influx.close)
         telemetry = config.telemetry
-        dcgm = reporting.dcgm_options(config.dcgm, simulated=simulator is not None)
+        dcgm = reporting.dcgm_options(config.dcgm)
         services = Services(
             registry=registry,
             census=Census(registry, device_file),

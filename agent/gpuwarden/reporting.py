@@ -15,10 +15,9 @@ if TYPE_CHECKING:
     from gpuwarden.telemetry.influx import InfluxOutput
 
 
-def dcgm_options(settings: DcgmSettings, *, simulated: bool) -> DcgmOptions:
-    # A real DCGM knows nothing of simulated cards.
-    mode = "off" if simulated and settings.mode == "auto" else settings.mode
-    return DcgmOptions(mode, settings.address, str(settings.library) if settings.library else None)
+def dcgm_options(settings: DcgmSettings) -> DcgmOptions:
+    library = str(settings.library) if settings.library else None
+    return DcgmOptions(settings.mode, settings.address, library)
 
 
 def open_influx(settings: InfluxSettings, spool: Path, events: Events) -> "InfluxOutput | None":

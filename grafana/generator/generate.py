@@ -33,10 +33,11 @@ def from_tenant_down() -> list[Json]:
     ]
 
 
-def marks(name: str, colour: str, *kinds: str) -> Json:
+def marks(name: str, colour: str, *kinds: str, tags: str = "kind,tenant,node") -> Json:
+    """Grafana drops a row with a null in it, so each of `tags` must be on all of those kinds."""
     # Grafana renders an annotation's text as HTML and its tags as text, so names go in tags.
-    influxql = events('"message", "kind", "tenant", "node"', 200, *kinds)
-    return annotation(name, colour, influxql, text="message", tags="kind,tenant,node")
+    columns = ", ".join(f'"{column}"' for column in ("message", *tags.split(",")))
+    return annotation(name, colour, events(columns, 200, *kinds), text="message", tags=tags)
 
 
 def dashboard(name: str, description: str, variables: list[Json], shown: list[Json]) -> Json:
@@ -61,7 +62,7 @@ def dashboard(name: str, description: str, variables: list[Json], shown: list[Js
                 marks("Kills", "red", "memory_kill", "memory_term"),
                 marks("Limit changes", "blue", "limits_changed"),
                 marks("Refusals", "orange", "memory_refused"),
-                marks("GPU faults", "purple", "xid", "gpu_problem"),
+                marks("GPU faults", "purple", "xid", "gpu_problem", tags="kind,node"),
             ]
         },
         "panels": laid_out(shown),

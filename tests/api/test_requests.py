@@ -2,6 +2,7 @@ import http.client
 import json
 import socket
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 from openapi_spec_validator import validate
@@ -40,9 +41,13 @@ def test_the_openapi_document_is_valid_and_lists_what_is_served(shared):
     document = shared.client.request("GET", "/openapi.json")
     validate(document)
     listed = {(verb.upper(), path) for path, verbs in document["paths"].items() for verb in verbs}
-    served = {(r.method, r.resource.canonical) for r in make_app(None, None, None).router.routes()}
-    assert listed == {route for route in served if route[1] != "/openapi.json"}
-    for path in (path for verb, path in listed if verb == "GET"):
+    served = {
+        (r.method, r.resource.canonical) for r in make_app(Mock(), None, None, None).router.routes()
+    }
+    assert listed == {
+        route for route in served if route[1] != "/openapi.json" and route[0] != "HEAD"
+    }
+    for path in (path for verb, path in listed if verb == "GET" and path != "/metrics"):
         schema = document["paths"][path]["get"]["responses"]["200"]["content"]["application/json"]
         model = document["components"]["schemas"][schema["schema"]["$ref"].rpartition("/")[2]]
         answer = shared.client.request("GET", path.format(tenant="job"))

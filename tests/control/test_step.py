@@ -180,3 +180,20 @@ def test_a_debt_outlasts_the_tenants_processes_and_is_repaid_by_rest(ticks_away,
         card.now += TICK
         card.state, _ = step(card.state, Sample(card.now, None, {}), Tuning())
     assert (card.tick(None).duty == 0) == still_owes
+
+
+def test_a_jump_of_the_wall_clock_is_not_billed():
+    card = Card(a=Presence(None, ungated=frozenset({1})))
+    card.tick({1: 0.5})
+    assert card.plan.spent["a"].on_gpu == pytest.approx(0.5 * TICK)
+    sample = Sample(card.now + TICK, Window(3600, {1: 0.5}), card.tenants)
+    assert step(card.state, sample, Tuning())[1].spent["a"].on_gpu < 1
+
+
+@pytest.mark.parametrize(("charged", "crowded_out"), [(0.65, True), (0.56, False)])
+def test_a_small_shortfall_counts_only_for_a_tenant_that_spends_its_credit(charged, crowded_out):
+    gated = Presence(0.65, gated=frozenset({1}), ledger=Ledger())
+    card = Card(a=gated, b=Presence(None, ungated=frozenset({2})))
+    for _ in range(50):
+        decision = card.tick({1: 0.56, 2: 0.43}, a=Ledger(dense=charged))
+    assert (Finding.CROWDED_OUT in decision.findings) == crowded_out

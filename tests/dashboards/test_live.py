@@ -107,6 +107,7 @@ def check_page(page: Page) -> None:
         assert marks, layer["name"]
         for mark in marks:
             assert set(target["tagsColumn"].split(",")) <= mark.keys()
+            assert None not in mark.values(), "Grafana would drop it"
             assert "<b>" not in mark[target["textColumn"]], "Grafana would render it as HTML"
 
 

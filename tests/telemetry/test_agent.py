@@ -210,7 +210,7 @@ def test_an_unreadable_card_gives_no_figures_rather_than_zeros(rig):
     eventually(lambda: figure(rig, "tenant_usage_percent", "t"))
     rig.simulator.lose_gpu(0)
     eventually(lambda: figure(rig, "gpu_readable") == 0 and figure(rig, "gpu_power_watts") is None)
-    unknown = ("usage_percent", "memory_used_bytes", "throttled", "processes")
+    unknown = ("usage_percent", "memory_used_bytes", "throttled", "gpu_seconds_total")
     assert [figure(rig, f"tenant_{name}", "t") for name in unknown] == [None] * 4
     assert figure(rig, "gpu_utilization_percent") is None
     [series] = rig.client.request("GET", "/v1/history?points=1&tenant=t")["tenants"]
@@ -224,3 +224,19 @@ def test_shares_that_add_up_to_over_the_card_show_their_scaled_targets(node):
     eventually(lambda: [node.use(name).get("target") for name in "ab"] == [50, 50], 20)
     times = node.client.request("GET", "/v1/history")["gpus"][0]["time"]
     assert all(earlier < later for earlier, later in itertools.pairwise(times))
+
+
+def test_a_taken_port_and_a_missing_token_do_not_keep_limits_from_holding(rig):
+    stopped = InfluxDb(rig.directory / "influxdb")
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        port = squatter.getsockname()[1]
+        more = f'token_file = "{rig.directory}/later"\n[prometheus]\nport = {port}'
+        rig.start_agent(config=to_influx(stopped.url, more))
+        eventually(lambda: str(port) in str(rig.events("agent_problem")))
+        eventually(lambda: "token" in str(rig.events("influxdb_problem")))
+
+    def is_served() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    eventually(is_served)

@@ -48,7 +48,7 @@ def test_editors_do_not_change_the_meaning(load, encoding, newline):
         ("[default]\ngrace_seconds = true", "default.grace_seconds"),
         ("[control.gate]\nkp = nan", "control.gate.kp"),
         (SAMPLE + "[[tenant]]\ncgroup = '/a'\ncores = 0", "tenant[1].cores"),
-        ("[[tenant]]\ncores = 30", "tenant[0].cgroup"),
+        ("[[tenant]]\ncores = 30", "tenant[0]: give exactly one of cgroup"),
         ("[[tenant]]\ncgroup = '/'", "root cgroup"),
         ("[[tenant]]\ncgroup = '/sys/fs/cgroup/a'", "mount point"),
         ("[tenant]\ncgroup = '/a'", "[[tenant]]"),
@@ -123,5 +123,5 @@ def test_a_token_file_may_come_from_windows(load, tmp_path):
 def test_a_bad_influxdb_section_is_named_and_no_secret_is_repeated(tmp_path, lines, words):
     (tmp_path / "config.toml").write_text(f"[influxdb]\n{lines}")
     with pytest.raises(BadInputError, match=words) as refusal:
-        load_config(tmp_path / "config.toml")
+        load_config(tmp_path / "config.toml").influxdb.check_files()
     assert "hunter2" not in str(refusal.value)

@@ -75,7 +75,7 @@ def test_a_run_keeps_its_orphans_and_goes_with_the_last(node):
     job.process.stdin.close()
     eventually(lambda: not names(node) and not store.load(node.paths.stored_tenants))
     assert not folder.exists()
-    assert [event["tenant"] for event in node.events("run_ended")] == ["later", "job"]
+    eventually(lambda: [event["tenant"] for event in node.events("run_ended")] == ["later", "job"])
 
 
 def test_a_run_is_known_by_descent_where_no_cgroup_can_be_made(node):

@@ -1,12 +1,15 @@
 """The API's listeners: a Unix socket for root and one group, and TCP if asked for."""
 
+import asyncio
 import grp
+import itertools
 import logging
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -19,6 +22,7 @@ from gpuwarden.node.node import Node
 from gpuwarden.node.reload import Reloader
 
 DEFAULT_GROUP = "gpuwarden"
+LISTEN_AGAIN_AFTER = 2.0
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -64,13 +68,27 @@ def tls_context(settings: ApiSettings) -> ssl.SSLContext | None:
 async def _listen(
     runner: web.AppRunner, host: str, port: int, section: str, tls: ssl.SSLContext | None = None
 ) -> None:
+    site = web.TCPSite(runner, host, port, ssl_context=tls)
     try:
-        await web.TCPSite(runner, host, port, ssl_context=tls).start()
+        await site.start()
     except OSError as error:
+        await site.stop()
         raise UserError(
             f"cannot listen on {host}:{port} ({error.strerror}); "
             f"change {section}.host or {section}.port"
         ) from None
+
+
+async def _keep_trying(listen: Callable[[], Awaitable[None]], node: Node) -> None:
+    """Any user can take a port first, and must not keep the agent from starting by that."""
+    for attempt in itertools.count():
+        try:
+            await listen()
+            return
+        except UserError as error:
+            if not attempt:
+                node.services.events.record("agent_problem", str(error))
+        await asyncio.sleep(LISTEN_AGAIN_AFTER)
 
 
 @asynccontextmanager
@@ -91,7 +109,8 @@ async def serving(
             await _listen(tcp, api.host, api.port, "api", tls_context(api))
         if scrapes.port is not None:
             tcp = await runner(make_metrics_app(node.feed))
-            await _listen(tcp, scrapes.host, scrapes.port, "prometheus")
+            listen = partial(_listen, tcp, scrapes.host, scrapes.port, "prometheus")
+            stack.callback(asyncio.create_task(_keep_trying(listen, node)).cancel)
         stack.callback(path.unlink, missing_ok=True)
         local = await runner(make_app(node, reloader, simulation, None))
         await web.SockSite(local, _unix_socket(path, api.group)).start()

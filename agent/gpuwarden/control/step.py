@@ -36,6 +36,8 @@ REPORT_HORIZON = 1.0
 NOISY_REPORT_HORIZON = 5.0
 CARD_IS_FULL = 0.85
 FALLS_SHORT = 0.8
+SPENDS_ALL = 0.95
+NOTICEABLE_GAP = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,10 +178,11 @@ def _learn(
         )
         for name, tenant in noted.items()
     }
+    # NVML's windows are in wall-clock time, which can jump.
+    passed = math.inf if state.sampled_at is None else now - state.sampled_at + LONGEST_WINDOW
+    billed = min(window.seconds, passed)
     spent = {
-        name: Spent(
-            usage.get(name, 0.0) * window.seconds, _held(tenant, ledgers.get(name)) * window.seconds
-        )
+        name: Spent(usage.get(name, 0.0) * billed, _held(tenant, ledgers.get(name)) * billed)
         for name, tenant in noted.items()
     }
     return State(tenants, totals, now, stranger_at, state.absent), spent
@@ -249,7 +252,10 @@ def _decide(
         throttled = duty < 1
         wants_more = not tenant.pause.idle
     card_is_full = card_busy is not None and card_busy > CARD_IS_FULL
-    falls_short = usage is not None and usage < FALLS_SHORT * target
+    # A gated tenant that spends all of its credit is known to want it, so a smaller gap counts.
+    insists = mode is Mode.GATE and tenant.charged > SPENDS_ALL * target
+    enough = max(FALLS_SHORT * target, target - NOTICEABLE_GAP if insists else 0)
+    falls_short = usage is not None and usage < enough
     evades_gate = now < tenant.trust.evades_gate_until
     findings = {
         Finding.NO_SHIM: mode is Mode.PAUSE and bool(presence.ungated),

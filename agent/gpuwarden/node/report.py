@@ -25,6 +25,7 @@ from gpuwarden.tenants.store import Tenant
 
 NOTICEABLE = 0.02
 MOST_NAMES = 5
+MOST_HISTORY_POINTS = 30_000  # about 50 ms of the loop that also runs control
 REMARKS = {
     Finding.NO_SHIM: "a process has no shim",
     Finding.EVADES_GATE: "it got past the gate",
@@ -86,6 +87,7 @@ def gpu_view(card: Card) -> GpuView:
 
 def history_view(feed: Feed, points: int, tenant: str | None) -> HistoryView:
     gpus, tenants = [], []
+    points = min(points, MOST_HISTORY_POINTS // max(len(feed.history.series), 1) or 1)
     for series in feed.history.series.values():
         tags = series.tags
         if series.measurement is GPU:

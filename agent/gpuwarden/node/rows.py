@@ -35,7 +35,7 @@ class Rows:
     ) -> None:
         self._services, self._cards, self._node_tags = services, cards, node_tags
         self._output_health = output_health
-        self._began = time.monotonic()
+        self._began = self._collected_at = time.monotonic()
 
     def collect(self) -> list[Row]:
         rows = [Row(AGENT, self._node_tags, self._agent_values())]
@@ -43,11 +43,12 @@ class Rows:
             tags = self._card_tags(card)
             model = card.identity.name if card.identity else None
             rows.append(Row(GPU, tags | {"model": model}, self._gpu_values(card)))
+            card.tallies.prune(self._collected_at)
             for tenant_id, tally in card.tallies.by_tenant.items():
                 own = {"tenant": tally.name, "tenant_id": tenant_id}
                 values = {**_totals(tally), **self._tenant_values(tenant_id, card)}
                 rows.append(Row(TENANT, tags | own, values))
-            card.tallies.prune(time.monotonic())
+        self._collected_at = time.monotonic()
         return rows
 
     def of_event(self, event: Event) -> Row:
@@ -105,6 +106,8 @@ class Rows:
             "memory_limit_bytes": view.memory_limit_bytes,
             "memory_free_bytes": view.memory_free_bytes,
         }
+        if view.usage is None:
+            values |= {"gpu_seconds": None, "throttled_seconds": None}
         if decision := card.plan.decisions.get(tenant_id):
             values |= {"throttled": view.throttled, "share_unmet": view.share_unmet}
             values |= {"processes": len(view.processes), **_pid_terms(decision)}

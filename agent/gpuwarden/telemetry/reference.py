@@ -14,7 +14,11 @@ Each heading is an InfluxDB measurement, and each row a field. The Prometheus se
 not apply, is left out.
 
 A counter's Prometheus series ends in `_total`, and holds the total. Its InfluxDB field holds the increase
-since the previous point, so `sum()` over any range is right across restarts.
+since the previous point, so `sum()` over any range needs no care for restarts.
+
+`gpu_seconds` errs low. It leaves out time when no agent ran or the GPU could not be read, and much of the work of
+processes that live for under a second. Beside a tenant that is not on the gate it is right only on average, and
+includes the driver's switching between them.
 
 A tenant's series go on for a minute after its last process leaves the GPU, so that a final kill is seen.
 """
