@@ -133,3 +133,16 @@ def test_the_default_does_not_reach_the_root_cgroup_or_the_agent(tmp_path):
         assert registry.limits_if(Tenant(id="t", name="t", cgroup=cgroup), None).cores == cores
     itself = Census(registry, "/dev/nvidia").place(find_process(os.getpid()), now=0)
     assert itself.untouchable and registry.limits(itself.tenant_id, None).cores is None
+
+
+def test_outside_the_hosts_pid_namespace_it_says_so_and_acts_on_nothing_doubtful(rig):
+    rig.simulator.start()
+    process = rig.spawn(allocator, cgroup=rig.cgroup("far"))
+    assert process.line() == "ready"
+    command = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *GPUWARDEN]
+    agent = rig.popen([*command, "agent", "--simulate"], GPUWARDEN_DEFAULT__MEMORY="100Mi")
+    assert any("outside the host's PID namespace" in line for line in agent.stderr)
+    eventually(lambda: anomalies(rig).get("unverified_pids", 0) >= 8)
+    assert untouched(process.pid) and not rig.client.request("GET", "/v1/tenants")["tenants"]
+    doctor = rig.popen([*command, "doctor"])
+    assert "--pid=host" in doctor.communicate(timeout=60)[0] and doctor.returncode == 1

@@ -161,3 +161,23 @@ def test_a_job_survives_its_launcher_leaving_while_it_is_held(rig):
     launcher.say()
     launcher.process.wait(10)
     assert stays(job.is_alive, 0.5)
+
+
+def ends_slowly() -> None:
+    def save(*_):
+        began = time.process_time()
+        while time.process_time() < began + 0.3:
+            pass
+        os._exit(7)
+
+    signal.signal(signal.SIGTERM, save)
+    busy(MS, 2000)
+
+
+def test_a_process_deep_in_debt_may_end_at_full_speed(rig):
+    rig.start_agent(config="[control.pause]\nlongest_stop_seconds = 60")
+    job = rig.run("--no-shim --cores 1", ends_slowly)
+    assert job.line() == "ready"
+    eventually(lambda: stays(lambda: is_stopped(job.pid), 1), 20)
+    job.identity.send_signal(signal.SIGTERM)
+    assert job.process.wait(15) == 7  # Its turns would have taken 30 s to add up to that.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpuwarden.bench import (
     agent_cases,
     allocator_cases,
+    container_cases,
     cost_cases,
     framework_cases,
     share_cases,
@@ -30,6 +31,7 @@ CASES = (
     "pause",
     "pair",
     "telemetry",
+    "contained",
     "tiny",
     "unlimited",
     "serve",
@@ -69,6 +71,7 @@ def plan(options: Options) -> list[Experiment]:
         add("peer", load, partial(share_cases.peer, load=load), plain)
     add("pair", "train and deep", share_cases.pair, *compared("train"), *compared("deep"))
     add("telemetry", "all", telemetry_cases.reported, *compared("train"), *compared("deep"))
+    add("contained", "train", container_cases.contained, Role("train", "plain"))
     add("tiny", "tiny", share_cases.tiny, *compared("tiny"))
     unlimited = Role("train", "unlimited")
     add("unlimited", "train", share_cases.unlimited, Role("train", "plain"), unlimited)

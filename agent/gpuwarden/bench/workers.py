@@ -96,7 +96,8 @@ class Worker:
             else:
                 self.reports[report["event"]] = report
             if report["event"] == "started":
-                self._process = Process(report["pid"])
+                # In a PID namespace its own number for itself is some other process's here.
+                self._process = Process(self.reports.get("contained", report)["pid"])
 
     def go(self) -> float:
         """Start the load's loop, and return the moment at which it began."""

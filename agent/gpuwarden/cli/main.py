@@ -287,6 +287,7 @@ def check(file: Path) -> None:
     from gpuwarden.config import load_config
 
     config = load_config(file)
+    config.influxdb.check_files()
     if config.api.tls_certificate:
         from gpuwarden.api.server import tls_context
 

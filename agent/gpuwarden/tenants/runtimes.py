@@ -74,7 +74,7 @@ async def _inspect(place: Place, run: Path) -> Spec:
         labels = json.loads(spec["annotations"].get("io.kubernetes.cri-o.Labels", "{}"))
         return _from_oci(place, spec, labels)
     try:
-        return _from_docker(await _get(api_socket(place, run), f"/containers/{place.id}/json"))
+        return _from_docker(await get_json(api_socket(place, run), f"/containers/{place.id}/json"))
     except aiohttp.ClientConnectorError:
         if place.runtime != "podman" or place.user is not None:
             raise RuntimeSilentError(f"nothing answers at {api_socket(place, run)}") from None
@@ -90,7 +90,7 @@ async def _read_all(stream: aiohttp.StreamReader | asyncio.StreamReader) -> byte
     return answer
 
 
-async def _get(socket: Path, path: str) -> Any:
+async def get_json(socket: Path, path: str) -> Any:
     connector = aiohttp.UnixConnector(str(socket))
     async with (
         aiohttp.ClientSession(connector=connector, auto_decompress=False) as session,

@@ -26,4 +26,4 @@ class Channel:
     def greet(self, **fields: object) -> None:
         if torch := sys.modules.get("torch"):
             fields["torch"] = str(torch.__version__)
-        self.report("started", pid=os.getpid(), **fields)
+        self.report("started", pid=os.getpid(), uid=os.getuid(), **fields)

@@ -1,0 +1,61 @@
+"""`gpuwarden doctor`: whether this node can do what gpuwarden needs, and what to do if not."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from gpuwarden.api.client import Client
+from gpuwarden.config import ContainerSettings, load_config
+from gpuwarden.doctor import containers, machine, running
+from gpuwarden.doctor.findings import Finding, fail, ok
+from gpuwarden.errors import UserError
+from gpuwarden.paths import Paths
+from gpuwarden.sim import Simulator
+from gpuwarden.text import printable
+
+
+def _failure(check: str, error: UserError, otherwise: str) -> Finding:
+    fact, _, remedy = str(error).rpartition("; ")
+    return fail(check, fact, remedy) if fact else fail(check, remedy, otherwise)
+
+
+def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Finding]:
+    settings, client, health = ContainerSettings(), Client(paths.api_socket, timeout=5), None
+    try:
+        settings = load_config(config).containers
+        yield ok("config", str(config or "none, so the defaults apply"))
+    except UserError as error:
+        yield fail("config", str(error), "correct it; the agent will not start with it")
+    try:
+        health = client.request("GET", "/healthz")
+        yield from running.check_agent(health)
+        yield from running.check_limits(client)
+        yield from running.check_influxdb(client)
+    except UserError as error:
+        yield _failure("agent", error, "see its log")
+    if health and health["simulated"]:
+        Simulator(paths.simulator).load_nvml()
+    yield from machine.check_driver()
+    yield from machine.check_mps()
+    yield from machine.check_pid_namespace()
+    yield from machine.check_cgroups()
+    yield from containers.check_shim()
+    yield from containers.check_runtimes(settings.run_folder)
+    if measure and health:
+        yield from running.measure(simulated=health["simulated"])
+    elif measure:
+        yield fail("measure", "there is no agent to hold a load", "start one first")
+
+
+def run_doctor(paths: Paths, config: Path | None, *, measure: bool, as_json: bool) -> int:
+    findings = []
+    for finding in examine(paths, config, measure=measure):
+        findings.append(finding)
+        if not as_json:
+            print(f"{finding.verdict:<4}  {finding.check:<13}  {printable(finding.fact)}")
+        if finding.remedy and not as_json:
+            print(f"{'':<19}  → {printable(finding.remedy)}")
+    if as_json:
+        print(json.dumps({"findings": [asdict(finding) for finding in findings]}, indent=2))
+    return int(any(finding.verdict == "fail" for finding in findings))

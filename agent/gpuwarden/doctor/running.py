@@ -1,0 +1,83 @@
+"""Checks that ask the running agent, and the trial load."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from gpuwarden import __version__
+from gpuwarden.api.client import Client
+from gpuwarden.doctor.findings import Finding, fail, ok, warn
+
+GPUWARDEN = (sys.executable, "-m", "gpuwarden")
+SHARE, WITHIN = 30, 3
+LOAD_SECONDS, SETTLE_REPORTS = 6, 2
+LOAD_PATIENCE = 60
+INFLUX_KINDS = ("influxdb_problem", "influxdb_recovered")
+
+
+def check_agent(health: dict[str, Any]) -> Iterator[Finding]:
+    if health["version"] != __version__:
+        fact = f"version {health['version']} is running, but {__version__} is installed"
+        yield warn("agent", fact, "run `sudo gpuwarden install`")
+    elif health["dry_run"]:
+        yield warn("agent", "a dry run, so nothing is enforced", "start it without --dry-run")
+    else:
+        yield ok("agent", f"running{', on a simulated GPU' * health['simulated']}")
+    for problem in health["problems"]:
+        yield fail("agent", problem, "check that GPU with nvidia-smi and `dmesg`")
+
+
+def check_limits(client: Client) -> Iterator[Finding]:
+    present = {tenant["id"] for tenant in client.request("GET", "/v1/tenants")["tenants"]}
+    for event in client.request("GET", "/v1/events")["events"]:
+        if event["kind"] == "limit_unreadable" and event["tenant_id"] in present:
+            fact = f"{event['tenant']}: {event['message']}"
+            yield warn("containers", fact, "correct it there, or use `gpuwarden set`")
+
+
+def check_influxdb(client: Client) -> Iterator[Finding]:
+    """By the agent's own writes, since only it may be able to read the token."""
+    lines = client.text("/metrics").splitlines()
+    figures = {line.partition("{")[0]: line.rpartition(" ")[2] for line in lines}
+    events = client.request("GET", "/v1/events")["events"]
+    latest = next((event for event in reversed(events) if event["kind"] in INFLUX_KINDS), None)
+    if latest and latest["kind"] == "influxdb_problem":
+        fact, _, remedy = latest["message"].partition("; ")
+        yield fail("InfluxDB", fact, remedy or "see the agent's log")
+    elif "gpuwarden_agent_spool_bytes" not in figures:
+        yield ok("InfluxDB", "not configured")
+    elif figures.get("gpuwarden_agent_influxdb_up") == "1.0":
+        yield ok("InfluxDB", "it takes the agent's points")
+    else:
+        yield warn("InfluxDB", "the last write has not succeeded", "try again in a few seconds")
+
+
+def measure(*, simulated: bool) -> Iterator[Finding]:
+    load = [*GPUWARDEN, "load", "--seconds", str(LOAD_SECONDS)]
+    flags = ["--name", f"doctor-{os.getpid()}", "--cores", str(SHARE)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        [*GPUWARDEN, "run", *flags, "--", *load], stdout=pipe, stderr=pipe, text=True
+    ) as job:
+        try:
+            output, errors = job.communicate(timeout=LOAD_PATIENCE)
+        except subprocess.TimeoutExpired:
+            job.terminate()  # `run` passes this on, as it could not a kill.
+            output, errors = "", f"it did not end in {LOAD_PATIENCE} s"
+    reports = [json.loads(line) for line in output.splitlines()]
+    if job.returncode or len(reports) <= SETTLE_REPORTS:
+        cause = errors.strip().rpartition("\n")[2].removeprefix("gpuwarden: ")
+        yield fail("measure", f"the load failed: {cause}", "mend what is listed above first")
+        return
+    first, last = reports[SETTLE_REPORTS - 1], reports[-1]
+    got = 100 * (last["work"] - first["work"]) / (last["t"] - first["t"])
+    fact = f"a load held to {SHARE} did {got:.1f} % of the GPU's work{' (simulated)' * simulated}"
+    if abs(got - SHARE) <= WITHIN:
+        yield ok("measure", fact)
+    else:
+        yield fail(
+            "measure", fact, "see in `gpuwarden status` what else uses the GPU, and limit it"
+        )

@@ -1,0 +1,121 @@
+"""Each way of writing a limit on a container."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuwarden.tenants.dialects import LABELS, VARIABLES, DialectSettings, read_wishes
+from gpuwarden.tenants.limits import Limits
+
+CARD_MIB = 81559
+
+
+def read(words: str, **options):
+    pairs = dict(word.split("=", 1) for word in words.split())
+    labels = {key: value for key, value in pairs.items() if "/" in key}
+    return read_wishes(
+        labels, {k: pairs[k] for k in pairs.keys() - labels}, DialectSettings(**options)
+    )
+
+
+def figures(limits: Limits) -> tuple[int | None, int | None]:
+    stored = Limits.model_validate_json(limits.model_dump_json())
+    return stored.cores, stored.memory and stored.memory.on_card(CARD_MIB << 20) >> 20
+
+
+@pytest.mark.parametrize(
+    ("words", "cores", "mib"),
+    [
+        ("gpuwarden.io/cores=30% gpuwarden.io/memory=8GB", 30, 8192),
+        ("CUDA_DEVICE_SM_LIMIT=30 CUDA_DEVICE_MEMORY_LIMIT=20000m", 30, 20000),
+        ("CUDA_DEVICE_MEMORY_LIMIT=4Gi", None, 4096),
+        ("CUDA_DEVICE_MEMORY_LIMIT=0.5g", None, 512),
+        ("CUDA_DEVICE_MEMORY_LIMIT=1073741824 GPU_CORE_UTILIZATION_POLICY=FORCE", None, 1024),
+        ("CUDA_DEVICE_SM_LIMIT=0 CUDA_DEVICE_MEMORY_LIMIT=0m", None, None),
+        ("CUDA_DEVICE_SM_LIMIT=100", 100, None),
+        ("nvidia.com/gpu=1 nvidia.com/gpucores=30 nvidia.com/gpumem=20k", 30, 20000),
+        ("nvidia.com/gpumem-percentage=50", None, 40779),
+        ("nvidia.com/gpumem-percentage=50 nvidia.com/gpumem=3000", None, 3000),
+        ("volcano.sh/vgpu-cores=25 volcano.sh/vgpu-memory=3000", 25, 3000),
+        ("volcano.sh/vgpu-memory-percentage=10", None, 8155),
+        ("volcano.sh/gpu-mem.128Mi=40 volcano.sh/gpu-core.percentage=60", 60, 5120),
+        (
+            "volcano.sh/gpu-mem.128Mi=40 volcano.sh/gpu-core.percentage=160 volcano.sh/gpu-num=2",
+            80,
+            2560,
+        ),
+        ("nvidia.com/gpu=0.5", None, 40704),
+        ("MTHREADS_QOS_MEMORY_LIMIT=3221225472", None, 3072),
+        ("MTHREADS_QOS_MEMORY_LIMIT=0", None, None),
+        ("gpuwarden.io/cores=10 CUDA_DEVICE_SM_LIMIT=90 CUDA_DEVICE_MEMORY_LIMIT=1g", 10, 1024),
+    ],
+)
+def test_a_spelling_gives_its_limits(words, cores, mib):
+    wishes = read(words)
+    assert (figures(wishes.limits), wishes.problems, wishes.ignored) == ((cores, mib), [], [])
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("gpuwarden.io/cores=thirty CUDA_DEVICE_SM_LIMIT=90", "not a share"),
+        ("gpuwarden.io/cores=0", "not a share"),
+        ("gpuwarden.io/memory=8192", "no unit"),
+        ("gpuwarden.io/core=30", "unknown label"),
+        ("CUDA_DEVICE_SM_LIMIT=", "not a share"),
+        ("CUDA_DEVICE_SM_LIMIT=150", "not a share"),
+        ("CUDA_DEVICE_MEMORY_LIMIT=20000", "from 1Mi"),
+        ("CUDA_DEVICE_MEMORY_LIMIT_0=lots", "not a size"),
+        ("nvidia.com/gpumem=8Gi", "not a plain number"),
+        ("nvidia.com/gpu=1.5", "whole number"),
+        ("volcano.sh/gpu-mem.128Mi=8 volcano.sh/gpu-num=0", "gpu-num"),
+        ("GPU_CORE_UTILIZATION_POLICY=forced", "force, default or disable"),
+    ],
+)
+def test_what_cannot_be_read_is_named_and_sets_nothing(words, cause):
+    wishes = read(words)
+    [problem] = wishes.problems
+    assert problem.startswith(words.partition("=")[0]) and cause in problem
+    assert not wishes.limits.given() and not any(each.given() for each in wishes.by_card.values())
+
+
+def test_a_cards_own_variable_beats_the_general_one_but_not_a_label():
+    wishes = read(
+        "gpuwarden.io/cores=10 CUDA_DEVICE_SM_LIMIT_1=90 "
+        "CUDA_DEVICE_MEMORY_LIMIT=1g CUDA_DEVICE_MEMORY_LIMIT_1=2g"
+    )
+    assert (figures(wishes.limits), figures(wishes.by_card[1])) == ((10, 1024), (None, 2048))
+
+
+@pytest.mark.parametrize(
+    ("opt_out", "lifted"),
+    [
+        ("GPU_CORE_UTILIZATION_POLICY=disable", (100, 1024)),
+        ("CUDA_DISABLE_CONTROL=true", (100, CARD_MIB)),
+    ],
+)
+def test_an_opt_out_counts_only_where_the_operator_allows_it(opt_out, lifted):
+    words = f"CUDA_DEVICE_SM_LIMIT=30 CUDA_DEVICE_MEMORY_LIMIT=1g {opt_out}"
+    assert figures(read(words).limits) == (30, 1024) and "allow_opt_out" in read(words).ignored[0]
+    assert figures(read(words, allow_opt_out=True).limits) == lifted
+
+
+def test_the_operators_rounding_and_factor():
+    assert figures(read("MTHREADS_QOS_MEMORY_LIMIT=3g", round_sgpu_memory=True).limits)[1] == 4096
+    assert figures(read("volcano.sh/vgpu-memory=300", volcano_memory_factor=10).limits)[1] == 3000
+
+
+def test_a_weight_or_priority_is_not_dropped_in_silence():
+    assert len(read("gpuwarden.io/weight=2 CUDA_TASK_PRIORITY=0").ignored) == 2
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(
+    st.sampled_from([key for key, *_ in (*LABELS, *VARIABLES)]),
+    st.text(max_size=6) | st.text("0123456789.%kKmgiB e-²", max_size=24),
+)
+def test_any_value_is_a_limit_a_problem_or_plainly_none(key, text):
+    wishes = read_wishes({key: text}, {key: text}, DialectSettings())
+    figures(wishes.limits)
+    says_none = key == "nvidia.com/gpu" or not set(text) & set("123456789")
+    assert wishes.limits.given() or wishes.problems or says_none

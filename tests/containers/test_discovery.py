@@ -1,0 +1,147 @@
+"""The agent and a stand-in for Docker's API, for what a real runtime cannot be made to do."""
+
+import json
+import signal
+import socketserver
+import threading
+import time
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+from gpuwarden.sim import SimulatedGpu
+from memory.remote import REFUSED, Remote, serve
+from rig import stays
+from sim.harness import eventually
+
+ID = "c3" * 32
+
+
+class Docker(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    answer, delay = b"", 0.0
+
+    def describe(self, labels=None, environment=(), **host) -> None:
+        config = {"Labels": labels, "Env": list(environment)}
+        self.answer = json.dumps({"Name": "/web", "Config": config, "HostConfig": host}).encode()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        time.sleep(self.server.delay)
+        self.send_response_only(200 if self.path == f"/containers/{ID}/json" else 404)
+        self.end_headers()
+        self.wfile.write(self.server.answer)
+
+
+@pytest.fixture
+def docker(rig):
+    (rig.directory / "run").mkdir()
+    with Docker(str(rig.directory / "run/docker.sock"), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def start(rig, *, shim=True, cgroup=f"docker/{ID}") -> Remote:
+    return Remote(rig.spawn(serve, cgroup=rig.cgroup(cgroup), **(rig.shim() if shim else {})))
+
+
+def limits(rig, name="web") -> dict:
+    found = rig.tenant(name)["limits"]
+    return {key: (found[key], source) for key, source in found["sources"].items()}
+
+
+def test_the_first_call_waits_for_a_slow_runtime_and_each_source_has_its_rank(rig, docker):
+    docker.describe({"gpuwarden.io/memory": "2Gi", "gpuwarden.io/cores": "30"})
+    docker.delay = 0.7
+    rule = '[[tenant]]\ncontainer = "w*"\ncores = 20'
+    rig.start_agent(config=f'[default]\nmemory = "1Gi"\ngrace_seconds = 3\n{rule}')
+    assert start(rig)("total()") == 2048
+    assert limits(rig) == {
+        "cores": (20, "config"),
+        "memory": ("2Gi", "container"),
+        "grace_seconds": (3, "default"),
+    }
+    assert rig.set(ID[:12], cores=60)["container"] == {"runtime": "docker", "id": ID}
+    assert limits(rig)["cores"] == (60, "api")
+
+
+@pytest.mark.parametrize("answer", [b"<html>", b'{"Config": 7}', b"[" * (5 << 20)], ids=len)
+def test_nothing_is_killed_by_the_default_while_its_own_limits_are_unknown(rig, docker, answer):
+    docker.answer = answer
+    rig.start_agent(config='[default]\nmemory = "1Gi"')
+    process = start(rig, shim=False)
+    process("take(3000)")
+    eventually(lambda: rig.events("memory_warning"))
+    [event] = rig.events("limit_unreadable")
+    assert event["tenant"] == ID[:12] and "until docker answers" in rig.use(ID[:12])["reason"]
+    docker.describe({"gpuwarden.io/memory": "8Gi"})
+    eventually(lambda: rig.use("web").get("memory_limit_bytes") == 8 << 30, 30)
+    assert process.job.is_alive()
+
+
+def test_an_unreadable_limit_is_reported_and_the_default_applies(rig, docker):
+    docker.describe({"gpuwarden.io/memory": "8\x1b[2J"}, ["SECRET=hunter2"])
+    rig.start_agent(config='[default]\nmemory = "1Gi"')
+    assert start(rig)("total()") == 1024
+    [event] = rig.events("limit_unreadable")
+    assert event["tenant"] == "web" and "gpuwarden.io/memory" in event["message"]
+    assert "gpuwarden.io/memory" in rig.cli("doctor").stdout
+    eventually(rig.paths.stored_tenants.exists)
+    assert (
+        "\x1b" not in rig.log()
+        and "hunter2" not in rig.log() + rig.paths.stored_tenants.read_text()
+    )
+
+
+def test_limits_outlast_a_restart_while_the_runtime_is_down(rig, docker):
+    docker.describe({"gpuwarden.io/memory": "2Gi"})
+    rig.start_agent()
+    process = start(rig)
+    eventually(rig.paths.stored_tenants.exists)
+    rig.stop_agent(signal.SIGKILL)
+    docker.answer = b""
+    rig.start_agent()
+    eventually(lambda: rig.use("web").get("memory_limit_bytes") == 2 << 30)
+    assert process("take(3000)") == REFUSED and not rig.events("limit_unreadable")
+
+
+@pytest.mark.parametrize(
+    ("host", "visible"),
+    [
+        ({"DeviceRequests": [{"Count": 0, "DeviceIDs": ["1", "2"]}]}, "all"),
+        ({"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=1"]}]}, "all"),
+        ({"Devices": [{"PathOnHost": "/dev/nvidiactl"}, {"PathOnHost": "/dev/nvidia1"}]}, "all"),
+        ({}, "1,2"),
+    ],
+    ids=["gpus", "cdi", "device", "variable"],
+)
+def test_hamis_index_counts_the_containers_cards(rig, docker, host, visible):
+    variables = ["CUDA_DEVICE_MEMORY_LIMIT=1g", "CUDA_DEVICE_MEMORY_LIMIT_0=2g"]
+    variables += ["CUDA_DEVICE_SM_LIMIT_7=30", f"NVIDIA_VISIBLE_DEVICES={visible}"]
+    docker.describe(None, variables, **host)
+    rig.start_agent(gpus=[SimulatedGpu()] * 3)
+    assert start(rig)("[total(gpu) for gpu in range(3)]") == [1024, 2048, 1024]
+    assert "card 7" in rig.events("limit_unreadable")[0]["message"]
+
+
+def test_cri_o_is_read_from_its_bundle(rig):
+    bundle = rig.directory / f"run/containers/storage/overlay-containers/{ID}/userdata"
+    bundle.mkdir(parents=True)
+    labels = {"io.kubernetes.pod.name": "pod", "io.kubernetes.container.name": "main"}
+    spec = {
+        "annotations": {"io.kubernetes.cri-o.Labels": json.dumps(labels)},
+        "process": {"env": ["CUDA_DEVICE_MEMORY_LIMIT=2g"]},
+    }
+    (bundle / "config.json").write_text(json.dumps(spec))
+    rig.start_agent()
+    assert start(rig, cgroup=f"kubepods.slice/crio-{ID}.scope/container")("total()") == 2048
+    assert rig.tenant("pod/main")["kind"] == "container"
+
+
+def test_an_unknown_layout_is_reported_once_and_left_alone(node):
+    process = start(node, cgroup=f"lxd-{ID}.scope")
+    assert stays(lambda: len(node.events("limit_unreadable")) == 1, 2.5)
+    assert "no known runtime" in node.events("limit_unreadable")[0]["message"]
+    assert process("total()") == 81559 and limits(node, f"lxd-{ID}.scope") == {}
