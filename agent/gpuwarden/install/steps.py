@@ -44,13 +44,17 @@ def install(*, dry_run: bool, simulate: bool, start: bool, root: Path = Path("/"
 
 def uninstall(*, dry_run: bool, root: Path = Path("/")) -> None:
     with _changing(root, dry_run=dry_run) as tree:
-        use_systemd, has_unit = systemctl.is_running(tree), tree.has(layout.UNIT)
+        use_systemd = systemctl.is_running(tree)
+        has_unit = tree.has(layout.UNIT) and not unit.is_masked(tree)
         # Before its files go, since stopping runs the installed pacer.
         if use_systemd and (has_unit or systemctl.is_active(layout.SERVICE)):
             systemctl.run(tree, "stop", layout.SERVICE)
-        unit.save_if_edited(tree)
         tree.remove(layout.ENABLED)
-        tree.remove(layout.UNIT)
+        if has_unit:
+            unit.save_if_edited(tree)
+            tree.remove(layout.UNIT)
+        else:
+            tree.say("skip", layout.SERVICE, "it is not installed")
         if use_systemd and has_unit:
             systemctl.run(tree, "daemon-reload")
         docker_changed = docker.restore_default(tree)
@@ -60,8 +64,6 @@ def uninstall(*, dry_run: bool, root: Path = Path("/")) -> None:
                 tree.say("keep", path)
         if docker_changed:
             _reload_docker(tree, use_systemd=use_systemd)
-        if not has_unit:
-            tree.say("skip", layout.SERVICE, "it is not installed")
 
 
 @contextmanager
