@@ -1,0 +1,177 @@
+"""A sandbox with one runtime, the simulator and an installed agent, and the containers on it."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from gpuwarden.api.client import Client, tenant_path
+from gpuwarden.errors import UserError
+from gpuwarden.paths import Paths
+from gpuwarden.sim import Simulator
+from rig import GPUWARDEN
+from runtimes.engines import Engine
+from runtimes.images import DRIVER
+from runtimes.sandbox import Sandbox
+from sim.harness import eventually
+
+PATHS = Paths()
+REPORTS = "/run/reports"
+DEFAULT_CORES = 15
+GPU_VARIABLES = (f"GPUWARDEN_SIM={PATHS.simulator}", "LD_LIBRARY_PATH=/driver")
+NO_SHIM = "--env=GPUWARDEN_SHIM=off"
+
+
+def cores(share: int | str) -> str:
+    return f"--label=gpuwarden.io/cores={share}"
+
+
+def memory(cap: str) -> str:
+    return f"--label=gpuwarden.io/memory={cap}"
+
+
+def at_once(function, items: Iterable) -> list:
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(function, items))
+
+
+class Container:
+    def __init__(self, bed: "Bed", name: str) -> None:
+        self.name, self._bed = name, bed
+        self.report_file = f"{REPORTS}/{name}"
+
+    def exec(self, *command: str, flags=(), check=True) -> subprocess.CompletedProcess[str]:
+        prefix = self._bed.engine.exec(self.name, *flags)
+        return self._bed.sandbox.run(*prefix, *command, check=check)
+
+    def allocate(self, mib: int) -> dict:
+        """From a new process."""
+        return json.loads(self.exec("tenant", "allocate", str(mib)).stdout)
+
+    def reports(self, key: str) -> list[dict]:
+        """The lines with this key that its tenant has printed so far."""
+        path = self._bed.sandbox.path(self.report_file)
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in lines if f'"{key}"' in line]
+
+    def done_ms(self) -> int:
+        return max((report["done_ms"] for report in self.reports("done_ms")), default=0)
+
+    def tenant(self) -> dict:
+        return self._bed.client.request("GET", tenant_path(self.name))
+
+    def use(self) -> dict:
+        """Its state on the GPU, or {} while it is not there."""
+        with suppress(UserError):
+            return next(iter(self.tenant()["gpus"]), {})
+        return {}
+
+    def await_throttling(self, enforcement: str) -> None:
+        wanted = {"enforcement": enforcement, "throttled": True}
+        try:
+            eventually(lambda: wanted.items() <= self.use().items(), 20)
+        except AssertionError:
+            pytest.fail(f"{self.name} is not held by {enforcement}: {self.use()}")
+
+    def proc_file(self, name: str) -> str:
+        """Of its one GPU process."""
+        (process,) = self.use()["processes"]
+        return self._bed.sandbox.path(f"/proc/{process['pid']}/{name}").read_text()
+
+
+class Bed:
+    def __init__(self, sandbox: Sandbox, engine: Engine, images: dict[str, Path]) -> None:
+        self.sandbox, self.engine = sandbox, engine
+        self.client = Client(sandbox.path(PATHS.api_socket))
+        self._images, self._loaded = images, set()
+        self._containers: list[Container] = []
+
+    def start(self) -> None:
+        self.cli("install", "--no-start")
+        self.sandbox.write(str(PATHS.default_config), f"[default]\ncores = {DEFAULT_CORES}\n")
+        self.sandbox.run("mkdir", "--mode=777", REPORTS)
+        at_once(lambda start: start(), (self.engine.start, self.start_agent))
+        self._load("glibc")
+        # Attached to the agent's simulator, which then lasts while the agent is away.
+        self._simulator = Simulator(self.sandbox.path(PATHS.simulator))
+        assert not self._simulator.start()
+
+    def cli(self, *arguments: str) -> str:
+        return self.sandbox.run(*GPUWARDEN, *arguments).stdout
+
+    def start_agent(self) -> None:
+        noting_pid = ["sh", "-c", 'echo $$ > /run/agent.pid && exec "$@"', "sh"]
+        self._agent = self.sandbox.serve("agent", *noting_pid, *GPUWARDEN, "agent", "--simulate")
+        eventually(self._answers, 30)
+
+    def stop_agent(self, number: int = signal.SIGTERM) -> None:
+        self.sandbox.run("sh", "-c", f"kill -{number:d} $(cat /run/agent.pid)")
+        self._agent.wait(10)
+
+    def events(self, kind: str) -> list[dict]:
+        return [e for e in self.client.request("GET", "/v1/events")["events"] if e["kind"] == kind]
+
+    def gpu_flags(self) -> list[str]:
+        """What stands for `--gpus all`."""
+        return [
+            self.engine.bind(PATHS.simulator, PATHS.simulator, "rw"),
+            self.engine.bind(DRIVER.parent.absolute(), "/driver", "ro"),
+            *(f"--env={variable}" for variable in GPU_VARIABLES),
+        ]
+
+    def run(self, name: str, *flags: str, command="tenant work 4", image="glibc", gpu=True):
+        """Start a container whose first process is `command`."""
+        self._load(image)
+        container = Container(self, name)
+        reports = self.engine.bind(REPORTS, REPORTS, "rw")
+        start = self.engine.run(name, image, [reports, *(self.gpu_flags() if gpu else ()), *flags])
+        script = f"umask 0 && exec {command} > {container.report_file}"
+        ours, theirs = os.openpty()  # With --tty, ctr insists on having one itself.
+        try:
+            self.sandbox.run(*start, "sh", "-c", script, stdin=theirs)
+        finally:
+            os.close(ours)
+            os.close(theirs)
+        self._containers.append(container)
+        return container
+
+    def idle(self, name: str, *flags: str, **options) -> Container:
+        return self.run(name, *flags, command="sleep 600", **options)
+
+    def remove(self, container: Container) -> None:
+        self._containers.remove(container)
+        self.engine.remove(container.name)
+
+    def remove_all(self) -> None:
+        at_once(self.remove, list(self._containers))
+
+    def settles(self, targets: dict[Container, int], within: float, seconds: float = 1) -> None:
+        """By completed work, on two windows in a row. A stall of the machine only puts that off."""
+        seen, wanted = [], pytest.approx(list(targets.values()), abs=within)
+        for _ in range(15):
+            began, before = time.monotonic(), [container.done_ms() for container in targets]
+            time.sleep(seconds)
+            took, after = time.monotonic() - began, [container.done_ms() for container in targets]
+            seen.append([(new - old) / took / 10 for old, new in zip(before, after, strict=True)])
+            if seen[-2:] == [wanted, wanted]:
+                return
+        pytest.fail(f"wanted {list(targets.values())} ± {within}, got {seen}")
+
+    def _load(self, image: str) -> None:
+        if image not in self._loaded:
+            self.engine.load(self._images[image])
+            self._loaded.add(image)
+
+    def _answers(self) -> bool:
+        assert self._agent.poll() is None, self.sandbox.log("agent")
+        try:
+            return bool(self.client.request("GET", "/healthz"))
+        except UserError:
+            return False

@@ -1,0 +1,39 @@
+from contextlib import closing
+
+import pytest
+
+from rig import missing
+from runtimes.bed import Bed
+from runtimes.engines import ENGINES
+from runtimes.images import build_images
+from runtimes.sandbox import RUNTIMES, Sandbox
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    if not RUNTIMES.is_dir():
+        missing("the runtimes that tests/fetch_runtimes.sh unpacks")
+    return build_images(tmp_path_factory.mktemp("images"))
+
+
+@pytest.fixture(scope="module")
+def shared_bed(runtime, images):
+    """One for each module and runtime. A module overrides `runtime` if it needs only one."""
+    with closing(Sandbox()) as sandbox:
+        sandbox.start(hybrid=ENGINES[runtime].hybrid_cgroups)
+        bed = Bed(sandbox, ENGINES[runtime](sandbox), images)
+        bed.start()
+        yield bed
+        assert "Traceback" not in sandbox.log("agent"), sandbox.log("agent")
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def runtime(request):
+    return request.param
+
+
+@pytest.fixture
+def bed(shared_bed):
+    """With no containers."""
+    yield shared_bed
+    shared_bed.remove_all()

@@ -1,0 +1,120 @@
+"""A machine of our own, where runtimes and `gpuwarden install` can use their usual paths."""
+
+import os
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from rig import MOUNTS, missing
+from sim.harness import eventually
+
+RUNTIMES = Path(__file__).parents[2] / "build/runtimes"
+NAMESPACES = ("--pid", "--net", "--mount", "--uts", "--ipc", "--cgroup")
+# Not `cpu`: in a new cgroup of it, the simulator and the pacer would lose real-time priority.
+V1_HIERARCHIES = ("name=systemd", "devices", "freezer", "pids", "memory")
+ENVIRONMENT = {
+    "PATH": "/usr/sbin:/usr/bin",
+    "HOME": "/run",
+    "PYTHONDONTWRITEBYTECODE": "1",
+}
+JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
+
+
+def _own_cgroups(*, hybrid: bool) -> dict[str, Path]:
+    """The test's own folder in each hierarchy. That of v2 has no name."""
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    own = dict(line.split(":", 2)[1:] for line in lines)
+    mounts = {mount.name: mount for mount in MOUNTS.legacy}
+    return {"": MOUNTS.folder(own[""])} | {
+        name: mount / own[name].lstrip("/")
+        for name in V1_HIERARCHIES
+        if hybrid and (mount := mounts.get(name.removeprefix("name=")))
+    }
+
+
+class Sandbox:
+    """Private namespaces and cgroups, with the fetched runtimes laid over /etc and /usr."""
+
+    def __init__(self) -> None:
+        self._cgroups: list[Path] = []
+        self._joined: list[Path] = []
+        self._children: list[subprocess.Popen] = []
+
+    def start(self, *, hybrid: bool) -> None:
+        """It has cgroup v2 alone, unless `hybrid` asks for v1 too and the machine has that."""
+        try:
+            own = _own_cgroups(hybrid=hybrid)
+            for folder in own.values():
+                self._cgroups.append(Path(tempfile.mkdtemp(prefix="test-sandbox-", dir=folder)))
+                self._cgroups[-1].chmod(0o755)
+        except (OSError, KeyError):
+            missing("the right to make v2 cgroups")
+        self._joined = list(self._cgroups)
+        unshare = ["unshare", *NAMESPACES, "--kill-child", "--mount-proc", "--propagation=private"]
+        script = [Path(__file__).with_name("sandbox.sh"), RUNTIMES, *filter(None, own)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        first = self._spawn([*unshare, *script], **pipes)
+        if first.stdout.readline() != "ready\n":
+            missing(f"a sandbox ({first.stderr.read().strip()})")
+        self._pid = int(Path(f"/proc/{first.pid}/task/{first.pid}/children").read_text())
+        self._vacate_root_cgroup()
+
+    def path(self, inside: str | Path) -> Path:
+        """Absolute links would lead back out, so use real paths: /run, and not /var/run."""
+        return Path(f"/proc/{self._pid}/root{inside}")
+
+    def write(self, inside: str, text: str) -> None:
+        self.path(inside).parent.mkdir(parents=True, exist_ok=True)
+        self.path(inside).write_text(text)
+
+    def cgroup(self, inside: str) -> Path:
+        return self._cgroups[0] / inside.lstrip("/")
+
+    def popen(self, *command: str | Path, **options) -> subprocess.Popen[str]:
+        enter = ["nsenter", f"--target={self._pid}", *NAMESPACES, "--"]
+        return self._spawn([*enter, *command], **options)
+
+    def run(self, *command: str | Path, check=True, **options) -> subprocess.CompletedProcess[str]:
+        process = self.popen(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+        output, errors = process.communicate(timeout=60)
+        assert not (check and process.returncode), f"{command}: {output}{errors}"
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+    def serve(self, name: str, *command: str | Path) -> subprocess.Popen[str]:
+        with self.path(f"/run/{name}.log").open("a") as log:
+            return self.popen(*command, stdout=log, stderr=log)
+
+    def log(self, name: str) -> str:
+        return self.path(f"/run/{name}.log").read_text()
+
+    def close(self) -> None:
+        eventually(self._remove_cgroups, 30)
+        for child in self._children:
+            with child:
+                child.kill()
+
+    def _spawn(self, command: list, **options) -> subprocess.Popen[str]:
+        options = {"stdin": subprocess.DEVNULL, "start_new_session": True} | options
+        joining = ["sh", "-c", JOIN, "sh", *self._joined, "--", *command]
+        child = subprocess.Popen(joining, env=ENVIRONMENT, text=True, **options)
+        self._children.append(child)
+        return child
+
+    def _vacate_root_cgroup(self) -> None:
+        """A v2 cgroup with processes of its own cannot hand controllers down to containers."""
+        self._joined[0] = services = self.cgroup("services")
+        services.mkdir()
+        for pid in self.cgroup("cgroup.procs").read_text().split():
+            (services / "cgroup.procs").write_text(pid)
+
+    def _remove_cgroups(self) -> bool:
+        for top in filter(Path.exists, self._cgroups):
+            with suppress(OSError):
+                (top / "cgroup.kill").write_text("1")
+            for folder, _, files in os.walk(top, topdown=False):
+                with suppress(OSError):
+                    if "freezer.state" in files:  # Under the v1 freezer, not even SIGKILL works.
+                        Path(folder, "freezer.state").write_text("THAWED")
+                    Path(folder).rmdir()
+        return not any(map(Path.exists, self._cgroups))

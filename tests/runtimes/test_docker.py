@@ -1,0 +1,116 @@
+"""What the shim's way into containers must cope with, and the agent's comings and goings."""
+
+import signal
+
+import pytest
+
+from runtimes.bed import DEFAULT_CORES, GPU_VARIABLES, NO_SHIM, cores, memory
+from runtimes.images import OWN_PRELOAD
+from sim.harness import eventually
+
+SHIM = "/.gpuwarden/libgpuwarden-shim.so"
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    return "docker"
+
+
+def test_an_exec_with_no_environment_and_no_root_is_on_the_gate(bed):
+    container = bed.idle("login", cores(30), memory("2Gi"))
+    # The simulator's own two variables stand for a driver, which needs none.
+    tenant = f"env -i {' '.join(GPU_VARIABLES)} /bin/tenant allocate 3000 work 4"
+    script = f"exec {tenant} > {container.report_file}"
+    container.exec("sh", "-c", script, flags=("--detach", "--user=1234:1234"))
+
+    bed.settles({container: 30}, within=3, seconds=0.7)
+    assert container.use()["enforcement"] == "gate"
+    assert container.reports("granted") == [{"granted": False, "total_mib": 2048}]
+    assert "Uid:\t1234\t" in container.proc_file("status")
+
+
+def test_limits_hold_across_an_agent_restart_and_new_processes_find_the_new_agent(bed):
+    container = bed.run("survivor", cores(60), memory("4Gi"))
+    container.await_throttling("gate")
+    bed.cli("set", "survivor", "--cores", "30")
+    bed.settles({container: 30}, within=3, seconds=0.5)
+
+    bed.stop_agent(signal.SIGKILL)
+    try:
+        bed.settles({container: 30}, within=3, seconds=0.5)
+    finally:
+        bed.start_agent()
+
+    container.await_throttling("gate")
+    assert container.use()["limits"]["cores"] == 30
+    bed.cli("set", "survivor", "--cores", "50", "--memory", "3Gi")
+    assert container.allocate(2500) == {"granted": False, "total_mib": 3072}
+    bed.settles({container: 50}, within=3, seconds=0.5)
+
+
+def test_containers_that_were_running_before_the_agent_are_found(bed):
+    bed.stop_agent()
+    try:
+        gated, paused = bed.run("gated", cores(30)), bed.run("paused", cores(20), NO_SHIM)
+        eventually(lambda: gated.done_ms() and paused.done_ms())
+    finally:
+        bed.start_agent()
+
+    gated.await_throttling("gate")
+    paused.await_throttling("pause")
+    bed.settles({gated: 30, paused: 20}, within=6)
+
+
+def test_a_read_only_root_gets_the_shim(bed):
+    container = bed.idle("read-only", memory("2Gi"), "--read-only")
+    assert container.allocate(3000) == {"granted": False, "total_mib": 2048}
+    assert "Read-only" in container.exec("touch", "/etc/new", check=False).stderr
+
+
+def test_an_images_own_preload_is_kept(bed):
+    container = bed.run("preloading", cores(30), image="preloading")
+    container.await_throttling("gate")
+    assert container.exec("cat", "/etc/ld.so.preload").stdout.split() == [OWN_PRELOAD, SHIM]
+    assert OWN_PRELOAD in container.proc_file("maps")
+
+
+def test_a_static_image_starts_in_silence(bed):
+    done = bed.idle("static", cores(30), image="static").exec("cat", "/etc/ld.so.preload")
+    assert (done.stdout.split(), done.stderr) == ([SHIM], "")
+
+
+def test_a_musl_image_starts_and_falls_to_pause(bed):
+    container = bed.run("musl", cores(30), image="musl")
+    container.await_throttling("pause")
+    assert "no shim" in container.use()["reason"]
+    bed.settles({container: 30}, within=6)
+
+
+def traces_in(container) -> list[str]:
+    listings = container.exec("sh", "-c", "ls -a / /etc; cat /proc/mounts").stdout.splitlines()
+    return [line for line in listings if ".gpuwarden" in line or "preload" in line]
+
+
+def test_a_container_with_no_sign_of_a_gpu_or_that_opts_out_is_untouched(bed):
+    assert traces_in(bed.idle("with-gpu"))
+    assert not traces_in(bed.idle("plain", gpu=False))
+    assert not traces_in(bed.idle("opted-out", NO_SHIM))
+
+
+def test_a_container_sees_only_the_shims_socket_and_cannot_write_to_our_mounts(bed):
+    container = bed.idle("curious", cores(30))
+    sockets = container.exec("find", "/", "-path", "/proc", "-prune", "-o", "-type", "s", "-print")
+    ours = [path for path in sockets.stdout.split() if "/sim/" not in path]
+    assert ours == ["/.gpuwarden/run/shim-v1.sock"]
+    for path in (SHIM, "/.gpuwarden/new", "/.gpuwarden/run/new", "/etc/ld.so.preload"):
+        assert "Read-only" in container.exec("sh", "-c", f": >> {path}", check=False).stderr
+    assert "Read-only" in container.exec("rm", "-f", ours[0], check=False).stderr
+
+
+def test_an_unreadable_label_raises_an_event_and_the_default_applies(bed):
+    container = bed.run("misspelt", cores("thirty"))
+    container.await_throttling("gate")
+    (event,) = (e for e in bed.events("limit_unreadable") if e["tenant"] == "misspelt")
+    assert "gpuwarden.io/cores" in event["message"]
+    assert container.tenant()["limits"]["sources"] == {"cores": "default"}
+    bed.settles({container: DEFAULT_CORES}, within=3, seconds=0.5)

@@ -1,0 +1,27 @@
+"""The routes that only Podman has."""
+
+import pytest
+
+from runtimes.bed import cores, memory
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    return "podman"
+
+
+def test_the_cdi_device_gives_the_shim_alone_or_beside_the_hooks_folder(bed):
+    no_hooks = "--hooks-dir=" + bed.sandbox.run("mktemp", "--directory").stdout.strip()
+    device = "--device=gpuwarden.io/shim=all"
+    assert bed.idle("neither", memory("2Gi"), no_hooks).allocate(1)["total_mib"] > 2048
+    for name, flags in (("device", (no_hooks, device)), ("both", (device,))):
+        container = bed.idle(name, memory("2Gi"), *flags)
+        assert container.allocate(3000) == {"granted": False, "total_mib": 2048}
+        assert len(container.exec("cat", "/etc/ld.so.preload").stdout.split()) == 1
+
+
+def test_the_service_is_asked_where_it_runs(bed):
+    container = bed.idle("served", cores(30), memory("2Gi"))
+    bed.engine.start_service()
+    assert container.allocate(3000) == {"granted": False, "total_mib": 2048}
+    assert "GET /containers/" in bed.sandbox.log("podman")
