@@ -1,4 +1,4 @@
-"""A sandbox in which real systemd is pid 1, with gpuwarden installed on the simulated GPU."""
+"""A sandbox in which real systemd is pid 1, and tenants in units of their own."""
 
 import sys
 from contextlib import suppress
@@ -18,9 +18,6 @@ DRIVER = Simulator(PATHS.simulator).environment()
 SHIM = {"LD_PRELOAD": str(layout.CURRENT / "libgpuwarden-shim.so")}
 # The one capability lets it read a Python that is in root's home. It gives the agent no way in.
 NOT_ROOT = ("User=nobody", "AmbientCapabilities=CAP_DAC_READ_SEARCH")
-HOLD = "/run/hold-the-start"
-# Lets a test look at the node between a stop and the next start, however slow the machine is.
-HOLDABLE = f"ExecStartPre=/bin/sh -c 'while [ -e {HOLD} ]; do sleep 0.02; done'\nRestartSec=0"
 KEEP_SIMULATOR = f"""
 import pathlib, signal, gpuwarden.sim
 simulator = gpuwarden.sim.Simulator(pathlib.Path("{PATHS.simulator}"))
@@ -49,13 +46,10 @@ class Booted(Sandbox):
         self._pid = _first_child(_first_child(booting.pid))  # Below nsenter and unshare.
         self.client = Client(self.path(PATHS.api_socket))
 
-    def install(self) -> None:
-        # In a unit of its own, or the simulated GPU would die with the agent.
+    def start_simulator(self) -> None:
+        """In a unit of its own, or the simulated GPU would die with the agent."""
         self.start_unit("simulator", sys.executable, "-c", KEEP_SIMULATOR)
-        self.run("groupadd", "--force", "gpuwarden")
-        self.drop_in("holdable", HOLDABLE)
         eventually(self.path(PATHS.simulator / "control.sock").exists, 30)
-        self.cli("install", "--simulate")
 
     def cli(self, *arguments: str) -> str:
         return self.run(*GPUWARDEN, *arguments).stdout

@@ -11,7 +11,7 @@ import pytest
 
 import gpuwarden
 from gpuwarden.install import layout
-from install.booted import HOLD, NOT_ROOT, PATHS, SHIM
+from install.booted import NOT_ROOT, PATHS, SHIM
 from rig import GPUWARDEN, stays
 from sim.harness import eventually
 
@@ -19,11 +19,17 @@ SHARE, CAP = 10, "3Gi"
 # In a process group of its own, which is frozen rather than signalled.
 AS_A_JOB = ("bash", "-c", 'set -m; "$$@" & wait', "bash")
 WATCHDOG_SECONDS = 3
+HOLD = "/run/hold-the-start"
+# Lets a test look at the node between a stop and the next start, however slow the machine is.
+HOLDABLE = f"ExecStartPre=/bin/sh -c 'while [ -e {HOLD} ]; do sleep 0.02; done'\nRestartSec=0"
 
 
 @pytest.fixture(scope="module")
 def service(booted):
-    booted.install()
+    booted.start_simulator()
+    booted.run("groupadd", "--force", "gpuwarden")
+    booted.drop_in("holdable", HOLDABLE)
+    booted.cli("install", "--simulate")
     yield booted
     assert "Traceback" not in booted.journal(), booted.journal()
 
@@ -190,9 +196,8 @@ def test_an_upgrade(service, held):
     old = current.parent / current.readlink()
     before = identities(old)
     service.write(HOLD, "")
-    upgrade = service.serve(
-        "upgrade", next_release(service), "-m", *"gpuwarden install --simulate".split()
-    )
+    python = next_release(service)
+    upgrade = service.serve("upgrade", python, "-m", "gpuwarden", "install", "--simulate")
     assert_all_run_until_it_is_back(service, held)
     assert upgrade.wait(30) == 0, service.log("upgrade")
     assert service.client.request("GET", "/healthz")["version"] == "99.0"
