@@ -53,6 +53,17 @@ def test_the_wrapper_adds_the_hook_only_to_new_containers(installed):
     assert hooks_in(installed) == [str(installed / layout.HOOK)]
 
 
+def test_dockers_own_default_runtime_is_the_one_called(installed):
+    theirs = installed.program("/opt/their runtime", 'echo "theirs: $1"')
+    settings = {"default-runtime": "theirs", "runtimes": {"theirs": {"path": str(theirs)}}}
+    installed.program("/usr/bin/dockerd")
+    installed.write(layout.DOCKER_CONFIG, json.dumps(settings))
+    installed.install()
+    wrapper = installed.docker_settings()["runtimes"]["gpuwarden-theirs"]["path"]
+    assert outcome(start(installed, wrapper, "run", "-b", "my bundle")) == ("theirs: run\n", "", 0)
+    assert hooks_in(installed) == [str(installed / layout.HOOK)]
+
+
 def test_after_uninstall_the_wrapper_names_no_missing_hook(installed):
     installed.uninstall()
     assert outcome(create(installed)) == CREATED
