@@ -11,7 +11,7 @@ import pytest
 
 from gpuwarden.sim import SimulatedGpu
 from memory.remote import REFUSED, Remote, serve
-from rig import stays
+from rig import MOUNTS, stays
 from sim.harness import eventually
 
 ID = "c3" * 32
@@ -110,7 +110,7 @@ def test_limits_outlast_a_restart_while_the_runtime_is_down(rig, docker):
 @pytest.mark.parametrize(
     ("host", "visible"),
     [
-        ({"DeviceRequests": [{"Count": 0, "DeviceIDs": ["1", "2"]}]}, "all"),
+        ({"DeviceRequests": [{"Count": 0, "DeviceIDs": ["2", "1"]}]}, "all"),
         ({"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=1"]}]}, "all"),
         ({"Devices": [{"PathOnHost": "/dev/nvidiactl"}, {"PathOnHost": "/dev/nvidia1"}]}, "all"),
         ({}, "1,2"),
@@ -145,3 +145,46 @@ def test_an_unknown_layout_is_reported_once_and_left_alone(node):
     assert stays(lambda: len(node.events("limit_unreadable")) == 1, 2.5)
     assert "no known runtime" in node.events("limit_unreadable")[0]["message"]
     assert process("total()") == 81559 and limits(node, f"lxd-{ID}.scope") == {}
+
+
+def test_an_override_outlasts_a_restart_of_its_container(node, docker):
+    docker.describe({"gpuwarden.io/memory": "2Gi"})
+    process = start(node)
+    node.set("web", memory="8Gi")
+    process.job.process.kill()
+    process.job.process.wait()
+    MOUNTS.folder(node.cgroup(f"docker/{ID}")).rmdir()
+    eventually(lambda: not node.client.request("GET", "/v1/tenants")["tenants"])
+    assert start(node)("total()") == 8192
+
+
+def test_no_name_inside_or_beside_a_container_upsets_its_limits(rig, docker):
+    docker.describe({"gpuwarden.io/memory": "2Gi", "nerdctl/name": "other"})
+    (rig.directory / "run/containerd/io.containerd.runtime.v2.task/long").mkdir(parents=True)
+    rig.start_agent(config='[[tenant]]\nunit = "train-*.service"\ncores = 90')
+    start(rig, cgroup=f"long/{'x' * 300}", shim=False)
+    assert start(rig, cgroup=f"docker/{ID}/train-a.service")("total()") == 2048
+    eventually(lambda: rig.use("web"))
+
+
+def test_a_reload_rereads_opt_outs_and_does_not_regroup_unasked(rig, docker):
+    docker.describe({"gpuwarden.io/memory": "2Gi"}, ["CUDA_DISABLE_CONTROL=true"])
+    rig.start_agent(config="[containers]\nallow_opt_out = true")
+    process, config = start(rig), rig.directory / "config.toml"
+    assert process("take(3000)") is True
+    config.write_text("")
+    assert rig.cli("reload").returncode == 0
+    eventually(lambda: process("total()") == 2048)
+    config.write_text(f'[[tenant]]\ncgroup = "{rig.cgroup("docker")}"\nmemory = "1Gi"')
+    assert "would move running processes of 'web'" in rig.cli("reload").stderr
+    assert process.job.is_alive()
+
+
+def test_a_runtime_that_is_too_slow_is_reported_and_a_rules_cap_still_kills(rig, docker):
+    docker.describe({"gpuwarden.io/memory": "8Gi"})
+    docker.delay = 8
+    rig.start_agent(config=f'[[tenant]]\ncgroup = "{rig.cgroup("docker")}/*"\nmemory = "1Gi"')
+    shimmed = start(rig)
+    bare = rig.spawn(serve, cgroup=rig.cgroup(f"docker/{ID}"))
+    eventually(lambda: "has not answered" in str(rig.events("limit_unreadable")))
+    assert bare.process.wait(5) == -signal.SIGKILL and shimmed("total()") == 1024

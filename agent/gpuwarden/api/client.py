@@ -52,7 +52,8 @@ class Client:
             response = connection.getresponse()
             return response.status, parse(response.read())
         except (FileNotFoundError, ConnectionRefusedError):
-            raise UserError(f"no agent is running at {where}; start `gpuwarden agent`") from None
+            remedy = "start the service, or `gpuwarden agent`"
+            raise UserError(f"no agent is running at {where}; {remedy}") from None
         except PermissionError:
             raise UserError(f"not permitted to use {where}; be root or join its group") from None
         except (OSError, http.client.HTTPException, ValueError) as error:

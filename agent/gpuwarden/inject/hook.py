@@ -109,8 +109,8 @@ def inject(root: int, shim: str, sockets: str) -> None:
     mount("tmpfs", at(place), MS_NOSUID | MS_NODEV, "tmpfs", "size=128k,mode=755")
     ours = open_in(root, FOLDER, os.O_DIRECTORY)
     fill(ours, shim, sockets, Path(at(preload)).read_bytes())
+    mount(at(ours, PRELOAD), at(preload), MS_BIND)  # It stays writable, as entrypoints add to it.
     make_read_only(at(ours))
-    mount(at(ours, PRELOAD), at(preload), MS_BIND)
 
 
 def main() -> None:

@@ -1,10 +1,11 @@
 """Looks each container up as its first process meets the GPU, and gives it its name and limits."""
 
 import asyncio
-import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from gpuwarden.enforce.gates import LIMITS_PATIENCE
 from gpuwarden.gpu.nvml import Identity
 from gpuwarden.node.services import Services
 from gpuwarden.tenants import runtimes
@@ -14,8 +15,6 @@ from gpuwarden.tenants.limits import Limits
 from gpuwarden.tenants.runtimes import RuntimeSilentError, Spec
 from gpuwarden.tenants.store import Container, Tenant
 
-log = logging.getLogger(__name__)
-
 FIRST_RETRY, LONGEST_RETRY = 0.5, 30.0
 LOOKUPS_AT_ONCE = 8
 MOST_PROBLEMS = 5
@@ -24,26 +23,19 @@ LONGEST_NAME = 256
 Identities = Sequence[Identity | None]
 
 
-def _card_uuid(name: str, cards: Identities) -> str | None:
-    for index, card in enumerate(cards):
-        if card and name in (str(index), card.uuid, f"/dev/nvidia{card.minor}"):
-            return card.uuid
-    return None
-
-
 def _by_uuid(spec: Spec, wishes: Wishes, cards: Identities) -> dict[str, Limits]:
-    """A container numbers its cards in the order in which it was given them."""
+    """A container's cards keep the host's order, whatever the order in which it was given them."""
     visible = spec.environment.get("NVIDIA_VISIBLE_DEVICES", "all").replace(" ", "").split(",")
-    names = spec.devices or visible
-    if "all" in names:
-        names = [str(index) for index in range(len(cards))]
-    found = {}
+    names = set(spec.devices or visible)
+    own = [
+        card.uuid
+        for index, card in enumerate(cards)
+        if card and names & {"all", str(index), card.uuid, f"/dev/nvidia{card.minor}"}
+    ]
     for number, limits in wishes.by_card.items():
-        if number < len(names) and (uuid := _card_uuid(names[number], cards)):
-            found[uuid] = limits
-        elif limits.given():
+        if number >= len(own) and limits.given():
             wishes.problems.append(f"a limit for its card {number} matches no GPU of this node")
-    return found
+    return {own[number]: limits for number, limits in wishes.by_card.items() if number < len(own)}
 
 
 class Containers:
@@ -58,7 +50,10 @@ class Containers:
         self._services, self._run, self._cards, self._on_change = services, run, cards, on_change
         self._lookups: dict[str, asyncio.Task[None]] = {}
         self._first_tries: dict[str, asyncio.Event] = {}
-        self._turns = asyncio.Semaphore(LOOKUPS_AT_ONCE)
+        # For each runtime, so that one that hangs holds up no other.
+        self._turns: dict[object, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(LOOKUPS_AT_ONCE)
+        )
 
     def met(self, tenant: Tenant, place: Place) -> None:
         if place.runtime is None:
@@ -76,8 +71,10 @@ class Containers:
     def first_try(self, tenant_id: str) -> asyncio.Event | None:
         """What a shim should wait for before it is given its limits."""
         tried = self._first_tries.get(tenant_id)
+        if tried is None or tried.is_set():
+            return None
         known = self._services.registry.tenants[tenant_id].container
-        return None if tried is None or tried.is_set() or (known and known.is_read) else tried
+        return None if known and known.is_read else tried
 
     def forget(self, tenant_id: str) -> None:
         self._first_tries.pop(tenant_id, None)
@@ -91,28 +88,35 @@ class Containers:
         await asyncio.gather(*lookups, return_exceptions=True)
 
     async def _look_up(self, tenant_id: str, place: Place, tried: asyncio.Event) -> None:
-        registry, rest = self._services.registry, FIRST_RETRY
+        def give_up_waiting(cause: str) -> None:
+            if self.first_try(tenant_id):
+                self._report_silence(self._services.registry.tenants[tenant_id], cause)
+            tried.set()
+
+        slow = f"{place.runtime} has not answered in {LIMITS_PATIENCE:g} s"
+        timer = asyncio.get_running_loop().call_later(LIMITS_PATIENCE, give_up_waiting, slow)
+        try:
+            self._adopt(tenant_id, place, await self._ask(place, give_up_waiting))
+        finally:
+            timer.cancel()
+            tried.set()
+        await self._services.registry.save_if_possible()
+
+    async def _ask(self, place: Place, on_silence: Callable[[str], None]) -> Spec:
+        rest = FIRST_RETRY
         while True:
             try:
-                async with self._turns:
-                    spec = await runtimes.inspect(place, self._run)
-                break
+                async with self._turns[place.runtime, place.user]:
+                    return await runtimes.inspect(place, self._run)
             except RuntimeSilentError as error:
-                if not tried.is_set():
-                    self._report_silence(registry.tenants[tenant_id], error)
-                tried.set()
+                on_silence(str(error))
             await asyncio.sleep(rest)
             rest = min(2 * rest, LONGEST_RETRY)
-        try:
-            self._adopt(tenant_id, place, spec)
-        finally:
-            tried.set()
-        await registry.save_if_possible()
 
-    def _report_silence(self, tenant: Tenant, error: RuntimeSilentError) -> None:
+    def _report_silence(self, tenant: Tenant, cause: str) -> None:
         message = (
-            f"its limits cannot be read ({error}); until they can, the operator's default applies "
-            "and nothing of it is killed"
+            f"its limits cannot be read ({cause}); until they can, the operator's default applies, "
+            "but does not kill"
         )
         self._services.events.record("limit_unreadable", message, tenant)
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from gpuwarden.config import Config
-from gpuwarden.errors import UserError
+from gpuwarden.errors import ConflictError, UserError
 from gpuwarden.node.node import Node
-from gpuwarden.node.squeeze import BelowUse, Squeeze
+from gpuwarden.node.squeeze import FORCE, BelowUse, Squeeze
 from gpuwarden.tenants.policy import Policy
 
 LIVE_SECTIONS = ("containers", "default", "tenant")
@@ -30,6 +30,8 @@ class Reloader:
             if section not in LIVE_SECTIONS
             and getattr(config, section) != getattr(self._started_with, section)
         ]
+        if config.containers.run_folder != self._started_with.containers.run_folder:
+            waiting.append("containers.run_folder")
         later = f"; changes to {', '.join(waiting)} need a restart" if waiting else ""
         events.record("reloaded", f"the config was reloaded{later}")
         return waiting
@@ -37,14 +39,36 @@ class Reloader:
     def _apply(self, config: Config, below_use: BelowUse) -> None:
         node, registry = self._node, self._node.services.registry
         policy, squeezes = Policy(config.tenant, config.default), []
+        if below_use != "force":
+            self._refuse_risky_regrouping(policy)
         for tenant in registry.tenants.values():
             for card in node.cards:
                 if squeeze := Squeeze.between(tenant, tenant, card, node.services, policy=policy):
                     squeeze.check(below_use)
                     squeezes.append(squeeze)
         registry.follow(policy)
-        node.containers.settings = config.containers
+        if node.containers.settings != config.containers:
+            node.containers.settings = config.containers
+            registry.ask_again()
         for squeeze in squeezes:
             squeeze.apply(below_use)
         for tenant_id in registry.tenants:
             node.show_limits(tenant_id)
+
+    def _refuse_risky_regrouping(self, policy: Policy) -> None:
+        """A process that lands in another tenant meets a new cap, and leaves its own limits."""
+        registry = self._node.services.registry
+        for card in self._node.cards:
+            for tenant_id, held in card.holders.items():
+                old = registry.tenants[tenant_id]
+                for new in (
+                    registry.identify(holder.process, policy)
+                    for holder in held
+                    if holder.process.is_alive()
+                ):
+                    capped = registry.limits_if(new, None, policy).memory
+                    if new.id != old.id and (capped or old.has_override or old.container):
+                        raise ConflictError(
+                            f"the rules would move running processes of {old.name!r} into "
+                            f"{new.name!r}, under other limits; use {FORCE} to accept that"
+                        )

@@ -20,7 +20,7 @@ _NAMED: tuple[tuple[Runtime, re.Pattern[str]], ...] = (
     ("cri-o", re.compile(rf"crio-{_ID}(\.scope)?")),
 )
 _ANY_ID = re.compile(rf"(.*[-:])?{_ID}(\.scope)?")
-_CONTAINERD_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+_CONTAINERD_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,75}")
 _USER = re.compile(r"/user\.slice/user-(\d+)\.slice/")
 
 
@@ -31,6 +31,11 @@ class Place:
     runtime: Runtime | None  # None in a layout that we do not know
     namespace: str = ""  # containerd's
     user: int | None = None  # of a rootless runtime
+
+    @property
+    def has_unique_id(self) -> bool:
+        """As against a name that the user chose, and that a later container may have too."""
+        return re.fullmatch(_ID, self.id) is not None
 
 
 def places(path: str, run: Path) -> Iterator[Place]:

@@ -1,14 +1,11 @@
 """The operator's rules and default, and what they make of a tenant."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuwarden.tenants.limits import EffectiveLimits, Limits, Source, combine
 from gpuwarden.tenants.rules import Rule
 from gpuwarden.tenants.store import Tenant
-
-# Its own cap may be larger than the default's, and nothing is killed on an unknown.
-_WHILE_UNREAD = Limits(on_overrun="warn")
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class Policy:
         if tenant.run:
             layers.append(("run", tenant.run.limits))
         if container := tenant.container:
-            layers.append(("container", container.limits if container.is_read else _WHILE_UNREAD))
+            layers.append(("container", container.limits))
             if gpu in container.gpu_limits:
                 layers.append(("container", container.gpu_limits[gpu]))
         if rule := self.rule_for(tenant):
@@ -45,4 +42,8 @@ class Policy:
         layers.append(("api", tenant.override))
         if gpu in tenant.gpu_overrides:
             layers.append(("api", tenant.gpu_overrides[gpu]))
-        return combine(layers)
+        limits = combine(layers)
+        # Its own cap may be larger than the default, and nothing is killed on an unknown.
+        if container and not container.is_read and limits.sources.get("memory") == "default":
+            return replace(limits, on_overrun="warn")
+        return limits

@@ -15,7 +15,8 @@ from gpuwarden.cgroupfs import CgroupMounts
 from gpuwarden.errors import ConflictError, NotFoundError
 from gpuwarden.procfs import Process, ancestry, boot_id
 from gpuwarden.tenants import store
-from gpuwarden.tenants.layouts import Place, places
+from gpuwarden.tenants.bounds import bounds
+from gpuwarden.tenants.layouts import Place
 from gpuwarden.tenants.limits import EffectiveLimits, Limits, combine
 from gpuwarden.tenants.policy import Policy
 from gpuwarden.tenants.rules import all_matches
@@ -24,6 +25,7 @@ from gpuwarden.tenants.store import Container, Run, StoreError, Tenant
 log = logging.getLogger(__name__)
 
 MOST_RUNS = 4096
+MOST_STOPPED = 1024
 SHORTEST_CONTAINER_ID = 12
 
 
@@ -40,9 +42,8 @@ class Registry:
             for tenant in store.load(path)
             if tenant.run is None or tenant.run.boot_id == self._boot_id
         }
-        self._asked_about = {
-            t.id for t in self.tenants.values() if t.container and t.container.is_read
-        }
+        self._asked_about: set[str] = set()
+        self._stopped: dict[str, Tenant] = {}  # containers with overrides, oldest first
         self.follow(policy)
 
     def follow(self, policy: Policy) -> None:
@@ -98,19 +99,24 @@ class Registry:
         holding = [t for t in runs if t.cgroup and cgroupfs.contains(t.cgroup, path)]
         return max(holding, key=lambda tenant: len(tenant.cgroup or ""), default=None)
 
-    def identify(self, process: Process) -> Tenant:
+    def identify(self, process: Process, policy: Policy | None = None) -> Tenant:
         """A process's tenant, which need not be listed yet. Nothing that it says counts."""
-        return self._locate(process)[0]
+        return self._locate(process, policy or self._policy)[0]
 
     def enrol(self, process: Process) -> Tenant:
-        tenant, place = self._locate(process)
+        tenant, place = self._locate(process, self._policy)
         if self.tenants.get(tenant.id) is not tenant:
             self._adopt(tenant)
             self._asked_about.discard(tenant.id)
+            self._stopped.pop(tenant.id, None)
         if place and tenant.id not in self._asked_about:
             self._asked_about.add(tenant.id)
             self.on_container(tenant, place)
         return tenant
+
+    def ask_again(self) -> None:
+        """Each container is looked up afresh when one of its processes is next placed."""
+        self._asked_about.clear()
 
     def describe(self, tenant_id: str, container: Container) -> Tenant:
         tenant = self.tenants[tenant_id].model_copy(update={"container": container})
@@ -176,35 +182,35 @@ class Registry:
                 del self.tenants[tenant.id]
                 self._effective.pop(tenant.id, None)
                 self._asked_about.discard(tenant.id)
+                if tenant.container and tenant.has_override:
+                    self._stopped[tenant.id] = tenant
+                    if len(self._stopped) > MOST_STOPPED:
+                        del self._stopped[next(iter(self._stopped))]
                 if tenant.run and tenant.cgroup and self._mounts.unified:
                     cgroupfs.remove_empty(self._mounts.folder(tenant.cgroup))
             if any(tenant.is_stored for tenant in ended):
                 await self._save_if_possible()
             return ended
 
-    def _locate(self, process: Process) -> tuple[Tenant, Place | None]:
+    def _locate(self, process: Process, policy: Policy) -> tuple[Tenant, Place | None]:
         if run := self.run_of(process):
             return run, None
         paths = cgroupfs.membership(process.pid).values()
-        # What would cover the agent cannot apply, and must not shield what is beneath it.
-        ruled = (cgroup for _, cgroup in all_matches(self._policy.rules, paths))
-        cgroup = next((each for each in ruled if not self._holds_agent(each)), None)
-        found = (place for path in paths for place in places(path, self._run))
-        place = next((each for each in found if not self._holds_agent(each.cgroup)), None)
-        if place and cgroup not in (None, place.cgroup):
-            place = None  # The operator's rule has drawn the tenant's bounds elsewhere.
-        cgroup = cgroup or (place and place.cgroup) or next((p for p in paths if p != "/"), "/")
+        cgroup, place = bounds(paths, policy.rules, self._run, self._holds_agent)
         tenant_id = "cg-" + hashlib.sha256(cgroup.encode()).hexdigest()[:10]
         known, incarnation = self.tenants.get(tenant_id), self._incarnation(cgroup)
         if known and (incarnation is None or known.incarnation in (None, incarnation)):
             return known, place
+        before = known or self._stopped.get(tenant_id)
+        if before and place and place.has_unique_id:  # The same container, started again.
+            return before.model_copy(update={"incarnation": incarnation}), place
         container = (
             Container(runtime=place.runtime, id=place.id) if place and place.runtime else None
         )
         tenant = Tenant(
             id=tenant_id, name="", cgroup=cgroup, incarnation=incarnation, container=container
         )
-        return self._policy.named(tenant), place
+        return policy.named(tenant), place
 
     async def _save_if_possible(self) -> None:
         """For what is found again, or dropped again, after a restart."""

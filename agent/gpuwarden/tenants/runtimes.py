@@ -41,7 +41,6 @@ class Spec:
 
 
 def api_socket(place: Place, run: Path) -> Path:
-    """Podman answers Docker's API too."""
     folder = run if place.user is None else run / f"user/{place.user}"
     return folder / ("docker.sock" if place.runtime == "docker" else "podman/podman.sock")
 
@@ -73,12 +72,18 @@ async def _inspect(place: Place, run: Path) -> Spec:
         spec = json.loads(await asyncio.to_thread(config.read_bytes))
         labels = json.loads(spec["annotations"].get("io.kubernetes.cri-o.Labels", "{}"))
         return _from_oci(place, spec, labels)
+    # Before Podman 5, only its own form of the answer has a container's annotations.
+    path = f"{'/v3.0.0/libpod' * (place.runtime == 'podman')}/containers/{place.id}/json"
     try:
-        return _from_docker(await get_json(api_socket(place, run), f"/containers/{place.id}/json"))
+        return _from_docker(await get_json(api_socket(place, run), path))
     except aiohttp.ClientConnectorError:
         if place.runtime != "podman" or place.user is not None:
             raise RuntimeSilentError(f"nothing answers at {api_socket(place, run)}") from None
-    return _from_docker(json.loads(await _output("podman", "container", "inspect", place.id))[0])
+    try:
+        output = await _output("podman", "container", "inspect", place.id)
+    except RuntimeSilentError as error:  # As under the service, whose sandbox is read-only.
+        raise RuntimeSilentError(f"{error}, and podman.socket is off") from None
+    return _from_docker(json.loads(output)[0])
 
 
 async def _read_all(stream: aiohttp.StreamReader | asyncio.StreamReader) -> bytes:
@@ -163,5 +168,5 @@ def _from_docker(document: Document) -> Spec:
     for request in host.get("DeviceRequests") or ():
         asked = request.get("DeviceIDs") or map(str, range(min(request.get("Count") or 0, 64)))
         devices += _devices(asked) if request.get("Driver") == "cdi" else tuple(map(str, asked))
-    name = _name(labels, document["Name"].removeprefix("/"))
+    name = document["Name"].removeprefix("/")
     return Spec(name, labels, _variables(config.get("Env")), devices)
