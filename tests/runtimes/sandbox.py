@@ -3,7 +3,7 @@
 import os
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rig import MOUNTS, missing
@@ -89,10 +89,10 @@ class Sandbox:
         return self.path(f"/run/{name}.log").read_text()
 
     def close(self) -> None:
-        eventually(self._remove_cgroups, 30)
-        for child in self._children:
-            with child:
-                child.kill()
+        with ExitStack() as reaping:
+            for child in self._children:
+                reaping.enter_context(child).kill()  # The first takes the namespace with it.
+            eventually(self._remove_cgroups, 30)
 
     def _spawn(self, command: list, **options) -> subprocess.Popen[str]:
         options = {"stdin": subprocess.DEVNULL, "start_new_session": True} | options

@@ -67,11 +67,12 @@ def test_a_read_only_root_gets_the_shim(bed):
     assert "Read-only" in container.exec("touch", "/etc/new", check=False).stderr
 
 
-def test_an_images_own_preload_is_kept(bed):
+def test_an_images_own_preload_is_kept_and_can_be_added_to(bed):
     container = bed.run("preloading", cores(30), image="preloading")
     container.await_throttling("gate")
-    assert container.exec("cat", "/etc/ld.so.preload").stdout.split() == [OWN_PRELOAD, SHIM]
     assert OWN_PRELOAD in container.proc_file("maps")
+    listed = container.exec("sh", "-c", "cd /etc; echo more >> ld.so.preload; cat ld.so.preload")
+    assert listed.stdout.split() == [OWN_PRELOAD, SHIM, "more"]
 
 
 def test_a_static_image_starts_in_silence(bed):
@@ -102,7 +103,7 @@ def test_a_container_sees_only_the_shims_socket_and_cannot_write_to_our_mounts(b
     sockets = container.exec("find", "/", "-path", "/proc", "-prune", "-o", "-type", "s", "-print")
     ours = [path for path in sockets.stdout.split() if "/sim/" not in path]
     assert ours == ["/.gpuwarden/run/shim-v1.sock"]
-    for path in (SHIM, "/.gpuwarden/new", "/.gpuwarden/run/new", "/etc/ld.so.preload"):
+    for path in (SHIM, "/.gpuwarden/new", "/.gpuwarden/run/new"):
         assert "Read-only" in container.exec("sh", "-c", f": >> {path}", check=False).stderr
     assert "Read-only" in container.exec("rm", "-f", ours[0], check=False).stderr
 

@@ -3,6 +3,7 @@
 import pytest
 
 from runtimes.bed import cores, memory
+from sim.harness import eventually
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,9 @@ def test_the_cdi_device_gives_the_shim_alone_or_beside_the_hooks_folder(bed):
 
 
 def test_the_service_is_asked_where_it_runs(bed):
-    container = bed.idle("served", cores(30), memory("2Gi"))
     bed.engine.start_service()
-    assert container.allocate(3000) == {"granted": False, "total_mib": 2048}
-    assert "GET /containers/" in bed.sandbox.log("podman")
+    container = bed.run("served", cores(30))
+    container.await_throttling("gate")
+    assert container.use()["limits"]["cores"] == 30
+    request = f"/containers/{container.tenant()['container']['id']}/json"
+    eventually(lambda: request in bed.sandbox.log("podman"))
