@@ -36,8 +36,8 @@ def assert_refused(done, code, cause):
         ("load --kind heavy", 2, "heavy"),
         ("demo --simulate --seconds nan", 2, "--seconds"),
         ("config check /no/such.toml", 2, "/no/such.toml"),
-        ("status", 1, "start `gpuwarden agent`"),
-        ("run -- echo ran", 1, "start `gpuwarden agent`"),
+        ("status", 1, "or `gpuwarden agent`"),
+        ("run -- echo ran", 1, "or `gpuwarden agent`"),
     ],
 )
 def test_errors_with_no_agent(rig, arguments, code, cause):
