@@ -77,7 +77,8 @@ struct gw_gpu_ledger {
   _Atomic int64_t released_at;    /* when a held launch last went ahead */
   _Atomic uint64_t refusals;      /* of allocations */
   _Atomic uint64_t refused_bytes; /* the size of the last */
-  uint64_t reserved[8];
+  _Atomic int64_t long_hold_ended_at;
+  uint64_t reserved[7];
   _Atomic uint64_t timeline[GW_TIMELINE_WORDS]; /* the recent instants already charged for */
 };
 

@@ -99,3 +99,13 @@ int64_t account_last_release(const struct account *account, int64_t from, int64_
   }
   return last;
 }
+
+int64_t account_last_long_hold(const struct account *account, int64_t from, int64_t to) {
+  int64_t last = 0;
+  for (int slot = 0; slot < GW_MAX_GPUS; slot++) {
+    struct gw_gpu_ledger *card = &account->tenant->gpus[slot];
+    int64_t ended = card->long_hold_ended_at;
+    if (card != account->ledger && from < ended && ended <= to) last = max_ns(last, ended);
+  }
+  return last;
+}

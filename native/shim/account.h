@@ -37,6 +37,12 @@ struct backlog {
 /* How long the next launch on that stream must wait. */
 int64_t account_wait(const struct account *account, struct backlog backlog, int64_t now);
 
+/* Longer than any wait for a turn alone. */
+#define LONG_HOLD (100 * MILLISECOND)
+
+/* The last time within (from, to] that a long hold of this tenant ended on another card, else 0. */
+int64_t account_last_long_hold(const struct account *account, int64_t from, int64_t to);
+
 /* The last time within (from, to] that the gate let a held launch of this tenant go, else 0. */
 int64_t account_last_release(const struct account *account, int64_t from, int64_t to,
                              bool other_cards_only);

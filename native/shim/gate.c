@@ -25,7 +25,8 @@ struct visit {
 struct waiting {
   int64_t since, queue_deadline;
   int64_t held_at; /* when it last had to wait for credit or its turn */
-  bool kept_back;  /* by the gate's choice, rather than by a queue that was moving */
+  int64_t held_for;
+  bool kept_back; /* by the gate's choice, rather than by a queue that was moving */
 };
 
 static void end_visit(struct visit *visit) {
@@ -144,7 +145,10 @@ static int64_t try_to_admit(struct launch *launch, struct waiting *waiting) {
     lane_settle(visit.context, &state->lanes[i], &visit.account);
   }
   int64_t now = now_ns();
-  if (waiting->held_at) visit.account.ledger->held_ns += (uint64_t)(now - waiting->held_at);
+  if (waiting->held_at) {
+    visit.account.ledger->held_ns += (uint64_t)(now - waiting->held_at);
+    waiting->held_for += now - waiting->held_at;
+  }
   waiting->held_at = 0;
   int64_t expected = costs_find(&state->costs, launch->key)->ns;
   int64_t wait = wait_for_room(&visit, waiting, expected, now);
@@ -154,6 +158,7 @@ static int64_t try_to_admit(struct launch *launch, struct waiting *waiting) {
     if (visit.lane->open.launches) lane_close_batch(visit.context, visit.lane);
   } else {
     if (waiting->kept_back) visit.account.ledger->released_at = now;
+    if (waiting->held_for > LONG_HOLD) visit.account.ledger->long_hold_ended_at = now;
     admit(&visit, launch, costs_find(&state->costs, launch->key), now);
   }
   end_visit(&visit);

@@ -101,7 +101,14 @@ static void charge_batch(struct context *context, const struct account *account,
     from += clamp_ns(to - from - batch->expected, 0, batch->expected_idle);
   }
   int64_t lesson = to - from;
-  if (lesson > ECHO) {
+  int64_t freed = lesson > LONG_HOLD ? account_last_long_hold(account, to - lesson / 4, to) : 0;
+  if (freed) {
+    /* It ended soon after its peer was let go. What we expected of it is no guide here: that was
+     * learnt from earlier waits, each longer than the last. */
+    account->ledger->peer_wait_ns += (uint64_t)(freed - from);
+    from = freed;
+    lesson = to - from;
+  } else if (lesson > ECHO) {
     /* Expecting a wait that the gate caused would hold the next launch longer still. */
     int64_t released = account_last_release(account, from, to, false);
     if (released && to - released < ECHO) lesson = to - released;

@@ -141,11 +141,13 @@ def spins_until_a_later_launch(rounds: int, launches_between: int) -> None:
     print("finished")
 
 
-def rank(me: int, device: int, rounds: int) -> None:
+def rank(me: int, device: int, rounds: int, stalls: bool = False) -> None:
     """Compute, then meet the other rank, as in an all-reduce."""
     cuda, spin = open_gpu(device)
     wait, release = cuda.kernel("wait_flag"), cuda.kernel("set_flag")
     for step in range(1, rounds + 1):
+        if stalls and me == 0 and step < 10:  # As for its data, while the other rank spins.
+            time.sleep(0.15)
         cuda.launch(spin, 3 * MS)
         cuda.launch(release, 2 * step + me)
         cuda.launch(wait, 2 * step + 1 - me)
@@ -154,8 +156,8 @@ def rank(me: int, device: int, rounds: int) -> None:
     cuda.synchronize()
 
 
-def two_ranks(devices: tuple[int, int], rounds: int) -> None:
-    commands = (python_call(rank, me, device, rounds) for me, device in enumerate(devices))
+def two_ranks(devices: tuple[int, int], rounds: int, stalls: bool = False) -> None:
+    commands = (python_call(rank, me, device, rounds, stalls) for me, device in enumerate(devices))
     ranks = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
     print("finished" if [process.wait() for process in ranks] == [0, 0] else "failed")
 

@@ -105,6 +105,12 @@ def test_ranks_that_wait_for_each_other_make_progress(rig, devices):
     assert not rig.events("evasion")
 
 
+def test_ranks_recover_from_a_stall_instead_of_waiting_ever_longer(rig):
+    rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
+    job = rig.run("--cores 30", tenants.two_ranks, (0, 1), 150, True)
+    assert job.process.wait(60) == 0 and job.line() == "finished"
+
+
 def test_queued_work_is_bounded(node):
     unfinished = int(node.run("--cores 90", tenants.launches_deeply, 200).line())
     assert unfinished <= 5

@@ -136,7 +136,7 @@ def test_no_point_is_lost_to_an_outage_with_a_restart_in_it(rig, tmp_path):
         influx.start()
 
         def stored() -> set:
-            found = influx.query("SELECT gpu_seconds FROM gpuwarden_tenant GROUP BY tenant")
+            found = influx.query("SELECT memory_kills FROM gpuwarden_tenant GROUP BY tenant")
             return {(s["tags"]["tenant"], row[0]) for s in found for row in s["values"]}
 
         assert len(produced) > 40
