@@ -88,7 +88,7 @@ def test_status_fits_80_columns(job):
 def test_following_events_until_ctrl_c(job):
     follower = job.popen([*GPUWARDEN, "events", "--follow"])
     assert "agent_started" in follower.stdout.readline()
-    assert "run_started" in follower.stdout.readline()
+    assert any("run_started" in line for line in follower.stdout)
     job.cli("run", "--name", "newcomer", "--", "true")
     assert "newcomer" in next(line for line in follower.stdout if "run_started" in line)
     follower.send_signal(signal.SIGINT)

@@ -28,3 +28,11 @@ def test_the_service_is_asked_where_it_runs(bed):
     assert container.use()["limits"]["cores"] == 30
     request = f"/containers/{container.tenant()['container']['id']}/json"
     eventually(lambda: request in bed.sandbox.log("podman"))
+
+
+def test_an_override_outlasts_a_restart_of_its_container(bed):
+    container = bed.idle("restarted", memory("2Gi"))
+    assert container.allocate(1)["total_mib"] == 2048
+    bed.cli("set", "restarted", "--memory", "8Gi")
+    bed.sandbox.run("podman", "restart", "--time=0", "restarted")
+    assert container.allocate(3000) == {"granted": True, "total_mib": 8192}
