@@ -12,10 +12,10 @@ from gpuwarden.control.vitals import Activity
 from gpuwarden.gpu.activity import activity_from
 from gpuwarden.gpu.optional import Feature
 from gpuwarden.gpu.polling import Latest, lifetime
+from gpuwarden.text import MIB
 
 # The counters refresh every 100 ms. Closer samples give zeros and NaN, with a success code.
 SHORTEST_GAP = 0.11
-MIB = 1 << 20
 # NVML gives percentages, and MiB a second.
 METRICS: dict[int, tuple[str, int]] = {
     pynvml.NVML_GPM_METRIC_SM_UTIL: ("sm_active_percent", 1),

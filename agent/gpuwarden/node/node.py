@@ -71,11 +71,7 @@ class Node:
             raise ForbiddenError("the caller cannot be identified; call from the host, or as root")
         registry = self.services.registry
         tenant = registry.identify(caller)
-        for gpu in (
-            None,
-            *tenant.gpu_overrides,
-            *(tenant.container.gpu_limits if tenant.container else ()),
-        ):
+        for gpu in (None, *tenant.gpus_with_own_limits):
             limits = registry.limits_if(tenant, gpu)
             # The default covers operators' own shells too, so it alone does not make a tenant.
             if any(limits.sources.get(key, "default") != "default" for key in ("cores", "memory")):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpuwarden.control.memory import total_memory
 from gpuwarden.control.model import Decision, Finding, Mode
 from gpuwarden.node.card import Card
-from gpuwarden.node.services import Holder, Services
+from gpuwarden.node.services import Services
 from gpuwarden.node.views import (
     ContainerView,
     GpuHistory,
@@ -55,11 +55,6 @@ def _target(decision: Decision, share: float | None) -> float | None:
     return min(share, decision.turn.length) if decision.turn.strict else share
 
 
-def _memory_of(tenant_id: str, held: list[Holder], card: Card) -> int | None:
-    managed = (card.slices.managed(tenant_id, holder.process) or 0 for holder in held)
-    return total_memory([*(holder.memory for holder in held), *managed])
-
-
 def _unattributed(card: Card) -> int | None:
     """Managed memory is left in: it may lie on the card or on the host."""
     known = total_memory([holder.memory for held in card.holders.values() for holder in held])
@@ -100,7 +95,6 @@ def history_view(feed: Feed, points: int, tenant: str | None) -> HistoryView:
 
 def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> TenantView:
     registry, container = services.registry, tenant.container
-    own_gpus = (*tenant.gpu_overrides, *(container.gpu_limits if container else ()))
     return TenantView(
         id=tenant.id,
         name=tenant.name,
@@ -109,7 +103,10 @@ def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> Te
         cgroup=tenant.cgroup,
         protected=registry.is_protected(tenant),
         limits=_limits_view(registry.limits(tenant.id, None)),
-        gpu_limits={uuid: _limits_view(registry.limits(tenant.id, uuid)) for uuid in own_gpus},
+        gpu_limits={
+            uuid: _limits_view(registry.limits(tenant.id, uuid))
+            for uuid in tenant.gpus_with_own_limits
+        },
         gpus=[
             usage_view(tenant, card, card.identity.uuid, services)
             for card in cards
@@ -128,7 +125,7 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
         enforced = gated and limits.share and not services.dry_run
         decision = Decision(Mode.GATE if enforced else Mode.NONE, usage=None)
         reasons = ["unknown: the GPU cannot be read, so nothing is paused or killed"]
-    used, cap = _memory_of(tenant.id, held, card), limits.memory_cap(card.memory_total)
+    used, cap = card.slices.memory_of(tenant.id, held), limits.memory_cap(card.memory_total)
     return UsageView(
         uuid=uuid,
         index=card.index,
@@ -179,7 +176,7 @@ def _reasons(
             reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
     cap = limits.memory_cap(card.memory_total)
     held = card.holders[tenant.id]
-    used = _memory_of(tenant.id, held, card)
+    used = card.slices.memory_of(tenant.id, held)
     refused = not services.dry_run and all(
         services.gates.is_gated(h.process, tenant.id) for h in held
     )

@@ -5,6 +5,7 @@ import math
 import time
 from dataclasses import dataclass
 
+from gpuwarden.control.memory import total_memory
 from gpuwarden.control.overhead import Seat, reconcile
 from gpuwarden.enforce.gates import Requests
 from gpuwarden.enforce.seating import Seating
@@ -85,6 +86,11 @@ class Slices:
         if seating is None or process not in seating.seated:
             return None
         return seating.pages.seat(self._index, seating.seated[process]).managed
+
+    def memory_of(self, tenant_id: str, held: list[Holder]) -> int | None:
+        """Managed memory included. Unknown if any process's is."""
+        managed = (self.managed(tenant_id, holder.process) or 0 for holder in held)
+        return total_memory([*(holder.memory for holder in held), *managed])
 
     def refusals(self, tenant_id: str) -> int:
         seating = self._services.gates.seatings.get(tenant_id)

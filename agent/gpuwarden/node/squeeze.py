@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuwarden.control.memory import total_memory
 from gpuwarden.errors import ConflictError
 from gpuwarden.node.card import Card
 from gpuwarden.node.services import Services
@@ -51,8 +50,7 @@ class Squeeze:
         if not (tightens or named):
             return None
         held = [holder for holder in card.holders.get(old.id, []) if not holder.untouchable]
-        managed = [card.slices.managed(old.id, holder.process) or 0 for holder in held]
-        used = total_memory([*(holder.memory for holder in held), *managed])
+        used = card.slices.memory_of(old.id, held)
         bare = [h.process.pid for h in held if not services.gates.has_shim(h.process, old.id)]
         return cls(
             card,

@@ -62,6 +62,10 @@ class Tenant(StrictModel):
         return bool(self.override.given() or self.gpu_overrides)
 
     @property
+    def gpus_with_own_limits(self) -> tuple[str, ...]:
+        return (*self.gpu_overrides, *(self.container.gpu_limits if self.container else ()))
+
+    @property
     def is_stored(self) -> bool:
         return bool(self.run or self.has_override or (self.container and self.container.is_read))
 
