@@ -51,6 +51,7 @@ class Presence:
     ungated: frozenset[int] = frozenset()
     ledger: Ledger | None = None
     on_several_gpus: bool = False
+    under_mps: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +76,9 @@ class Finding(StrEnum):
     BUSY_WHILE_STOPPED = "busy_while_stopped"
     CROWDED_OUT = "crowded_out"
     NO_SAMPLES = "no_samples"
+    OWN_ACCOUNTING = "own_accounting"  # under MPS, where only its shim can tell its usage
+    GIVES_WAY = "gives_way"  # it has lately waited for a tenant of higher priority
+    CANNOT_GIVE_WAY = "cannot_give_way"  # a higher tenant is there, but one of the two has no gate
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +100,7 @@ class Decision:
     throttled: bool = False
     findings: frozenset[Finding] = frozenset()
     pid_terms: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    target: float | None = None  # what it may use now, which under `elastic` moves with demand
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,34 @@
+"""What a tenant has been promised of one GPU's time. Shares are fractions."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Sharing(StrEnum):
+    STRICT = "strict"
+    ELASTIC = "elastic"
+    OFF = "off"
+
+
+class Priority(StrEnum):
+    LOW = "low"
+    NORMAL = "normal"
+    HIGH = "high"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+
+_RANKS = {priority: rank for rank, priority in enumerate(Priority)}
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    share: float | None = None
+    sharing: Sharing = Sharing.STRICT
+    weight: int | None = None  # counts as 1 if not given
+    ceiling: float | None = None
+    priority: Priority = Priority.NORMAL
+    # Of any kind, memory included. One with none is never paused.
+    has_limits: bool = True
