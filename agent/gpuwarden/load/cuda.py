@@ -14,6 +14,8 @@ LaunchApi = Literal["plain", "ex", "cooperative"]
 STREAM_LEGACY = 1
 STREAM_PER_THREAD = 2
 _NOT_READY = 600
+_ATTRIBUTE_PRIORITY = 8
+_ATTRIBUTE_MPS_ENABLED = 133
 _ONE_WARP = (1, 1, 1, 32, 1, 1, 0)  # Grid, block and shared memory.
 
 
@@ -39,6 +41,10 @@ class _LaunchConfig(ctypes.Structure):
         ("attributes", c_void_p),
         ("attribute_count", c_uint),
     )
+
+
+class _AttributeValue(ctypes.Union):
+    _fields_ = (("priority", c_int), ("padding", c_uint64 * 8))
 
 
 class Cuda:
@@ -80,6 +86,11 @@ class Cuda:
         raw = ctypes.create_string_buffer(16)
         self.call("cuDeviceGetUuid", raw, device)
         return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+    def under_mps(self, device: int = 0) -> bool:
+        enabled = c_int()
+        self.call("cuDeviceGetAttribute", byref(enabled), _ATTRIBUTE_MPS_ENABLED, device)
+        return bool(enabled.value)
 
     def use_device(self, device: int = 0) -> int:
         """Make a device's primary context current in this thread, and return it."""
@@ -124,9 +135,32 @@ class Cuda:
         else:
             self.call("cuLaunchKernel" + self._ptsz, *common, None)
 
-    def create_stream(self, *, blocking: bool = False) -> int:
+    def create_stream(self, *, blocking: bool = False, priority: int | None = None) -> int:
         """A blocking stream and the legacy stream wait for each other."""
-        return self._get_handle("cuStreamCreate", int(not blocking))
+        if priority is None:
+            return self._get_handle("cuStreamCreate", int(not blocking))
+        return self._get_handle("cuStreamCreateWithPriority", int(not blocking), priority)
+
+    def priority_range(self) -> tuple[int, int]:
+        """Return the least and the greatest stream priority. The greatest is the lower number."""
+        least, greatest = c_int(), c_int()
+        self.call("cuCtxGetStreamPriorityRange", byref(least), byref(greatest))
+        return least.value, greatest.value
+
+    def stream_priority(self, stream: int = 0) -> int:
+        priority = c_int()
+        self.call("cuStreamGetPriority" + self._ptsz, c_void_p(stream), byref(priority))
+        return priority.value
+
+    def priority_attribute(self, stream: int = 0) -> int:
+        """As `stream_priority`, by way of the stream's attributes."""
+        value, function = _AttributeValue(), "cuStreamGetAttribute" + self._ptsz
+        self.call(function, c_void_p(stream), _ATTRIBUTE_PRIORITY, byref(value))
+        return int(value.priority)
+
+    def set_stream_priority(self, stream: int, priority: int) -> None:
+        value, function = _AttributeValue(priority), "cuStreamSetAttribute" + self._ptsz
+        self.call(function, c_void_p(stream), _ATTRIBUTE_PRIORITY, byref(value))
 
     def destroy_stream(self, stream: int) -> None:
         self.call("cuStreamDestroy_v2", c_void_p(stream))

@@ -58,6 +58,7 @@ CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context);
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id);
 CUresult cuCtxGetLimit(size_t *value, int limit);
 CUresult cuCtxSetLimit(int limit, size_t value);
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest);
 CUresult cuCtxSynchronize(void);
 CUresult cuCtxSynchronize_v2(CUcontext context);
 
@@ -68,6 +69,9 @@ WITH_PTSZ(cuStreamQuery, CUstream stream);
 WITH_PTSZ(cuStreamSynchronize, CUstream stream);
 WITH_PTSZ(cuStreamGetCtx, CUstream stream, CUcontext *context);
 WITH_PTSZ(cuStreamGetCtx_v2, CUstream stream, CUcontext *context, void **green_context);
+WITH_PTSZ(cuStreamGetPriority, CUstream stream, int *priority);
+WITH_PTSZ(cuStreamGetAttribute, CUstream stream, int attribute, void *value);
+WITH_PTSZ(cuStreamSetAttribute, CUstream stream, int attribute, const void *value);
 WITH_PTSZ(cuStreamWaitEvent, CUstream stream, CUevent event, unsigned flags);
 
 CUresult cuEventCreate(CUevent *event, unsigned flags);

@@ -18,6 +18,18 @@ CUresult cuStreamGetCtx_v2_ptsz(CUstream stream, CUcontext *context, void **gree
   return cuStreamGetCtx_v2(or_per_thread(stream), context, green_context);
 }
 
+CUresult cuStreamGetPriority_ptsz(CUstream stream, int *priority) {
+  return cuStreamGetPriority(or_per_thread(stream), priority);
+}
+
+CUresult cuStreamGetAttribute_ptsz(CUstream stream, int attribute, void *value) {
+  return cuStreamGetAttribute(or_per_thread(stream), attribute, value);
+}
+
+CUresult cuStreamSetAttribute_ptsz(CUstream stream, int attribute, const void *value) {
+  return cuStreamSetAttribute(or_per_thread(stream), attribute, value);
+}
+
 CUresult cuStreamWaitEvent_ptsz(CUstream stream, CUevent event, unsigned flags) {
   return cuStreamWaitEvent(or_per_thread(stream), event, flags);
 }

@@ -190,12 +190,6 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   return stream_open(context, flags != STREAM_NON_BLOCKING, stream);
 }
 
-/* Priority changes nothing where all the streams of a context run at once. */
-CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
-  (void)priority;
-  return cuStreamCreate(stream, flags);
-}
-
 CUresult cuStreamDestroy_v2(CUstream stream) {
   ENTER();
   if (is_default_handle(stream)) return CUDA_ERROR_INVALID_HANDLE;
