@@ -28,6 +28,7 @@ from pydantic_settings import (
 from gpuwarden.control.model import Gains, Tuning
 from gpuwarden.errors import BadInputError
 from gpuwarden.tenants.dialects import DialectSettings
+from gpuwarden.tenants.gpu_settings import GpuConfig, GpuRule, GpuSettings, combine_gpu
 from gpuwarden.tenants.limits import Limits, Name, StrictModel, explain
 from gpuwarden.tenants.rules import Rule
 
@@ -36,7 +37,7 @@ SHORTEST_TOKEN = 16
 _DEFAULTS = Tuning()
 # Not every section, since Kubernetes sets GPUWARDEN_API_PORT for a service called gpuwarden-api.
 _MISSPELT_VARIABLE = re.compile(
-    r"(GPUWARDEN_(?:DEFAULT|CONTROL|INFLUXDB(?=_(?:URL|TOKEN|BUCKET|ORG))))_([^_].*)"
+    r"(GPUWARDEN_(?:DEFAULT|CONTROL|GPUS|INFLUXDB(?=_(?:URL|TOKEN|BUCKET|ORG))))_([^_].*)"
 )
 
 
@@ -60,6 +61,7 @@ class GateSettings(StrictModel):
     kd: Gain = _DEFAULTS.gate.kd
     burst_ms: Annotated[float, Field(ge=0, le=2000)] = 250
     queue_ms: Annotated[float, Field(ge=0.1, le=100)] = 4
+    short_queue_ms: Annotated[float, Field(ge=0.05, le=100)] = 0.4
 
 
 class PauseSettings(StrictModel):
@@ -214,10 +216,25 @@ class Config(BaseSettings):
     control: ControlSettings = ControlSettings()
     dcgm: DcgmSettings = DcgmSettings()
     default: Limits = Limits()
+    gpu: list[GpuRule] = Field(default_factory=list)
+    gpus: GpuSettings = GpuSettings()
     influxdb: InfluxSettings = InfluxSettings()
     prometheus: PrometheusSettings = PrometheusSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     tenant: list[Rule] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _check_gpus(self) -> Self:
+        rules = {f"gpu[{number}]": rule for number, rule in enumerate(self.gpu)}
+        for key, own in {"gpus": self.gpus, **rules}.items():
+            try:
+                combine_gpu(("config", self.gpus), ("config", own)).check()
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+        return self
+
+    def gpu_config(self) -> GpuConfig:
+        return GpuConfig(self.gpus, self.gpu)
 
     @classmethod
     def settings_customise_sources(
@@ -257,6 +274,8 @@ def load_config(path: Path | None) -> Config:
         raise BadInputError(f"{path}: {key}: unknown key; use {', '.join(Config.model_fields)}")
     if isinstance(document.get("tenant"), dict):
         raise BadInputError(f"{path}: tenant: write [[tenant]], with two brackets, over each rule")
+    if isinstance(document.get("gpu"), dict):
+        raise BadInputError(f"{path}: gpu: write [gpus] for all cards, or [[gpu]] over each one")
     for name in os.environ:
         if match := _MISSPELT_VARIABLE.fullmatch(name):
             raise BadInputError(f"{name} is not a setting; write {match[1]}__{match[2]}")

@@ -30,6 +30,7 @@ from gpuwarden.node.events import Events
 from gpuwarden.node.node import Node
 from gpuwarden.node.reload import Reloader
 from gpuwarden.node.services import Services
+from gpuwarden.node.sharing import CardSharing
 from gpuwarden.paths import Paths
 from gpuwarden.procfs import find_process, in_host_pid_namespace
 from gpuwarden.service import Notifier
@@ -122,6 +123,14 @@ async def _serve(
         dcgm = reporting.dcgm_options(config.dcgm)
         services = Services(
             registry=registry,
+            sharing=CardSharing(
+                paths.stored_gpus,
+                config.gpu_config(),
+                registry,
+                events,
+                gpu_count=count,
+                dry_run=dry_run,
+            ),
             census=Census(registry, device_file),
             gates=Gates(config.control.gate.burst_ms / 1000, config.control.gate.queue_ms / 1000),
             pauser=Pauser(pacer, Freezer(mounts)),

@@ -67,3 +67,7 @@ class Paths:
     @property
     def stored_tenants(self) -> Path:
         return self.state / "tenants.json"
+
+    @property
+    def stored_gpus(self) -> Path:
+        return self.state / "gpus.json"

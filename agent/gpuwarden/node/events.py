@@ -17,6 +17,7 @@ ROUTINE: tuple[EventKind, ...] = (
     "run_started",
     "run_ended",
     "limits_changed",
+    "gpu_changed",
     "gpu_recovered",
     "agent_started",
     "reloaded",

@@ -6,23 +6,34 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gpuwarden.enforce.pages import Pages
-from gpuwarden.errors import ConflictError, ForbiddenError, NotFoundError
+from gpuwarden.errors import BadInputError, ConflictError, ForbiddenError, NotFoundError
+from gpuwarden.node.admission import Admission
 from gpuwarden.node.card import Card
 from gpuwarden.node.containers import Containers
 from gpuwarden.node.report import tenant_view
 from gpuwarden.node.services import Services
 from gpuwarden.node.squeeze import BelowUse, Squeeze
 from gpuwarden.node.views import TenantView
-from gpuwarden.procfs import Process
+from gpuwarden.procfs import Process, boot_id, read_proc_file
 from gpuwarden.telemetry.feed import Feed
+from gpuwarden.tenants.gpu_settings import GpuSettings
 from gpuwarden.tenants.limits import Limits
-from gpuwarden.tenants.store import Tenant
+from gpuwarden.tenants.store import Run, Tenant
 
 SWEEP_INTERVAL = 1.0
+BINDING_LIMITS = ("cores", "memory", "weight", "priority", "ceiling", "policy")
 
 
-def _described(limits: Limits) -> str:
+def _described(limits: Limits | GpuSettings) -> str:
     return ", ".join(f"{name} {value}" for name, value in limits.given().items()) or "none"
+
+
+def _visible_devices(process: Process) -> str:
+    """The caller's word, which says only where to book it: it counts wherever it appears too."""
+    variables = (
+        each.partition("=") for each in (read_proc_file(process.pid, "environ") or "").split("\0")
+    )
+    return next((value for name, _, value in variables if name == "CUDA_VISIBLE_DEVICES"), "")
 
 
 class Node:
@@ -31,6 +42,7 @@ class Node:
         self.containers = Containers(
             services, run, lambda: [card.identity for card in cards], self.show_limits
         )
+        self._admission = Admission(services.sharing, services.registry)
         services.registry.on_container = self.containers.met
 
     def show_limits(self, tenant_id: str) -> None:
@@ -71,10 +83,16 @@ class Node:
             raise ForbiddenError("the caller cannot be identified; call from the host, or as root")
         registry = self.services.registry
         tenant = registry.identify(caller)
+        sharing = self.services.sharing
+        sliced = any(sharing.settings(uuid).slice for uuid in sharing.cards)
+        on_slices = (
+            sliced and (tenant.run or tenant.container) and not registry.is_protected(tenant)
+        )
         for gpu in (None, *tenant.gpus_with_own_limits):
             limits = registry.limits_if(tenant, gpu)
             # The default covers operators' own shells too, so it alone does not make a tenant.
-            if any(limits.sources.get(key, "default") != "default" for key in ("cores", "memory")):
+            own = (limits.sources.get(key, "default") != "default" for key in BINDING_LIMITS)
+            if on_slices or any(own):
                 raise ForbiddenError(
                     f"the caller is inside limited tenant {tenant.name!r}; call from outside it"
                 )
@@ -89,7 +107,16 @@ class Node:
             raise ForbiddenError(
                 "the agent cannot limit this user's jobs; run it as root"
             ) from None
-        tenant = await self.services.registry.start_run(process, name, command, limits)
+        run = Run(
+            boot_id=boot_id(),
+            pid=process.pid,
+            start_ticks=process.start_ticks,
+            limits=Limits(**limits.given()),
+            gpus=self._admission.named_by(await asyncio.to_thread(_visible_devices, process)),
+        )
+        tenant = await self.services.registry.start_run(
+            run, name, command, lambda new: self._admission.check_tenant(None, new)
+        )
         self.services.events.record("run_started", f"started; limits: {_described(limits)}", tenant)
         return tenant
 
@@ -120,6 +147,24 @@ class Node:
 
         return await self._change(name, edit, uuid, below_use, names_cap=False)
 
+    async def override_gpu(self, gpu: str, patch: GpuSettings) -> Card:
+        uuid, sharing = self._uuid_of(gpu), self.services.sharing
+        async with self.services.registry.changing:
+            override = sharing.override(uuid).patched(patch)
+            settings = sharing.settings_if(uuid, override)
+            try:
+                settings.check()
+            except ValueError as error:
+                raise BadInputError(str(error)) from None
+            self._admission.check_settings(uuid, settings)
+            await sharing.set_override(uuid, override)
+        for tenant_id in self.services.registry.tenants:
+            self.show_limits(tenant_id)
+        index = sharing.cards[uuid].index
+        message = f"the override of GPU {index} is now: {_described(override)}"
+        self.services.events.record("gpu_changed", message, gpu=uuid)
+        return self.cards[index]
+
     async def _change(
         self,
         name: str,
@@ -139,6 +184,7 @@ class Node:
                     "start the job with `gpuwarden run`"
                 )
             changed = edit(tenant)
+            self._admission.check_tenant(tenant, changed, uuid)
             for card in self.cards:
                 named = (
                     names_cap and card.identity is not None and uuid in (None, card.identity.uuid)

@@ -8,7 +8,7 @@ from gpuwarden.node.node import Node
 from gpuwarden.node.squeeze import FORCE, BelowUse, Squeeze
 from gpuwarden.tenants.policy import Policy
 
-LIVE_SECTIONS = ("containers", "default", "tenant")
+LIVE_SECTIONS = ("containers", "default", "gpu", "gpus", "tenant")
 
 
 class Reloader:
@@ -47,6 +47,7 @@ class Reloader:
                     squeeze.check(below_use)
                     squeezes.append(squeeze)
         registry.follow(policy)
+        node.services.sharing.follow(config.gpu_config())
         if node.containers.settings != config.containers:
             node.containers.settings = config.containers
             registry.ask_again()

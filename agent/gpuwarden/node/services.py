@@ -7,6 +7,7 @@ from gpuwarden.enforce.gates import Gates
 from gpuwarden.enforce.pauser import Pauser
 from gpuwarden.gpu.sensors import Sensors
 from gpuwarden.node.events import Events
+from gpuwarden.node.sharing import CardSharing
 from gpuwarden.procfs import Process
 from gpuwarden.tenants.census import Census
 from gpuwarden.tenants.registry import Registry
@@ -28,6 +29,7 @@ Holders = dict[str, list[Holder]]
 @dataclass(frozen=True)
 class Services:
     registry: Registry
+    sharing: CardSharing
     census: Census
     gates: Gates
     pauser: Pauser

@@ -14,6 +14,8 @@ EventKind = Literal[
     "limits_changed",
     "limit_unreadable",
     "limit_ignored",
+    "gpu_changed",
+    "overbooked",
     "memory_refused",
     "memory_kill",
     "memory_term",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -13,9 +13,19 @@ from pydantic import (
     PlainValidator,
     ValidationError,
     WithJsonSchema,
+    model_validator,
 )
 
-from gpuwarden.tenants.units import Size, parse_cores, parse_size
+from gpuwarden.control.terms import Priority, Sharing
+from gpuwarden.tenants.units import (
+    LARGEST_WEIGHT,
+    Size,
+    check_ceiling,
+    parse_ceiling,
+    parse_cores,
+    parse_size,
+    parse_weight,
+)
 
 Source = Literal["default", "container", "config", "run", "api"]
 OverrunAction = Literal["kill", "term", "warn"]
@@ -28,7 +38,8 @@ def _not_boolean(value: object) -> object:
     return value
 
 
-Seconds = Annotated[float, Field(ge=0, le=3600), BeforeValidator(_not_boolean)]
+NOT_BOOLEAN = BeforeValidator(_not_boolean)
+Seconds = Annotated[float, Field(ge=0, le=3600), NOT_BOOLEAN]
 Cores = Annotated[
     int,
     BeforeValidator(parse_cores),
@@ -39,6 +50,21 @@ Cores = Annotated[
             "examples": [30, "30%"],
         }
     ),
+]
+Ceiling = Annotated[
+    int,
+    BeforeValidator(parse_ceiling),
+    WithJsonSchema(
+        {
+            "description": "The most that an elastic or weight-only tenant may use, in percent",
+            "anyOf": [{"type": "integer", "minimum": 1, "maximum": 100}, {"type": "string"}],
+        }
+    ),
+]
+Weight = Annotated[
+    int,
+    Field(ge=1, le=LARGEST_WEIGHT, description="Its part of the time that no share claims"),
+    BeforeValidator(parse_weight),
 ]
 Memory = Annotated[
     Size,
@@ -60,6 +86,15 @@ class Limits(StrictModel):
     memory: Memory | None = None
     on_overrun: OverrunAction | None = None
     grace_seconds: Seconds | None = None
+    weight: Weight | None = None
+    priority: Priority | None = None
+    ceiling: Ceiling | None = None
+    policy: Sharing | None = None
+
+    @model_validator(mode="after")
+    def _check_ceiling(self) -> Self:
+        check_ceiling(self.cores, self.ceiling)
+        return self
 
     def given(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in Limits.model_fields}
@@ -78,6 +113,11 @@ class EffectiveLimits:
     memory: Size | None = None
     on_overrun: OverrunAction = "kill"
     grace_seconds: float = DEFAULT_GRACE_SECONDS
+    weight: int | None = None
+    priority: Priority | None = None
+    ceiling: int | None = None
+    policy: Sharing | None = None
+    default_policy: Sharing | None = None  # for a card on which a container's own does not count
 
     @property
     def share(self) -> float | None:
@@ -91,10 +131,18 @@ def combine(layers: Iterable[tuple[Source, Limits]]) -> EffectiveLimits:
     """Later layers win, field by field."""
     values: dict[str, Any] = {}
     sources: dict[str, Source] = {}
+    winner, loser = "cores", "ceiling"
     for source, limits in layers:
         given = limits.given()
         values |= given
         sources |= dict.fromkeys(given, source)
+        if limits.cores or limits.ceiling:
+            winner, loser = ("ceiling", "cores") if limits.ceiling else ("cores", "ceiling")
+        if source == "default":
+            values["default_policy"] = limits.policy
+    # A ceiling from one source may be below the cores from another.
+    if values.get("ceiling", 100) < values.get("cores", 100) < 100:
+        values[loser], sources[loser] = values[winner], sources[winner]
     return EffectiveLimits(sources, **values)
 
 

@@ -3,9 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gpuwarden.control.terms import Sharing
 from gpuwarden.tenants.limits import EffectiveLimits, Limits, Source, combine
 from gpuwarden.tenants.rules import Rule
 from gpuwarden.tenants.store import Tenant
+
+
+def _lifts_operators_cap(limits: EffectiveLimits) -> bool:
+    """Whether a container's own policy would undo a limit that it did not set."""
+    if limits.sources.get("policy") != "container":
+        return False
+    if limits.policy is Sharing.ELASTIC:
+        return limits.sources.get("cores", "container") != "container"
+    # An opt-out that the operator allows beats the default, but no more than that.
+    sources = {limits.sources.get(name) for name in ("cores", "weight", "ceiling", "priority")}
+    return limits.policy is Sharing.OFF and bool(sources & {"config", "api"})
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,11 @@ class Policy:
         if gpu in tenant.gpu_overrides:
             layers.append(("api", tenant.gpu_overrides[gpu]))
         limits = combine(layers)
+        if _lifts_operators_cap(limits):
+            limits = combine(
+                (source, each.patched(Limits(policy=None)) if source == "container" else each)
+                for source, each in layers
+            )
         # Its own cap may be larger than the default, and nothing is killed on an unknown.
         if container and not container.is_read and limits.sources.get("memory") == "default":
             return replace(limits, on_overrun="warn")

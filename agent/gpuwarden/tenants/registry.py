@@ -17,7 +17,7 @@ from gpuwarden.procfs import Process, ancestry, boot_id
 from gpuwarden.tenants import store
 from gpuwarden.tenants.bounds import bounds
 from gpuwarden.tenants.layouts import Place
-from gpuwarden.tenants.limits import EffectiveLimits, Limits, combine
+from gpuwarden.tenants.limits import EffectiveLimits, combine
 from gpuwarden.tenants.policy import Policy
 from gpuwarden.tenants.rules import all_matches
 from gpuwarden.tenants.store import Container, Run, StoreError, Tenant
@@ -34,7 +34,8 @@ class Registry:
         self._path, self._mounts, self._run = path, mounts, run
         self._boot_id = boot_id()
         self._own_cgroups = ["/", *cgroupfs.membership(os.getpid()).values()]
-        self._changing = asyncio.Lock()
+        # Held from a check to its write, so that two requests cannot both take the last room.
+        self.changing = asyncio.Lock()
         self._effective: dict[str, dict[str | None, EffectiveLimits]] = {}
         self.on_container: Callable[[Tenant, Place], None] = lambda *_: None
         self.tenants = {
@@ -124,14 +125,15 @@ class Registry:
         return self.tenants[tenant_id]
 
     async def save_if_possible(self) -> None:
-        async with self._changing:
+        async with self.changing:
             await self._save_if_possible()
 
     async def start_run(
-        self, process: Process, name: str | None, command: str, limits: Limits
+        self, run: Run, name: str | None, command: str, admit: Callable[[Tenant], None]
     ) -> Tenant:
-        async with self._changing:
-            running = [t for t in self.tenants.values() if not (t.run and self._has_ended(t))]
+        process = run.process
+        async with self.changing:
+            running = [t for t in self.tenants.values() if not (t.run and self.has_ended(t))]
             taken = {tenant.name for tenant in running} | self.tenants.keys()
             if name in taken:
                 raise ConflictError(f"a tenant is already called {name!r}; choose another name")
@@ -140,16 +142,11 @@ class Registry:
             numbered = (f"{command}-{n}" if n > 1 else command for n in itertools.count(1))
             name = name or next(candidate for candidate in numbered if candidate not in taken)
             tenant_id, cgroup = f"run-{secrets.token_hex(4)}", None
+            admit(Tenant(id=tenant_id, name=name, cgroup=None, run=run))
             # Without cgroup v2, or the right to change it, the tenant is known by descent.
             with suppress(OSError):
                 move = self._mounts.move_to_child
                 cgroup = await asyncio.to_thread(move, process.pid, f"gpuwarden-{tenant_id}")
-            run = Run(
-                boot_id=self._boot_id,
-                pid=process.pid,
-                start_ticks=process.start_ticks,
-                limits=Limits(**limits.given()),
-            )
             tenant = Tenant(id=tenant_id, name=name, cgroup=cgroup, run=run)
             try:
                 await self._commit(tenant)
@@ -165,7 +162,7 @@ class Registry:
 
     async def change(self, id_or_name: str, edit: Callable[[Tenant], Tenant]) -> Tenant:
         """Nothing changes unless `edit` accepts and the result reaches the disk."""
-        async with self._changing:
+        async with self.changing:
             tenant = edit(self.find(id_or_name))
             await self._commit(tenant)
             return self.tenants[tenant.id]
@@ -174,9 +171,9 @@ class Registry:
         self, in_use: Callable[[], Collection[str]], on_forget: Callable[[str], None]
     ) -> list[Tenant]:
         """`on_forget` is called as each goes, so that nothing is left holding a dead id."""
-        async with self._changing:
+        async with self.changing:
             busy = in_use()
-            ended = [t for t in self.tenants.values() if t.id not in busy and self._has_ended(t)]
+            ended = [t for t in self.tenants.values() if t.id not in busy and self.has_ended(t)]
             for tenant in ended:
                 on_forget(tenant.id)
                 del self.tenants[tenant.id]
@@ -243,7 +240,7 @@ class Registry:
                 cgroupfs.move_process(process.pid, folder.parent)
         cgroupfs.remove_empty(folder)
 
-    def _has_ended(self, tenant: Tenant) -> bool:
+    def has_ended(self, tenant: Tenant) -> bool:
         if tenant.run is None:
             worth_keeping = tenant.has_override or tenant.container or self._policy.rule_for(tenant)
             current = self._incarnation(tenant.cgroup or "/")

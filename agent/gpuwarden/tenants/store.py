@@ -1,19 +1,24 @@
-"""The file that carries `run` tenants, containers and API overrides across a restart."""
+"""The files that carry `run` tenants, containers and API overrides across a restart."""
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import Field, ValidationError
 
 from gpuwarden.errors import UserError
 from gpuwarden.procfs import Process
+from gpuwarden.tenants.gpu_settings import GpuSettings
 from gpuwarden.tenants.layouts import Runtime
 from gpuwarden.tenants.limits import Limits, StrictModel, explain
 
-FORMAT_VERSION = 1
+# 2 added weight, priority, ceiling, policy and a run's GPUs. All are optional, so 1 reads as 2.
+FORMAT_VERSION = 2
+GPUS_FORMAT_VERSION = 1
+
+File = TypeVar("File", bound=StrictModel)
 
 
 class StoreError(UserError):
@@ -27,6 +32,7 @@ class Run(StrictModel):
     pid: int
     start_ticks: int
     limits: Limits
+    gpus: tuple[str, ...] = ()  # the UUIDs that its CUDA_VISIBLE_DEVICES named
 
     @property
     def process(self) -> Process:
@@ -75,29 +81,51 @@ class _File(StrictModel):
     tenants: list[Tenant]
 
 
+class _GpusFile(StrictModel):
+    version: Annotated[int, Field(ge=1)]
+    gpus: dict[str, GpuSettings]  # by UUID, since indexes change as cards come and go
+
+
 def load(path: Path) -> list[Tenant]:
+    file = _read(path, _File, FORMAT_VERSION)
+    return file.tenants if file else []
+
+
+def save(path: Path, tenants: Iterable[Tenant]) -> None:
+    kept = [tenant for tenant in tenants if tenant.is_stored]
+    _write(path, _File(version=FORMAT_VERSION, tenants=kept))
+
+
+def load_gpus(path: Path) -> dict[str, GpuSettings]:
+    file = _read(path, _GpusFile, GPUS_FORMAT_VERSION)
+    return file.gpus if file else {}
+
+
+def save_gpus(path: Path, overrides: Mapping[str, GpuSettings]) -> None:
+    _write(path, _GpusFile(version=GPUS_FORMAT_VERSION, gpus=dict(overrides)))
+
+
+def _read(path: Path, model: type[File], newest: int) -> File | None:
     """A file that cannot be read stops the agent: starting without it would lift limits."""
     remedy = "mend it, or move it away to start without stored limits"
     try:
         document = json.loads(path.read_bytes())
         version = document.get("version") if isinstance(document, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
+        if isinstance(version, int) and version > newest:
             raise UserError(f"{path} has format {version}, from a newer gpuwarden; upgrade again")
-        return _File.model_validate(document).tenants
+        return model.model_validate(document)
     except FileNotFoundError:
-        return []
+        return None
     except ValidationError as error:
         raise UserError(f"{path} is damaged ({explain(error)}); {remedy}") from None
     except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"{path} cannot be read ({error}); {remedy}") from None
 
 
-def save(path: Path, tenants: Iterable[Tenant]) -> None:
+def _write(path: Path, file: StrictModel) -> None:
     """Returns once the file is on disk. A crash leaves either the old file or the new one."""
-    kept = [tenant for tenant in tenants if tenant.is_stored]
-    text = _File(version=FORMAT_VERSION, tenants=kept).model_dump_json(indent=1)
     try:
-        _replace_durably(path, text)
+        _replace_durably(path, file.model_dump_json(indent=1))
     except OSError as error:
         raise StoreError(f"cannot write {path} ({error.strerror}); nothing changed") from None
 

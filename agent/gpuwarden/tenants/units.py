@@ -12,6 +12,7 @@ _CORES = re.compile(rf"{_NUMBER}\s*%?")
 _IN_STEPS = re.compile(r"([0-9.]+%) in steps of (\w+)")
 _POWERS = "bkmgt"
 LARGEST_SIZE = 1 << 50
+LARGEST_WEIGHT = 99_999
 
 
 def _quoted(value: object) -> str:
@@ -69,11 +70,36 @@ def parse_size(value: object) -> Size:
     return Size(Decimal(size))
 
 
-def parse_cores(value: object) -> int:
+def _percentage(value: object, noun: str) -> int:
     match = _CORES.fullmatch(str(value).strip())
     number = Decimal(match[1]) if match else None
     if number is None or number != int(number) or not 1 <= number <= 100:
         raise ValueError(
-            f"{_quoted(value)} is not a share; write a whole percentage from 1 to 100 (no limit)"
+            f"{_quoted(value)} is not a {noun}; write a whole percentage from 1 to 100 (no limit)"
         )
     return int(number)
+
+
+def parse_cores(value: object) -> int:
+    return _percentage(value, "share")
+
+
+def parse_ceiling(value: object) -> int:
+    return _percentage(value, "ceiling")
+
+
+def parse_weight(value: object) -> int:
+    text = str(value).strip()
+    if not (re.fullmatch(r"[0-9]{1,20}", text) and 1 <= int(text) <= LARGEST_WEIGHT):
+        raise ValueError(
+            f"{_quoted(value)} is not a weight; write a whole number from 1 to {LARGEST_WEIGHT}"
+        )
+    return int(text)
+
+
+def check_ceiling(cores: int | None, ceiling: int | None) -> None:
+    """Cores of 100 are no limit rather than a guarantee, so they suit any ceiling."""
+    if cores and ceiling and ceiling < cores < 100:
+        raise ValueError(
+            f"a ceiling of {ceiling} is below cores of {cores}; raise the ceiling, or lower cores"
+        )

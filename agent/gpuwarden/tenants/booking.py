@@ -1,0 +1,106 @@
+"""What tenants have been promised of a card, against what it has to give."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from gpuwarden.control.terms import Sharing
+from gpuwarden.tenants.gpu_settings import EffectiveGpuSettings
+from gpuwarden.tenants.limits import EffectiveLimits
+from gpuwarden.tenants.terms import terms_on
+from gpuwarden.text import MIB, mebibytes
+
+Resource = Literal["tenants", "cores", "memory"]
+RESOURCES: tuple[Resource, ...] = ("tenants", "cores", "memory")
+_DIGITS = 6  # so that seven slices of a seventh add up to 100
+
+
+@dataclass(frozen=True)
+class Booking:
+    """Of one tenant, or of several added up. Having no limit books nothing."""
+
+    tenants: int = 0
+    cores: float = 0
+    memory: int = 0
+
+    @classmethod
+    def of(
+        cls, limits: EffectiveLimits, card: EffectiveGpuSettings, card_bytes: int | None
+    ) -> Self:
+        terms = terms_on(card, limits)
+        share = 0 if terms.sharing is Sharing.OFF else terms.share or 0
+        is_whole = limits.memory and limits.memory.is_percent and limits.memory.amount == 100
+        return cls(1, share * 100, 0 if is_whole else limits.memory_cap(card_bytes) or 0)
+
+    @classmethod
+    def total(cls, bookings: Iterable["Booking"]) -> Self:
+        tenants, cores, memory = 0, 0.0, 0
+        for each in bookings:
+            tenants, cores, memory = (
+                tenants + each.tenants,
+                cores + each.cores,
+                memory + each.memory,
+            )
+        return cls(tenants, cores, memory)
+
+    def amount(self, resource: Resource) -> float:
+        return round(float(getattr(self, resource)), _DIGITS)
+
+
+@dataclass(frozen=True)
+class Room:
+    """A card's capacity and what is booked of it. None is no bound, or one that is not known."""
+
+    settings: EffectiveGpuSettings
+    card_bytes: int | None
+    booked: Booking
+
+    def capacity(self, resource: Resource) -> int | None:
+        if resource == "memory":
+            return self.card_bytes and self.card_bytes * self.settings.memory_overcommit // 100
+        return self.settings.max_tenants if resource == "tenants" else self.settings.max_cores
+
+    def free(self, resource: Resource) -> float | None:
+        capacity = self.capacity(resource)
+        if capacity is None:
+            return None
+        return max(round(capacity - self.booked.amount(resource), _DIGITS), 0)
+
+    def excess(self, resource: Resource) -> float:
+        capacity = self.capacity(resource)
+        return 0 if capacity is None else max(self.booked.amount(resource) - capacity, 0)
+
+    def overbooked(self) -> list[Resource]:
+        return [resource for resource in RESOURCES if self.excess(resource)]
+
+    def lacks(self, wanted: Booking, had: Booking) -> list[Resource]:
+        """What is short for a tenant that is not in `booked`. It may always keep what it had."""
+        return [
+            resource
+            for resource in RESOURCES
+            if (free := self.free(resource)) is not None
+            and wanted.amount(resource) > max(free, had.amount(resource))
+        ]
+
+    def describe_lack(self, resource: Resource, wanted: Booking) -> str:
+        free, capacity = self.free(resource) or 0, self.capacity(resource) or 0
+        if resource == "tenants":
+            return f"0 of {capacity} places for tenants are free (max_tenants)"
+        if resource == "cores":
+            return f"{wanted.cores:.4g} cores are asked, and {free:.4g} of {capacity} are free"
+        # Rounded down, so that asking for what is said to be free succeeds.
+        return (
+            f"{mebibytes(wanted.memory)} of memory are asked, and {int(free) // MIB} MiB "
+            f"of {capacity // MIB} MiB are free"
+        )
+
+    def describe_excess(self, resource: Resource) -> str:
+        booked, capacity = self.booked, self.capacity(resource) or 0
+        if resource == "tenants":
+            return f"there are {booked.tenants} tenants, and max_tenants is {capacity}"
+        if resource == "cores":
+            return f"shares add up to {booked.cores:.5g}, and max_cores is {capacity}"
+        return (
+            f"memory caps add up to {mebibytes(booked.memory)}, and a memory_overcommit of "
+            f"{self.settings.memory_overcommit} allows {capacity // MIB} MiB"
+        )
