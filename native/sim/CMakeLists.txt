@@ -8,6 +8,10 @@ add_executable(sim_server
 set_target_properties(sim_server PROPERTIES OUTPUT_NAME gpuwarden-sim)
 target_link_libraries(sim_server PRIVATE sim_protocol)
 
+add_executable(sim_mps mps/main.c cuda/link.c)
+set_target_properties(sim_mps PROPERTIES OUTPUT_NAME nvidia-cuda-mps-server)
+target_link_libraries(sim_mps PRIVATE sim_protocol Threads::Threads)
+
 add_library(sim_cuda MODULE
   cuda/addresses.c cuda/array.c cuda/capture.c cuda/context.c cuda/device.c cuda/entry_points.c
   cuda/errors.c cuda/event.c cuda/graph.c cuda/graph_memory.c cuda/graph_nodes.c cuda/launch.c
@@ -26,5 +30,6 @@ endfunction()
 driver_library(sim_cuda cuda)
 driver_library(sim_nvml nvidia-ml)
 
-add_custom_target(sim DEPENDS sim_server sim_cuda sim_nvml)
-install(TARGETS sim_server sim_cuda sim_nvml DESTINATION ${GPUWARDEN_NATIVE_DIR}/sim COMPONENT sim)
+add_custom_target(sim DEPENDS sim_server sim_mps sim_cuda sim_nvml)
+install(TARGETS sim_server sim_mps sim_cuda sim_nvml
+  DESTINATION ${GPUWARDEN_NATIVE_DIR}/sim COMPONENT sim)

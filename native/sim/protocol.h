@@ -17,6 +17,7 @@
 #define NEVER UINT64_MAX
 
 #define DIRECTORY_VARIABLE "GPUWARDEN_SIM"
+#define MPS_VARIABLE "GPUWARDEN_SIM_MPS"
 #define DRIVER_SOCKET "driver.sock"
 #define DEVICE_FILE "nvidiactl"
 #define CARD_NAME "Simulated GPU"
@@ -93,7 +94,9 @@ typedef enum {
   REQUEST_ATTACH,   /* Carries the channel's descriptor. Answer: the number of cards. */
   REQUEST_DOORBELL, /* Has no answer. */
   REQUEST_CATCH_UP,
-  REQUEST_CREATE_CONTEXT,
+  REQUEST_SERVE_MPS,
+  REQUEST_HAS_MPS,
+  REQUEST_CREATE_CONTEXT, /* `value` says whether to use the card's MPS server, if it has one. */
   REQUEST_DESTROY_CONTEXT,
   REQUEST_OPEN_STREAM,
   REQUEST_CARD_MEMORY, /* Answer: CardMemory. */
@@ -110,6 +113,7 @@ typedef enum {
   READING_PRESENCE,
   READING_MEMORY,          /* Answer: CardMemory. */
   READING_PROCESSES,       /* Answer: ProcessMemory[]. */
+  READING_MPS_CLIENTS,     /* Answer: ProcessMemory[]. */
   READING_PROCESS_SAMPLES, /* Answer: Sample[], one for each pid. */
   READING_DEVICE_SAMPLES,  /* Answer: Sample[]. */
   READING_UTILIZATION,

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gpuwarden.errors import UserError
 from gpuwarden.native import native_path
+from gpuwarden.sim.mps import MpsServer
 
 _DIRECTORY_VARIABLE = "GPUWARDEN_SIM"
 _EXIT_ALREADY_RUNNING = 3
@@ -46,6 +47,7 @@ class Simulator:
     def __init__(self, directory: Path) -> None:
         self.directory = directory.absolute()
         self.device_file = self.directory / "nvidiactl"
+        self._mps_servers: list[MpsServer] = []
 
     def start(self, gpus: Sequence[SimulatedGpu] = (SimulatedGpu(),)) -> bool:
         """Return True after starting a server, or False after attaching to one that runs."""
@@ -61,9 +63,16 @@ class Simulator:
 
     def stop(self) -> None:
         """End the server, if one runs. Its clients get errors from then on."""
+        while self._mps_servers:
+            self._mps_servers.pop().stop()
         with contextlib.suppress(FileNotFoundError, ConnectionError), self._connect() as server:
             _exchange(server, "stop")
             server.recv(1)  # Returns when the server has exited.
+
+    def start_mps(self, gpu: int = 0) -> MpsServer:
+        """Give a card an MPS server. A client needs that server's `environment` too."""
+        self._mps_servers.append(MpsServer(gpu, _without_preloads() | self.environment()))
+        return self._mps_servers[-1]
 
     def environment(self) -> dict[str, str]:
         """Return the variables that point a process at this driver."""
@@ -114,6 +123,10 @@ class Simulator:
         """Make a card's memory figures NOT_SUPPORTED."""
         self._command("hide-device-memory", gpu)
 
+    def hide_mps_clients(self, gpu: int) -> None:
+        """Leave MPS clients out of the list of compute processes, as older drivers do."""
+        self._command("hide-mps-clients", gpu)
+
     def clear_faults(self) -> None:
         self._command("clear", None)
 
@@ -145,7 +158,7 @@ class Simulator:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    env={name: text for name, text in os.environ.items() if name != "LD_PRELOAD"},
+                    env=_without_preloads(),
                     start_new_session=True,
                 )
         except OSError as error:
@@ -182,6 +195,10 @@ class Simulator:
                 return _exchange(server, command)
         except OSError as error:
             raise UserError(f"no simulator answers in {self.directory}; start one") from error
+
+
+def _without_preloads() -> dict[str, str]:
+    return {name: text for name, text in os.environ.items() if name != "LD_PRELOAD"}
 
 
 def _exchange(server: socket.socket, command: str) -> int:

@@ -35,7 +35,7 @@ static CUresult deactivate(CUcontext context) {
 }
 
 static CUresult activate(CUcontext context, CUdevice device) {
-  Request request = {.kind = REQUEST_CREATE_CONTEXT};
+  Request request = {.kind = REQUEST_CREATE_CONTEXT, .value = device_wants_mps()};
   TRY(device_card(device, &request.card));
   TRY(link_call(request, &context->id));
   context->device = device;

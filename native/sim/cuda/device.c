@@ -5,7 +5,7 @@
 
 #include "driver.h"
 
-enum { ATTRIBUTE_MULTIPROCESSOR_COUNT = 16 };
+enum { ATTRIBUTE_MULTIPROCESSOR_COUNT = 16, ATTRIBUTE_MPS_ENABLED = 133 };
 
 static int visible_cards[MAX_CARDS];
 static int visible_count;
@@ -63,6 +63,8 @@ CUresult cuDriverGetVersion(int *version) {
   *version = DRIVER_VERSION;
   return CUDA_SUCCESS;
 }
+
+bool device_wants_mps(void) { return getenv(MPS_VARIABLE) != NULL; }
 
 CUresult device_card(CUdevice device, int *card) {
   if (device < 0 || device >= visible_count) return CUDA_ERROR_INVALID_DEVICE;
@@ -161,8 +163,12 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
   if (!value || attribute < 1 || attribute >= (int)COUNT(attributes)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  TRY(device_card(device, NULL));
+  int card;
+  TRY(device_card(device, &card));
   uint64_t found = attributes[attribute];
+  if (attribute == ATTRIBUTE_MPS_ENABLED && device_wants_mps()) {
+    TRY(link_call((Request){.kind = REQUEST_HAS_MPS, .card = card}, &found));
+  }
   if (attribute == ATTRIBUTE_MULTIPROCESSOR_COUNT) TRY(device_multiprocessors(device, &found));
   *value = (int)found;
   return CUDA_SUCCESS;

@@ -72,6 +72,7 @@ struct CUfunc_st {
 CUresult driver_lock(void);
 void driver_unlock(const CUresult *entered);
 CUresult link_open(int *card_count);
+int link_socket(void);
 CUresult link_call(Request request, uint64_t *value);
 CUresult link_transfer(Request request, const void *sent, void *received, size_t size);
 /* Work is seen by the server all at once, when it is published. */
@@ -86,6 +87,7 @@ CUresult link_wait(Position position);
 EventStamp *link_stamp(size_t event);
 
 /* device.c */
+bool device_wants_mps(void);
 CUresult device_card(CUdevice device, int *card);
 /* As CUDA sees it: the total leaves out the reserved part. */
 CUresult device_memory(CUdevice device, CardMemory *memory);

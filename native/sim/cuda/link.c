@@ -78,6 +78,8 @@ CUresult link_open(int *card_count) {
   return CUDA_ERROR_NO_DEVICE;
 }
 
+int link_socket(void) { return server; }
+
 CUresult link_call(Request request, uint64_t *value) {
   Reply reply;
   if (!server_send(server, &request, NULL, 0, -1) || !server_receive(server, &reply, NULL, 0)) {

@@ -145,12 +145,11 @@ static bool fits(unsigned needed, unsigned *count, const void *array) {
   return needed <= capacity;
 }
 
-EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
-                                                            nvmlProcessInfo_t *processes) {
+static nvmlReturn_t list_processes(const char *function, RequestKind kind, nvmlDevice_t device,
+                                   unsigned *count, nvmlProcessInfo_t *processes) {
   if (!count) return NVML_ERROR_INVALID_ARGUMENT;
   Reading reading;
-  nvmlReturn_t status =
-      ask("nvmlDeviceGetComputeRunningProcesses", READING_PROCESSES, card_of(device), 0, &reading);
+  nvmlReturn_t status = ask(function, kind, card_of(device), 0, &reading);
   if (status != NVML_SUCCESS) return status;
   if (!fits(reading.reply.size / sizeof(ProcessMemory), count, processes)) {
     return NVML_ERROR_INSUFFICIENT_SIZE;
@@ -160,6 +159,18 @@ EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device,
     processes[i] = (nvmlProcessInfo_t){process.pid, process.bytes, UINT_MAX, UINT_MAX};
   }
   return NVML_SUCCESS;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                            nvmlProcessInfo_t *processes) {
+  return list_processes("nvmlDeviceGetComputeRunningProcesses", READING_PROCESSES, device, count,
+                        processes);
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                               nvmlProcessInfo_t *processes) {
+  return list_processes("nvmlDeviceGetMPSComputeRunningProcesses", READING_MPS_CLIENTS, device,
+                        count, processes);
 }
 
 EXPORT nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,

@@ -6,6 +6,9 @@
 
 #include "server.h"
 
+/* As on an H200: the server's context, and how much smaller than usual a client's is. */
+enum { MPS_SERVER_BYTES = 66 << 20, MPS_CLIENT_SAVING = 2 << 20 };
+
 Client *clients;
 
 Client *client_attach(uint32_t pid, int channel_descriptor) {
@@ -22,25 +25,54 @@ Client *client_attach(uint32_t pid, int channel_descriptor) {
   return clients = client;
 }
 
-static CUresult create_context(Client *client, Card *card, uint64_t *id) {
+/* NULL if the card has no room. With no `host`, the context takes turns of its own. */
+static Context *add_context(Client *client, Card *card, Context *host, uint64_t bytes) {
   static uint64_t last_id;
-  if (!card) return CUDA_ERROR_INVALID_DEVICE;
   Context *context = allocate_or_exit(sizeof *context);
   context->card = card;
-  if (charge_context(context, card->context_bytes) != CUDA_SUCCESS) {
+  if (charge_context(context, bytes) != CUDA_SUCCESS) {
     free(context);
-    return CUDA_ERROR_OUT_OF_MEMORY;
+    return NULL;
   }
-  *id = context->id = ++last_id;
+  context->id = ++last_id;
+  context->host = host ? host : context;
   context->client = client;
   context->account = card_account(card, client->pid);
   context->next = client->contexts;
-  client->contexts = context;
+  return client->contexts = context;
+}
+
+static CUresult create_context(Client *client, Card *card, bool wants_mps, uint64_t *id) {
+  if (!card) return CUDA_ERROR_INVALID_DEVICE;
+  Context *host = wants_mps ? card->mps : NULL;
+  uint64_t saved = host ? MIN(card->context_bytes, MPS_CLIENT_SAVING) : 0;
+  const Context *context = add_context(client, card, host, card->context_bytes - saved);
+  if (!context) return CUDA_ERROR_OUT_OF_MEMORY;
+  *id = context->id;
   return CUDA_SUCCESS;
+}
+
+static CUresult serve_mps(Client *client, Card *card) {
+  if (!card || card->mps) return CUDA_ERROR_INVALID_DEVICE;
+  card->mps = add_context(client, card, NULL, MPS_SERVER_BYTES);
+  return card->mps ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static Context *first_guest(const Context *host) {
+  for (const Client *client = clients; client; client = client->next) {
+    for (Context *context = client->contexts; context; context = context->next) {
+      if (context != host && context->host == host) return context;
+    }
+  }
+  return NULL;
 }
 
 static CUresult destroy_context(Context *context) {
   Client *client = context->client;
+  if (context->card->mps == context) {
+    for (Context *guest; (guest = first_guest(context));) destroy_context(guest);
+    context->card->mps = NULL;
+  }
   engine_drop_context(context);
   memory_release_all(context);
   for (size_t slot = 0; slot < MAX_STREAMS; slot++) {
@@ -104,8 +136,13 @@ static CUresult run_request(Client *client, const Request *request, const void *
       if (!card_at(request->card)) return CUDA_ERROR_INVALID_DEVICE;
       answer->reply.value = card_multiprocessors(card_at(request->card));
       return CUDA_SUCCESS;
+    case REQUEST_SERVE_MPS:
+      return serve_mps(client, card_at(request->card));
+    case REQUEST_HAS_MPS:
+      answer->reply.value = card_at(request->card) && card_at(request->card)->mps;
+      return CUDA_SUCCESS;
     case REQUEST_CREATE_CONTEXT:
-      return create_context(client, card_at(request->card), &answer->reply.value);
+      return create_context(client, card_at(request->card), request->value, &answer->reply.value);
     case REQUEST_DESTROY_CONTEXT:
       return context ? destroy_context(context) : CUDA_ERROR_INVALID_CONTEXT;
     case REQUEST_OPEN_STREAM:

@@ -5,12 +5,11 @@
 
 #include "server.h"
 
-static uint64_t work_ns(const Card *card, bool everyone, uint64_t pid) {
-  uint64_t total = 0;
+static uint64_t work_ns(const Card *card, uint64_t pid) {
   for (const Account *account = card->accounts; account; account = account->next) {
-    if (everyone || account->pid == pid) total += account->work_ns;
+    if (account->pid == pid) return account->work_ns;
   }
-  return total;
+  return 0;
 }
 
 static bool run_on_card(Card *card, const char *verb, const char *arguments, uint64_t *result) {
@@ -18,7 +17,7 @@ static bool run_on_card(Card *card, const char *verb, const char *arguments, uin
   uint64_t first = 0, second = 0;
   int given = sscanf(arguments, "%" SCNu64 " %" SCNu64, &first, &second);
   if (strcmp(verb, "busy") == 0) {
-    *result = work_ns(card, given < 1, first);
+    *result = given < 1 ? card->counters.busy_ns : work_ns(card, first);
   } else if (strcmp(verb, "xid") == 0 && given == 1) {
     card->xids[card->xid_count++ % XID_HISTORY] = first;
   } else if (strcmp(verb, "lose") == 0) {
@@ -27,6 +26,8 @@ static bool run_on_card(Card *card, const char *verb, const char *arguments, uin
     faults->hides_process_memory = true;
   } else if (strcmp(verb, "hide-device-memory") == 0) {
     faults->hides_device_memory = true;
+  } else if (strcmp(verb, "hide-mps-clients") == 0) {
+    faults->hides_mps_clients = true;
   } else if (strcmp(verb, "utilization") == 0 && given == 1) {
     faults->overrides_utilization = true;
     faults->utilization = first;

@@ -40,7 +40,7 @@ static bool needs_card(const Op *op) { return op && op->kind != OP_FENCE && op->
 
 static bool is_running(const Context *context) {
   const Card *card = context->card;
-  return card->busy && card->resident == context && clock_ns >= card->switch_end_ns;
+  return card->busy && card->resident == context->host && clock_ns >= card->switch_end_ns;
 }
 
 static void grow_queue(Stream *stream) {
@@ -132,7 +132,7 @@ static bool schedule(Card *card) {
   bool resident_has_work = false;
   Context *next = NULL;
   for (Stream *stream = active; stream; stream = stream->next_active) {
-    Context *context = stream->context;
+    Context *context = stream->context->host;
     if (context->card != card || !needs_card(current_op(stream))) continue;
     if (context == card->resident) {
       resident_has_work = true;
@@ -176,6 +176,14 @@ static uint64_t next_change_ns(void) {
   return next;
 }
 
+/* The card knows only the server, and counts the time of all its clients together. */
+static void count_for_mps_client(const Context *context, uint64_t until_ns) {
+  Account *account = context->account;
+  if (context->host == context || account->counted_until_ns == until_ns) return;
+  account->work_ns += until_ns - clock_ns;
+  account->counted_until_ns = until_ns;
+}
+
 void engine_advance(uint64_t to_ns) {
   for (settle(); clock_ns < to_ns; settle()) {
     uint64_t change_ns = next_change_ns();
@@ -184,6 +192,7 @@ void engine_advance(uint64_t to_ns) {
       const Op *op = current_op(stream);
       if (op && is_running(stream->context)) {
         stream->worked_ns = MIN(op->duration_ns, stream->worked_ns + until_ns - clock_ns);
+        if (needs_card(op)) count_for_mps_client(stream->context, until_ns);
       }
     }
     for (int i = 0; i < card_count; i++) card_elapse(&cards[i], clock_ns, until_ns);
@@ -205,7 +214,7 @@ static uint64_t held_until_ns(const Card *card) {
   uint64_t held_ns = clock_ns;
   if (!card->busy) return held_ns;
   for (const Stream *stream = active; stream; stream = stream->next_active) {
-    if (stream->context != card->resident) continue;
+    if (stream->context->host != card->resident) continue;
     uint64_t end_ns = MAX(clock_ns, card->switch_end_ns) - stream->worked_ns;
     for (size_t i = 0; i < stream->length && end_ns < card->slice_end_ns; i++) {
       const Op *op = op_at(stream, i);
@@ -222,7 +231,7 @@ uint64_t engine_next_deadline(void) {
   for (const Stream *stream = active; stream; stream = stream->next_active) {
     if (!stream->watched_count) continue;
     const Card *card = stream->context->card;
-    bool awaits_turn = card->resident != stream->context && needs_card(current_op(stream));
+    bool awaits_turn = card->resident != stream->context->host && needs_card(current_op(stream));
     uint64_t start_ns = awaits_turn ? held_until_ns(card) : clock_ns;
     uint64_t end_ns = start_ns + work_until_watched_op_ns(stream);
     deadline_ns = MIN(deadline_ns, end_ns);

@@ -14,10 +14,28 @@ static void append_process(const Card *card, ProcessMemory process, Answer *answ
   append(answer, &process, sizeof process);
 }
 
+static bool is_mps_client(const Client *client, const Card *card) {
+  for (const Context *context = client->contexts; context; context = context->next) {
+    if (context->host == card->mps && context != card->mps) return true;
+  }
+  return false;
+}
+
+static void append_client(const Card *card, const Client *client, Answer *answer) {
+  ProcessMemory process = {.pid = client->pid};
+  if (charges_of_client(client, card, &process.bytes)) append_process(card, process, answer);
+}
+
+static void list_mps_clients(const Card *card, Answer *answer) {
+  for (const Client *client = clients; client; client = client->next) {
+    if (is_mps_client(client, card)) append_client(card, client, answer);
+  }
+}
+
 static void list_processes(const Card *card, Answer *answer) {
   for (const Client *client = clients; client; client = client->next) {
-    ProcessMemory process = {.pid = client->pid};
-    if (charges_of_client(client, card, &process.bytes)) append_process(card, process, answer);
+    if (card->faults.hides_mps_clients && is_mps_client(client, card)) continue;
+    append_client(card, client, answer);
   }
   for (size_t i = 0; i < card->faults.invented_count; i++) {
     append_process(card, card->faults.invented[i], answer);
@@ -83,6 +101,9 @@ static nvmlReturn_t read_card(const Card *card, const Request *request, Answer *
       return NVML_SUCCESS;
     case READING_PROCESSES:
       list_processes(card, answer);
+      return NVML_SUCCESS;
+    case READING_MPS_CLIENTS:
+      list_mps_clients(card, answer);
       return NVML_SUCCESS;
     case READING_PROCESS_SAMPLES:
       list_process_samples(card, request->value, answer);

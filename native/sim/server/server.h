@@ -13,10 +13,11 @@ typedef struct Account {
   struct Account *next;
   uint32_t pid;
   uint64_t work_ns;
+  uint64_t counted_until_ns; /* For an MPS client, whose streams must not each count. */
 } Account;
 
 typedef struct {
-  bool lost, hides_process_memory, hides_device_memory, overrides_utilization;
+  bool lost, hides_process_memory, hides_device_memory, hides_mps_clients, overrides_utilization;
   uint32_t utilization;
   ProcessMemory invented[MAX_INVENTED];
   size_t invented_count;
@@ -31,6 +32,7 @@ typedef struct {
   Account *accounts;
   CardFaults faults;
 
+  Context *mps;      /* The MPS server's, if the card has one. */
   Context *resident; /* Stays set while the card is idle. */
   bool busy;
   uint64_t switch_end_ns, slice_end_ns;
@@ -53,6 +55,7 @@ struct Context {
   uint64_t id;
   Client *client;
   Card *card;
+  Context *host; /* What the card schedules to run its work: itself, or the MPS server's. */
   Account *account;
   uint64_t memory_bytes;
   uint64_t last_turn_ns;
