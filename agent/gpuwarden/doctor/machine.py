@@ -10,8 +10,8 @@ from gpuwarden.doctor.findings import Finding, fail, ok, warn
 from gpuwarden.errors import UserError
 from gpuwarden.gpu.survey import CardSurvey, survey
 from gpuwarden.gpu.worker import Worker
+from gpuwarden.mps import MPS_PROGRAMS
 from gpuwarden.procfs import Process, in_host_pid_namespace
-from gpuwarden.tenants.census import MPS_PROGRAMS
 
 OLDEST_DRIVER = 525
 NVML_PATIENCE = 20.0
@@ -58,8 +58,12 @@ def judge_card(index: int, card: CardSurvey) -> Iterator[Finding]:
 def check_mps() -> Iterator[Finding]:
     pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdecimal())
     if server := next((p for p in pids if Process(p, 0).executable_name() in MPS_PROGRAMS), None):
-        fact = f"MPS is running (pid {server}), and NVML does not show its clients' use"
-        yield warn("MPS", fact, "stop it with `echo quit | nvidia-cuda-mps-control`")
+        fact = (
+            f"running (pid {server}), so its clients' shares are steered by the shim's own "
+            "accounting, and none is killed for its memory"
+        )
+        remedy = "give every client the shim, with `gpuwarden run` or the container hook"
+        yield warn("MPS", fact, remedy)
     else:
         yield ok("MPS", "not running" if os.geteuid() == 0 else "not running as this user")
 

@@ -11,6 +11,8 @@ import pynvml
 from gpuwarden.control.model import Window
 from gpuwarden.control.turns import SAMPLER_PERIOD
 from gpuwarden.errors import UserError
+from gpuwarden.mps import MPS_SERVER
+from gpuwarden.procfs import Process
 
 T = TypeVar("T")
 
@@ -23,6 +25,7 @@ SILENCE_BEFORE_IDLE = 0.5
 # Each process's figure is rounded separately, so their sum can pass 100 a little.
 LARGEST_TOTAL_PERCENT = 110
 GRAPHICS_INTERVAL = 1.0
+NO_SUCH_CALL = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_SUPPORTED)
 
 ProcessMemory = dict[int, int | None]
 
@@ -49,6 +52,7 @@ class Reading:
     next_sample_at: float | None = None
     problems: list[str] = field(default_factory=list)
     anomalies: Counter[str] = field(default_factory=Counter)
+    mps_clients: frozenset[int] = frozenset()  # among `processes`; their samples go to the server
 
 
 def start() -> int:
@@ -75,6 +79,16 @@ def _memory_info(handle: Any) -> Any:
     return pynvml.nvmlDeviceGetMemoryInfo(handle)
 
 
+def _mps_list(handle: Any) -> list[Any]:
+    """Where the driver lacks the call, pynvml's unversioned form raises no NVMLError."""
+    try:
+        return list(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3(handle))
+    except pynvml.NVMLError as error:
+        if error.value not in NO_SUCH_CALL:
+            raise
+    return []
+
+
 class Device:
     """One GPU. Use it from one thread at a time."""
 
@@ -84,6 +98,9 @@ class Device:
         self._cursor: int | None = None
         self._graphics: frozenset[int] = frozenset()
         self._graphics_read_at = 0.0
+        self._compute: frozenset[int] = frozenset()
+        self._has_mps_server = False
+        self._mps_clients: frozenset[int] = frozenset()
 
     def identify(self) -> Identity:
         try:
@@ -129,6 +146,8 @@ class Device:
 
     def _list_processes(self, reading: Reading) -> ProcessMemory:
         listed = list(pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle))
+        # Older drivers leave MPS clients out of that list.
+        listed += self._list_mps_clients(reading, frozenset(process.pid for process in listed))
         # Most nodes never run graphics, so that list is read in full only where it has entries.
         if self._graphics or reading.taken_at - self._graphics_read_at > GRAPHICS_INTERVAL:
             call = pynvml.nvmlDeviceGetGraphicsRunningProcesses
@@ -138,6 +157,23 @@ class Device:
             # A process in both lists has its whole memory in each, and must count once.
             listed = graphics + listed
         return {int(process.pid): process.usedGpuMemory for process in listed}
+
+    def _list_mps_clients(self, reading: Reading, compute: frozenset[int]) -> list[Any]:
+        """Without a server, a client could come only with a change in the compute list."""
+        changed, self._compute = compute != self._compute, compute
+        if changed:
+            names = (Process(pid, 0).executable_name() for pid in compute)
+            self._has_mps_server = MPS_SERVER in names
+        clients = []
+        if self._has_mps_server or self._mps_clients:
+            # A failure voids the whole list, or a client could be taken for safe to kill.
+            clients = _mps_list(self._handle)
+        elif changed:
+            clients = self._attempt(reading, "MPS process list", _mps_list) or []
+        # One that left between the two calls is still in the first list, and still a client.
+        self._mps_clients = (self._mps_clients & compute) | {client.pid for client in clients}
+        reading.mps_clients = self._mps_clients
+        return clients
 
     def _sample(self, reading: Reading) -> Window | None:
         now = int(time.time() * MICROSECONDS)

@@ -157,7 +157,13 @@ class Card:
             if memory is not None and self.memory_total and memory > self.memory_total:
                 self.anomalies["unknown_memory"] += 1
                 memory = None
-            holder = Holder(member.process, memory, member.untouchable)
+            holder = Holder(
+                member.process,
+                memory,
+                member.untouchable,
+                under_mps=pid in reading.mps_clients,
+                is_mps_server=member.is_mps_server,
+            )
             holders.setdefault(member.tenant_id, []).append(holder)
         return holders
 

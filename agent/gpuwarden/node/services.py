@@ -20,6 +20,8 @@ class Holder:
     process: Process
     memory: int | None
     untouchable: bool
+    under_mps: bool = False  # a client, whose work NVML credits to the server
+    is_mps_server: bool = False
 
 
 Holders = dict[str, list[Holder]]

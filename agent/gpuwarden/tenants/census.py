@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass
 
+from gpuwarden.mps import MPS_PROGRAMS, MPS_SERVER
 from gpuwarden.procfs import Process, find_process, read_proc_file
 from gpuwarden.tenants.registry import Registry
 
-MPS_PROGRAMS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps-control")
 REPLACE_AFTER = 2.0
 
 
@@ -17,6 +17,7 @@ class Member:
     placed_at: float
     untouchable: bool
     holds_gpu: bool = False
+    is_mps_server: bool = False
 
 
 class Census:
@@ -48,6 +49,9 @@ class Census:
         if not checked and (_is_thread(pid) or not process.has_open(self._device_file_prefix)):
             return None
         member = self.place(process, now, afresh=afresh)
+        if not checked:  # It may have been placed before it ran the program that it is now.
+            member.is_mps_server = process.executable_name() == MPS_SERVER
+            member.untouchable |= member.is_mps_server
         member.holds_gpu = True
         return member
 
@@ -63,4 +67,5 @@ def _is_thread(pid: int) -> bool:
 
 
 def _untouchable(process: Process) -> bool:
+    """By name alone: a real MPS server may have any owner or namespace, and no clients."""
     return process.pid in (1, os.getpid()) or process.executable_name() in MPS_PROGRAMS
