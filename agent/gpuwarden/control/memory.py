@@ -60,10 +60,12 @@ def find_overrun(
     sizes: Mapping[int, int | None],
     shimmed: Collection[int] = (),
     tolerated: float = 0,
+    spared: Collection[int] = (),
 ) -> Overrun | None:
     """Choose the smallest process whose end is enough, or failing that the largest.
 
     One with a shim is chosen only when no other is left, and the total is past `tolerated`.
+    Within either group, one that must be `spared` is named only if no other holds memory.
     """
     total = total_memory(sizes.values())
     if cap is None or total is None or total <= cap:
@@ -71,6 +73,8 @@ def find_overrun(
     suspects = {pid: size for pid, size in sizes.items() if size and pid not in shimmed}
     if not suspects and total <= tolerated:
         return None
-    ranked = sorted((size or 0, -pid) for pid, size in (suspects or sizes).items())
+    group = suspects or sizes
+    endable = {pid: size for pid, size in group.items() if size and pid not in spared}
+    ranked = sorted((size or 0, -pid) for pid, size in (endable or group).items())
     size, negated_pid = next((entry for entry in ranked if total - entry[0] <= cap), ranked[-1])
     return Overrun(cap, total, -negated_pid, size)

@@ -17,6 +17,7 @@ KILLED = math.inf
 SHIMS_CALL_WITHIN = 1.0
 # A shim that gets no answer for a little longer than this goes ahead with no cap.
 AWAY_AFTER = 2.5
+WHY_SPARED = "since ending an MPS client can hang or corrupt the others"
 
 
 class MemoryGuard:
@@ -26,6 +27,7 @@ class MemoryGuard:
         self._services, self._index, self._uuid = services, index, uuid
         self._told: dict[Process, float] = {}  # when each got SIGTERM, or KILLED
         self._warned: set[str] = set()
+        self._warned_of_mps: set[str] = set()
         self._evicting: set[str] = set()
         self._leeways: dict[str, Leeway] = {}
         self._tallies, self._began = tallies, began
@@ -88,14 +90,15 @@ class MemoryGuard:
         return Leeway(cap=0, ceiling=math.inf if unknown else 0, spell_began=now)
 
     def _overrun(self, tenant_id: str, held: list[Holder], cap: int | None) -> Overrun | None:
-        overrun = find_overrun(cap, _sizes(held))
+        clients = _mps_clients(held)
+        overrun = find_overrun(cap, _sizes(held), spared=clients)
         services = self._services
         # A dry run gives shims no cap, and reports what the cap would have stopped.
         if overrun is None or tenant_id in self._evicting or services.dry_run:
             return overrun
         shimmed = {h.process.pid for h in held if services.gates.has_shim(h.process, tenant_id)}
         tolerated = self._leeways[tenant_id].tolerated(services.allowance, time.monotonic())
-        return find_overrun(cap, _sizes(held), shimmed, tolerated)
+        return find_overrun(cap, _sizes(held), shimmed, tolerated, clients)
 
     def _forget_settled(self, holders: Holders, card_bytes: int | None) -> None:
         """A process in its grace period is spared once its tenant no longer faces a kill."""
@@ -108,6 +111,7 @@ class MemoryGuard:
                 if not self._only_reports(tenant):
                     endangered |= processes
         self._warned &= over
+        self._warned_of_mps &= over
         for process, told_at in list(self._told.items()):
             if process not in (listed if told_at == KILLED else endangered):
                 del self._told[process]
@@ -131,6 +135,8 @@ class MemoryGuard:
         overdue = next((h for h in staying if h.process in self._told), None)
         if overrun and overdue:
             return Overrun(cap, overrun.total, overdue.process.pid, overdue.memory or 0)
+        if overrun and tenant_id in self._warned_of_mps and overrun.pid in _mps_clients(held):
+            return None
         return overrun
 
     def _only_reports(self, tenant_id: str) -> bool:
@@ -148,8 +154,13 @@ class MemoryGuard:
             deed = "warning"
             if services.dry_run and services.gates.has_shim(process, tenant_id):
                 deed = f"dry run: would have refused memory to {who}"
+            elif limits.on_overrun != "warn" and holder.under_mps:
+                deed = f"dry run: would not end {who}, {WHY_SPARED}"
             elif limits.on_overrun != "warn":
                 deed = f"dry run: would end {who}"
+        elif holder.under_mps:
+            self._warned_of_mps.add(tenant_id)
+            kind, deed = "memory_warning", f"did not end {who}, {WHY_SPARED}"
         else:
             if limits.on_overrun == "term" and process not in self._told:
                 number, told_at = signal.SIGTERM, time.monotonic()
@@ -180,6 +191,10 @@ class MemoryGuard:
         )
 
 
+def _mps_clients(held: list[Holder]) -> set[int]:
+    return {holder.process.pid for holder in held if holder.under_mps}
+
+
 def _sizes(held: list[Holder]) -> dict[int, int | None]:
-    """An MPS server's memory is its clients', so it counts against nobody."""
+    """An MPS server's memory serves all its clients, so it counts against nobody."""
     return {holder.process.pid: holder.memory for holder in held if not holder.untouchable}
