@@ -38,7 +38,7 @@ def parse_options(arguments: Sequence[str]) -> Options:
     add("--cases", type=names_from(CASES), help=f"any of {','.join(CASES)}; all by default")
     add("--loads", type=names_from(SHARED_LOADS), default=SHARED_LOADS, help="train,deep,graph")
     add("--shares", type=shares, default=(10, 30, 60), help="for the gate case: 10,30,60")
-    add("--seconds", type=float, default=10, help="measured in gate, pair and peer: 10")
+    add("--seconds", type=float, default=10, help="measured in most share cases: 10")
     add("--peer", type=Path, metavar="LIBRARY.so", help="a library that takes HAMi's variables")
     add("--gpu", type=int, default=0, help="its index in nvidia-smi: 0")
     add("--output", type=Path, default=Path("bench-results"), help="a folder: bench-results")

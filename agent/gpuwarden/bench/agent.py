@@ -17,6 +17,9 @@ from gpuwarden.bench.processes import BenchError, Process, last_lines, wait_unti
 GPUWARDEN = [sys.executable, "-m", "gpuwarden"]
 NO_LIMIT = 100
 STATUS_SECONDS = 0.5
+SIGNAL_EVENTS = {"memory_kill", "memory_term"}
+# Idle workers hold limits, which admission would count against those that are measured.
+SETTINGS = {"GPUWARDEN_GPUS__ADMISSION": "false"}
 
 
 class Agent:
@@ -30,7 +33,7 @@ class Agent:
         with log.open("wb") as output:
             self._child = subprocess.Popen(
                 [*GPUWARDEN, "agent"],
-                env=environment,
+                env={**environment, **SETTINGS},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -58,13 +61,23 @@ class Agent:
     def change_limits(self, tenant: str, **changes: object) -> None:
         Client(self._socket).request("PATCH", f"/v1/tenants/{tenant}/limits", changes)
 
+    def set_policy(self, gpu: int, policy: str) -> None:
+        Client(self._socket).request("PATCH", f"/v1/gpus/{gpu}", {"policy": policy})
+
+    def reported_usage(self, tenant: str) -> float | None:
+        gpus = Client(self._socket).request("GET", f"/v1/tenants/{tenant}")["gpus"]
+        return next((gpu["usage"] for gpu in gpus), None)
+
     def is_gating(self, tenant: str) -> bool:
         gpus = Client(self._socket).request("GET", f"/v1/tenants/{tenant}")["gpus"]
         return any(gpu["enforcement"] == "gate" for gpu in gpus)
 
     def has_signalled(self, tenant: str) -> bool:
         kinds = {event["kind"] for event in self.events() if event["tenant"] == tenant}
-        return bool(kinds & {"memory_kill", "memory_term"})
+        return bool(kinds & SIGNAL_EVENTS)
+
+    def has_signalled_pid(self, pid: int) -> bool:
+        return any(each["pid"] == pid and each["kind"] in SIGNAL_EVENTS for each in self.events())
 
     def metrics(self) -> str:
         return Client(self._socket).text("/metrics")

@@ -10,17 +10,23 @@ from gpuwarden.bench import (
     allocator_cases,
     container_cases,
     cost_cases,
+    crowd_cases,
+    elastic_cases,
     framework_cases,
+    latency_cases,
+    mps_cases,
     share_cases,
     slice_cases,
     telemetry_cases,
+    weight_cases,
 )
 from gpuwarden.bench.launches import Launch
-from gpuwarden.bench.rig import GRAPH_LOADS, Options, Rig, Role
+from gpuwarden.bench.rig import GRAPH_LOADS, SECOND_TRAIN, Options, Rig, Role
 from gpuwarden.bench.verdicts import Row
 
 # In running order. The memory cases need the card before the shared loads fill it, settle needs
-# tenants that have never run, and crash leaves no agent.
+# tenants that have never run, and crash leaves no agent. The worker of unlimited must have had no
+# limit, and gets some afterwards. A fault under MPS can harm the card's other users, so it is late.
 CASES = (
     "slice",
     "allocators",
@@ -34,9 +40,14 @@ CASES = (
     "contained",
     "tiny",
     "unlimited",
+    "weights",
+    "elastic",
     "serve",
+    "priority",
+    "crowd",
     "overrun",
     "peer",
+    "mps",
     "footprint",
     "crash",
 )
@@ -73,9 +84,26 @@ def plan(options: Options) -> list[Experiment]:
     add("telemetry", "all", telemetry_cases.reported, *compared("train"), *compared("deep"))
     add("contained", "train", container_cases.contained, Role("train", "plain"))
     add("tiny", "tiny", share_cases.tiny, *compared("tiny"))
-    unlimited = Role("train", "unlimited")
-    add("unlimited", "train", share_cases.unlimited, Role("train", "plain"), unlimited)
-    add("serve", "serve", share_cases.serve, *compared("serve"))
+    train, serve = Role("train", "plain"), Role("serve", "plain")
+    add("unlimited", "train", share_cases.unlimited, train, SECOND_TRAIN)
+    add("weights", "1 and 2", weight_cases.weighted, *compared("train"), SECOND_TRAIN)
+    add("weights", "unmanaged", weight_cases.unmanaged, train, SECOND_TRAIN)
+    add("elastic", "idle neighbour", elastic_cases.borrows, *compared("train"), SECOND_TRAIN)
+    for role, trials in ((SECOND_TRAIN, 3), (Role("graph", "gate"), 1)):
+        wakes = partial(elastic_cases.wakes, role=role, trials=trials)
+        add("elastic", f"{role.load} wakes", wakes, *compared("train"), role)
+    # They share the latencies alone, which the first of them reports.
+    if first := next((it for it in ("serve", "priority", "mps") if it in options.cases), None):
+        add(first, "serve alone", partial(latency_cases.alone, case=first), serve)
+    add("serve", "under a cap", latency_cases.capped, *compared("serve"))
+    add("priority", "managed", latency_cases.managed, *compared("serve"), *compared("train"))
+    add("mps", "gate", mps_cases.gated, train, serve)
+    add("mps", "managed", mps_cases.managed, train, serve)
+    for subject, top in (("unmanaged", False), ("stream priority", True)):
+        add("priority", subject, partial(latency_cases.unmanaged, top=top), train, serve)
+        add("mps", subject, partial(mps_cases.unmanaged, top=top), train, serve)
+    add("mps", "the server", mps_cases.server_unharmed)
+    add("crowd", "all", crowd_cases.crowd)
     add("overrun", "allocator", agent_cases.overrun, *compared("train"))
     for subject, measure in slice_cases.MEASURES.items():
         add("slice", subject, measure, slice_cases.TENANT)

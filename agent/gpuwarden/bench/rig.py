@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from gpuwarden.bench.agent import GPUWARDEN, NO_LIMIT, Agent
 from gpuwarden.bench.device import Device
+from gpuwarden.bench.latency_verdicts import Served
 from gpuwarden.bench.launches import Launch
+from gpuwarden.bench.mps import Mps
 from gpuwarden.bench.processes import BenchError, UnavailableError, sleep_until
 from gpuwarden.bench.series import Window
 from gpuwarden.bench.verdicts import Usage
@@ -20,6 +22,7 @@ SHARED_LOADS = ("train", "deep", "graph")
 GRAPH_LOADS = ("graph", "serve")
 # Gated tenants of the shared loads are born with this share, so that their start can be measured.
 FIRST_SHARE = 30
+DEFAULT_POLICY = "strict"
 START_TIMEOUT = 90
 BASELINE_SECONDS = 3
 # All launches count from one moment, so that several that hang cost no more time than one.
@@ -41,14 +44,18 @@ class Options:
 
 
 class Role(NamedTuple):
-    """A load and the way it is run. `plain` has no gpuwarden; `unlimited` never has a limit."""
+    """A load and the way it is run. `plain` has no gpuwarden; `unlimited` starts with no limit."""
 
     load: str
-    path: Literal["plain", "gate", "pause", "unlimited", "peer"]
+    path: Literal["plain", "gate", "pause", "unlimited", "peer", "mps-plain", "mps-gate"]
 
     @property
     def name(self) -> str:
         return f"{self.load}-{self.path}"
+
+
+# Once its own case is over it may have limits, which spares starting another worker.
+SECOND_TRAIN = Role("train", "unlimited")
 
 
 class Rig:
@@ -65,11 +72,16 @@ class Rig:
         self.agent = agent
         self.workers: dict[str, Worker] = {}
         self.rates_alone: dict[str, float] = {}
+        self.served_alone: Served | None = None
         self.graph_layers: int | None = None
+        self.mps = Mps(folder, environment)
+        self.until_case_ends = ExitStack()
         self.windows: list[dict[str, Any]] = []
         self._environment = environment
         self._folder = folder
         self._limited: set[str] = set()
+        self._terms: dict[Worker, set[str]] = {}
+        self._card_policy = DEFAULT_POLICY
         self._failures: dict[str, Exception] = {}
         self._launched_at: dict[str, float] = {}
 
@@ -141,6 +153,17 @@ class Rig:
         self._limited.add(worker.name)
         self.agent.set_cores(worker.name, cores)
 
+    def set_terms(self, worker: Worker, **terms: object) -> None:
+        """A weight or a priority, say, until the next rest."""
+        self.agent.change_limits(worker.name, **terms)
+        # Only now: taking back what was refused would fail too, and cost later cases the worker.
+        self._terms.setdefault(worker, set()).update(terms)
+
+    def set_card_policy(self, policy: str = DEFAULT_POLICY) -> None:
+        if policy != self._card_policy:
+            self.agent.set_policy(self.options.gpu, policy)
+            self._card_policy = policy
+
     def run_at(self, role: Role, cores: int) -> Worker:
         worker = self.worker(role)
         self.limit(worker, cores)
@@ -167,7 +190,14 @@ class Rig:
         return Usage(100 * worker.rate(window) / rate_alone, *self.device.utilisation(window))
 
     def rest(self) -> None:
-        """Halt the running loads and lift their limits, so that they weigh on no later case."""
+        """Halt the running loads and undo every setting, so that none weighs on no later case."""
+        while self._terms:  # Of idle workers too: a class counts for as long as there is a context.
+            worker, names = self._terms.popitem()
+            if not worker.has_exited():
+                with self._noting_failure(worker):
+                    self.agent.change_limits(worker.name, **dict.fromkeys(names))
+        with suppress(UserError, OSError):  # The next experiment tries again, and reports it.
+            self.set_card_policy()
         for worker in self.workers.values():
             if worker.running:
                 with self._noting_failure(worker):
@@ -197,6 +227,9 @@ class Rig:
         command = program("torch_loads", role.load)
         if role.path == "plain":
             return self.spawn(role.name, command, None)
+        if role.path in ("mps-plain", "mps-gate"):
+            run_options: list[str] | None = [] if role.path == "mps-gate" else None
+            return self.spawn(role.name, command, run_options, self.mps.variables)
         if role.path == "peer":
             variables = {
                 "LD_PRELOAD": str(self.options.peer),

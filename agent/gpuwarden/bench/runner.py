@@ -34,6 +34,7 @@ def run(options: Options) -> list[Row]:
         agent.wait_until_ready()
         rig = Rig(options, device, agent, environment, folder)
         cleanup.callback(rig.keep_only, [])
+        cleanup.enter_context(rig.until_case_ends)
         recorder = Recorder(rig)
         cleanup.callback(recorder.finish)
         run_plan(rig, plan(options), recorder)
@@ -71,6 +72,7 @@ class Recorder:
             "workers": {name: worker.raw() for name, worker in rig.workers.items()},
             "status": rig.agent.statuses,
             "events": self._events,
+            "mps_logs": rig.mps.logs(),
         }
         report.write_raw(rig.options.output, raw)
         report.write_results(rig.options.output, self._setup(), self.rows)
@@ -86,6 +88,7 @@ class Recorder:
             "graph_layers": rig.graph_layers,
             "rates_alone": rig.rates_alone,
             "seconds": rig.options.seconds,
+            "control": {k: v for k, v in os.environ.items() if k.startswith("GPUWARDEN_CONTROL__")},
             "elapsed": round(time.monotonic() - self._began),
         }
 
@@ -95,6 +98,7 @@ def run_plan(rig: Rig, experiments: list[Experiment], recorder: Recorder) -> Non
     recorder.say(f"measuring on {rig.device.name}")
     for index, experiment in enumerate(experiments):
         if index and experiment.case != experiments[index - 1].case:
+            rig.until_case_ends.close()
             rig.send_away(launches_of(experiments[:index]))
         if experiment.launches:  # Those of later cases too, to get ready in the meantime.
             rig.launch(launches_of(experiments[index:]))
@@ -107,6 +111,7 @@ def run_plan(rig: Rig, experiments: list[Experiment], recorder: Recorder) -> Non
         if experiment.case != "settle":
             rig.lift_all_limits()
         try:
+            rig.set_card_policy()
             for row in experiment.measure(rig):
                 recorder.add(row)
         except Exception as error:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 SAMPLE_SECONDS = 0.2
 SAMPLES_PER_SECOND = 5
+SLIDE_SECONDS = 0.005
 
 Point = tuple[float, float]
 
@@ -16,6 +17,16 @@ Point = tuple[float, float]
 class Window(NamedTuple):
     start: float
     end: float
+
+
+class Request(NamedTuple):
+    done: float
+    latency: float  # From its arrival, so with the wait behind earlier requests.
+    service: float  # From the start of its own first launch.
+
+    @property
+    def arrived(self) -> float:
+        return self.done - self.latency
 
 
 class Reading(NamedTuple):
@@ -46,6 +57,17 @@ def work_at(stamps: Sequence[Point], moment: float) -> float:
 def work_rate(stamps: Sequence[Point], window: Window) -> float:
     done = work_at(stamps, window.end) - work_at(stamps, window.start)
     return done / (window.end - window.start)
+
+
+def holds_after(stamps: Sequence[Point], within: Window, rate: float, width: float) -> float | None:
+    """Seconds into `within` at which a sliding window starts to have that rate, and keeps it."""
+    since = None
+    for slides in range(math.floor((within.end - within.start - width) / SLIDE_SECONDS), -1, -1):
+        start = within.start + slides * SLIDE_SECONDS
+        if work_rate(stamps, Window(start, start + width)) < rate:
+            break
+        since = slides * SLIDE_SECONDS
+    return since
 
 
 def completions(stamps: Sequence[Point], window: Window) -> list[float]:

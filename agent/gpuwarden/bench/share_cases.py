@@ -121,20 +121,6 @@ def mean_of(windows: tuple[Utilisation, ...]) -> Utilisation:
     return Utilisation(fmean(means) if means else None, deviation=None)
 
 
-def serve(rig: Rig) -> Iterator[Row]:
-    plain, tenant = rig.worker(Role("serve", "plain")), rig.worker(Role("serve", "gate"))
-    rig.limit(tenant, 50)
-    alone = None
-    for subject, worker in (("serve alone", plain), ("serve at 50", tenant)):
-        window = rig.observe(subject, worker.go() + 1, min(rig.options.seconds, 8))
-        alone = alone or worker.rate(window)
-        usage = rig.usage(worker, alone, window)
-        worker.halt()
-        latencies = [1000 * seconds for seconds in series.values_in(worker.latencies, window)]
-        figures = {f"p{rank}, ms": series.percentile(latencies, rank) for rank in (50, 99)}
-        yield Row("serve", subject, usage, {**figures, "requests": len(latencies)})
-
-
 def peer(rig: Rig, load: str) -> Iterator[Row]:
     # Started only now: an idle peer may poll the driver, and so disturb the other cases.
     if Role(load, "peer").name not in rig.workers:

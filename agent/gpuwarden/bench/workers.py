@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwarden.bench.processes import BenchError, Process, last_lines, wait_until
-from gpuwarden.bench.series import Point, Window, work_rate
+from gpuwarden.bench.series import Point, Request, Window, work_rate
 
 # One step of the deep load takes about 3 s at a share of 10, and 30 s at a share of 1.
 STEP_TIMEOUT = 45
@@ -29,7 +29,7 @@ class Worker:
         self.running = False
         self.step_timeout: float = STEP_TIMEOUT
         self.stamps: list[Point] = []
-        self.latencies: list[Point] = []
+        self.latencies: list[Request] = []
         self.reports: dict[str, dict[str, Any]] = {}  # The latest of each kind.
         self._process: Process | None = None
         self._log = folder / f"{name}.log"
@@ -92,7 +92,7 @@ class Worker:
         for report in map(json.loads, whole_lines.splitlines()):
             if report["event"] == "work":
                 self.stamps += report["stamps"]
-                self.latencies += report["latencies"]
+                self.latencies += [Request(*each) for each in report["latencies"]]
             else:
                 self.reports[report["event"]] = report
             if report["event"] == "started":

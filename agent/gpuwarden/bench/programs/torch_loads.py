@@ -1,8 +1,9 @@
 """Usage: torch_loads.py LOAD REPORT_FILE. Five loads in plain PyTorch.
 
 Commands, and the report that answers each: `prepare [GRAPH_LAYERS]` (ready), `go` (running),
-`halt` (halted), `pad SECONDS` (none). The end of stdin quits. While running, `work` reports carry
-stamps of [time.monotonic(), units completed so far].
+`halt` (halted), `pad SECONDS` (none), `stream top|default|original` (stream). The end of stdin
+quits. While running, `work` reports carry stamps of [time.monotonic(), units completed so far],
+and serve's latencies as [time.monotonic(), seconds since arrival, seconds since the first launch].
 """
 
 import os
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 
 from gpuwarden.bench.programs.channel import Channel
+from gpuwarden.bench.programs.streams import create_stream
 
 GRAPH_SECONDS = 0.9e-3
 # Reports and commands cost system calls, so they are not handled at every step.
@@ -27,7 +29,7 @@ class Load:
         self.stream = torch.cuda.current_stream()
         self.completed = 0
         self.stamps: list[tuple[float, int]] = []
-        self.latencies: list[tuple[float, float]] = []
+        self.latencies: list[tuple[float, ...]] = []
         self.facts: dict[str, Any] = {}
 
     def begin(self) -> None:
@@ -121,6 +123,7 @@ class Graph(Load):
         self.up, self.down = weights / self.width**0.5
         self.facts["graph_layers"] = layers = layers or self.calibrate()
         self.graph = self.capture(layers)
+        self.original = self.stream, self.graph
 
     def forward(self, layers: int) -> None:
         functional = torch.nn.functional
@@ -129,9 +132,9 @@ class Graph(Load):
             hidden = functional.linear(functional.layer_norm(state, (self.width,)), self.up)
             state = state + functional.linear(functional.gelu(hidden), self.down)
 
-    def capture(self, layers: int) -> Any:
+    def capture(self, layers: int, stream: Any = None) -> Any:
         # cuBLAS must set itself up before capture, which forbids that.
-        side = torch.cuda.Stream()
+        side = torch.cuda.Stream() if stream is None else stream
         side.wait_stream(self.stream)
         with torch.cuda.stream(side):
             self.forward(2)
@@ -153,6 +156,20 @@ class Graph(Load):
             median = sorted(durations)[len(durations) // 2]
             layers = max(1, round(layers * GRAPH_SECONDS / median))
         return layers
+
+    def move_to_stream(self, kind: str) -> int | None:
+        """Replay on a new stream of top or default priority, or as at first. Give its priority."""
+        priority = None
+        if kind == "original":
+            self.stream, self.graph = self.original
+        else:
+            handle, priority = create_stream(top=kind == "top")
+            stream = torch.cuda.ExternalStream(handle)
+            # Captured there too, since a graph's kernels may keep the priority of their capture.
+            self.stream, self.graph = stream, self.capture(self.facts["graph_layers"], stream)
+        torch.cuda.set_stream(self.stream)
+        self.replay()
+        return priority
 
     def replay(self) -> None:
         self.graph.replay()
@@ -177,11 +194,13 @@ class Serve(Graph):
     def step(self) -> None:
         self.arrival += self.random.expovariate(self.busy_fraction / (self.replays * GRAPH_SECONDS))
         time.sleep(max(0.0, self.arrival - time.monotonic()))
+        launched = time.monotonic()
         for _ in range(self.replays):
             self.replay()
         now = time.monotonic()
         self.complete(now)
-        self.latencies.append((round(now, 6), round(now - self.arrival, 6)))
+        times = now, now - self.arrival, now - launched
+        self.latencies.append(tuple(round(each, 6) for each in times))
 
 
 class Tiny(Load):
@@ -247,6 +266,8 @@ def main() -> None:
                 run_until_told(load, channel)
             case ["pad", seconds] if isinstance(load, Tiny):
                 load.padding = float(seconds)
+            case ["stream", "top" | "default" | "original" as kind] if isinstance(load, Graph):
+                channel.report("stream", priority=load.move_to_stream(kind))
             case ["halt"]:
                 channel.report("halted")
             case _:
