@@ -41,11 +41,12 @@ class Process:
         with self.pidfd() as descriptor:
             signal.pidfd_send_signal(descriptor, number)
 
-    def has_open(self, path_prefix: str) -> bool:
+    def has_open(self, path_part: str) -> bool:
+        """Anywhere in the path, since a chroot's own folder shows before it."""
         with suppress(OSError):
             for link in Path(f"/proc/{self.pid}/fd").iterdir():
                 with suppress(OSError):
-                    if str(link.readlink()).startswith(path_prefix):
+                    if path_part in str(link.readlink()):
                         return True
         return False
 

@@ -94,6 +94,17 @@ def test_an_mps_server_is_never_touched(node):
     assert "never limited" in node.use("nvidia-cuda-mps-server")["reason"]
 
 
+def test_a_process_in_a_chroot_is_still_seen_to_hold_the_gpu(node):
+    """From outside, its device file has the chroot's folder before its path."""
+    inside = node.directory / "jail" / node.simulator.device_file.relative_to("/")
+    inside.parent.mkdir(parents=True)
+    inside.touch()
+    run = [*GPUWARDEN, "run", "--no-shim", "--name", "jailed", "--"]
+    process = node.popen([*run, "sh", "-c", 'exec 3< "$0"; echo $$; exec cat', inside])
+    node.simulator.invent_process(0, int(process.stdout.readline()), GIB)
+    eventually(lambda: node.use("jailed").get("memory_bytes") == GIB)
+
+
 def test_a_cgroup_that_holds_the_agent_is_only_watched(rig):
     rule = f"tenant = [{{ cgroup = '{rig.cgroup('home')}', {HARSH} }}]"
     start_agent_inside(rig, rig.cgroup("home/agent"), rule)
