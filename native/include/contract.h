@@ -1,9 +1,10 @@
 /* The contract between the agent and the shim. gpuwarden/enforce/pages.py mirrors it.
  *
  * A shim connects to GW_SOCKET_NAME, and the agent knows it by its credentials. The agent answers
- * with one gw_welcome and two descriptors, the tenant's gw_limits (sealed against writing) and its
- * gw_ledger. The connection then stays open, to show that both are alive. All that a shim may send
- * is one byte, a GPU's slot, which asks for an early reading of that GPU's memory.
+ * with one gw_welcome and three descriptors: the tenant's gw_limits (sealed against writing), its
+ * gw_ledger, and the node's gw_board, which older agents leave out and older shims drop. The
+ * connection then stays open, to show that both are alive. All that a shim may send is one byte, a
+ * GPU's slot, which asks for an early reading of that GPU's memory.
  *
  * Within a version, fields are only added, in reserved space, and zero means "as before". Anything
  * else needs a new socket name, so that one agent can serve old and new shims side by side.
@@ -26,12 +27,21 @@ enum {
   GW_WHOLE = 1000000, /* fractions are in millionths */
   GW_FRACTION_BITS = 20,
   GW_TIMELINE_WORDS = 2048,
+  GW_NOTICES = 8, /* a cache line */
 };
 
 /* The card is full: saved credit does not let the tenant launch outside its turn. */
 #define GW_TURN_IS_STRICT (UINT64_C(1) << 60)
 
 enum { GW_HAS_RATE = 1, GW_HAS_CAP = 2 };
+
+/* A tenant's standing on one GPU. The low bits are the fraction of time that it is guaranteed. */
+enum {
+  GW_IS_HIGH = 1 << GW_FRACTION_BITS,
+  GW_IS_LOW = GW_IS_HIGH << 1,
+  GW_POSTS = GW_IS_HIGH << 2,  /* a lower tenant is there, so it says when it has work */
+  GW_YIELDS = GW_IS_HIGH << 3, /* a higher tenant is there, so it reads the board */
+};
 
 struct gw_welcome {
   uint32_t magic, version;
@@ -47,7 +57,8 @@ struct gw_gpu_limits {
   _Atomic int64_t memory_cap; /* zero means none */
   _Atomic int64_t unseated;   /* memory of the tenant's processes that have no seat */
   _Atomic uint64_t readings_begun, readings_done;
-  uint64_t reserved[8];
+  _Atomic uint64_t standing;
+  uint64_t reserved[7];
 };
 
 /* What NVML has shown of one process beyond what its seat accounts for. */
@@ -57,11 +68,12 @@ struct gw_overhead {
 };
 
 struct gw_limits {
-  _Atomic uint64_t limited; /* GW_HAS_RATE and GW_HAS_CAP, if any GPU has one */
-  _Atomic int64_t burst_ns; /* how long an idle tenant may save up its share */
-  _Atomic int64_t queue_ns; /* how much work a stream may have queued */
-  _Atomic uint64_t seats;   /* how many have ever been in use */
-  uint64_t reserved[12];
+  _Atomic uint64_t limited;       /* GW_HAS_RATE and GW_HAS_CAP, if any GPU has one */
+  _Atomic int64_t burst_ns;       /* how long an idle tenant may save up its share */
+  _Atomic int64_t queue_ns;       /* how much work a stream may have queued */
+  _Atomic uint64_t seats;         /* how many have ever been in use */
+  _Atomic int64_t short_queue_ns; /* stands in for queue_ns while a higher tenant is about */
+  uint64_t reserved[11];
   struct gw_gpu_limits gpus[GW_MAX_GPUS];
   struct gw_overhead overhead[GW_MAX_GPUS][GW_SEATS];
 };
@@ -78,7 +90,11 @@ struct gw_gpu_ledger {
   _Atomic uint64_t refusals;      /* of allocations */
   _Atomic uint64_t refused_bytes; /* the size of the last */
   _Atomic int64_t long_hold_ended_at;
-  uint64_t reserved[7];
+  _Atomic uint64_t queued_ns;      /* time that work on an idle stream waited for the card */
+  _Atomic uint64_t yielded_ns;     /* time that launches waited for a higher tenant */
+  _Atomic int64_t yielded_until;   /* the end of the last such wait */
+  _Atomic int64_t may_yield_after; /* until then, more of them would eat into its guarantee */
+  uint64_t reserved[3];
   _Atomic uint64_t timeline[GW_TIMELINE_WORDS]; /* the recent instants already charged for */
 };
 
@@ -102,6 +118,13 @@ struct gw_seat {
 struct gw_ledger {
   struct gw_gpu_ledger gpus[GW_MAX_GPUS];
   struct gw_seat seats[GW_MAX_GPUS][GW_SEATS];
+};
+
+/* Each notice is the time until which one stream has work: first those of high tenants, then those
+ * of normal ones. Every tenant can write here, so a notice is only ever a reason to wait, and no
+ * tenant waits past its guarantee. The agent never reads it. */
+struct gw_board {
+  _Atomic int64_t notices[GW_MAX_GPUS][2 * GW_NOTICES];
 };
 
 _Static_assert(sizeof(struct gw_limits) == 128 + (128 + 16 * GW_SEATS) * GW_MAX_GPUS,

@@ -1,5 +1,6 @@
 add_library(gpuwarden-shim SHARED
-  account.c context.c costs.c dlsym.c driver.c gate.c hooks.c lane.c link.c pages.c
+  account.c board.c context.c costs.c dlsym.c driver.c gate.c hooks.c lane.c link.c pages.c
+  streams.c
   memory/arrays.c memory/books.c memory/claims.c memory/contexts.c memory/frees.c
   memory/graphs.c memory/holdings.c memory/linear.c memory/overhead.c memory/pool_allocation.c
   memory/pools.c memory/report.c memory/slice.c memory/table.c memory/vmm.c)

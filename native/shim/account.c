@@ -11,7 +11,7 @@ bool account_open(struct account *account, const struct pages *pages, const CUuu
   int slot = pages_slot(pages, gpu);
   if (slot < 0) return false;
   const struct gw_gpu_limits *limits = &pages->limits->gpus[slot];
-  uint64_t turn = limits->turn;
+  uint64_t turn = limits->turn, standing = limits->standing;
   int64_t period = limits->period_ns;
   *account = (struct account){.tenant = pages->ledger,
                               .ledger = &pages->ledger->gpus[slot],
@@ -21,7 +21,11 @@ bool account_open(struct account *account, const struct pages *pages, const CUuu
                               .turn_offset = period * fraction(turn, 1) / GW_WHOLE,
                               .turn_length = period * fraction(turn, 2) / GW_WHOLE,
                               .burst = pages->limits->burst_ns,
-                              .queue = pages->limits->queue_ns};
+                              .queue = pages->limits->queue_ns,
+                              .short_queue = pages->limits->short_queue_ns,
+                              .standing = standing,
+                              .guarantee = (double)fraction(standing, 0) / GW_WHOLE,
+                              .notices = pages->board ? pages->board->notices[slot] : NULL};
   return account->rate > 0 && period > 0;
 }
 
@@ -89,23 +93,14 @@ int64_t account_wait(const struct account *account, struct backlog backlog, int6
 }
 
 int64_t account_last_release(const struct account *account, int64_t from, int64_t to,
-                             bool other_cards_only) {
+                             enum release kind) {
   int64_t last = 0;
   for (int slot = 0; slot < GW_MAX_GPUS; slot++) {
     struct gw_gpu_ledger *card = &account->tenant->gpus[slot];
-    int64_t released = card->released_at;
-    if (other_cards_only && card == account->ledger) continue;
+    if (kind != ON_ANY_CARD && card == account->ledger) continue;
+    int64_t released =
+        kind == AFTER_LONG_HOLD_ON_ANOTHER_CARD ? card->long_hold_ended_at : card->released_at;
     if (from < released && released <= to) last = max_ns(last, released);
-  }
-  return last;
-}
-
-int64_t account_last_long_hold(const struct account *account, int64_t from, int64_t to) {
-  int64_t last = 0;
-  for (int slot = 0; slot < GW_MAX_GPUS; slot++) {
-    struct gw_gpu_ledger *card = &account->tenant->gpus[slot];
-    int64_t ended = card->long_hold_ended_at;
-    if (card != account->ledger && from < ended && ended <= to) last = max_ns(last, ended);
   }
   return last;
 }

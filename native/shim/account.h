@@ -17,7 +17,10 @@ struct account {
   struct gw_gpu_ledger *ledger;
   double rate;
   bool strict;
-  int64_t period, turn_offset, turn_length, burst, queue;
+  int64_t period, turn_offset, turn_length, burst, queue, short_queue;
+  uint64_t standing;
+  double guarantee;
+  _Atomic int64_t *notices; /* this GPU's part of the board, or NULL */
 };
 
 /* False if the tenant has no limit on that GPU. */
@@ -40,11 +43,10 @@ int64_t account_wait(const struct account *account, struct backlog backlog, int6
 /* Longer than any wait for a turn alone. */
 #define LONG_HOLD (100 * MILLISECOND)
 
-/* The last time within (from, to] that a long hold of this tenant ended on another card, else 0. */
-int64_t account_last_long_hold(const struct account *account, int64_t from, int64_t to);
+enum release { ON_ANY_CARD, ON_ANOTHER_CARD, AFTER_LONG_HOLD_ON_ANOTHER_CARD };
 
 /* The last time within (from, to] that the gate let a held launch of this tenant go, else 0. */
 int64_t account_last_release(const struct account *account, int64_t from, int64_t to,
-                             bool other_cards_only);
+                             enum release kind);
 
 #endif

@@ -24,6 +24,7 @@ struct context {
     CUevent spare_events[SPARE_EVENTS];
     struct lane lanes[LANES];
     struct costs costs;
+    struct placings placings;
   } state;
 };
 

@@ -27,9 +27,11 @@
   CALL(cuStreamIsCapturing, (CUstream, int *))                    \
   CALL(cuThreadExchangeStreamCaptureMode, (int *))
 
-/* Call these through DRIVER_TRY. Without one, some memory is only seen later, through NVML. */
+/* Call these through DRIVER_TRY. Without one, some memory is only seen later, through NVML, or
+ * streams keep their priorities. */
 #define OPTIONAL_CALLS(CALL)                                                      \
   CALL(cuCtxGetLimit, (size_t *, int))                                            \
+  CALL(cuCtxGetStreamPriorityRange, (int *, int *))                               \
   CALL(cuDeviceGetGraphMemAttribute, (CUdevice, int, void *))                     \
   CALL(cuFuncGetAttribute, (int *, int, CUfunction))                              \
   CALL(cuGraphChildGraphNodeGetGraph, (CUgraphNode, CUgraph *))                   \
@@ -38,7 +40,10 @@
   CALL(cuGraphNodeGetType, (CUgraphNode, int *))                                  \
   CALL(cuKernelGetAttribute, (int *, int, void *, CUdevice))                      \
   CALL(cuMemPoolGetAttribute, (CUmemoryPool, int, void *))                        \
-  CALL(cuStreamQuery, (CUstream))
+  CALL(cuStreamGetId, (CUstream, unsigned long long *))                           \
+  CALL(cuStreamGetPriority, (CUstream, int *))                                    \
+  CALL(cuStreamQuery, (CUstream))                                                 \
+  CALL(cuStreamSetAttribute, (CUstream, int, const void *))
 
 #define DRIVER_TRY(name, ...) (driver.name ? driver.name(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND)
 

@@ -5,26 +5,31 @@
 #include "context.h"
 #include "driver.h"
 
-enum { BATCHES_PER_QUEUE = 4 };
+enum { BATCHES_PER_QUEUE = 4, BATCHES_PER_SHORT_QUEUE = 2 };
 #define RECHECK_INTERVAL (2 * MILLISECOND) /* of the limits, by a stream that is let through */
 #define LONGEST_NAP (20 * MILLISECOND)     /* so that a raised limit is soon noticed */
 #define SHORTEST_NAP (50 * MICROSECOND)
 #define QUEUE_PATIENCE (100 * MILLISECOND)
 #define LONGEST_QUEUE_WAIT SECOND
+/* The kernel adds some 50 us to any sleep, which is much of a short queue. */
+#define BLINK (10 * MICROSECOND)
+
+static atomic_bool has_posted;
 
 /* One look at a stream's state, with its context current and locked. */
 struct visit {
   struct context *context;
   struct account account;
   struct lane *lane;
-  bool pushed;
+  bool pushed, keeps_queue_short;
   int capture_mode;
 };
 
 /* What one launch has been through so far. */
 struct waiting {
   int64_t since, queue_deadline;
-  int64_t held_at; /* when it last had to wait for credit or its turn */
+  int64_t held_at;    /* when it last had to wait for credit or its turn */
+  int64_t yielded_at; /* when it last had to wait for a higher tenant */
   int64_t held_for;
   bool kept_back; /* by the gate's choice, rather than by a queue that was moving */
 };
@@ -33,22 +38,23 @@ static void end_visit(struct visit *visit) {
   CUcontext popped;
   if (visit->context) context_unlock(visit->context);
   if (visit->pushed) driver.cuCtxPopCurrent_v2(&popped);
-  driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+  driver_restore(visit->capture_mode);
 }
 
 static bool begin_visit(struct visit *visit, CUstream stream) {
   CUcontext current, owner;
   if (driver.cuCtxGetCurrent(&current) || driver_is_capturing(stream)) return false;
   if (driver.cuStreamGetCtx(stream, &owner) || !owner) return false;
-  /* Otherwise our event queries would break a capture that is under way on another stream. */
-  *visit = (struct visit){.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-  if (driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode)) return false;
+  *visit = (struct visit){.capture_mode = driver_relax()};
   visit->pushed = owner != current && !driver.cuCtxPushCurrent_v2(owner);
   if (owner == current || visit->pushed) visit->context = context_lock(owner);
   int64_t now = now_ns();
   if (visit->context && context_verify(visit->context, now) &&
       account_open(&visit->account, link_pages, &visit->context->state.gpu)) {
     visit->lane = lane_claim(visit->context, &visit->account, stream, now);
+    visit->lane->watch = board_watch(&visit->account);
+    visit->keeps_queue_short = board_shows_someone_about(visit->lane->watch, now);
+    if (visit->keeps_queue_short) visit->account.queue = visit->account.short_queue;
     return true;
   }
   end_visit(visit);
@@ -65,7 +71,8 @@ static bool join_open_batch(struct launch *launch) {
   struct lane *lane = lane_find(context, launch->stream);
   int64_t now = now_ns();
   bool joined = false;
-  if (lane && now < lane->admit_until && now < lane->expected_end + QUIET_AFTER) {
+  if (lane && now < lane->admit_until && now < lane->expected_end + QUIET_AFTER &&
+      !board_shows_work(lane->watch, now)) {
     struct cost *cost = costs_find(&context->state.costs, launch->key);
     joined = !costs_timing_due(&context->state.costs, cost, now);
     if (joined) {
@@ -97,6 +104,9 @@ static int64_t wait_for_room(const struct visit *visit, struct waiting *waiting,
   int working;
   int64_t queued = lane_queued(lane, &working);
   bool room = working < 2 || queued < visit->account.queue;
+  /* Or one long kernel would be queued behind another. */
+  int64_t excess = lane->expected_end - now - visit->account.queue;
+  if (visit->keeps_queue_short && working && excess > 0) room = false;
   if (room && lane->count < LANE_BATCHES - 2) return 0;
   if (!waiting->queue_deadline) {
     int64_t patience = queue_patience(visit, expected, now);
@@ -105,6 +115,9 @@ static int64_t wait_for_room(const struct visit *visit, struct waiting *waiting,
   if (now >= waiting->queue_deadline) {
     lane->overdue = waiting->kept_back = true;
     return 0;
+  }
+  if (visit->keeps_queue_short) {
+    return clamp_ns(max_ns(excess / 4, (now - waiting->since) / 32), BLINK, MILLISECOND);
   }
   return clamp_ns(lane->queued[lane->head].expected / 2, SHORTEST_NAP, MILLISECOND);
 }
@@ -119,6 +132,34 @@ static int64_t wait_for_turn(const struct visit *visit, struct waiting *waiting,
   return min_ns(wait, lane->count || lane->open.launches ? MILLISECOND : LONGEST_NAP);
 }
 
+static int64_t wait_for_higher(const struct visit *visit, struct waiting *waiting, int64_t now) {
+  if (!board_shows_work(visit->lane->watch, now) || !board_may_yield(&visit->account, now) ||
+      now - waiting->since > MAX_DEBT) {
+    return 0;
+  }
+  waiting->yielded_at = now;
+  waiting->kept_back = true;
+  return clamp_ns((now - waiting->since) / 32, SHORTEST_NAP, MILLISECOND);
+}
+
+static void count_last_wait(const struct visit *visit, struct waiting *waiting, int64_t now) {
+  if (waiting->held_at) {
+    visit->account.ledger->held_ns += (uint64_t)(now - waiting->held_at);
+    waiting->held_for += now - waiting->held_at;
+  } else if (waiting->yielded_at) {
+    board_count_yield(&visit->account, waiting->yielded_at, now);
+    waiting->held_for += now - waiting->yielded_at;
+  }
+  waiting->held_at = waiting->yielded_at = 0;
+}
+
+/* A stream that is itself being held asks only for what it has queued. */
+static void post_work(const struct visit *visit, bool held, int64_t now) {
+  if (!(visit->account.standing & GW_POSTS)) return;
+  if (!has_posted) has_posted = true;
+  board_post(&visit->account, &visit->lane->notice, visit->lane->expected_end, !held, now);
+}
+
 static void admit(const struct visit *visit, struct launch *launch, struct cost *cost,
                   int64_t now) {
   struct lane *lane = visit->lane;
@@ -130,7 +171,8 @@ static void admit(const struct visit *visit, struct launch *launch, struct cost 
     costs_count_launch(costs);
   }
   if (lane->open.launches ? timed : !lane->count) lane_close_batch(visit->context, lane);
-  lane->batch_size = visit->account.queue / BATCHES_PER_QUEUE;
+  int batches = visit->keeps_queue_short ? BATCHES_PER_SHORT_QUEUE : BATCHES_PER_QUEUE;
+  lane->batch_size = visit->account.queue / batches;
   lane_add(lane, launch->key, cost->ns ? cost->ns : lane->batch_size, !cost->ns, now);
   launch->closes_batch = timed || lane->open.expected >= lane->batch_size;
   lane->admit_until = launch->closes_batch ? 0 : now + RECHECK_INTERVAL;
@@ -145,22 +187,21 @@ static int64_t try_to_admit(struct launch *launch, struct waiting *waiting) {
     lane_settle(visit.context, &state->lanes[i], &visit.account);
   }
   int64_t now = now_ns();
-  if (waiting->held_at) {
-    visit.account.ledger->held_ns += (uint64_t)(now - waiting->held_at);
-    waiting->held_for += now - waiting->held_at;
-  }
-  waiting->held_at = 0;
+  count_last_wait(&visit, waiting, now);
   int64_t expected = costs_find(&state->costs, launch->key)->ns;
   int64_t wait = wait_for_room(&visit, waiting, expected, now);
   if (!wait) wait = wait_for_turn(&visit, waiting, now);
+  if (!wait) wait = wait_for_higher(&visit, waiting, now);
   if (wait) {
     visit.lane->admit_until = 0;
     if (visit.lane->open.launches) lane_close_batch(visit.context, visit.lane);
   } else {
     if (waiting->kept_back) visit.account.ledger->released_at = now;
     if (waiting->held_for > LONG_HOLD) visit.account.ledger->long_hold_ended_at = now;
+    streams_place(&state->placings, &visit.lane->placed, launch->stream, visit.account.standing);
     admit(&visit, launch, costs_find(&state->costs, launch->key), now);
   }
+  post_work(&visit, waiting->held_at || waiting->yielded_at, now);
   end_visit(&visit);
   return wait;
 }
@@ -177,5 +218,22 @@ void gate_leave(const struct launch *launch) {
   struct visit visit;
   if (!begin_visit(&visit, launch->stream)) return;
   if (visit.lane->open.launches) lane_close_batch(visit.context, visit.lane);
+  post_work(&visit, false, now_ns());
   end_visit(&visit);
+}
+
+CUresult gate_waited(CUresult result, CUstream stream) {
+  CUcontext handle;
+  if (!has_posted || result || driver.cuCtxGetCurrent(&handle) || !handle) return result;
+  struct context *context = context_lock(handle);
+  if (!context) return result;
+  struct lane *lanes = context->state.lanes, *idle = stream ? lane_find(context, stream) : NULL;
+  int64_t now = now_ns();
+  for (struct lane *lane = lanes; lane < lanes + context->state.lane_count; lane++) {
+    if (stream && lane != idle) continue;
+    /* Its next launch must post again, so it may not simply join the open batch. */
+    if (board_wind_down(&lane->notice, lane->expected_end, now)) lane->admit_until = 0;
+  }
+  context_unlock(context);
+  return result;
 }

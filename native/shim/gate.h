@@ -1,4 +1,5 @@
-/* The launch gate: holds a launch until its tenant has credit, its turn, and room in the queue. */
+/* The launch gate: holds a launch until its tenant has credit, its turn, and room in the queue, and
+ * no higher tenant has work. */
 #ifndef GPUWARDEN_GATE_H
 #define GPUWARDEN_GATE_H
 
@@ -27,5 +28,9 @@ static inline struct launch describe_launch(CUstream stream, CUstream default_st
  * excess through NVML. */
 void gate_enter(struct launch *launch);
 void gate_leave(const struct launch *launch);
+
+/* Lets lower tenants go on once the program has waited for a stream, or for something else if that
+ * is NULL. Returns `result`. */
+CUresult gate_waited(CUresult result, CUstream stream);
 
 #endif

@@ -33,6 +33,8 @@ static void settle_for(const struct launch *launch, const struct claim *claim, C
   }
 }
 
+#define WAIT(call, stream) gate_waited(POOLS_MAY_SHRINK(call), stream)
+
 #define EXPORT __attribute__((visibility("default")))
 #define REQUIRE(name)                                    \
   if (!driver_load()) return CUDA_ERROR_NOT_INITIALIZED; \

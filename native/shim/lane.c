@@ -87,7 +87,7 @@ void lane_close_batch(struct context *context, struct lane *lane) {
  * would hold it in turn, and each would then spin for longer than the last. */
 static int64_t excuse_peer_wait(const struct account *account, const struct batch *batch,
                                 int64_t from, int64_t to) {
-  int64_t released = account_last_release(account, from, to, true);
+  int64_t released = account_last_release(account, from, to, ON_ANOTHER_CARD);
   int64_t excused = released ? max_ns(released - from - batch->expected, 0) : 0;
   account->ledger->peer_wait_ns += (uint64_t)excused;
   return from + excused;
@@ -101,7 +101,9 @@ static void charge_batch(struct context *context, const struct account *account,
     from += clamp_ns(to - from - batch->expected, 0, batch->expected_idle);
   }
   int64_t lesson = to - from;
-  int64_t freed = lesson > LONG_HOLD ? account_last_long_hold(account, to - lesson / 4, to) : 0;
+  int64_t freed = lesson > LONG_HOLD ? account_last_release(account, to - lesson / 4, to,
+                                                            AFTER_LONG_HOLD_ON_ANOTHER_CARD)
+                                     : 0;
   if (freed) {
     /* It ended soon after its peer was let go. What we expected of it is no guide here: that was
      * learnt from earlier waits, each longer than the last. */
@@ -110,7 +112,7 @@ static void charge_batch(struct context *context, const struct account *account,
     lesson = to - from;
   } else if (lesson > ECHO) {
     /* Expecting a wait that the gate caused would hold the next launch longer still. */
-    int64_t released = account_last_release(account, from, to, false);
+    int64_t released = account_last_release(account, from, to, ON_ANY_CARD);
     if (released && to - released < ECHO) lesson = to - released;
     if (to - from > 2 * batch->expected) from = excuse_peer_wait(account, batch, from, to);
   }
@@ -125,7 +127,11 @@ static void settle_batch(struct context *context, struct lane *lane,
   bool read = context_read_clock(context, batch.event, batch.closed_at, &gpu_time);
   int64_t to = gpu_time + context->state.gpu_to_host;
   int64_t span = read && lane->timed ? max_ns(gpu_time - lane->last_gpu_time, 0) : batch.expected;
-  if (batch.launches) charge_batch(context, account, &batch, to - span, to);
+  if (batch.launches) {
+    charge_batch(context, account, &batch, to - span, to);
+  } else if (read) {
+    account->ledger->queued_ns += (uint64_t)max_ns(to - batch.closed_at, 0);
+  }
   lane->last_gpu_time = gpu_time;
   lane->timed = true;
   int working;

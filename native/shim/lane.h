@@ -9,6 +9,8 @@
 #include <pthread.h>
 
 #include "account.h"
+#include "board.h"
+#include "streams.h"
 
 enum { LANE_BATCHES = 32 };
 
@@ -35,6 +37,9 @@ struct lane {
   int64_t expected_end;  /* of everything launched so far */
   int64_t admit_until;   /* until then, launches join the open batch unchecked */
   int64_t batch_size, used_at;
+  struct notice notice;
+  struct watch watch;
+  struct placed placed;
 };
 
 struct context;

@@ -57,7 +57,7 @@ static bool dial(void) {
 
 static bool receive_welcome(void) {
   struct gw_welcome welcome = {0};
-  int fds[2];
+  int fds[4] = {-1, -1, -1, -1}; /* As many as the padded message has room for. */
   union {
     struct cmsghdr aligned;
     char bytes[CMSG_SPACE(sizeof fds)];
@@ -71,9 +71,9 @@ static bool receive_welcome(void) {
   if (!rights || rights->cmsg_type != SCM_RIGHTS) return false;
   size_t count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
   memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
-  bool adopted = count == 2 && welcome.magic == GW_MAGIC &&
+  bool adopted = count >= 2 && welcome.magic == GW_MAGIC &&
                  welcome.version == GW_CONTRACT_VERSION &&
-                 pages_adopt(fds[0], fds[1], welcome.seat);
+                 pages_adopt(fds[0], fds[1], fds[2], welcome.seat);
   for (size_t i = 0; i < count; i++) {
     if (!adopted || i != 1) close(fds[i]);
   }

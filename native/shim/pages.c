@@ -26,7 +26,7 @@ static struct flock seat_lock(int seat) {
   return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = seat, .l_len = 1};
 }
 
-bool pages_adopt(int limits_fd, int ledger_fd, uint32_t seat) {
+bool pages_adopt(int limits_fd, int ledger_fd, int board_fd, uint32_t seat) {
   struct stat info;
   void *limits = map_page(limits_fd, sizeof(struct gw_limits), PROT_READ, &info);
   void *ledger = map_page(ledger_fd, sizeof(struct gw_ledger), PROT_READ | PROT_WRITE, &info);
@@ -36,7 +36,8 @@ bool pages_adopt(int limits_fd, int ledger_fd, uint32_t seat) {
     if (ledger) munmap(ledger, sizeof(struct gw_ledger));
     return false;
   }
-  *pages = (struct pages){limits, ledger, (int)seat, ledger_fd, info.st_ino};
+  *pages = (struct pages){limits, ledger, NULL, (int)seat, ledger_fd, info.st_ino};
+  pages->board = map_page(board_fd, sizeof(struct gw_board), PROT_READ | PROT_WRITE, &info);
   /* The old ones are left mapped: a launch may be reading them. */
   const struct pages *old = atomic_exchange(&link_pages, pages);
   /* Siblings that have yet to move must still find us alive in the old ledger. Closing comes before

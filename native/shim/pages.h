@@ -11,6 +11,7 @@
 struct pages {
   const struct gw_limits *limits;
   struct gw_ledger *ledger;
+  struct gw_board *board; /* NULL under an agent that has none */
   int seat; /* negative in the child of a fork, until the agent gives it one of its own */
   int ledger_fd;
   ino_t ledger_inode;
@@ -19,8 +20,8 @@ struct pages {
 /* NULL until an agent has answered. Pages stay mapped for good, so the last limits outlive it. */
 extern const struct pages *_Atomic link_pages;
 
-/* On success `ledger_fd` is kept. */
-bool pages_adopt(int limits_fd, int ledger_fd, uint32_t seat);
+/* On success `ledger_fd` is kept. `board_fd` may be -1. */
+bool pages_adopt(int limits_fd, int ledger_fd, int board_fd, uint32_t seat);
 void pages_leave_seat(void);
 
 /* Where that GPU is in the pages, or -1. */

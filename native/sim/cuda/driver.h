@@ -49,6 +49,7 @@ struct CUstream_st {
   CUcontext context; /* NULL in a slot that is unused. */
   bool destroyed;    /* Its work may still be running. */
   bool is_blocking, is_per_thread;
+  unsigned long long unique_id; /* zero until it is asked for */
   int priority;
   pthread_t thread;
   uint16_t slot;

@@ -18,6 +18,10 @@ CUresult cuStreamGetCtx_v2_ptsz(CUstream stream, CUcontext *context, void **gree
   return cuStreamGetCtx_v2(or_per_thread(stream), context, green_context);
 }
 
+CUresult cuStreamGetId_ptsz(CUstream stream, unsigned long long *id) {
+  return cuStreamGetId(or_per_thread(stream), id);
+}
+
 CUresult cuStreamGetPriority_ptsz(CUstream stream, int *priority) {
   return cuStreamGetPriority(or_per_thread(stream), priority);
 }

@@ -227,3 +227,13 @@ CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *context, void **green_con
   if (green_context) *green_context = NULL;
   return cuStreamGetCtx(stream, context);
 }
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
+  static unsigned long long last_id;
+  ENTER();
+  if (!id) return CUDA_ERROR_INVALID_VALUE;
+  TRY(stream_resolve(&stream));
+  if (!stream->unique_id) stream->unique_id = ++last_id;
+  *id = stream->unique_id;
+  return CUDA_SUCCESS;
+}
