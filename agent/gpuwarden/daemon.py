@@ -19,7 +19,7 @@ from gpuwarden.config import Config
 from gpuwarden.enforce.freezer import Freezer
 from gpuwarden.enforce.gates import Gates
 from gpuwarden.enforce.pacer import Pacer
-from gpuwarden.enforce.pages import MAX_GPUS
+from gpuwarden.enforce.pages import MAX_GPUS, Depths
 from gpuwarden.enforce.pauser import Pauser
 from gpuwarden.errors import UserError
 from gpuwarden.gpu import nvml
@@ -119,7 +119,7 @@ async def _serve(
         influx = reporting.open_influx(config.influxdb, paths.spool, events)
         if influx:
             stack.push_async_callback(influx.close)
-        telemetry = config.telemetry
+        telemetry, gate = config.telemetry, config.control.gate
         dcgm = reporting.dcgm_options(config.dcgm)
         services = Services(
             registry=registry,
@@ -132,7 +132,9 @@ async def _serve(
                 dry_run=dry_run,
             ),
             census=Census(registry, device_file),
-            gates=Gates(config.control.gate.burst_ms / 1000, config.control.gate.queue_ms / 1000),
+            gates=Gates(
+                Depths(gate.burst_ms / 1000, gate.queue_ms / 1000, gate.short_queue_ms / 1000)
+            ),
             pauser=Pauser(pacer, Freezer(mounts)),
             events=events,
             sensors=Sensors(

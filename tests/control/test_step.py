@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from gpuwarden.control.model import Finding, Ledger, Mode, Presence, Sample, Tuning, Window
 from gpuwarden.control.step import State, step
+from gpuwarden.control.terms import Terms
 
 TICK = 0.2
 PIDS = {"a": 1, "b": 2}
@@ -47,11 +48,11 @@ class Card:
 
 
 def gated(target, name="a"):
-    return Presence(target, gated=frozenset({PIDS[name]}), ledger=Ledger())
+    return Presence(Terms(target), gated=frozenset({PIDS[name]}), ledger=Ledger())
 
 
 def paused(target, name="a"):
-    return Presence(target, ungated=frozenset({PIDS[name]}))
+    return Presence(Terms(target), ungated=frozenset({PIDS[name]}))
 
 
 @pytest.mark.parametrize("target", [0.01, 0.1, 0.3, 0.7])
@@ -72,7 +73,7 @@ def test_a_launch_bound_tenant_is_let_go_and_caught_again_when_it_turns_heavy():
 def test_a_new_share_applies_at_once_and_keeps_the_trim():
     card = Card(a=gated(0.3))
     card.run_gated(0.8, 40)
-    card.tenants["a"] = replace(card.tenants["a"], target=0.6)
+    card.tenants["a"] = replace(card.tenants["a"], terms=Terms(0.6))
     decision = card.tick({1: 0.3}, a=Ledger(dense=0.375, held=0.6))
     assert decision.gate_rate == pytest.approx(0.75, abs=0.01)
 
@@ -155,7 +156,7 @@ ticks = st.tuples(
 def test_no_ledger_or_sample_makes_a_plan_invalid(history):
     card = Card(a=gated(0.3), b=paused(0.5, "b"))
     for busy, ledger, target in history:
-        card.tenants["a"] = replace(card.tenants["a"], ledger=ledger, target=target)
+        card.tenants["a"] = replace(card.tenants["a"], ledger=ledger, terms=Terms(target))
         card.tick(busy)
         for decision in card.plan.decisions.values():
             assert 0 <= decision.duty <= 1
@@ -183,7 +184,7 @@ def test_a_debt_outlasts_the_tenants_processes_and_is_repaid_by_rest(ticks_away,
 
 
 def test_a_jump_of_the_wall_clock_is_not_billed():
-    card = Card(a=Presence(None, ungated=frozenset({1})))
+    card = Card(a=Presence(Terms(has_limits=False), ungated=frozenset({1})))
     card.tick({1: 0.5})
     assert card.plan.spent["a"].on_gpu == pytest.approx(0.5 * TICK)
     sample = Sample(card.now + TICK, Window(3600, {1: 0.5}), card.tenants)
@@ -192,8 +193,8 @@ def test_a_jump_of_the_wall_clock_is_not_billed():
 
 @pytest.mark.parametrize(("charged", "crowded_out"), [(0.65, True), (0.56, False)])
 def test_a_small_shortfall_counts_only_for_a_tenant_that_spends_its_credit(charged, crowded_out):
-    gated = Presence(0.65, gated=frozenset({1}), ledger=Ledger())
-    card = Card(a=gated, b=Presence(None, ungated=frozenset({2})))
+    gated = Presence(Terms(0.65), gated=frozenset({1}), ledger=Ledger())
+    card = Card(a=gated, b=Presence(Terms(has_limits=False), ungated=frozenset({2})))
     for _ in range(50):
         decision = card.tick({1: 0.56, 2: 0.43}, a=Ledger(dense=charged))
     assert (Finding.CROWDED_OUT in decision.findings) == crowded_out

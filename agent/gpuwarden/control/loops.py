@@ -38,7 +38,7 @@ class GateLoop:
     crowding: float = 0.0
 
     def rate(self, target: float) -> float:
-        if self.pid.integral >= -math.log(target):
+        if target >= 1 or self.pid.integral >= -math.log(target):
             return 1.0
         return min(target * math.exp(clamp(self.pid.trim, LOWEST_GATE_TRIM, -math.log(target))), 1)
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from gpuwarden.control.terms import Priority, Terms
+
 
 @dataclass(frozen=True, slots=True)
 class Gains:
@@ -36,6 +38,8 @@ class Ledger:
     sparse: float = 0.0
     held: float = 0.0
     peer_wait: float = 0.0
+    queued: float = 0.0  # behind other tenants, on the card
+    yielded: float = 0.0  # to a higher tenant, at the gate
 
     @property
     def charged(self) -> float:
@@ -46,7 +50,7 @@ class Ledger:
 class Presence:
     """One tenant on one GPU."""
 
-    target: float | None
+    terms: Terms
     gated: frozenset[int] = frozenset()
     ungated: frozenset[int] = frozenset()
     ledger: Ledger | None = None
@@ -59,6 +63,8 @@ class Sample:
     now: float
     window: Window | None
     tenants: Mapping[str, Presence]
+    mps_servers: frozenset[int] = frozenset()
+    turn_seconds: float | None = None  # the mean length of a turn, if the operator has set one
 
 
 class Mode(StrEnum):
@@ -91,6 +97,16 @@ class Turn:
 
 
 @dataclass(frozen=True, slots=True)
+class Standing:
+    """What a tenant's shims need to know to settle priority with their neighbours'."""
+
+    priority: Priority = Priority.NORMAL
+    guarantee: float = 0.0
+    posts: bool = False  # when it has work, for a lower tenant to see
+    yields: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Decision:
     mode: Mode
     usage: float | None
@@ -101,6 +117,7 @@ class Decision:
     findings: frozenset[Finding] = frozenset()
     pid_terms: tuple[float, float, float] = (0.0, 0.0, 0.0)
     target: float | None = None  # what it may use now, which under `elastic` moves with demand
+    standing: Standing = Standing()
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ class Claim:
     share: float
     allowed: float  # the rate or duty that gives it that share
     charged: float
+    may_be_confined: bool = True
 
     @property
     def width(self) -> float:
@@ -31,6 +32,8 @@ class Claim:
 
 def unlocked_period(wanted: float) -> float:
     """The period nearest to the one wanted whose phase drifts evenly against the sampler."""
+    if wanted > SAMPLER_PERIOD:  # Then it is the sampler that must drift against the period.
+        return SAMPLER_PERIOD**2 / unlocked_period(SAMPLER_PERIOD**2 / wanted)
     whole = math.floor(SAMPLER_PERIOD / wanted)
     choices = (SAMPLER_PERIOD / (whole + part) for part in (SWEEP, 1 - SWEEP))
     return min(choices, key=lambda period: abs(period - wanted))
@@ -45,6 +48,6 @@ def lay_out(claims: Mapping[str, Claim]) -> dict[str, Turn]:
     for tenant, claim in sorted(claims.items()):
         length = widths[tenant] / total
         fills = claim.charged >= FILLS_ITS_TURN * min(length, claim.share)
-        turns[tenant] = Turn(start, length, strict=full and fills)
+        turns[tenant] = Turn(start, length, strict=full and fills and claim.may_be_confined)
         start += length
     return turns

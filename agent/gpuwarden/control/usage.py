@@ -50,6 +50,13 @@ class Totals:
         low, high = self.dense - LEDGER_TOLERANCE, self.dense + self.sparse + LEDGER_TOLERANCE
         return low <= self.busy <= high and self.dense + self.sparse > NEGLIGIBLE
 
+    @property
+    def sparse_density(self) -> float:
+        """How much of the time that is charged for tiny kernels they really take."""
+        if self.sparse < NEGLIGIBLE:
+            return 1.0
+        return min(max(self.busy - self.dense, 0.0) / self.sparse, 1.0)
+
     def calibrated(self, ledger: Ledger) -> float:
         """Dense time is timed well and sparse time is overstated, so sparse time gets the rest."""
         sparse_total = min(max(self.busy - self.dense, 0.0), self.sparse)

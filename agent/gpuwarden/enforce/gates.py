@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 import time
 from contextlib import suppress
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from gpuwarden.enforce.pages import LEDGER_NAME, MAX_GPUS, Pages, welcome
+from gpuwarden.enforce.pages import LEDGER_NAME, MAX_GPUS, Depths, Pages, open_board, welcome
 from gpuwarden.enforce.seating import Seating
 from gpuwarden.procfs import Process, peer_of
 from gpuwarden.rates import Bucket
@@ -54,8 +55,8 @@ class Requests:
 
 
 class Gates:
-    def __init__(self, burst: float, queue: float) -> None:
-        self._burst, self._queue = burst, queue
+    def __init__(self, depths: Depths) -> None:
+        self._depths, self._board = depths, open_board()
         self._links: dict[Process, _Link] = {}
         self._waiting: set[asyncio.Task[None]] = set()
         self._request_limits: dict[str, Bucket] = {}
@@ -117,6 +118,7 @@ class Gates:
         for tenant_id in list(self.seatings):
             self.forget(tenant_id)
         self._listener.close()
+        os.close(self._board)
 
     def _receive(self, connection: socket.socket, host: Host, *, may_wait: bool) -> None:
         try:
@@ -147,14 +149,14 @@ class Gates:
     ) -> None:
         self._hang_up(process)
         if tenant_id not in self.seatings:
-            self.seatings[tenant_id] = Seating(Pages(self._burst, self._queue))
+            self.seatings[tenant_id] = Seating(Pages(self._depths))
             self._request_limits[tenant_id] = Bucket(REQUESTS_A_SECOND, burst=REQUESTS_A_SECOND)
             host.fill_pages(tenant_id, self.seatings[tenant_id].pages)
         seating = self.seatings[tenant_id]
         seat = seating.seat(process)
         try:
             connection.setblocking(False)
-            socket.send_fds(connection, [welcome(seat)], seating.pages.descriptors)
+            socket.send_fds(connection, [welcome(seat)], [*seating.pages.descriptors, self._board])
         except OSError:
             seating.vacate(process)
             raise

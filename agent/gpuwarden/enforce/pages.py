@@ -4,12 +4,14 @@ import fcntl
 import mmap
 import os
 import struct
+from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 from uuid import UUID
 
-from gpuwarden.control.model import Ledger, Turn
+from gpuwarden.control.model import Decision, Ledger, Standing, Turn
 from gpuwarden.control.overhead import MOST_BYTES, Seat
+from gpuwarden.control.terms import Priority
 
 CONTRACT_VERSION = 1
 MAX_GPUS = 32
@@ -22,18 +24,30 @@ _GPU_LIMITS = 16
 _GPU_LEDGER = 16 + 2048
 _OVERHEAD = 2
 _SEAT = 16
+_GPU_NOTICES = 16
 _OVERHEADS_AT = _HEADER + MAX_GPUS * _GPU_LIMITS
 _SEATS_AT = MAX_GPUS * _GPU_LEDGER
-_LIMITED, _BURST, _QUEUE, _SEATS_USED = range(4)
-_TURN, _PERIOD, _CAP, _UNSEATED, _READINGS_BEGUN, _READINGS_DONE = range(2, 8)
+_LIMITED, _BURST, _QUEUE, _SEATS_USED, _SHORT_QUEUE = range(5)
+_TURN, _PERIOD, _CAP, _UNSEATED, _READINGS_BEGUN, _READINGS_DONE, _STANDING = range(2, 9)
 _REFUSALS = 6
 _HAS_RATE, _HAS_CAP = 1, 2
 
 _WHOLE = 1_000_000
 _FRACTION_BITS = 20
 _STRICT = 1 << 60
+_CLASS_BITS = {Priority.NORMAL: 0, Priority.HIGH: 1 << 20, Priority.LOW: 1 << 21}
+_POSTS, _YIELDS = 1 << 22, 1 << 23
 _NANOSECONDS = 1e9
 _F_SEAL_FUTURE_WRITE = 0x10
+
+
+@dataclass(frozen=True)
+class Depths:
+    """In seconds: how much credit a gate may save, and how much work it may queue."""
+
+    burst: float
+    queue: float
+    short_queue: float
 
 
 def welcome(seat: int) -> bytes:
@@ -54,6 +68,18 @@ def _shared_memory(name: str, words: int, seals: int) -> tuple[int, mmap.mmap]:
     return descriptor, memory
 
 
+def open_board() -> int:
+    """The descriptor of the page on which shims settle priority. We never look at it."""
+    descriptor, memory = _shared_memory("gpuwarden-board", MAX_GPUS * _GPU_NOTICES, 0)
+    memory.close()
+    return descriptor
+
+
+def _pack_standing(standing: Standing) -> int:
+    roles = _POSTS * standing.posts | _YIELDS * standing.yields
+    return round(standing.guarantee * _WHOLE) | _CLASS_BITS[standing.priority] | roles
+
+
 def _pack_turn(rate: float, turn: Turn) -> int:
     fractions = (max(rate, 1 / _WHOLE), turn.start, turn.length)
     word = sum(round(part * _WHOLE) << (_FRACTION_BITS * i) for i, part in enumerate(fractions))
@@ -70,7 +96,7 @@ def _overhead_at(slot: int, number: int) -> int:
 
 
 class Pages:
-    def __init__(self, burst: float, queue: float) -> None:
+    def __init__(self, depths: Depths) -> None:
         # The seal leaves our own mapping as the only way to write, even for a root tenant.
         limits_fd, self._limits = _shared_memory(
             "gpuwarden-limits", _OVERHEADS_AT + MAX_GPUS * SEATS * _OVERHEAD, _F_SEAL_FUTURE_WRITE
@@ -84,14 +110,21 @@ class Pages:
             raise
         self.descriptors = (limits_fd, ledger_fd)
         self._words = memoryview(self._limits).cast("Q")
-        self._words[_BURST] = round(burst * _NANOSECONDS)
-        self._words[_QUEUE] = round(queue * _NANOSECONDS)
+        self._words[_BURST] = round(depths.burst * _NANOSECONDS)
+        self._words[_QUEUE] = round(depths.queue * _NANOSECONDS)
+        self._words[_SHORT_QUEUE] = round(min(depths.short_queue, depths.queue) * _NANOSECONDS)
         self._limited: dict[int, int] = {}
+        self._has_had_a_class = False
 
     def publish(
-        self, slot: int, uuid: str, rate: float | None, turn: Turn, period: float, cap: int | None
+        self, slot: int, uuid: str, decision: Decision, period: float, cap: int | None
     ) -> None:
         base = _HEADER + slot * _GPU_LIMITS
+        rate, turn, standing = decision.gate_rate, decision.turn, decision.standing
+        self._has_had_a_class |= standing.priority is not Priority.NORMAL
+        if rate is None and self._has_had_a_class:  # Only the gate can put its streams back.
+            rate = 1.0
+        self._words[base + _STANDING] = _pack_standing(standing)
         self._words[base + _PERIOD] = round(period * _NANOSECONDS)
         self._words[base + _TURN] = 0 if rate is None else _pack_turn(rate, turn)
         self._words[base + _CAP] = 0 if cap is None else min(max(cap, 1), MOST_BYTES)
@@ -143,7 +176,7 @@ class Pages:
         return min(count, MOST_BYTES), min(size, MOST_BYTES)
 
     def ledger(self, slot: int) -> Ledger:
-        counters = struct.unpack_from("4Q", self._ledger, slot * _GPU_LEDGER * 8)
+        counters = struct.unpack_from("4Q40x2Q", self._ledger, slot * _GPU_LEDGER * 8)
         return Ledger(*(counter / _NANOSECONDS for counter in counters))
 
     def close(self) -> None:

@@ -5,8 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from gpuwarden.control.model import Decision, Finding, Mode, Plan, Presence, Sample, Turn
+from gpuwarden.control.model import Decision, Finding, Mode, Plan, Presence, Sample, Standing
 from gpuwarden.control.step import State, step
+from gpuwarden.control.terms import Sharing
 from gpuwarden.control.turns import SAMPLER_PERIOD, unlocked_period
 from gpuwarden.control.vitals import Vitals
 from gpuwarden.enforce.pacer import Pace
@@ -18,6 +19,7 @@ from gpuwarden.node.memory_guard import MemoryGuard
 from gpuwarden.node.services import Holder, Holders, Services
 from gpuwarden.node.slices import Slices
 from gpuwarden.node.tallies import Tallies
+from gpuwarden.tenants.terms import WATCHED_ONLY
 
 log = logging.getLogger(__name__)
 
@@ -78,11 +80,13 @@ class Card:
         self._report_health(reading.problems)
         if self.identity is None:
             return
+        self._services.sharing.meet(self.index, self.identity.uuid)
         holders = self._place(reading)
         self._services.holders[self.index] = holders or {}
         self._control(self.identity.uuid, reading, forget=holders is not None)
         if holders is not None:
             self.last_seen = holders
+            self._services.sharing.review(self.identity.uuid, holders, self.memory_total)
             self.slices.finish(seats, holders, self.identity.uuid)
             if self.guard is None:
                 uuid = self.identity.uuid
@@ -96,12 +100,10 @@ class Card:
         if self.identity is None:
             return
         uuid = self.identity.uuid
-        decision = self.plan.decisions.get(tenant_id)
-        rate = decision.gate_rate if decision else self._target(tenant_id, uuid)
-        turn = decision.turn if decision else Turn()
+        decision = self.plan.decisions.get(tenant_id) or self._first_decision(tenant_id, uuid)
         limits = self._services.registry.limits(tenant_id, uuid)
         cap = None if self._services.dry_run else limits.memory_cap(self.memory_total)
-        pages.publish(self.index, uuid, rate, turn, self.plan.period, cap)
+        pages.publish(self.index, uuid, decision, self.plan.period, cap)
 
     async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -167,27 +169,37 @@ class Card:
             holders.setdefault(member.tenant_id, []).append(holder)
         return holders
 
-    def _target(self, tenant_id: str, uuid: str) -> float | None:
-        services = self._services
-        return None if services.dry_run else services.registry.limits(tenant_id, uuid).share
+    def _first_decision(self, tenant_id: str, uuid: str) -> Decision:
+        self._services.sharing.meet(self.index, uuid)
+        terms = self._services.sharing.terms(tenant_id, uuid)
+        if terms.sharing is Sharing.OFF:
+            return Decision(Mode.NONE, usage=None)
+        rate = terms.share or terms.ceiling
+        return Decision(Mode.GATE, None, rate, standing=Standing(terms.priority))
 
     def _presence(self, tenant_id: str, held: list[Holder], uuid: str) -> Presence:
         gates = self._services.gates
         gated = frozenset(h.process.pid for h in held if gates.is_gated(h.process, tenant_id))
         seating = gates.seatings.get(tenant_id)
+        untouchable = all(holder.untouchable for holder in held)
         return Presence(
-            target=None if all(h.untouchable for h in held) else self._target(tenant_id, uuid),
+            terms=WATCHED_ONLY if untouchable else self._services.sharing.terms(tenant_id, uuid),
             gated=gated,
             ungated=frozenset(holder.process.pid for holder in held) - gated,
             ledger=seating.pages.ledger(self.index) if seating else None,
             on_several_gpus=sum(tenant_id in h for h in self._services.holders.values()) > 1,
+            under_mps=any(holder.under_mps for holder in held),
         )
 
     def _control(self, uuid: str, reading: Reading, *, forget: bool) -> None:
         """With no process list nobody is paused, but what has been learnt is kept."""
         services, before = self._services, self.plan
         tenants = {name: self._presence(name, held, uuid) for name, held in self.holders.items()}
-        sample = Sample(reading.taken_at, reading.window, tenants)
+        servers = frozenset(
+            h.process.pid for held in self.holders.values() for h in held if h.is_mps_server
+        )
+        turn_seconds = services.sharing.turn_seconds(uuid)
+        sample = Sample(reading.taken_at, reading.window, tenants, servers, turn_seconds)
         state, self.plan = step(self._state, sample, services.tuning)
         if forget:
             self._state = state

@@ -1,0 +1,39 @@
+"""How much of the GPU a tenant would use if nothing were in its way."""
+
+from dataclasses import dataclass
+
+from gpuwarden.control.model import Ledger
+from gpuwarden.control.usage import smoothed
+
+HORIZON = 0.5
+# A load that waits for each launch never quite fills a card, but can use whatever it is given.
+INSATIABLE = 0.88
+NEGLIGIBLE = 0.005
+# Of a tenant that is seen only from outside, so that what is set aside for it can grow.
+HEADROOM = 1.25
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    mean: float = 0.0
+
+    @property
+    def level(self) -> float:
+        return 1.0 if self.mean >= INSATIABLE else 0.0 if self.mean < NEGLIGIBLE else self.mean
+
+    def updated(self, seen: float, seconds: float) -> "Demand":
+        """One that wakes up hungry is believed at once, so that it soon has its guarantee."""
+        return Demand(1.0 if seen >= INSATIABLE else smoothed(self.mean, seen, seconds, HORIZON))
+
+
+def seen_by_shim(rates: Ledger, sparse_density: float) -> float:
+    """Its work, as a part of the time that is left when all its waits are taken out."""
+    waits = rates.held + rates.yielded + rates.queued
+    if not rates.charged:
+        return min(waits, 1.0)
+    work = rates.dense + rates.sparse * sparse_density
+    return work / max(1 - waits, rates.charged)
+
+
+def seen_from_outside(usage: float, *, throttled: bool) -> float:
+    return 1.0 if throttled else min(usage * HEADROOM, 1.0)

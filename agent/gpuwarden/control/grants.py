@@ -1,0 +1,93 @@
+"""Turns the tenants' terms and demands into a target for each, and a standing among them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuwarden.control.allocation import FLOOR, Bid, Portion, allocate
+from gpuwarden.control.model import Standing
+from gpuwarden.control.terms import Priority, Sharing, Terms
+
+
+@dataclass(frozen=True, slots=True)
+class Applicant:
+    terms: Terms
+    demand: float
+    on_gate: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    target: float | None = None
+    standing: Standing = Standing()
+    # It is expected to run into its target, so it gets a turn before it has been seen to.
+    hungry: bool = False
+    cannot_give_way: bool = False
+
+
+def grant(applicants: Mapping[str, Applicant]) -> dict[str, Grant]:
+    """Those that are left out have no target."""
+    contested = any(_contests(each.terms) for each in applicants.values())
+    bids = {name: _bid(each) for name, each in applicants.items() if _takes_part(each, contested)}
+    portions = allocate(bids)
+    if not contested:
+        return {name: Grant(portion.limit) for name, portion in portions.items()}
+    gated = {name for name in bids if applicants[name].on_gate}
+    ranks_on_gate = {bids[name].rank for name in gated}
+    ranks_off_gate = {bid.rank for name, bid in bids.items() if name not in gated}
+    hungry = {name for name, bid in bids.items() if bid.demand > portions[name].limit}
+    grants = {}
+    for name, bid in bids.items():
+        on_gate, target = name in gated, portions[name].limit
+        standing = Standing(
+            applicants[name].terms.priority,
+            guarantee=max(min(bid.guarantee, target), FLOOR),
+            posts=on_gate and min(ranks_on_gate) < bid.rank,
+            yields=on_gate and max(ranks_on_gate) > bid.rank,
+        )
+        if standing.yields and not any(bids[n].rank <= bid.rank for n in hungry - {name}):
+            target = min(target + _left_to_the_board(bid, bids, portions, gated), bid.ceiling)
+        unheard = ranks_off_gate if on_gate else ranks_off_gate | ranks_on_gate
+        grants[name] = Grant(
+            target,
+            standing,
+            hungry=bid.demand > target + FLOOR / 2,
+            cannot_give_way=any(rank > bid.rank for rank in unheard),
+        )
+    return grants
+
+
+def _contests(terms: Terms) -> bool:
+    """Whether it lays claim to time that no share covers."""
+    if terms.sharing is Sharing.OFF:
+        return False
+    by_weight = terms.share is None and (terms.weight, terms.ceiling) != (None, None)
+    return terms.sharing is Sharing.ELASTIC or by_weight or terms.priority is not Priority.NORMAL
+
+
+def _takes_part(applicant: Applicant, contested: bool) -> bool:
+    terms = applicant.terms
+    if terms.sharing is Sharing.OFF:
+        return False
+    return terms.share is not None or (contested and (terms.has_limits or applicant.on_gate))
+
+
+def _bid(applicant: Applicant) -> Bid:
+    terms = applicant.terms
+    ceiling = terms.ceiling or 1.0
+    guarantee = min(terms.share or 0.0, ceiling)
+    if terms.share is not None and terms.sharing is Sharing.STRICT:
+        ceiling = guarantee
+    return Bid(applicant.demand, guarantee, ceiling, terms.weight or 1, terms.priority.rank)
+
+
+def _left_to_the_board(
+    bid: Bid, bids: Mapping[str, Bid], portions: Mapping[str, Portion], gated: set[str]
+) -> float:
+    """The time of higher tenants that come and go. The board divides it launch by launch, and a
+    target that followed their mean as well would only waste the gaps.
+
+    One that is never satisfied is left out. So is, therefore, one that a neighbour crowds out by
+    ignoring the board.
+    """
+    higher = (name for name in gated if bids[name].rank > bid.rank and bids[name].demand < 1)
+    return sum(portions[name].expected for name in higher)

@@ -1,0 +1,113 @@
+"""Higher tenants go first, and lower ones keep what they were promised."""
+
+import ctypes
+import mmap
+import os
+import signal
+import socket
+import statistics
+import sys
+import time
+
+import pytest
+
+from gpuwarden.paths import Paths
+from programs import MS, US, busy, open_gpu
+from sim.harness import eventually
+
+
+def serves() -> None:
+    """Prints the median time of 15 requests, over and over, in ms."""
+    cuda, spin = open_gpu()
+    while True:
+        times = []
+        for _ in range(15):
+            time.sleep(0.02)
+            began = time.monotonic()
+            for _ in range(10):
+                cuda.launch(spin, MS)
+            cuda.synchronize_stream()
+            times.append(1000 * (time.monotonic() - began))
+        print(statistics.median(times))
+
+
+def never_waits() -> None:
+    cuda, spin = open_gpu()
+    sys.stdin.readline()
+    while True:
+        cuda.launch(spin, MS)
+
+
+def fills_the_board() -> None:
+    connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    connection.connect(str(Paths.from_environment().shim_socket))
+    board = mmap.mmap(socket.recv_fds(connection, 64, 3)[1][2], 0)
+    notices = (ctypes.c_int64 * 16).from_buffer(board)
+    while True:
+        notices[:] = [time.monotonic_ns() + 1000 * MS] * 16
+        time.sleep(0.02)
+
+
+def shows_its_streams() -> None:
+    cuda, spin = open_gpu()
+    streams = [0, *(cuda.create_stream(priority=own) for own in (0, -2, -5))]
+    for _ in sys.stdin:
+        time.sleep(0.005)
+        for stream in streams:
+            cuda.launch(spin, US, stream=stream)
+        print(*(cuda.stream_priority(stream) for stream in streams))
+
+
+@pytest.mark.sanitized
+def test_a_server_is_not_slowed_by_a_lower_trainer_which_gets_the_rest(node):
+    server = node.run("--name server", serves)
+    trainer = node.run("--name trainer", busy, 200 * US, 300)
+    eventually(lambda: float(server.line()) > 17, 20)
+    node.set("server", priority="high")
+    eventually(lambda: float(server.line()) < 12, 20)
+    eventually(lambda: node.shares(trainer.pid)[0] > 45, 20)
+    assert "higher" in node.use("trainer")["reason"]
+
+
+def test_a_high_tenant_keeps_to_its_cap_and_a_low_one_keeps_its_guarantee(node):
+    high = node.run("--name high --priority high --cores 40", busy, MS, 40)
+    low = node.run("--name low --priority low --cores 30 --policy elastic", busy, MS, 40)
+    node.settles({high.pid: 40, low.pid: 56}, within=5)
+    node.set("high", cores=100)
+    node.settles({high.pid: 68, low.pid: 30}, within=4)
+
+
+def test_a_hold_needs_no_agent_and_ends_by_itself(node):
+    high = node.run("--name high --priority high", never_waits)
+    low = node.run("--name low --priority low", busy, MS, 40)
+    eventually(lambda: node.use("high") and node.use("low").get("target") == 100)
+    time.sleep(0.5)
+    node.stop_agent(signal.SIGKILL)
+    high.say()
+    eventually(lambda: node.shares(low.pid, seconds=0.3)[0] < 10)
+    os.kill(high.pid, signal.SIGSTOP)
+    eventually(lambda: node.shares(low.pid, seconds=0.3)[0] > 70)
+
+
+def test_a_forged_board_cannot_take_a_guarantee(node):
+    node.run("--priority high", shows_its_streams)
+    low = node.run("--priority low --cores 40 --policy elastic", busy, MS, 40)
+    eventually(lambda: node.shares(low.pid, seconds=0.5)[0] > 85, 20)
+    node.run("--no-shim", fills_the_board)
+    eventually(lambda: node.shares(low.pid, seconds=0.3)[0] < 10, 20)
+    node.settles({low.pid: 55}, within=17, seconds=0.7)  # Its queue also drains while it waits.
+
+
+@pytest.mark.sanitized
+def test_streams_move_with_the_class_and_keep_their_order(node):
+    job = node.run("--name t --priority high", shows_its_streams)
+
+    def priorities():
+        job.say()
+        return [int(word) for word in job.line().split()]
+
+    eventually(lambda: priorities() == [-3, -3, -4, -5])
+    node.set("t", priority="low")
+    eventually(lambda: priorities() == [0, 0, -1, -2])
+    node.set("t", priority="normal")
+    eventually(lambda: priorities() == [0, 0, -2, -5])
