@@ -89,6 +89,11 @@ def _mps_list(handle: Any) -> list[Any]:
     return []
 
 
+def _fraction(percent: int) -> float:
+    """NVML rounds down, so the middle of the step is the best guess."""
+    return min(percent + 0.5, 100) / 100 if percent else 0.0
+
+
 class Device:
     """One GPU. Use it from one thread at a time."""
 
@@ -204,4 +209,4 @@ class Device:
         if max(percents) > 100 or sum(percents) > LARGEST_TOTAL_PERCENT:
             reading.anomalies["impossible_utilization"] += 1
             return None
-        return Window(seconds, {int(entry.pid): entry.smUtil / 100 for entry in entries})
+        return Window(seconds, {int(entry.pid): _fraction(entry.smUtil) for entry in entries})

@@ -45,7 +45,7 @@ static void take_sample(Card *card) {
   const CardFaults *faults = &card->faults;
   Sample sample = {
       .wall_us = wall_us_at(card->next_sample_ns),
-      .percent = (card->busy_in_period_ns * 100 + SAMPLE_PERIOD_NS / 2) / SAMPLE_PERIOD_NS,
+      .percent = card->busy_in_period_ns * 100 / SAMPLE_PERIOD_NS,
   };
   if (card->resident) {
     sample.pid = card->resident->client->pid;
