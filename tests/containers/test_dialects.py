@@ -62,6 +62,10 @@ def test_a_spelling_gives_its_limits(words, cores, mib):
         ("gpuwarden.io/cores=0", "not a share"),
         ("gpuwarden.io/memory=8192", "no unit"),
         ("gpuwarden.io/core=30", "unknown label"),
+        ("gpuwarden.io/weight=0", "not a weight"),
+        ("gpuwarden.io/priority=urgent CUDA_TASK_PRIORITY=0", "low, normal, high"),
+        ("gpuwarden.io/policy=fair", "strict, elastic, off"),
+        ("CUDA_TASK_PRIORITY=2", "0 for high"),
         ("CUDA_DEVICE_SM_LIMIT=", "not a share"),
         ("CUDA_DEVICE_SM_LIMIT=150", "not a share"),
         ("CUDA_DEVICE_MEMORY_LIMIT=20000", "from 1Mi"),
@@ -105,8 +109,70 @@ def test_the_operators_rounding_and_factor():
     assert figures(read("volcano.sh/vgpu-memory=300", volcano_memory_factor=10).limits)[1] == 3000
 
 
-def test_a_weight_or_priority_is_not_dropped_in_silence():
-    assert len(read("gpuwarden.io/weight=2 CUDA_TASK_PRIORITY=0").ignored) == 2
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("gpuwarden.io/weight=2 MTHREADS_QOS_COMPUTING_POWER_WEIGHT=9", {"weight": 2}),
+        ("MTHREADS_QOS_COMPUTING_POWER_WEIGHT=99999", {"weight": 99999}),
+        ("gpuwarden.io/priority=Low nvidia.com/priority=0", {"priority": "low"}),
+        ("nvidia.com/priority=1 CUDA_TASK_PRIORITY=0", {"priority": "normal"}),
+        ("CUDA_TASK_PRIORITY=0", {"priority": "high"}),
+        (
+            "gpuwarden.io/ceiling=60% gpuwarden.io/policy=elastic",
+            {"ceiling": 60, "policy": "elastic"},
+        ),
+    ],
+)
+def test_a_spelling_gives_its_terms(words, expected):
+    wishes = read(words)
+    assert (wishes.limits.given(), wishes.problems, wishes.ignored) == (expected, [], [])
+
+
+@pytest.mark.parametrize(
+    ("words", "policy"),
+    [
+        ("CUDA_DEVICE_SM_LIMIT=30", "elastic"),
+        ("nvidia.com/gpucores=30 GPU_CORE_UTILIZATION_POLICY=default", "elastic"),
+        ("volcano.sh/vgpu-cores=30", "elastic"),
+        ("CUDA_DEVICE_SM_LIMIT=30 GPU_CORE_UTILIZATION_POLICY=force", "strict"),
+        ("CUDA_DEVICE_SM_LIMIT=30 gpuwarden.io/policy=strict", "strict"),
+        ("gpuwarden.io/policy=elastic GPU_CORE_UTILIZATION_POLICY=force", "elastic"),
+        ("CUDA_DEVICE_SM_LIMIT=30 GPU_CORE_UTILIZATION_POLICY=disable", None),
+        ("CUDA_DEVICE_SM_LIMIT=30 GPU_CORE_UTILIZATION_POLICY=forced", None),
+        ("CUDA_DEVICE_SM_LIMIT=30 gpuwarden.io/cores=20", None),
+        ("volcano.sh/gpu-core.percentage=30", None),
+        ("CUDA_DEVICE_MEMORY_LIMIT=1g", None),
+    ],
+)
+def test_hamis_shares_borrow_unless_forced_or_the_operator_says_not(words, policy):
+    assert read(words).limits.policy == policy
+    implied = policy == "elastic" and "gpuwarden.io/policy" not in words
+    assert read(words, elastic_hami_shares=False).limits.policy == (None if implied else policy)
+
+
+def test_one_cards_share_borrows_only_there_and_only_if_no_label_says_otherwise():
+    wishes = read("CUDA_DEVICE_SM_LIMIT_1=30")
+    assert (wishes.limits.policy, wishes.by_card[1].policy) == (None, "elastic")
+    assert read("CUDA_DEVICE_SM_LIMIT_1=30 gpuwarden.io/policy=strict").by_card[1].policy is None
+
+
+@pytest.mark.parametrize(
+    ("words", "setting"),
+    [
+        ("gpuwarden.io/policy=off", "allow_opt_out"),
+        ("gpuwarden.io/priority=high", "allow_high_priority"),
+        ("CUDA_TASK_PRIORITY=0", "allow_high_priority"),
+    ],
+)
+def test_what_the_operator_forbids_is_not_dropped_in_silence(words, setting):
+    forbidden = read(words, **{setting: False})
+    assert not forbidden.limits.given() and setting in forbidden.ignored[0]
+    assert read(words, **{setting: True}).limits.given()
+
+
+def test_a_ceiling_below_the_share_is_named_and_the_share_stands():
+    wishes = read("gpuwarden.io/cores=30 gpuwarden.io/ceiling=20")
+    assert wishes.limits.given() == {"cores": 30} and "below cores" in wishes.problems[0]
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)

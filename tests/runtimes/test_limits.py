@@ -6,7 +6,11 @@ from runtimes.bed import cores, memory
 from runtimes.engines import INSTALLED
 from sim.harness import eventually
 
-HAMI = ("--env=CUDA_DEVICE_SM_LIMIT=20", "--env=CUDA_DEVICE_MEMORY_LIMIT=2048m")
+HAMI = (
+    "--env=CUDA_DEVICE_SM_LIMIT=20",
+    "--env=CUDA_DEVICE_MEMORY_LIMIT=2048m",
+    "--env=GPU_CORE_UTILIZATION_POLICY=force",
+)
 SAVED_CREDIT_SECONDS = 0.25
 
 
@@ -34,7 +38,8 @@ def test_labels_and_hami_variables_limit_a_container_until_it_is_changed_by_name
         tenant = container.tenant()
         assert (tenant["name"], tenant["kind"]) == (container.name, "container")
         assert tenant["container"]["runtime"] == bed.engine.name
-        assert tenant["limits"]["sources"] == {"cores": "container", "memory": "container"}
+        given = ("cores", "memory", "policy") if container is hami else ("cores", "memory")
+        assert tenant["limits"]["sources"] == dict.fromkeys(given, "container")
         assert container.use()["enforcement"] == "gate"
         assert container.name in status
 

@@ -4,12 +4,21 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from enum import StrEnum
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from gpuwarden.control.terms import Priority, Sharing
 from gpuwarden.tenants.limits import Limits, StrictModel
-from gpuwarden.tenants.units import Size, parse_cores, parse_size
+from gpuwarden.tenants.units import (
+    Size,
+    check_ceiling,
+    parse_ceiling,
+    parse_cores,
+    parse_size,
+    parse_weight,
+)
 from gpuwarden.text import MIB
 
 OURS = "gpuwarden.io/"
@@ -23,6 +32,8 @@ _ZERO = re.compile(r"0+(\.0*)?\s*([kmgt]i?b?|%)?", re.IGNORECASE)
 
 class DialectSettings(StrictModel):
     allow_opt_out: bool = False
+    allow_high_priority: bool = True
+    elastic_hami_shares: bool = True
     round_sgpu_memory: bool = False
     volcano_memory_factor: Annotated[int, Field(ge=1, le=1024)] = 1
 
@@ -102,10 +113,31 @@ def _xgpu_cores(text: str, context: _Context) -> int | None:
     )
 
 
+def _one_of(choices: type[StrEnum]) -> Reader:
+    def read(text: str, _: _Context) -> StrEnum:
+        try:
+            return choices(text.strip().lower())
+        except ValueError:
+            raise ValueError(f"{text[:40]!r} is not one of {', '.join(choices)}") from None
+
+    return read
+
+
+def _hami_priority(text: str, _: _Context) -> Priority:
+    if text.strip() not in ("0", "1"):
+        raise ValueError(f"{text[:40]!r} is not a priority; write 0 for high, or 1 for normal")
+    return Priority.HIGH if text.strip() == "0" else Priority.NORMAL
+
+
 # Of several spellings of one limit, the first here that is given wins.
 LABELS: Sequence[tuple[str, str, Reader]] = (
     (f"{OURS}cores", "cores", lambda text, _: parse_cores(text)),
     (f"{OURS}memory", "memory", lambda text, _: parse_size(text)),
+    (f"{OURS}weight", "weight", lambda text, _: parse_weight(text)),
+    (f"{OURS}priority", "priority", _one_of(Priority)),
+    (f"{OURS}ceiling", "ceiling", lambda text, _: parse_ceiling(text)),
+    (f"{OURS}policy", "policy", _one_of(Sharing)),
+    ("nvidia.com/priority", "priority", _hami_priority),
     ("nvidia.com/gpucores", "cores", _cores),
     ("nvidia.com/gpumem", "memory", lambda text, _: _bytes(_quantity(text) * MIB)),
     ("nvidia.com/gpumem-percentage", "memory", _percentage),
@@ -128,73 +160,104 @@ VARIABLES: Sequence[tuple[str, str, Reader]] = (
     ("CUDA_DEVICE_SM_LIMIT", "cores", _cores),
     ("CUDA_DEVICE_MEMORY_LIMIT", "memory", _size),
     ("MTHREADS_QOS_MEMORY_LIMIT", "memory", _sgpu_size),
+    ("MTHREADS_QOS_COMPUTING_POWER_WEIGHT", "weight", lambda text, _: parse_weight(text)),
+    ("CUDA_TASK_PRIORITY", "priority", _hami_priority),
 )
-# Understood, but nothing enforces them.
-WEIGHTS_AND_PRIORITIES = (
-    f"{OURS}weight",
-    f"{OURS}priority",
-    "nvidia.com/priority",
-    "CUDA_TASK_PRIORITY",
-    "MTHREADS_QOS_COMPUTING_POWER_WEIGHT",
-)
+# Where these come from, a share is a cap only while others want the card.
+ELASTIC_SHARES = ("nvidia.com/gpucores", "volcano.sh/vgpu-cores", "CUDA_DEVICE_SM_LIMIT")
+HAMI_POLICY = "GPU_CORE_UTILIZATION_POLICY"
+
+Found = dict[str, tuple[str, Any]]
+"""For each limit, the spelling that gave it and its value."""
 
 
 class _Reading:
-    def __init__(self, context: _Context) -> None:
-        self.context, self.wishes = context, Wishes()
+    def __init__(self, context: _Context, environment: Mapping[str, str]) -> None:
+        self.context, self.environment, self.wishes = context, environment, Wishes()
+        self.hami_policy = environment.get(HAMI_POLICY, "").strip().lower() or "default"
+        if self.hami_policy not in ("default", "force", "disable"):
+            self.wishes.problems.append(f"{HAMI_POLICY}: write force, default or disable")
 
     def first(
         self, table: Sequence[tuple[str, str, Reader]], given: Mapping[str, str], suffix: str = ""
-    ) -> dict[str, Any]:
+    ) -> Found:
         """An unreadable spelling still wins, as None, so that the operator's default applies."""
-        found: dict[str, Any] = {}
+        found: Found = {}
         for key, limit, reader in table:
             if (text := given.get(key + suffix)) is None:
                 continue
             try:
-                if (value := reader(text, self.context)) is not None:
-                    found.setdefault(limit, value)
+                value = reader(text, self.context)
             except ValueError as error:
                 self.wishes.problems.append(f"{key}{suffix}: {error}")
-                found.setdefault(limit, None)
+                found.setdefault(limit, (key, None))
+                continue
+            if value is not None and self._is_allowed(key, value):
+                found.setdefault(limit, (key, value))
         return found
 
-    def opt_outs(self, environment: Mapping[str, str]) -> dict[str, Any]:
-        policy = environment.get("GPU_CORE_UTILIZATION_POLICY", "").strip().lower()
-        if policy not in ("", "default", "force", "disable"):
-            self.wishes.problems.append(
-                "GPU_CORE_UTILIZATION_POLICY: write force, default or disable"
-            )
-        if environment.get("CUDA_DISABLE_CONTROL", "").strip().lower() not in ("", "0", "false"):
+    def opt_outs(self) -> Found:
+        disable = self.environment.get("CUDA_DISABLE_CONTROL", "").strip().lower()
+        if disable not in ("", "0", "false"):
             key, lifted = "CUDA_DISABLE_CONTROL", {"cores": 100, "memory": parse_size("100%")}
-        elif policy == "disable":
-            key, lifted = "GPU_CORE_UTILIZATION_POLICY=disable", {"cores": 100}
+        elif self.hami_policy == "disable":
+            key, lifted = f"{HAMI_POLICY}=disable", {"cores": 100}
         else:
             return {}
         if self.context.settings.allow_opt_out:
-            return lifted
+            return {limit: (key, value) for limit, value in lifted.items()}
         self.wishes.ignored.append(f"{key} counts only with containers.allow_opt_out")
         return {}
+
+    def implied_policy(self, found: Found) -> Found:
+        key, cores = found.get("cores", ("", None))
+        if self.hami_policy == "force":
+            return {"policy": (HAMI_POLICY, Sharing.STRICT)}
+        lends = self.hami_policy == "default" and self.context.settings.elastic_hami_shares
+        if lends and key in ELASTIC_SHARES and cores not in (None, 100):
+            return {"policy": (key, Sharing.ELASTIC)}
+        return {}
+
+    def limits(self, found: Found) -> Limits:
+        values = {limit: value for limit, (_, value) in found.items()}
+        try:
+            check_ceiling(values.get("cores"), values.get("ceiling"))
+        except ValueError as error:
+            self.wishes.problems.append(f"{OURS}ceiling: {error}")
+            del values["ceiling"]
+        return Limits(**values)
+
+    def _is_allowed(self, key: str, value: object) -> bool:
+        settings = self.context.settings
+        if value is Sharing.OFF and not settings.allow_opt_out:
+            self.wishes.ignored.append(f"{key}=off counts only with containers.allow_opt_out")
+        elif value is Priority.HIGH and not settings.allow_high_priority:
+            self.wishes.ignored.append(
+                f"{key} asks for high priority, which needs containers.allow_high_priority"
+            )
+        else:
+            return True
+        return False
 
 
 def read_wishes(
     labels: Mapping[str, str], environment: Mapping[str, str], settings: DialectSettings
 ) -> Wishes:
     """Labels beat variables, which an image may have brought with it."""
-    reading = _Reading(_Context(settings, labels))
+    reading = _Reading(_Context(settings, labels), environment)
     wishes = reading.wishes
-    above_variables = reading.first(LABELS, labels) | reading.opt_outs(environment)
-    wishes.limits = Limits(**reading.first(VARIABLES, environment) | above_variables)
+    above_variables = reading.first(LABELS, labels) | reading.opt_outs()
+    found = reading.first(VARIABLES, environment) | above_variables
+    wishes.limits = reading.limits(reading.implied_policy(found) | found)
     for number in sorted({m[2] for m in map(_FOR_ONE_CARD.fullmatch, environment) if m}):
         own = reading.first(VARIABLES[:2], environment, f"_{number}")
-        wishes.by_card[int(number)] = Limits(
-            **{k: own[k] for k in own.keys() - above_variables.keys()}
-        )
-    known = {*(key for key, *_ in LABELS), *WEIGHTS_AND_PRIORITIES}
+        own = {limit: own[limit] for limit in own.keys() - above_variables.keys()}
+        if "cores" in own and "policy" not in found:
+            own |= reading.implied_policy(own)
+        wishes.by_card[int(number)] = reading.limits(own)
+    ours = [key for key, *_ in LABELS if key.startswith(OURS)]
     for key in labels:
-        if key.startswith(OURS) and key not in known:
-            wishes.problems.append(f"{key[:60]}: unknown label; write {OURS}cores or {OURS}memory")
-    for key in WEIGHTS_AND_PRIORITIES:
-        if key in labels or key in environment:
-            wishes.ignored.append(f"{key} has no effect: weights and priorities are not enforced")
+        if key.startswith(OURS) and key not in ours:
+            names = ", ".join(known.removeprefix(OURS) for known in ours)
+            wishes.problems.append(f"{key[:60]}: unknown label; after {OURS} write one of {names}")
     return wishes
