@@ -60,7 +60,7 @@ def dashboard(name: str, description: str, variables: list[Json], shown: list[Js
         "annotations": {
             "list": [
                 marks("Kills", "red", "memory_kill", "memory_term"),
-                marks("Limit changes", "blue", "limits_changed"),
+                marks("Limit changes", "blue", "limits_changed", "gpu_changed"),
                 marks("Refusals", "orange", "memory_refused"),
                 marks("GPU faults", "purple", "xid", "gpu_problem", tags="kind,node"),
             ]

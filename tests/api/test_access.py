@@ -38,6 +38,7 @@ def call_as_nobody(socket_path: str) -> None:
         ("PATCH", "/v1/tenants/job/limits", '{"cores": 99}'),
         ("DELETE", "/v1/tenants/job/limits", None),
         ("POST", "/v1/runs", '{"command": "inner"}'),
+        ("PATCH", "/v1/gpus/0", '{"policy": "off"}'),
     ]
     print(*(client.exchange(*call)[0] for call in calls))
 
@@ -51,10 +52,10 @@ def test_a_limited_tenant_cannot_lift_its_limits(rig):
         missing("root")
     rig.start_agent(config="api.group = 'root'")
     where = str(rig.paths.api_socket)
-    inside = rig.run("--name inside --cores 30", call_as_nobody, where)
-    assert inside.line() == "404 403 403 403"
+    inside = rig.run("--name inside --priority low", call_as_nobody, where)
+    assert inside.line() == "404 403 403 403 403"
     outside = rig.run("--name job", call_as_nobody, where)
-    assert outside.line() == "200 200 403 403"  # Its own PATCH has made it a limited tenant.
+    assert outside.line() == "200 200 403 403 403"  # Its own PATCH has made it a limited tenant.
 
 
 def test_tcp_needs_the_token(rig):

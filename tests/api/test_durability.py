@@ -13,14 +13,14 @@ def test_an_acknowledged_change_survives_kill_9(node):
         "unit": node.spawn(allocator, cgroup=node.cgroup("unit")),
     }
     eventually(lambda: all(map(node.use, jobs)))
-    node.set("run", cores=60, memory="1Gi")
-    node.set("unit", cores=60)
+    node.set("run", cores=45, memory="1Gi")
+    node.set("unit", cores=45)
     node.set("unit", memory="1Gi", gpu=0)
     node.stop_agent(signal.SIGKILL)
     node.start_agent()
     for name, job in jobs.items():
         limits = node.use(name)["limits"]
-        assert (limits["cores"], limits["memory"]) == (60, "1Gi")
+        assert (limits["cores"], limits["memory"]) == (45, "1Gi")
         assert job.line() == "ready"
         job.say("1024")
         eventually(lambda job=job: not job.is_alive())

@@ -30,6 +30,8 @@ def assert_refused(done, code, cause):
     [
         ("run --cores 0 -- true", 2, "--cores: '0' is not a share"),
         ("set job --memory 8000", 2, "--memory: '8000' has no unit"),
+        ("run --cores 30 --ceiling 20 -- true", 2, "--ceiling: a ceiling of 20 is below"),
+        ("gpu set 0", 2, "--reset"),
         ("run --cores 30", 2, "COMMAND"),
         ("set job", 2, "--reset"),
         ("stats", 2, "stats"),

@@ -52,6 +52,14 @@ def test_a_frame_fits_its_terminal(count, size):
     assert all(line.isprintable() for line in lines)
 
 
+def test_policy_weight_and_priority_show_where_they_are_set():
+    node = made_up(1)
+    node["gpus"][0]["policy"] = "elastic"
+    node["tenants"][0]["gpus"][0]["limits"] = {"priority": "low", "weight": 2, "ceiling": None}
+    frame = Screen(node, 80, 24).render().plain
+    assert "busy elastic" in frame and "low, weight 2  " in frame
+
+
 def test_tenants_get_one_line_each_before_any_is_left_out():
     def rows(count: int, height: int | None = 24) -> str:
         return Screen(made_up(count), 80, height).render().plain

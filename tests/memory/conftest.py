@@ -47,6 +47,7 @@ class Slice:
 
 def start_node(rig: Rig) -> None:
     config = f'[[tenant]]\ncgroup = "{rig.cgroup()}/slice-*"\nmemory = "4000Mi"'
+    config += "\n[gpus]\nadmission = false"  # for a cap that is larger than the card
     rig.start_agent(config=config, gpus=[SimulatedGpu(memory_mib=200_000, reserved_mib=600)] * 2)
 
 

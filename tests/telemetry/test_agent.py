@@ -219,6 +219,7 @@ def test_an_unreadable_card_gives_no_figures_rather_than_zeros(rig):
 
 
 def test_shares_that_add_up_to_over_the_card_show_their_scaled_targets(node):
+    node.client.request("PATCH", "/v1/gpus/0", {"admission": False})
     for name in "ab":
         run_named(node, name, "--cores 80", busy, MS, 50).line()
     eventually(lambda: [node.use(name).get("target") for name in "ab"] == [50, 50], 20)

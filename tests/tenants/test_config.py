@@ -38,6 +38,11 @@ def test_editors_do_not_change_the_meaning(load, encoding, newline):
     assert (config.default.cores, rule.name, str(rule.memory)) == (50, "训练", "8Gi")
 
 
+def test_a_variable_turns_admission_off(load, monkeypatch):
+    monkeypatch.setenv("GPUWARDEN_GPUS__ADMISSION", "false")
+    assert load("[gpus]\nmax_tenants = 3").gpus.given() == {"max_tenants": 3, "admission": False}
+
+
 @pytest.mark.parametrize(
     ("content", "named"),
     [
@@ -45,6 +50,13 @@ def test_editors_do_not_change_the_meaning(load, encoding, newline):
         ("_env_file = 'x'", "_env_file: unknown key"),
         ("[default]\ncore = 30", "default.core: unknown key"),
         ("[default]\nmemory = 8000", "default.memory: 8000 has no unit"),
+        ("[default]\nweight = 0", "default.weight: 0 is not a weight"),
+        ("[default]\ncores = 30\nceiling = 20", "default: a ceiling of 20 is below"),
+        ("[gpus]\nmemory_overcommit = 99", "gpus.memory_overcommit"),
+        ("[gpus]\nequal_slices = true", "gpus: equal_slices needs"),
+        ("[[gpu]]\nindex = 0\nequal_slices = true", "gpu[0]: equal_slices needs"),
+        ("[[gpu]]\npolicy = 'off'", "exactly one of index and uuid"),
+        ("[gpu]\npolicy = 'off'", "write [gpus] for all cards"),
         ("[default]\ngrace_seconds = true", "default.grace_seconds"),
         ("[control.gate]\nkp = nan", "control.gate.kp"),
         (SAMPLE + "[[tenant]]\ncgroup = '/a'\ncores = 0", "tenant[1].cores"),

@@ -11,18 +11,28 @@ from gpuwarden.tenants.policy import Policy
 from gpuwarden.tenants.registry import Registry
 from gpuwarden.tenants.rules import Rule
 
-# Written by the first release. It must load for ever, so never edit it.
+# As releases wrote them. They must load for ever, so never edit them.
 VERSION_1 = Path(__file__).with_name("tenants-v1.json")
+VERSION_2 = Path(__file__).with_name("tenants-v2.json")
+GPUS_VERSION_1 = Path(__file__).with_name("gpus-v1.json")
 
 
-def test_a_version_1_file_loads_whole():
-    loaded = [t.model_dump(mode="json", exclude_unset=True) for t in store.load(VERSION_1)]
-    assert loaded == json.loads(VERSION_1.read_bytes())["tenants"]
+@pytest.mark.parametrize("file", [VERSION_1, VERSION_2], ids=["1", "2"])
+def test_every_version_loads_whole_and_is_saved_as_the_latest(tmp_path, file):
+    loaded = [t.model_dump(mode="json", exclude_unset=True) for t in store.load(file)]
+    assert loaded == json.loads(file.read_bytes())["tenants"]
+    store.save(tmp_path / "tenants.json", store.load(file))
+    assert json.loads((tmp_path / "tenants.json").read_bytes())["version"] == 2
+    assert store.load(tmp_path / "tenants.json") == store.load(file)
 
 
-def test_what_is_saved_loads_again(tmp_path):
-    store.save(tmp_path / "tenants.json", store.load(VERSION_1))
-    assert store.load(tmp_path / "tenants.json") == store.load(VERSION_1)
+def test_the_gpus_file_is_saved_as_it_was_loaded_and_a_newer_one_is_refused(tmp_path):
+    path = tmp_path / "gpus.json"
+    store.save_gpus(path, store.load_gpus(GPUS_VERSION_1))
+    assert json.loads(path.read_bytes()) == json.loads(GPUS_VERSION_1.read_bytes())
+    path.write_text('{"version": 2}')
+    with pytest.raises(UserError, match="newer gpuwarden"):
+        store.load_gpus(path)
 
 
 def test_runs_of_another_boot_go_and_names_follow_the_config():

@@ -116,8 +116,9 @@ def make_app(
             # Ignoring {"gpu": 1} in a DELETE would drop the override on every GPU.
             return _problem(400, f"{route.method} takes no body; put options in the query string")
         body = await _read_body(request, route.body) if route.body else None
-        tenant = request.match_info.get("tenant", "")
-        answer = await route.handler(Call(node, reloader, simulation, caller, tenant, query, body))
+        tenant, gpu = (request.match_info.get(key, "") for key in ("tenant", "gpu"))
+        call = Call(node, reloader, simulation, caller, tenant, gpu, query, body)
+        answer = await route.handler(call)
         return web.json_response(text=answer.model_dump_json())
 
     async def serve_openapi(_request: web.Request) -> web.Response:

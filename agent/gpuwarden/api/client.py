@@ -20,6 +20,10 @@ def tenant_path(id_or_name: str) -> str:
     return "/v1/tenants/" + quote(id_or_name, safe="", errors="replace")
 
 
+def gpu_path(index_or_uuid: str) -> str:
+    return "/v1/gpus/" + quote(index_or_uuid, safe="", errors="replace")
+
+
 class Client:
     def __init__(self, socket_path: Path, timeout: float = TIMEOUT_SECONDS) -> None:
         self._socket_path, self._timeout = socket_path, timeout

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, Field, StrictBool, StrictInt, model_validator
 
 from gpuwarden.node.views import TenantView
+from gpuwarden.tenants.gpu_settings import GpuSettings
 from gpuwarden.tenants.limits import Limits, Name, StrictModel
 
 GPU_HELP = "A GPU's UUID or index; every GPU if left out"
@@ -25,6 +26,18 @@ class LimitsPatch(Limits):
     def _check_not_empty(self) -> Self:
         if not self.model_fields_set & Limits.model_fields.keys():
             raise ValueError(f"nothing to change; give one of {', '.join(Limits.model_fields)}")
+        return self
+
+
+class GpuPatch(GpuSettings):
+    """Fields that are left out stay as they are. Null drops that field's override."""
+
+    @model_validator(mode="after")
+    def _check_not_empty(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError(
+                f"nothing to change; give one of {', '.join(GpuSettings.model_fields)}"
+            )
         return self
 
 

@@ -10,13 +10,7 @@ from gpuwarden.api.messages import Problem
 from gpuwarden.api.routes import ROUTES, Route
 
 _REFERENCE = "#/components/schemas/{model}"
-_TENANT_PARAMETER = {
-    "name": "tenant",
-    "in": "path",
-    "required": True,
-    "description": "The tenant's id or name",
-    "schema": {"type": "string"},
-}
+_IN_PATH = {"tenant": "The tenant's id or name", "gpu": "The GPU's UUID or index"}
 _METRICS = {
     "operationId": "metrics",
     "summary": "Every metric, for Prometheus.",
@@ -31,7 +25,12 @@ def _content(model: type[BaseModel], media_type: str = "application/json") -> di
 
 
 def _operation(route: Route) -> dict[str, Any]:
-    parameters = [_TENANT_PARAMETER] if "{tenant}" in route.path else []
+    in_path = {"in": "path", "required": True, "schema": {"type": "string"}}
+    parameters = [
+        {"name": name, "description": description, **in_path}
+        for name, description in _IN_PATH.items()
+        if f"{{{name}}}" in route.path
+    ]
     for name, schema in route.query.model_json_schema()["properties"].items():
         parameters.append({"name": name, "in": "query", "schema": schema})
     operation = {

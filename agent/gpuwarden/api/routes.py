@@ -27,6 +27,7 @@ class Call:
     simulation: Mapping[str, str] | None  # the environment of the simulated driver, if in use
     caller: Process | None
     tenant: str
+    gpu: str
     query: Any
     body: Any
 
@@ -44,12 +45,17 @@ async def health(call: Call) -> views.Health:
 
 
 async def list_gpus(call: Call) -> views.GpuList:
-    """The node's GPUs."""
+    """The node's GPUs, how each is shared, and what is free."""
     return views.GpuList(
         simulated=call.simulation is not None,
         dry_run=call.node.services.dry_run,
-        gpus=[gpu_view(card) for card in call.node.cards],
+        gpus=[gpu_view(card, call.node.services) for card in call.node.cards],
     )
+
+
+async def change_gpu(call: Call) -> views.GpuView:
+    """Override how a GPU is shared. The change is on disk before the answer."""
+    return gpu_view(await call.node.override_gpu(call.gpu, call.body), call.node.services)
 
 
 async def list_tenants(call: Call) -> views.TenantList:
@@ -130,6 +136,7 @@ _LIMITS = "/v1/tenants/{tenant}/limits"
 ROUTES = (
     Route("GET", "/healthz", health, views.Health),
     Route("GET", "/v1/gpus", list_gpus, views.GpuList),
+    Route("PATCH", "/v1/gpus/{gpu}", change_gpu, views.GpuView, body=messages.GpuPatch),
     Route("GET", "/v1/tenants", list_tenants, views.TenantList),
     Route("GET", "/v1/tenants/{tenant}", get_tenant, views.TenantView),
     Route(

@@ -6,15 +6,31 @@ import math
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from gpuwarden import __version__
 from gpuwarden.api.client import Client, tenant_path
+from gpuwarden.cli.gpu import gpu_app
+from gpuwarden.cli.options import (
+    Ceiling,
+    Cores,
+    Grace,
+    Json,
+    Memory,
+    OnlySay,
+    OnOverrun,
+    Policy,
+    Priority,
+    Simulate,
+    Weight,
+    checked_limits,
+    client,
+    given,
+)
 from gpuwarden.errors import BadInputError, UserError
 from gpuwarden.paths import Paths
-from gpuwarden.tenants.units import parse_cores, parse_size
 from gpuwarden.text import printable
 
 app = typer.Typer(
@@ -25,41 +41,7 @@ app = typer.Typer(
 )
 config_app = typer.Typer(help="Work with config files.", rich_markup_mode=None)
 app.add_typer(config_app, name="config")
-
-Cores = Annotated[
-    str | None, typer.Option(metavar="PERCENT", help="Share of a GPU's time, 1 to 100 (no limit).")
-]
-Memory = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Memory cap on each GPU: 8Gi, 20000Mi or 25%.")
-]
-OnOverrun = Annotated[
-    Literal["kill", "term", "warn"] | None,
-    typer.Option(help="Over the cap: kill (the default), SIGTERM and then kill, or only warn."),
-]
-Grace = Annotated[float | None, typer.Option(help="Time from SIGTERM to the kill (default 10).")]
-Simulate = Annotated[bool, typer.Option("--simulate", help="Use a simulated GPU.")]
-OnlySay = Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-def _client() -> Client:
-    return Client(Paths.from_environment().api_socket)
-
-
-def _given(**fields: object) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def _limits(**fields: object) -> dict[str, Any]:
-    """Checked here too, so that a bad value is named even when no agent is running."""
-    limits = _given(**fields)
-    for name, parse in (("cores", parse_cores), ("memory", parse_size)):
-        try:
-            if name in limits:
-                parse(limits[name])
-        except ValueError as error:
-            raise BadInputError(f"--{name}: {error}") from None
-    return limits
+app.add_typer(gpu_app, name="gpu")
 
 
 @app.callback(invoke_without_command=True)
@@ -112,7 +94,7 @@ def reload(
     force: Annotated[bool, typer.Option("--force", help="Accept caps below current use.")] = False,
 ) -> None:
     """Make the agent read its config again."""
-    waiting = _client().request("POST", f"/v1/reload?force={force}")["need_restart"]
+    waiting = client().request("POST", f"/v1/reload?force={force}")["need_restart"]
     print("Reloaded." + (f" Changes to {', '.join(waiting)} need a restart." if waiting else ""))
 
 
@@ -157,6 +139,10 @@ def run(
     name: Annotated[str | None, typer.Option(help="The tenant's name.")] = None,
     cores: Cores = None,
     memory: Memory = None,
+    weight: Weight = None,
+    priority: Priority = None,
+    ceiling: Ceiling = None,
+    policy: Policy = None,
     on_overrun: OnOverrun = None,
     grace_seconds: Grace = None,
     no_shim: Annotated[bool, typer.Option("--no-shim", help="Pause it from outside.")] = False,
@@ -164,8 +150,16 @@ def run(
     """Run a command as a tenant, passing on its stdio, signals and exit code."""
     from gpuwarden.cli.run import run_tenant
 
-    request = _limits(
-        name=name, cores=cores, memory=memory, on_overrun=on_overrun, grace_seconds=grace_seconds
+    request = checked_limits(
+        name=name,
+        cores=cores,
+        memory=memory,
+        weight=weight,
+        priority=priority,
+        ceiling=ceiling,
+        policy=policy,
+        on_overrun=on_overrun,
+        grace_seconds=grace_seconds,
     )
     raise typer.Exit(run_tenant(Paths.from_environment(), command, request, shim=not no_shim))
 
@@ -175,6 +169,10 @@ def set_limits(
     tenant: Annotated[str, typer.Argument(help="Its name or id.")],
     cores: Cores = None,
     memory: Memory = None,
+    weight: Weight = None,
+    priority: Priority = None,
+    ceiling: Ceiling = None,
+    policy: Policy = None,
     on_overrun: OnOverrun = None,
     grace_seconds: Grace = None,
     gpu: Annotated[str | None, typer.Option(help="Only on this GPU: its index or UUID.")] = None,
@@ -191,16 +189,25 @@ def set_limits(
 
     from gpuwarden.cli.status import describe_limits
 
-    patch = _limits(cores=cores, memory=memory, on_overrun=on_overrun, grace_seconds=grace_seconds)
+    patch = checked_limits(
+        cores=cores,
+        memory=memory,
+        weight=weight,
+        priority=priority,
+        ceiling=ceiling,
+        policy=policy,
+        on_overrun=on_overrun,
+        grace_seconds=grace_seconds,
+    )
     if not tenant:
         raise BadInputError("name a tenant; see `gpuwarden status`")
     if reset == bool(patch):
         raise BadInputError("give either new limits, such as --cores 60, or --reset")
-    path, scope = f"{tenant_path(tenant)}/limits", _given(gpu=gpu, force=force, drain=drain)
+    path, scope = f"{tenant_path(tenant)}/limits", given(gpu=gpu, force=force, drain=drain)
     if reset:
-        changed = _client().request("DELETE", f"{path}?{urlencode(scope, errors='replace')}")
+        changed = client().request("DELETE", f"{path}?{urlencode(scope, errors='replace')}")
     else:
-        changed = _client().request("PATCH", path, patch | scope)
+        changed = client().request("PATCH", path, patch | scope)
     print(describe_limits(changed))
 
 
@@ -209,7 +216,7 @@ def status(as_json: Json = False) -> None:
     """Show the GPUs, and each tenant against its limits."""
     from gpuwarden.cli.status import print_status
 
-    node = _client().request("GET", "/v1/gpus") | _client().request("GET", "/v1/tenants")
+    node = client().request("GET", "/v1/gpus") | client().request("GET", "/v1/tenants")
     if as_json:
         print(json.dumps(node, indent=2))
     else:
@@ -223,7 +230,7 @@ def top(
     """Watch each tenant's usage against its target, live."""
     from gpuwarden.cli.top import run_top
 
-    run_top(_client(), once=once)
+    run_top(client(), once=once)
 
 
 @app.command()
@@ -243,7 +250,7 @@ def events(
     """List recent kills, limit changes and problems."""
     from gpuwarden.cli.events import print_events
 
-    print_events(_client(), tenant, follow=follow, as_json=as_json)
+    print_events(client(), tenant, follow=follow, as_json=as_json)
 
 
 @app.command()

@@ -11,6 +11,7 @@ from gpuwarden.text import MIB, printable
 Document = dict[str, Any]
 UNKNOWN = "?"
 MOST_PROCESSES = 8
+TERMS = ("policy", "priority", "weight", "ceiling")
 
 
 def _mib(size: int | None) -> str:
@@ -21,9 +22,37 @@ def _percent(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:.0f}"
 
 
+def terms_in_words(limits: Document) -> str:
+    """Those that are set. An agent that has not been restarted since an upgrade sends none."""
+    return ", ".join(f"{name} {limits[name]}" for name in TERMS if limits.get(name))
+
+
+def describe_sharing(gpu: Document) -> str:
+    settings = [f"policy {gpu['policy']}"]
+    if gpu["equal_slices"]:
+        settings.append(f"{gpu['max_tenants']} equal slices")
+    if gpu["turn_ms"]:
+        settings.append(f"turns of {gpu['turn_ms']:g} ms")
+    if gpu["memory_overcommit"] != 100:
+        settings.append(f"memory overcommit {gpu['memory_overcommit']} %")
+    if not gpu["admission"]:
+        settings.append("admission off")
+    if gpu["overbooked"]:
+        settings.append("overbooked")
+    if not (free := gpu["free"]):
+        return ", ".join(settings)
+    memory = UNKNOWN if free["memory_bytes"] is None else free["memory_bytes"] // MIB
+    room = f"{free['cores']:g} of {gpu['max_cores']} cores, {memory} MiB"
+    if gpu["max_tenants"]:
+        room += f", {free['tenants']} of {gpu['max_tenants']} tenants"
+    return f"{', '.join(settings)}; free to book: {room}"
+
+
 def _limits_in_words(limits: Document) -> str:
     words = f"cores {limits['cores'] or 'unlimited'}, memory {limits['memory'] or 'unlimited'}"
-    return f"{words} ({limits['on_overrun']} on overrun)" if limits["memory"] else words
+    if limits["memory"]:
+        words += f" ({limits['on_overrun']} on overrun)"
+    return ", ".join(filter(None, (words, terms_in_words(limits))))
 
 
 def describe_limits(tenant: Document) -> str:
@@ -48,8 +77,13 @@ def _rows(tenant: Document, all_readable: bool) -> list[tuple[str, ...]]:
         use = "-" if all_readable else UNKNOWN
         share, memory = (f"{use} / {limits[name] or '-'}" for name in ("cores", "memory"))
         state = "no process on a GPU" if all_readable else "not seen, but a GPU cannot be read"
-        return [(use, share, memory, use, use, state)]
+        return [(use, share, memory, use, use, state), *_terms_rows(limits)]
     return [row for use in tenant["gpus"] for row in _rows_on_gpu(use)]
+
+
+def _terms_rows(limits: Document) -> list[tuple[str, ...]]:
+    words = terms_in_words(limits)
+    return [("", "", "", "", "", words)] if words else []
 
 
 def _process_row(process: Document) -> tuple[str, ...]:
@@ -66,16 +100,18 @@ def _rows_on_gpu(use: Document) -> list[tuple[str, ...]]:
     refused = f"; allocations refused: {use['memory_refusals']}" if use["memory_refusals"] else ""
     largest = sorted(use["processes"], key=lambda process: -(process["memory_bytes"] or 0))
     hidden = len(largest) - MOST_PROCESSES
+    share = use.get("guarantee") or use["limits"]["cores"]
     return [
         (
             str(use["index"]),
-            f"{_percent(use['usage'])} / {use['limits']['cores'] or '-'}",
+            f"{_percent(use['usage'])} / {f'{share:g}' if share else '-'}",
             f"{_mib(use['memory_bytes'])} / "
             + (_mib(use["memory_limit_bytes"]) if use["limits"]["memory"] else "-"),
             _mib(use["memory_free_bytes"]) if use["limits"]["memory"] else "-",
             use["enforcement"],
             use["reason"] + refused,
         ),
+        *_terms_rows(use["limits"]),
         *map(_process_row, largest[:MOST_PROCESSES]),
         *[("", "", "", "", "", f"and {hidden} more; see --json")] * (hidden > 0),
     ]
@@ -89,6 +125,9 @@ def print_status(node: Document) -> None:
         console.print("Dry run: nothing is enforced.", style="yellow")
     for gpu in node["gpus"]:
         console.print(_gpu_line(gpu), style="red" if gpu["problems"] else None)
+        if "policy" in gpu:
+            style = "yellow" if gpu["overbooked"] else None
+            console.print(f"       {describe_sharing(gpu)}", style=style)
     if not node["tenants"]:
         console.print("No tenants. Start one with `gpuwarden run --cores 30 -- COMMAND`.")
         return

@@ -62,6 +62,12 @@ def _memory(use: Document) -> Text:
     return text
 
 
+def _terms(limits: Document) -> str:
+    """Those that are set, short enough to fit beside the chart."""
+    forms = {"policy": "{}", "priority": "{}", "weight": "weight {}", "ceiling": "≤ {} %"}
+    return ", ".join(form.format(limits[key]) for key, form in forms.items() if limits.get(key))
+
+
 class Screen:
     """With a height, it drops to one line a tenant when it must, and then leaves some out."""
 
@@ -126,6 +132,8 @@ class Screen:
             Text(printable(f"GPU {gpu['index']} {gpu['name'] or ''}"), "bold"), NAME_WIDTH + 2
         )
         texts = [Text.assemble(name, f"{_number(gpu['utilization']):>3} % busy")]
+        if gpu.get("policy", "strict") != "strict":
+            texts[0].append(f" {gpu['policy']}")
         if tall:
             used, total = (_number(gpu[f"memory_{k}_bytes"], GIB, 1) for k in ("used", "total"))
             power, heat = (
@@ -148,6 +156,8 @@ class Screen:
                 Text("  ") + _memory(use),
                 Text(f"  {printable(use['reason'])}", alarm or "dim"),
             ]
+            if terms := _terms(use.get("limits", {})):
+                texts.insert(2, Text(f"  {terms}"))
         series = self._tenant_history.get((tenant["id"], use["index"]), {})
         points = zip(series.get("usage_percent", []), series.get("target_percent", []), strict=True)
         return self._beside(texts, list(points))

@@ -1,13 +1,16 @@
-"""Builds the API's views from the cards' latest state, with reasons in plain words."""
+"""Builds the API's views from the cards' latest state."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuwarden.control.memory import total_memory
 from gpuwarden.control.model import Decision, Finding, Mode
+from gpuwarden.control.terms import Sharing
 from gpuwarden.node.card import Card
+from gpuwarden.node.reasons import reasons_for
 from gpuwarden.node.services import Services
 from gpuwarden.node.views import (
+    BookingView,
     ContainerView,
     GpuHistory,
     GpuView,
@@ -20,19 +23,11 @@ from gpuwarden.node.views import (
 )
 from gpuwarden.telemetry.feed import Feed
 from gpuwarden.telemetry.metrics import GPU
+from gpuwarden.tenants.booking import RESOURCES
 from gpuwarden.tenants.limits import EffectiveLimits
 from gpuwarden.tenants.store import Tenant
 
-NOTICEABLE = 0.02
-MOST_NAMES = 5
 MOST_HISTORY_POINTS = 30_000  # about 50 ms of the loop that also runs control
-REMARKS = {
-    Finding.NO_SHIM: "a process has no shim",
-    Finding.EVADES_GATE: "it got past the gate",
-    Finding.EVADES_SIGNALS: "signals did not hold it",
-    Finding.BUSY_WHILE_STOPPED: "its kernels outlast stops, so it may exceed its share",
-    Finding.NO_SAMPLES: "NVML gives no samples, so the share is not being checked",
-}
 
 
 def _percent(fraction: float | None) -> float | None:
@@ -45,14 +40,26 @@ def _limits_view(limits: EffectiveLimits) -> LimitsView:
         memory=str(limits.memory) if limits.memory else None,
         on_overrun=limits.on_overrun,
         grace_seconds=limits.grace_seconds,
+        weight=limits.weight,
+        priority=limits.priority,
+        ceiling=limits.ceiling,
+        policy=limits.policy,
         sources=dict(limits.sources),
     )
 
 
-def _target(decision: Decision, share: float | None) -> float | None:
-    if share is None or decision.mode is Mode.NONE:
-        return None
-    return min(share, decision.turn.length) if decision.turn.strict else share
+def _target(decision: Decision) -> float | None:
+    if decision.target is None or not decision.turn.strict:
+        return decision.target
+    return min(decision.target, decision.turn.length)
+
+
+def _booking_view(tenants: float | None, cores: float | None, memory: float | None) -> BookingView:
+    return BookingView(
+        tenants=None if tenants is None else int(tenants),
+        cores=None if cores is None else round(cores, 2),
+        memory_bytes=None if memory is None else int(memory),
+    )
 
 
 def _unattributed(card: Card) -> int | None:
@@ -64,10 +71,14 @@ def _unattributed(card: Card) -> int | None:
     return max(used - known, 0)
 
 
-def gpu_view(card: Card) -> GpuView:
+def gpu_view(card: Card, services: Services, *, afresh: bool = True) -> GpuView:
+    """`afresh` leaves out tenants that have ended since the last reading, as admission does."""
+    sharing, uuid = services.sharing, card.identity.uuid if card.identity else ""
+    settings = sharing.settings(uuid)
+    room = sharing.room(sharing.cards[uuid], afresh=afresh) if uuid in sharing.cards else None
     return GpuView(
         index=card.index,
-        uuid=card.identity.uuid if card.identity else None,
+        uuid=uuid or None,
         name=card.identity.name if card.identity else None,
         managed=card.reading.processes is not None,
         problems=card.reading.problems,
@@ -77,6 +88,17 @@ def gpu_view(card: Card) -> GpuView:
         memory_unattributed_bytes=_unattributed(card),
         vitals=card.vitals,
         anomalies=dict(card.anomalies),
+        policy=settings.policy,
+        max_tenants=settings.max_tenants,
+        equal_slices=settings.slice is not None,
+        turn_ms=settings.turn_ms,
+        memory_overcommit=settings.memory_overcommit,
+        max_cores=settings.max_cores,
+        admission=settings.admission,
+        sources=dict(settings.sources),
+        booked=_booking_view(*map(room.booked.amount, RESOURCES)) if room else None,
+        free=_booking_view(*map(room.free, RESOURCES)) if room else None,
+        overbooked=bool(room.overbooked()) if room else None,
     )
 
 
@@ -117,13 +139,15 @@ def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> Te
 
 def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> UsageView:
     held, limits = card.last_seen[tenant.id], services.registry.limits(tenant.id, uuid)
+    terms = services.sharing.terms(tenant.id, uuid)
+    share = None if terms.sharing is Sharing.OFF else terms.share
     if decision := card.plan.decisions.get(tenant.id):
-        reasons = _reasons(tenant, card, decision, limits, services)
+        reasons = reasons_for(tenant, card, uuid, decision, services)
     else:
         held = [replace(holder, memory=None) for holder in held]
         gated = any(services.gates.is_gated(holder.process, tenant.id) for holder in held)
-        enforced = gated and limits.share and not services.dry_run
-        decision = Decision(Mode.GATE if enforced else Mode.NONE, usage=None)
+        target = share if gated else None
+        decision = Decision(Mode.GATE if target else Mode.NONE, usage=None, target=target)
         reasons = ["unknown: the GPU cannot be read, so nothing is paused or killed"]
     used, cap = card.slices.memory_of(tenant.id, held), limits.memory_cap(card.memory_total)
     return UsageView(
@@ -131,7 +155,9 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
         index=card.index,
         limits=_limits_view(limits),
         usage=_percent(decision.usage),
-        target=_percent(_target(decision, limits.share)),
+        policy=terms.sharing,
+        guarantee=_percent(share),
+        target=_percent(_target(decision)),
         memory_bytes=used,
         memory_limit_bytes=cap,
         memory_free_bytes=None if cap is None or used is None else max(cap - used, 0),
@@ -152,54 +178,3 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
             for holder in held
         ],
     )
-
-
-def _reasons(
-    tenant: Tenant, card: Card, decision: Decision, limits: EffectiveLimits, services: Services
-) -> list[str]:
-    if services.registry.is_protected(tenant):
-        return ["never limited: it is the root cgroup or holds the agent"]
-    if decision.mode is Mode.NONE:
-        if limits.share is None:
-            reasons = ["no limit on its share"]
-        else:
-            reasons = ["dry run" if services.dry_run else "never limited: a system process"]
-    elif Finding.CROWDED_OUT in decision.findings:
-        reasons = [f"share not met: {_crowd(tenant, card, services)}"]
-    else:
-        reasons = ["held to its share" if decision.throttled else "within its share"]
-    reasons += [remark for finding, remark in REMARKS.items() if finding in decision.findings]
-    if tenant.container and not tenant.container.is_read:
-        reasons.append(f"its own limits are unknown until {tenant.container.runtime} answers")
-    for holder in card.holders[tenant.id]:
-        if obstacle := services.pauser.obstacles.get(holder.process):
-            reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
-    cap = limits.memory_cap(card.memory_total)
-    held = card.holders[tenant.id]
-    used = card.slices.memory_of(tenant.id, held)
-    refused = not services.dry_run and all(
-        services.gates.is_gated(h.process, tenant.id) for h in held
-    )
-    if limits.memory and cap is None:
-        reasons.append("memory is not capped: the card's size is unknown")
-    elif cap and used is None:
-        unseen = "only its shim caps memory" if refused else "memory is not capped"
-        reasons.append(f"{unseen}: NVML does not report its use")
-    elif cap and used and used > cap:
-        reasons.append("over its memory cap" + (", so allocations are refused" if refused else ""))
-    return reasons
-
-
-def _crowd(tenant: Tenant, card: Card, services: Services) -> str:
-    busy = {name: d for name, d in card.plan.decisions.items() if (d.usage or 0) > NOTICEABLE}
-    tenants = services.registry.tenants
-    unlimited = [tenants[n].name for n, d in busy.items() if d.mode is Mode.NONE and n in tenants]
-    if unlimited:
-        names = ", ".join(sorted(unlimited)[:MOST_NAMES])
-        return f"tenants with no limit fill the GPU ({names}); limit them, or set [default] cores"
-    uuid = card.identity.uuid if card.identity else None
-    sharing = (busy.keys() | {tenant.id}) & tenants.keys()
-    total = sum(services.registry.limits(name, uuid).cores or 0 for name in sharing)
-    if total > 100:
-        return f"the busy tenants' shares add up to {total}"
-    return "the GPU is full, and other work overlaps its turns"

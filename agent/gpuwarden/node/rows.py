@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
-from gpuwarden.control.model import Decision, Mode
+from gpuwarden.control.model import Decision, Finding, Mode
+from gpuwarden.control.terms import Priority
 from gpuwarden.node.card import Card
 from gpuwarden.node.report import gpu_view, usage_view
 from gpuwarden.node.services import Services
@@ -19,6 +20,7 @@ GONE: Values = {
     "usage_percent": 0,
     "throttled": 0,
     "share_unmet": 0,
+    "gives_way": 0,
     "memory_used_bytes": 0,
     "processes": 0,
     "reason": "no process on the GPU",
@@ -74,7 +76,7 @@ class Rows:
         }
 
     def _gpu_values(self, card: Card) -> Values:
-        view, vitals = gpu_view(card), asdict(card.vitals)
+        view, vitals = gpu_view(card, self._services, afresh=False), asdict(card.vitals)
         activity = vitals.pop("activity")
         return {
             "readable": view.managed,
@@ -83,6 +85,10 @@ class Rows:
             "memory_used_bytes": view.memory_used_bytes,
             "memory_total_bytes": view.memory_total_bytes,
             "memory_unattributed_bytes": view.memory_unattributed_bytes,
+            "policy": view.policy.value,
+            "cores_booked_percent": view.booked.cores if view.booked else None,
+            "memory_booked_bytes": view.booked.memory_bytes if view.booked else None,
+            "overbooked": view.overbooked,
             "anomalies": card.anomalies.total(),
             "activity_source": activity.pop("source"),
             **vitals,
@@ -98,6 +104,11 @@ class Rows:
             "usage_percent": view.usage,
             "target_percent": view.target,
             "cores_limit_percent": view.limits.cores,
+            "guarantee_percent": view.guarantee,
+            "ceiling_percent": view.limits.ceiling,
+            "weight": view.limits.weight,
+            "priority": (view.limits.priority or Priority.NORMAL).rank,
+            "policy": view.policy.value,
             "on_gate": view.enforcement == "gate",
             "on_pause": view.enforcement == "pause",
             "reason": view.reason,
@@ -110,6 +121,7 @@ class Rows:
             values |= {"gpu_seconds": None, "throttled_seconds": None}
         if decision := card.plan.decisions.get(tenant_id):
             values |= {"throttled": view.throttled, "share_unmet": view.share_unmet}
+            values |= {"gives_way": Finding.GIVES_WAY in decision.findings}
             values |= {"processes": len(view.processes), **_pid_terms(decision)}
         return values
 

@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from gpuwarden.control.terms import Priority, Sharing
 from gpuwarden.control.vitals import Vitals
+from gpuwarden.tenants.gpu_settings import GpuSource
 from gpuwarden.tenants.layouts import Runtime
 from gpuwarden.tenants.limits import OverrunAction, Source
 
@@ -57,6 +59,10 @@ class LimitsView(BaseModel):
     memory: str | None
     on_overrun: OverrunAction
     grace_seconds: float
+    weight: int | None
+    priority: Priority | None
+    ceiling: int | None
+    policy: Sharing | None = Field(description="Its own, in place of the GPU's")
     sources: dict[str, Source] = Field(description="Where each limit that is set came from")
 
 
@@ -75,7 +81,11 @@ class UsageView(BaseModel):
     index: int
     limits: LimitsView
     usage: float | None = Field(description="Percent of the GPU's time, over the last seconds")
-    target: float | None = Field(description="Its share, or less if the card cannot give all")
+    policy: Sharing = Field(description="The one in force for it here")
+    guarantee: float | None = Field(
+        description="Its cores or its equal slice, unless policy is off"
+    )
+    target: float | None = Field(description="What it may use now; null is no limit")
     memory_bytes: int | None = Field(description="Of all its processes, managed memory included")
     memory_limit_bytes: int | None
     memory_free_bytes: int | None = Field(description="What is left under the cap")
@@ -111,6 +121,14 @@ class TenantList(BaseModel):
     tenants: list[TenantView]
 
 
+class BookingView(BaseModel):
+    """What admission counts. Of what is free, null means no bound, or none that is known."""
+
+    tenants: int | None
+    cores: float | None
+    memory_bytes: int | None
+
+
 class GpuView(BaseModel):
     index: int
     uuid: str | None
@@ -123,6 +141,17 @@ class GpuView(BaseModel):
     memory_unattributed_bytes: int | None = Field(description="In use, but by no known process")
     vitals: Vitals
     anomalies: dict[str, int] = Field(description="Counts of readings that were set aside")
+    policy: Sharing
+    max_tenants: int | None
+    equal_slices: bool
+    turn_ms: float | None
+    memory_overcommit: int
+    max_cores: int
+    admission: bool
+    sources: dict[str, GpuSource] = Field(description="Where each setting that is set came from")
+    booked: BookingView | None = Field(description="The sums of its tenants' limits")
+    free: BookingView | None = Field(description="What can still be booked")
+    overbooked: bool | None
 
 
 class GpuList(BaseModel):

@@ -1,7 +1,7 @@
 """What tenants have been promised of a card, against what it has to give."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from gpuwarden.control.terms import Sharing
@@ -34,14 +34,8 @@ class Booking:
 
     @classmethod
     def total(cls, bookings: Iterable["Booking"]) -> Self:
-        tenants, cores, memory = 0, 0.0, 0
-        for each in bookings:
-            tenants, cores, memory = (
-                tenants + each.tenants,
-                cores + each.cores,
-                memory + each.memory,
-            )
-        return cls(tenants, cores, memory)
+        parts = list(bookings)
+        return cls(*(sum(getattr(part, resource) for part in parts) for resource in RESOURCES))
 
     def amount(self, resource: Resource) -> float:
         return round(float(getattr(self, resource)), _DIGITS)
@@ -75,12 +69,8 @@ class Room:
 
     def lacks(self, wanted: Booking, had: Booking) -> list[Resource]:
         """What is short for a tenant that is not in `booked`. It may always keep what it had."""
-        return [
-            resource
-            for resource in RESOURCES
-            if (free := self.free(resource)) is not None
-            and wanted.amount(resource) > max(free, had.amount(resource))
-        ]
+        after = replace(self, booked=Booking.total([self.booked, wanted]))
+        return [each for each in after.overbooked() if wanted.amount(each) > had.amount(each)]
 
     def describe_lack(self, resource: Resource, wanted: Booking) -> str:
         free, capacity = self.free(resource) or 0, self.capacity(resource) or 0

@@ -1,0 +1,107 @@
+"""Why a tenant is treated as it is on a GPU, in plain words."""
+
+from gpuwarden.control.model import Decision, Finding, Mode
+from gpuwarden.control.terms import Sharing, Terms
+from gpuwarden.node.card import Card
+from gpuwarden.node.services import Services
+from gpuwarden.tenants.limits import EffectiveLimits
+from gpuwarden.tenants.store import Tenant
+
+NOTICEABLE = 0.02
+MOST_NAMES = 5
+REMARKS = {
+    Finding.NO_SHIM: "a process has no shim",
+    Finding.EVADES_GATE: "it got past the gate",
+    Finding.EVADES_SIGNALS: "signals did not hold it",
+    Finding.BUSY_WHILE_STOPPED: "its kernels outlast stops, so it may exceed its share",
+    Finding.NO_SAMPLES: "NVML gives no samples, so the share is not being checked",
+    Finding.OWN_ACCOUNTING: "under MPS, so its usage is its shim's own count",
+    Finding.GIVES_WAY: "giving way to a tenant of higher priority",
+    Finding.CANNOT_GIVE_WAY: "cannot give way to a higher tenant: one of the two has no gate",
+}
+
+
+def share_in_words(terms: Terms, decision: Decision) -> str:
+    """For a tenant that is enforced, and that gets at least what it was promised."""
+    share, ceiling, target = terms.share, terms.ceiling, decision.target
+    if share is not None and terms.sharing is Sharing.STRICT:
+        return "held to its share" if decision.throttled else "within its share"
+    if decision.throttled and ceiling and target and target > ceiling - NOTICEABLE / 4:
+        return "held to its ceiling"
+    if share is not None:
+        if (decision.usage or 0) > share + NOTICEABLE:
+            return "borrowing idle time beyond its share"
+        return (
+            "held to its share while others are busy" if decision.throttled else "within its share"
+        )
+    if terms.weight is not None:
+        return "held to its part by weight" if decision.throttled else "within its part by weight"
+    if decision.throttled:
+        return "held to the time that other tenants leave"
+    return "within its ceiling" if ceiling else "no limit on its share"
+
+
+def reasons_for(
+    tenant: Tenant, card: Card, uuid: str, decision: Decision, services: Services
+) -> list[str]:
+    if services.registry.is_protected(tenant):
+        return ["never limited: it is the root cgroup or holds the agent"]
+    limits = services.registry.limits(tenant.id, uuid)
+    reasons = [_compute(tenant, card, uuid, decision, services)]
+    reasons += [remark for finding, remark in REMARKS.items() if finding in decision.findings]
+    if tenant.container and not tenant.container.is_read:
+        reasons.append(f"its own limits are unknown until {tenant.container.runtime} answers")
+    for holder in card.holders[tenant.id]:
+        if obstacle := services.pauser.obstacles.get(holder.process):
+            reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
+    return reasons + _memory(tenant, card, limits, services)
+
+
+def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services: Services) -> str:
+    terms, limits = (
+        services.sharing.terms(tenant.id, uuid),
+        services.registry.limits(tenant.id, uuid),
+    )
+    if not (terms.share or limits.share or limits.weight or limits.ceiling):
+        if decision.mode is Mode.NONE:
+            return "no limit on its share"
+    elif services.dry_run:
+        return "dry run"
+    elif terms.sharing is Sharing.OFF:
+        return "its time is not limited: the policy is off"
+    elif all(holder.untouchable for holder in card.holders[tenant.id]):
+        return "never limited: a system process"
+    if Finding.CROWDED_OUT in decision.findings:
+        return f"share not met: {_crowd(tenant, card, uuid, services)}"
+    return share_in_words(terms, decision)
+
+
+def _memory(tenant: Tenant, card: Card, limits: EffectiveLimits, services: Services) -> list[str]:
+    cap = limits.memory_cap(card.memory_total)
+    held = card.holders[tenant.id]
+    used = card.slices.memory_of(tenant.id, held)
+    refused = not services.dry_run and all(
+        services.gates.is_gated(h.process, tenant.id) for h in held
+    )
+    if limits.memory and cap is None:
+        return ["memory is not capped: the card's size is unknown"]
+    if cap and used is None:
+        unseen = "only its shim caps memory" if refused else "memory is not capped"
+        return [f"{unseen}: NVML does not report its use"]
+    if cap and used and used > cap:
+        return ["over its memory cap" + (", so allocations are refused" if refused else "")]
+    return []
+
+
+def _crowd(tenant: Tenant, card: Card, uuid: str, services: Services) -> str:
+    busy = {name: d for name, d in card.plan.decisions.items() if (d.usage or 0) > NOTICEABLE}
+    tenants = services.registry.tenants
+    unlimited = [tenants[n].name for n, d in busy.items() if d.mode is Mode.NONE and n in tenants]
+    if unlimited:
+        names = ", ".join(sorted(unlimited)[:MOST_NAMES])
+        return f"tenants with no limit fill the GPU ({names}); limit them, or set [default] cores"
+    sharing = (busy.keys() | {tenant.id}) & tenants.keys()
+    total = round(100 * sum(services.sharing.terms(name, uuid).share or 0 for name in sharing))
+    if total > 100:
+        return f"the busy tenants' shares add up to {total}"
+    return "the GPU is full, and other work overlaps its turns"
