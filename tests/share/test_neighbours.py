@@ -25,6 +25,7 @@ def test_a_full_card_splits_in_proportion(node, depth):
 
 
 def test_oversubscribed_shares_scale_down_and_status_says_why(node):
+    node.client.request("PATCH", "/v1/gpus/0", {"admission": False})
     jobs = [node.run(f"--name {name} --cores 80", busy, MS, 100) for name in "ab"]
     node.settles({job.pid: 49 for job in jobs}, within=3)
     eventually(lambda: node.use("a")["share_unmet"])
