@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuwarden.control.model import Finding, Ledger, Mode, Presence, Sample, Tuning, Window
-from gpuwarden.control.step import State, step
+from gpuwarden.control.state import State
+from gpuwarden.control.step import step
 from gpuwarden.control.terms import Terms
 
 TICK = 0.2

@@ -55,7 +55,7 @@ class Presence:
     ungated: frozenset[int] = frozenset()
     ledger: Ledger | None = None
     on_several_gpus: bool = False
-    under_mps: bool = False
+    uncredited: bool = False  # NVML never names its processes in a sample, as under MPS
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from gpuwarden.control.model import Decision, Finding, Mode, Plan, Presence, Sample, Standing
-from gpuwarden.control.step import State, step
+from gpuwarden.control.state import State
+from gpuwarden.control.step import step
 from gpuwarden.control.terms import Sharing
 from gpuwarden.control.turns import SAMPLER_PERIOD, unlocked_period
 from gpuwarden.control.vitals import Vitals
@@ -188,7 +189,7 @@ class Card:
             ungated=frozenset(holder.process.pid for holder in held) - gated,
             ledger=seating.pages.ledger(self.index) if seating else None,
             on_several_gpus=sum(tenant_id in h for h in self._services.holders.values()) > 1,
-            under_mps=any(holder.under_mps for holder in held),
+            uncredited=any(holder.under_mps for holder in held),
         )
 
     def _control(self, uuid: str, reading: Reading, *, forget: bool) -> None:

@@ -1,0 +1,107 @@
+"""The part of a step that decides how each tenant is held, and when its turn is."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gpuwarden.control import mps
+from gpuwarden.control.model import Decision, Finding, Mode, Plan, Presence, Sample, Tuning, Turn
+from gpuwarden.control.pid import clamp
+from gpuwarden.control.state import STALE_AFTER, State, TenantState, mode_of
+from gpuwarden.control.terms import Priority
+from gpuwarden.control.turns import Claim, lay_out, unlocked_period
+
+HELD_FOR = 1.0
+CARD_IS_FULL = 0.85
+FALLS_SHORT = 0.8
+SPENDS_ALL = 0.95
+NOTICEABLE_GAP = 0.05
+SHORTEST_PERIOD, LONGEST_PERIOD = 0.005, 0.8
+
+
+def make_plan(state: State, sample: Sample, tuning: Tuning) -> tuple[State, Plan]:
+    stale = state.sampled_at is None or sample.now - state.sampled_at > STALE_AFTER
+    busy = None if stale else state.totals.busy
+    tenants, unsampled = dict(state.tenants), mps.unsampled(sample)
+    decisions, claims = {}, {}
+    for name, presence in sample.tenants.items():
+        decision = _decide(tenants[name], presence, sample.now, busy, unsampled=name in unsampled)
+        decisions[name] = decision
+        if decision.throttled and decision.target is not None:
+            claims[name] = _claim(tenants[name], decision, decision.target)
+    for name, turn in _turns(claims, decisions).items():
+        rate = decisions[name].gate_rate
+        if turn.strict and tenants[name].grant.hungry:  # An old trim must not leave its turn idle.
+            rate = max(rate or 0.0, claims[name].share)
+        decisions[name] = replace(decisions[name], turn=turn, gate_rate=rate)
+    for name, decision in decisions.items():
+        if tenants[name].confined != decision.turn.strict:
+            tenants[name] = replace(tenants[name], confined=decision.turn.strict)
+    period = _period({name: decisions[name] for name in claims}, sample, tuning)
+    return replace(state, tenants=tenants), Plan(unlocked_period(period), busy, decisions)
+
+
+def _decide(
+    tenant: TenantState, presence: Presence, now: float, card_busy: float | None, *, unsampled: bool
+) -> Decision:
+    mode, target = mode_of(tenant, presence, now), tenant.target
+    blind = card_busy is None or (unsampled and mode is not Mode.GATE)
+    usage = None if blind else tenant.usage
+    if target is None or mode is Mode.NONE:
+        return Decision(mode, usage)
+    # Under `elastic` the target moves, and only the share is a promise.
+    share = min(presence.terms.share or 0.0, presence.terms.ceiling or 1.0)
+    if mode is Mode.GATE:
+        duty, throttled = 1.0, tenant.grant.hungry or now - tenant.held_at < HELD_FOR
+        wants_more = tenant.confined or tenant.charged > FALLS_SHORT * target
+    else:
+        duty = tenant.pause.blind_duty(target) if blind else tenant.pause.duty(target)
+        throttled = duty < 1
+        wants_more = not tenant.pause.idle
+    card_is_full = card_busy is not None and card_busy > CARD_IS_FULL
+    # A gated tenant that spends all of its credit is known to want it, so a smaller gap counts.
+    insists = mode is Mode.GATE and tenant.charged > SPENDS_ALL * target
+    enough = max(FALLS_SHORT * share, share - NOTICEABLE_GAP if insists else 0)
+    falls_short = usage is not None and usage < enough
+    evades_gate = now < tenant.trust.evades_gate_until
+    findings = {
+        Finding.NO_SHIM: mode is Mode.PAUSE and bool(presence.ungated),
+        Finding.EVADES_GATE: evades_gate,
+        Finding.EVADES_SIGNALS: mode is Mode.PAUSE and now < tenant.trust.evades_signals_until,
+        Finding.BUSY_WHILE_STOPPED: mode is Mode.PAUSE and tenant.pause.reprieve > 0,
+        Finding.CROWDED_OUT: wants_more and falls_short and card_is_full,
+        Finding.NO_SAMPLES: blind,
+        Finding.OWN_ACCOUNTING: unsampled and not blind,
+        Finding.GIVES_WAY: now - tenant.yielded_at < HELD_FOR,
+        Finding.CANNOT_GIVE_WAY: tenant.grant.cannot_give_way,
+    }
+    found = frozenset(finding for finding, holds in findings.items() if holds)
+    pid = tenant.gate.pid if mode is Mode.GATE else tenant.pause.pid
+    terms = (pid.proportional, pid.integral, pid.derivative)
+    rate, standing = tenant.gate.rate(target), tenant.grant.standing
+    return Decision(mode, usage, rate, duty, Turn(), throttled, found, terms, target, standing)
+
+
+def _claim(tenant: TenantState, decision: Decision, target: float) -> Claim:
+    if decision.mode is Mode.PAUSE:
+        return Claim(target, target + tenant.pause.pid.integral, charged=0.0)
+    charged = max(tenant.charged, target * tenant.demand.level * tenant.grant.hungry)
+    return Claim(target, tenant.gate.rate(target), charged, not decision.standing.posts)
+
+
+def _turns(claims: Mapping[str, Claim], decisions: Mapping[str, Decision]) -> dict[str, Turn]:
+    """Gates settle priority between themselves, so each class can have the whole period."""
+    if any(decisions[name].mode is Mode.PAUSE for name in claims):
+        return lay_out(claims)
+    classes: dict[Priority, dict[str, Claim]] = {}
+    for name, claim in claims.items():
+        classes.setdefault(decisions[name].standing.priority, {})[name] = claim
+    return {name: turn for peers in classes.values() for name, turn in lay_out(peers).items()}
+
+
+def _period(claims: Mapping[str, Decision], sample: Sample, tuning: Tuning) -> float:
+    # Short periods are smooth, and cost nothing unless they switch contexts or send signals.
+    if len(claims) <= 1 and all(decision.mode is Mode.GATE for decision in claims.values()):
+        return tuning.solo_period
+    if sample.turn_seconds is None:
+        return tuning.period
+    return clamp(sample.turn_seconds * max(len(claims), 2), SHORTEST_PERIOD, LONGEST_PERIOD)

@@ -1,0 +1,86 @@
+"""What the control step remembers of one GPU and its tenants."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpuwarden.control.demand import Demand
+from gpuwarden.control.grants import Grant
+from gpuwarden.control.loops import GateLoop, PauseLoop
+from gpuwarden.control.model import Ledger, Mode, Presence
+from gpuwarden.control.pid import clamp
+from gpuwarden.control.terms import Terms
+from gpuwarden.control.trust import Trust
+from gpuwarden.control.usage import Basis, Totals
+
+NEVER = -math.inf
+STALE_AFTER = 1.5
+ACTIVE_FOR = 2.0
+UNGATED_FOR = 30.0
+LARGEST_LEDGER_RATE = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class TenantState:
+    terms: Terms = Terms()
+    grant: Grant = Grant()
+    demand: Demand = Demand()
+    demand_ledger: Ledger | None = None  # read at every tick, whether or not NVML has a sample
+    gate: GateLoop = GateLoop()
+    pause: PauseLoop = PauseLoop()
+    trust: Trust = Trust()
+    ledger: Ledger | None = None
+    usage: float | None = None
+    charged: float = 0.0
+    active_at: float = NEVER
+    held_at: float = NEVER
+    yielded_at: float = NEVER
+    ungated_at: float = NEVER
+    confined: bool = False
+
+    @property
+    def target(self) -> float | None:
+        return self.grant.target
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    tenants: Mapping[str, TenantState] = field(default_factory=dict)
+    totals: Totals = Totals()
+    sampled_at: float | None = None
+    stranger_at: float = NEVER
+    looked_at: float = NEVER
+    basis: Basis = Basis.ALONE
+    # With when each left. A tenant of short-lived processes must not start afresh with each.
+    absent: Mapping[str, tuple[float, TenantState]] = field(default_factory=dict)
+
+
+def gate_holds(tenant: TenantState, presence: Presence, now: float) -> bool:
+    # A process without the shim that merely holds a context does not cost the tenant its gate.
+    ungated_work = presence.ungated and now - tenant.ungated_at < UNGATED_FOR
+    return bool(presence.gated) and not ungated_work and now >= tenant.trust.evades_gate_until
+
+
+def mode_of(tenant: TenantState, presence: Presence, now: float) -> Mode:
+    if tenant.target is None:
+        return Mode.NONE
+    if gate_holds(tenant, presence, now):
+        return Mode.GATE
+    return Mode.PAUSE if presence.terms.has_limits else Mode.NONE
+
+
+def ledger_rates(before: Ledger | None, after: Ledger | None, seconds: float) -> Ledger:
+    if before is None or after is None:
+        return Ledger()
+
+    def rate(old: float, new: float) -> float:
+        return clamp((new - old) / seconds, 0.0, LARGEST_LEDGER_RATE)
+
+    return Ledger(
+        rate(before.dense, after.dense),
+        rate(before.sparse, after.sparse),
+        rate(before.held, after.held),
+        rate(before.peer_wait, after.peer_wait),
+        rate(before.queued, after.queued),
+        rate(before.yielded, after.yielded),
+    )

@@ -1,0 +1,74 @@
+"""The part of a step that gauges each tenant's demand, and sets its target."""
+
+from dataclasses import replace
+
+from gpuwarden.control import mps
+from gpuwarden.control.demand import INSATIABLE, seen_by_shim, seen_from_outside
+from gpuwarden.control.grants import Applicant, Grant, grant
+from gpuwarden.control.loops import PauseLoop
+from gpuwarden.control.model import Mode, Sample
+from gpuwarden.control.state import (
+    ACTIVE_FOR,
+    State,
+    TenantState,
+    gate_holds,
+    ledger_rates,
+    mode_of,
+)
+from gpuwarden.control.terms import Terms
+from gpuwarden.control.usage import Basis
+
+SHORTEST_LOOK = 0.1  # at the ledgers; a shorter one says little of demand
+JUMP = 0.1  # in a target, after which the last window is no guide to the trim
+
+
+def gauge_demand(state: State, sample: Sample) -> State:
+    now, seconds = sample.now, sample.now - state.looked_at
+    if seconds < SHORTEST_LOOK:
+        return state
+    tenants, unsampled = {}, mps.unsampled(sample)
+    for name, presence in sample.tenants.items():
+        tenant = state.tenants[name]
+        usage = (tenant.usage or 0.0) if now - tenant.active_at < ACTIVE_FOR else 0.0
+        mode = mode_of(tenant, presence, now)
+        if mode is Mode.GATE:
+            rates = ledger_rates(tenant.demand_ledger, presence.ledger, seconds)
+            seen = seen_by_shim(rates, state.totals.sparse_density)
+            if state.basis is Basis.CREDITS:  # Its ledger may be hiding something.
+                seen = max(seen, min(usage, INSATIABLE / 2))
+        else:
+            paused = tenant.target is not None and tenant.pause.duty(tenant.target) < 1
+            seen = seen_from_outside(usage, throttled=paused or name in unsampled)
+        demand = tenant.demand.updated(seen, seconds)
+        tenants[name] = replace(tenant, demand=demand, demand_ledger=presence.ledger)
+    return replace(state, tenants=tenants, looked_at=now)
+
+
+def set_targets(state: State, sample: Sample) -> State:
+    applicants = {
+        name: Applicant(
+            presence.terms,
+            state.tenants[name].demand.level,
+            gate_holds(state.tenants[name], presence, sample.now),
+        )
+        for name, presence in sample.tenants.items()
+    }
+    grants = grant(applicants)
+    tenants = {
+        name: _retarget(tenant, applicants[name].terms, grants.get(name, Grant()))
+        for name, tenant in state.tenants.items()
+    }
+    return replace(state, tenants=tenants)
+
+
+def _retarget(tenant: TenantState, terms: Terms, granted: Grant) -> TenantState:
+    """The gate's trim is about the load, and carries over. A debt was against the old share."""
+    if (terms, granted) == (tenant.terms, tenant.grant):
+        return tenant
+    old, new = tenant.target, granted.target
+    if terms.share != tenant.terms.share or (old is None) != (new is None):
+        pause, trust = PauseLoop(idle=tenant.pause.idle), replace(tenant.trust, excess=0.0)
+        tenant = replace(tenant, gate=tenant.gate.held(), pause=pause, trust=trust)
+    elif old and new and abs(new / old - 1) > JUMP:
+        tenant = replace(tenant, gate=tenant.gate.held())
+    return replace(tenant, terms=terms, grant=granted)
