@@ -61,7 +61,7 @@ class GateSettings(StrictModel):
     kd: Gain = _DEFAULTS.gate.kd
     burst_ms: Annotated[float, Field(ge=0, le=2000)] = 250
     queue_ms: Annotated[float, Field(ge=0.1, le=100)] = 4
-    short_queue_ms: Annotated[float, Field(ge=0.05, le=100)] = 0.4
+    short_queue_ms: Annotated[float, Field(ge=0.05, le=100)] = 0.15
 
 
 class PauseSettings(StrictModel):
