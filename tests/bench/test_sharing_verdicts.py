@@ -3,7 +3,7 @@ import pytest
 from gpuwarden.bench import latency_verdicts as latency
 from gpuwarden.bench import sharing_verdicts as sharing
 from gpuwarden.bench.latency_verdicts import Served
-from gpuwarden.bench.series import Request, Utilisation, Window, holds_after
+from gpuwarden.bench.series import Request, Utilisation, Window, holds_after, reaches_after
 from gpuwarden.bench.sharing_verdicts import Waking
 from gpuwarden.bench.verdicts import Usage
 
@@ -31,7 +31,7 @@ JUST_MET = [
     sharing.weights(40, 76),
     sharing.weights(40, 84),
     sharing.borrower("train", usage(97), {}),
-    waking(Waking(90, 67, None, None)),
+    waking(Waking(90, 67, 500, None)),
     sharing.crowd(5, [4, 5, 6]),
     sharing.gated_under_mps(30, usage(33), 36, gated=True),
     sharing.mps_server(True, False, [7, 8], [8, 7]),
@@ -47,6 +47,8 @@ JUST_MISSED = [
     sharing.weights(0, 99),
     sharing.borrower("train", usage(96.9), {}),
     waking(Waking(99, 66.9, 100, 400)),
+    waking(Waking(99, 70, 501, 400)),
+    waking(Waking(99, 70, None, 400)),
     waking(Waking(89.9, 70, 100, 400)),
     sharing.crowd(5, [3.9, 5, 6]),
     sharing.crowd(5, [4, 5, 6.1]),
@@ -111,3 +113,9 @@ def test_a_shorter_run_is_held_against_the_same_requests():
 def test_a_rate_holds_only_from_its_last_lapse(stamps, expected):
     found = holds_after(stamps, Window(10, 12), rate=89, width=0.2)
     assert found == pytest.approx(expected)
+
+
+def test_a_rate_is_reached_at_its_first_window_or_never():
+    stamps = [(10, 0), (10.5, 0), (11, 50), (13, 50)]
+    assert reaches_after(stamps, Window(10, 12), rate=89, width=0.2) == pytest.approx(0.48)
+    assert reaches_after(stamps, Window(10, 12), rate=101, width=0.2) is None

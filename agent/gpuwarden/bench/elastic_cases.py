@@ -67,7 +67,7 @@ def wake_once(rig: Rig, borrower: Worker, neighbour: Worker, load: str) -> Wakin
     neighbour.halt()
     idle = await_return(rig, borrower, since=neighbour.stamps[-1][0])
     guarantee = alone * (NEIGHBOUR_SHARE - GUARANTEE_POINTS) / 100
-    guaranteed = series.holds_after(neighbour.stamps, awake, guarantee, SLIDING_SECONDS[load])
+    guaranteed = series.reaches_after(neighbour.stamps, awake, guarantee, SLIDING_SECONDS[load])
     whole_card = train_alone * WHOLE_CARD / 100
     returned = series.holds_after(borrower.stamps, idle, whole_card, BORROWER_SLIDING_SECONDS)
     return Waking(

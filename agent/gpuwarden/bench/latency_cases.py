@@ -90,7 +90,7 @@ def managed_pair(rig: Rig, case: str, server: Worker, trainer: Worker, new_strea
     rig.set_terms(server, priority="high")
     rig.set_terms(trainer, priority="low")
     time.sleep(CLASS_SECONDS)
-    if new_stream:  # As a server would have: the legacy stream's priority cannot be moved.
+    if new_stream:  # The graph is captured again, as by a server that started in this class.
         server.ask("stream default", "stream")
     served, work = beside(rig, f"{case}: high beside low", server, trainer, judged_seconds(rig))
     return latency_verdicts.protected(case, served, base, work)

@@ -70,6 +70,17 @@ def holds_after(stamps: Sequence[Point], within: Window, rate: float, width: flo
     return since
 
 
+def reaches_after(
+    stamps: Sequence[Point], within: Window, rate: float, width: float
+) -> float | None:
+    """Seconds into `within` at which a sliding window first starts to have that rate."""
+    for slides in range(math.floor((within.end - within.start - width) / SLIDE_SECONDS) + 1):
+        start = within.start + slides * SLIDE_SECONDS
+        if work_rate(stamps, Window(start, start + width)) >= rate:
+            return slides * SLIDE_SECONDS
+    return None
+
+
 def completions(stamps: Sequence[Point], window: Window) -> list[float]:
     """The moments in the window at which work was really completed, with no interpolation."""
     return [

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpuwarden.bench.verdicts import Row, Usage, within, worst
+from gpuwarden.bench.verdicts import Row, Usage, at_most, within, worst
 
 GUARANTEE_POINTS = 3
 # The work from which a tenant counts as having the whole card.
@@ -51,6 +51,7 @@ def waking(subject: str, guarantee: int, trials: Sequence[Waking]) -> Row:
     floor = guarantee - GUARANTEE_POINTS
     # Time that was never lent is no trouble to take back.
     checks = {f"work ≥ {floor}": work >= floor, "the card was lent": before >= WHOLE_CARD}
+    checks["within 500 ms"] = at_most(figures["has its guarantee from, ms"], 500)
     return Row("elastic", subject, None, figures, checks)
 
 
