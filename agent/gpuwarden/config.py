@@ -206,6 +206,27 @@ class InfluxSettings(StrictModel):
             raise BadInputError(f"influxdb.ca_file cannot be used: {error}") from None
 
 
+class KubernetesSettings(StrictModel):
+    mode: Literal["off", "plugin", "follow"] = "off"
+    node: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,252}$")] | None = None
+    kubeconfig: Path | None = None
+    placement: Literal["binpack", "spread"] = "binpack"
+    replicas: Annotated[int, Field(ge=1, le=1024)] = 64
+    dialects: tuple[Literal["hami", "volcano", "huawei"], ...] = ("hami", "volcano", "huawei")
+    allow_raising: tuple[
+        Literal["cores", "memory", "weight", "priority", "ceiling", "policy"], ...
+    ] = ()
+    follow_mig_label: bool = False
+    plugin_folder: Path = Path("/var/lib/kubelet/device-plugins")
+    pod_resources_socket: Path = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
+
+    @model_validator(mode="after")
+    def _check_complete(self) -> Self:
+        if self.mode == "plugin" and not self.dialects:
+            raise ValueError("dialects is empty, so the plugin would offer nothing")
+        return self
+
+
 class Config(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="GPUWARDEN_", env_nested_delimiter="__", extra="forbid", frozen=True
@@ -219,6 +240,7 @@ class Config(BaseSettings):
     gpu: list[GpuRule] = Field(default_factory=list)
     gpus: GpuSettings = GpuSettings()
     influxdb: InfluxSettings = InfluxSettings()
+    kubernetes: KubernetesSettings = KubernetesSettings()
     prometheus: PrometheusSettings = PrometheusSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     tenant: list[Rule] = Field(default_factory=list)
