@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait on simulated GPU time rather than compute.
-PYTEST := $(BIN)/pytest -n 3 --dist loadfile
+# tests/cluster/conftest.py puts the files in order.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 comma := ,
 C_FILES = $(shell find agent native tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all native demo test test-sanitized lint format docs wheel clean
+.PHONY: all native demo fetch test test-sanitized lint format docs wheel clean
 
 all: native
 
@@ -35,9 +36,11 @@ native: .venv/ready
 demo: native
 	$(BIN)/gpuwarden demo
 
-test: native
-	tests/fetch_servers.sh
-	tests/fetch_runtimes.sh
+# The programs that the tests run, side by side.
+fetch:
+	tests/fetch_servers.sh & tests/fetch_runtimes.sh & tests/fetch_cluster.sh & wait
+
+test: native fetch
 	$(PYTEST)
 
 # The runtimes are preloaded because Python, which is not instrumented, loads our libraries.

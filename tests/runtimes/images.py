@@ -31,7 +31,7 @@ def _compile(program: Path, *flags: str) -> Path:
     return program
 
 
-def _glibc_of(*binaries: Path) -> Files:
+def libraries_of(*binaries: Path) -> Files:
     listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=True).stdout
     return {path: Path(path).read_bytes() for path in re.findall(r"(/\S+) \(0x", listing)}
 
@@ -50,8 +50,8 @@ def _tar(files: Files, links: dict[str, str]) -> bytes:
     return buffer.getvalue()
 
 
-def _archive(image: str, files: Files) -> bytes:
-    """In the format of `docker save`."""
+def archive(image: str, files: Files, **settings: list[str]) -> bytes:
+    """In the format of `docker save`. The settings are those of an image, such as `Cmd`."""
     busybox = {"/bin/busybox": (RUNTIMES / "usr/bin/busybox").read_bytes()}
     links = {f"/bin/{applet}": "busybox" for applet in APPLETS}
     if MUSL_LOADER in files:  # The driver names glibc's loader, for which musl's can stand in.
@@ -60,7 +60,7 @@ def _archive(image: str, files: Files) -> bytes:
     config = {
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Env": ["PATH=/bin"]},
+        "config": {"Env": ["PATH=/bin"]} | settings,
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
     manifest = [{"Config": "config.json", "RepoTags": [reference(image)], "Layers": ["layer.tar"]}]
@@ -71,7 +71,7 @@ def _archive(image: str, files: Files) -> bytes:
 
 def build_images(folder: Path) -> dict[str, Path]:
     tenant = _compile(folder / "tenant")
-    glibc = _glibc_of(tenant, DRIVER, native_path("libgpuwarden-shim.so"))
+    glibc = libraries_of(tenant, DRIVER, native_path("libgpuwarden-shim.so"))
     glibc["/bin/tenant"] = tenant.read_bytes()
     on_musl = ["-nodefaultlibs", f"-L{MUSL.parent}", "-lc", f"-Wl,-dynamic-linker={MUSL_LOADER}"]
     musl_tenant = _compile(folder / "musl-tenant", *on_musl)
@@ -86,5 +86,5 @@ def build_images(folder: Path) -> dict[str, Path]:
         "static": {},
     }
     for image, files in contents.items():
-        (folder / f"{image}.tar").write_bytes(_archive(image, files))
+        (folder / f"{image}.tar").write_bytes(archive(image, files))
     return {image: folder / f"{image}.tar" for image in contents}

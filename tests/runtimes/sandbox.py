@@ -21,20 +21,31 @@ ENVIRONMENT = {
 JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
 
 
-def _own_cgroups(*, hybrid: bool) -> dict[str, Path]:
+def _own_cgroups(hierarchies: tuple[str, ...]) -> dict[str, Path]:
     """The test's own folder in each hierarchy. That of v2 has no name."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
     own = dict(line.split(":", 2)[1:] for line in lines)
     mounts = {mount.name: mount for mount in MOUNTS.legacy}
     return {"": MOUNTS.folder(own[""])} | {
         name: mount / own[name].lstrip("/")
-        for name in V1_HIERARCHIES
-        if hybrid and (mount := mounts.get(name.removeprefix("name=")))
+        for name in hierarchies
+        if (mount := mounts.get(name.removeprefix("name=")))
     }
+
+
+def _make_cgroup(parent: Path) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="test-sandbox-", dir=parent))
+    folder.chmod(0o755)
+    for name in ("cpuset.cpus", "cpuset.mems"):  # In v1 they start empty, and nothing could join.
+        if (folder / name).exists() and (folder / "tasks").exists():
+            (folder / name).write_text((parent / name).read_text())
+    return folder
 
 
 class Sandbox:
     """Private namespaces and cgroups, with the fetched runtimes laid over /etc and /usr."""
+
+    v1_hierarchies: tuple[str, ...] = V1_HIERARCHIES
 
     def __init__(self) -> None:
         self._cgroups: list[Path] = []
@@ -44,10 +55,9 @@ class Sandbox:
     def start(self, *, hybrid: bool) -> None:
         """It has cgroup v2 alone, unless `hybrid` asks for v1 too and the machine has that."""
         try:
-            own = _own_cgroups(hybrid=hybrid)
+            own = _own_cgroups(self.v1_hierarchies if hybrid else ())
             for folder in own.values():
-                self._cgroups.append(Path(tempfile.mkdtemp(prefix="test-sandbox-", dir=folder)))
-                self._cgroups[-1].chmod(0o755)
+                self._cgroups.append(_make_cgroup(folder))
         except (OSError, KeyError):
             missing("the right to make v2 cgroups")
         self._joined = list(self._cgroups)

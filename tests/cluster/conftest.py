@@ -1,0 +1,27 @@
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from cluster.cluster import Cluster
+from cluster.images import build_pod_images
+from cluster.machine import Machine
+from gpuwarden.sim import SimulatedGpu
+
+
+def pytest_collection_modifyitems(items):
+    """Longest first. xdist goes by a file's number of tests, and would start ours too late."""
+    counts, here = Counter(item.path for item in items), Path(__file__).parent
+    items.sort(key=lambda item: (item.path.parent != here, -counts[item.path], item.path))
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """With two cards and no agent."""
+    with closing(Machine()) as machine:
+        machine.boot()
+        cluster = Cluster(machine)
+        folder = tmp_path_factory.mktemp("images")
+        cluster.start([SimulatedGpu()] * 2, lambda: build_pod_images(folder))
+        yield cluster
