@@ -1,10 +1,10 @@
-add_library(sim_protocol OBJECT protocol.c ranges.c)
+add_library(sim_protocol OBJECT mig.c protocol.c ranges.c)
 set_target_properties(sim_protocol PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(sim_protocol PUBLIC .)
 
 add_executable(sim_server
   server/card.c server/charges.c server/clients.c server/control.c server/engine.c server/faults.c
-  server/main.c server/memory.c server/readings.c)
+  server/main.c server/memory.c server/mig.c server/readings.c)
 set_target_properties(sim_server PROPERTIES OUTPUT_NAME gpuwarden-sim)
 target_link_libraries(sim_server PRIVATE sim_protocol)
 
@@ -17,8 +17,10 @@ add_library(sim_cuda MODULE
   cuda/errors.c cuda/event.c cuda/graph.c cuda/graph_memory.c cuda/graph_nodes.c cuda/launch.c
   cuda/limits.c cuda/link.c cuda/memory.c cuda/module.c cuda/per_thread.c cuda/pool.c
   cuda/pool_handles.c cuda/priority.c cuda/ptx.c cuda/stream.c cuda/stream_memory.c
-  cuda/virtual_memory.c)
-add_library(sim_nvml MODULE nvml/events.c nvml/gpm.c nvml/link.c nvml/nvml.c nvml/sensors.c)
+  cuda/virtual_memory.c cuda/visible.c)
+add_library(sim_nvml MODULE
+  nvml/events.c nvml/gpm.c nvml/link.c nvml/mig_devices.c nvml/mig_layout.c nvml/nvml.c
+  nvml/sensors.c)
 
 function(driver_library target name)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.1)

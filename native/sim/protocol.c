@@ -24,14 +24,18 @@ void card_uuid(int card, unsigned char bytes[16]) {
   }
 }
 
-void card_uuid_text(int card, char text[UUID_TEXT_SIZE]) {
-  unsigned char bytes[16];
-  card_uuid(card, bytes);
-  text = stpcpy(text, "GPU");
+void uuid_text(const char *prefix, const unsigned char bytes[16], char text[UUID_TEXT_SIZE]) {
+  text = stpcpy(text, prefix);
   for (int i = 0; i < 16; i++) {
     if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) *text++ = '-';
     text += sprintf(text, "%02x", bytes[i]);
   }
+}
+
+void card_uuid_text(int card, char text[UUID_TEXT_SIZE]) {
+  unsigned char bytes[16];
+  card_uuid(card, bytes);
+  uuid_text("GPU", bytes, text);
 }
 
 int server_connect(const char *directory) {

@@ -24,10 +24,12 @@
 
 enum {
   MAX_CARDS = 16,
+  MAX_INSTANCES = 7, /* Of MIG, on one card. */
+  MAX_UNITS = MAX_CARDS * (1 + MAX_INSTANCES),
   MAX_STREAMS = 1024,
   MAX_EVENTS = 65536,
   RING_LENGTH = 4096,
-  MAX_PAYLOAD = 32768,
+  MAX_PAYLOAD = 49152,
   UUID_TEXT_SIZE = 41,
 };
 
@@ -120,12 +122,22 @@ typedef enum {
   READING_GPM_SUPPORT,
   READING_COUNTERS, /* Answer: Counters. */
   READING_XID_COUNT,
-  READING_XID, /* `value` is how many came before it. */
+  READING_XID,  /* `value` is how many came before it. */
+  READING_LOAD, /* Utilisation as the sensors feel it, which works under MIG too. */
+  READING_MIG,  /* Answer: the MigState of the card, or of an instance's card. */
+
+  /* These need root. `address` is a partition's start, and `value` a profile's id. */
+  MIG_READ_AS_ROOT, /* Answer: MigState. */
+  MIG_SET_MODE,     /* `value` is the mode. Answer: the status of its activation. */
+  MIG_CREATE_PARTITION,
+  MIG_DESTROY_PARTITION,
+  MIG_CREATE_INSTANCE,  /* Answer: its slot. */
+  MIG_DESTROY_INSTANCE, /* `address` is its slot. */
 } RequestKind;
 
 typedef struct {
   uint32_t kind;
-  int32_t card; /* -1 for none. */
+  int32_t card; /* Or any other unit. -1 for none. */
   uint64_t context, address, size, value;
   char function[64]; /* The NVML function that asks, since faults are injected by name. */
 } Request;
@@ -144,6 +156,8 @@ typedef struct {
 
 typedef struct {
   uint64_t pid, bytes;
+  bool on_instance;
+  uint8_t partition_id, instance_id;
 } ProcessMemory;
 
 typedef struct {
@@ -157,6 +171,7 @@ typedef struct {
 
 uint64_t monotonic_ns(void);
 void card_uuid(int card, unsigned char bytes[16]);
+void uuid_text(const char *prefix, const unsigned char bytes[16], char text[UUID_TEXT_SIZE]);
 void card_uuid_text(int card, char text[UUID_TEXT_SIZE]);
 
 /* Returns a socket, or -1. */

@@ -27,7 +27,8 @@ class SimulatedGpu:
 
     `reserved_mib` is the part of `memory_mib` that the driver keeps. `context_mib` is what each
     context takes, and sets the number of multiprocessors in proportion. `gpm` says whether NVML
-    has the card's performance counters, as from Hopper on.
+    has the card's performance counters, as from Hopper on. With `mig`, a card of at least 40 GiB
+    can be divided as an A100 40GB can.
     """
 
     memory_mib: int = 81559
@@ -35,6 +36,10 @@ class SimulatedGpu:
     reserved_mib: int = 0
     context_mib: int = 518
     gpm: bool = True
+    mig: bool = True
+
+
+A100 = SimulatedGpu(memory_mib=40960, context_mib=424, gpm=False)
 
 
 class Simulator:
@@ -91,9 +96,20 @@ class Simulator:
         """Return how long kernels have run so far, without the time lost to switching contexts."""
         return self._command("busy", gpu, *(() if pid is None else (pid,))) / 1e9
 
-    def fail_nvml(self, function_name: str, error_code: int, gpu: int | None = None) -> None:
-        """Make an NVML function, named without its version suffix, return an error."""
-        self._command("fail", gpu, function_name, error_code)
+    def fail_nvml(
+        self,
+        function_name: str,
+        error_code: int,
+        gpu: int | None = None,
+        *,
+        after: int = 0,
+        times: int | None = None,
+    ) -> None:
+        """Make an NVML function, named without its version suffix, return an error.
+
+        It first succeeds `after` times, and works again once it has failed `times` times.
+        """
+        self._command("fail", gpu, function_name, error_code, after, -1 if times is None else times)
 
     def hang_nvml(self, function_name: str, gpu: int | None = None) -> None:
         """Make an NVML function block until faults are cleared."""
@@ -127,6 +143,22 @@ class Simulator:
         """Leave MPS clients out of the list of compute processes, as older drivers do."""
         self._command("hide-mps-clients", gpu)
 
+    def hold_mig_mode(self, gpu: int) -> None:
+        """Leave a change of MIG mode pending until `reset_gpu`."""
+        self._command("hold-mig-mode", gpu)
+
+    def hide_mig_profiles(self, gpu: int) -> None:
+        """List no profiles while MIG is off."""
+        self._command("hide-mig-profiles", gpu)
+
+    def deny_root(self, gpu: int) -> None:
+        """Answer the MIG calls that need root as for any other user."""
+        self._command("deny-root", gpu)
+
+    def reset_gpu(self, gpu: int) -> None:
+        """Destroy an idle card's instances, and bring in its pending MIG mode."""
+        self._command("reset", gpu)
+
     def clear_faults(self) -> None:
         self._command("clear", None)
 
@@ -147,6 +179,7 @@ class Simulator:
     def _spawn(self, gpus: Sequence[SimulatedGpu]) -> bool:
         cards = [
             f"{gpu.memory_mib}:{gpu.reserved_mib}:{gpu.context_mib}:{gpu.speed}:{gpu.gpm:d}"
+            f":{gpu.mig:d}"
             for gpu in gpus
         ]
         log_path = self.directory / "server.log"

@@ -1,4 +1,4 @@
-/* cuInit, and the cards that this process may see. */
+/* cuInit, and what a process can ask of a device. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,44 +10,6 @@ enum { ATTRIBUTE_MULTIPROCESSOR_COUNT = 16, ATTRIBUTE_MPS_ENABLED = 133 };
 static int visible_cards[MAX_CARDS];
 static int visible_count;
 
-/* An index, or the unambiguous start of a UUID. Returns -1 for anything else. */
-static int find_card(const char *word, size_t length, int card_count) {
-  if (length && strspn(word, "0123456789") == length) {
-    unsigned long index = strtoul(word, NULL, 10);
-    return index < (unsigned long)card_count ? (int)index : -1;
-  }
-  int found = -1;
-  for (int card = 0; card < card_count && length > strlen("GPU-"); card++) {
-    char uuid[UUID_TEXT_SIZE];
-    card_uuid_text(card, uuid);
-    if (strncmp(uuid, word, length) != 0) continue;
-    if (found >= 0) return -1;
-    found = card;
-  }
-  return found;
-}
-
-/* As in the real driver, an entry that names no card ends the list, and a repeat voids it. */
-static CUresult choose_visible_cards(int card_count) {
-  const char *list = getenv("CUDA_VISIBLE_DEVICES");
-  for (; !list && visible_count < card_count; visible_count++) {
-    visible_cards[visible_count] = visible_count;
-  }
-  while (list) {
-    size_t length = strcspn(list, ",");
-    int card = find_card(list, length, card_count);
-    if (card < 0) break;
-    for (int i = 0; i < visible_count; i++) {
-      if (visible_cards[i] != card) continue;
-      visible_count = 0;
-      return CUDA_ERROR_INVALID_DEVICE;
-    }
-    visible_cards[visible_count++] = card;
-    list = list[length] ? list + length + 1 : NULL;
-  }
-  return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
-}
-
 CUresult cuInit(unsigned flags) {
   static CUresult outcome;
   if (flags) return CUDA_ERROR_INVALID_VALUE;
@@ -55,7 +17,7 @@ CUresult cuInit(unsigned flags) {
   if (entered == CUDA_SUCCESS) return outcome;
   int card_count;
   TRY(link_open(&card_count));
-  return outcome = choose_visible_cards(card_count);
+  return outcome = visible_choose(card_count, visible_cards, &visible_count);
 }
 
 CUresult cuDriverGetVersion(int *version) {
@@ -119,21 +81,28 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
   ENTER();
   if (!name || size <= 0) return CUDA_ERROR_INVALID_VALUE;
-  TRY(device_card(device, NULL));
+  int unit;
+  TRY(device_card(device, &unit));
   snprintf(name, size, CARD_NAME);
+  if (is_instance(unit)) mig_name(visible_layout(unit), slot_of(unit), name, size);
   return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+/* The first form is older than MIG's own UUIDs, and gives that of an instance's card. */
+static CUresult give_uuid(CUuuid *uuid, CUdevice device, bool knows_mig) {
   ENTER();
   if (!uuid) return CUDA_ERROR_INVALID_VALUE;
-  int card;
-  TRY(device_card(device, &card));
-  card_uuid(card, uuid->bytes);
+  int unit;
+  TRY(device_card(device, &unit));
+  card_uuid(parent_of(unit), uuid->bytes);
+  if (knows_mig && is_instance(unit))
+    memcpy(uuid->bytes, visible_layout(unit)->instances[slot_of(unit)].uuid, sizeof uuid->bytes);
   return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return cuDeviceGetUuid_v2(uuid, device); }
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return give_uuid(uuid, device, false); }
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) { return give_uuid(uuid, device, true); }
 
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
   ENTER();

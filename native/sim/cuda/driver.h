@@ -6,6 +6,7 @@
 
 #include "api.h"
 #include "memory_api.h"
+#include "mig.h"
 #include "ranges.h"
 
 enum { DRIVER_VERSION = 13000, MAX_CAPTURE_STREAMS = 16, THREADS_PER_MULTIPROCESSOR = 2048 };
@@ -86,6 +87,11 @@ bool link_has_reached(Position position);
 CUresult link_query(Position position);
 CUresult link_wait(Position position);
 EventStamp *link_stamp(size_t event);
+
+/* visible.c */
+CUresult visible_choose(int card_count, int units[MAX_CARDS], int *count);
+/* That of the unit's card. */
+const MigState *visible_layout(int unit);
 
 /* device.c */
 bool device_wants_mps(void);

@@ -34,7 +34,7 @@ EXPORT nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long 
                                              EventSet *set) {
   if (!set) return NVML_ERROR_INVALID_ARGUMENT;
   if (types != EVENT_TYPE_XID) return NVML_ERROR_NOT_SUPPORTED;
-  int card = card_of(device);
+  int card = parent_of(card_of(device));
   Reading reading;
   nvmlReturn_t status = ask(__func__, READING_XID_COUNT, card, 0, &reading);
   if (status != NVML_SUCCESS || set->watches[card]) return status;

@@ -15,13 +15,13 @@ enum { HANG_POLL_US = 10000 };
 static pthread_mutex_t directory_lock = PTHREAD_MUTEX_INITIALIZER;
 static char directory[PATH_MAX];
 static atomic_int init_count;
-static const char handles[MAX_CARDS];
+static const char handles[MAX_UNITS];
 
 nvmlDevice_t handle_of(int card) { return &handles[card]; }
 
 int card_of(nvmlDevice_t device) {
   uintptr_t index = (uintptr_t)device - (uintptr_t)handles;
-  return index < MAX_CARDS ? (int)index : MAX_CARDS;
+  return index < MAX_UNITS ? (int)index : MAX_UNITS;
 }
 
 static nvmlReturn_t exchange(Request request, const char *function, Reading *reading) {
@@ -43,10 +43,13 @@ static nvmlReturn_t exchange(Request request, const char *function, Reading *rea
   return answered ? (nvmlReturn_t)reading->reply.status : NVML_ERROR_DRIVER_NOT_LOADED;
 }
 
+nvmlReturn_t submit(const char *function, Request request, Reading *reading) {
+  return init_count > 0 ? exchange(request, function, reading) : NVML_ERROR_UNINITIALIZED;
+}
+
 nvmlReturn_t ask(const char *function, RequestKind kind, int card, uint64_t since,
                  Reading *reading) {
-  if (init_count <= 0) return NVML_ERROR_UNINITIALIZED;
-  return exchange((Request){.kind = kind, .card = card, .value = since}, function, reading);
+  return submit(function, (Request){.kind = kind, .card = card, .value = since}, reading);
 }
 
 nvmlReturn_t check(const char *function, int card) {

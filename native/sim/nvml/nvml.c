@@ -95,25 +95,39 @@ EXPORT nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *de
     card_uuid_text(card, text);
     if (strcmp(text, uuid) == 0) break;
   }
+  if (card == MAX_CARDS) card = find_instance(uuid);
   nvmlReturn_t status = check("nvmlDeviceGetHandleByUUID", card);
   if (status == NVML_SUCCESS) *device = handle_of(card);
   return status == NVML_ERROR_INVALID_ARGUMENT ? NVML_ERROR_NOT_FOUND : status;
 }
 
 EXPORT nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
-  if (!index) return NVML_ERROR_INVALID_ARGUMENT;
+  if (!index || is_instance(card_of(device))) return NVML_ERROR_INVALID_ARGUMENT;
   nvmlReturn_t status = check("nvmlDeviceGetIndex", card_of(device));
   if (status == NVML_SUCCESS) *index = card_of(device);
   return status;
 }
 
+/* Returns whether the handle is that of a MIG device that exists. */
+static bool read_own_layout(nvmlDevice_t device, Reading *reading) {
+  int unit = card_of(device);
+  return is_instance(unit) && ask("", READING_MIG, unit, 0, reading) == NVML_SUCCESS;
+}
+
 EXPORT nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
-  return give_text("nvmlDeviceGetName", card_of(device), CARD_NAME, name, size);
+  char text[64] = CARD_NAME;
+  Reading reading;
+  if (read_own_layout(device, &reading))
+    mig_name(&reading.mig, slot_of(card_of(device)), text, sizeof text);
+  return give_text("nvmlDeviceGetName", card_of(device), text, name, size);
 }
 
 EXPORT nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
   char text[UUID_TEXT_SIZE];
   card_uuid_text(card_of(device), text);
+  Reading reading;
+  if (read_own_layout(device, &reading))
+    uuid_text("MIG", reading.mig.instances[slot_of(card_of(device))].uuid, text);
   return give_text("nvmlDeviceGetUUID", card_of(device), text, uuid, size);
 }
 
@@ -157,6 +171,9 @@ static nvmlReturn_t list_processes(const char *function, RequestKind kind, nvmlD
   for (unsigned i = 0; i < *count; i++) {
     ProcessMemory process = reading.processes[i];
     processes[i] = (nvmlProcessInfo_t){process.pid, process.bytes, UINT_MAX, UINT_MAX};
+    if (!process.on_instance) continue;
+    processes[i].gpuInstanceId = process.partition_id;
+    processes[i].computeInstanceId = process.instance_id;
   }
   return NVML_SUCCESS;
 }

@@ -12,7 +12,7 @@ static nvmlReturn_t read_load(const char *function, nvmlDevice_t device, const v
                               unsigned *percent) {
   if (!result) return NVML_ERROR_INVALID_ARGUMENT;
   Reading reading;
-  nvmlReturn_t status = ask(function, READING_UTILIZATION, card_of(device), 0, &reading);
+  nvmlReturn_t status = ask(function, READING_LOAD, card_of(device), 0, &reading);
   if (status == NVML_SUCCESS) *percent = MIN(reading.reply.value, 100);
   return status;
 }

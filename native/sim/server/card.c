@@ -5,26 +5,46 @@
 
 enum { SAMPLE_PERIOD_NS = 200000000 };
 
-Card cards[MAX_CARDS];
-int card_count;
+Card cards[MAX_UNITS];
+Card *units[MAX_UNITS];
+int card_count, unit_count;
 
-void card_add(CardMemory memory, uint64_t context_bytes, double speed, bool has_gpm) {
-  Card *card = &cards[card_count++];
-  card->memory = memory;
-  card->context_bytes = context_bytes;
-  card->speed = speed;
-  card->has_gpm = has_gpm;
-  card->next_sample_ns = monotonic_ns() + SAMPLE_PERIOD_NS;
+void card_add(CardMemory memory, uint64_t context_bytes, double speed, bool has_gpm, bool has_mig) {
+  /* A context's cost grows with the threads that it keeps stacks for. An H200 gives the scale. */
+  uint64_t multiprocessors = MAX(1, context_bytes * 132 / (518 << 20));
+  card_open(&cards[card_count++],
+            (Card){.mig.supported = has_mig && memory.total >> 20 >= MIG_CARD_MIB,
+                   .speed = speed,
+                   .memory = memory,
+                   .context_bytes = context_bytes,
+                   .multiprocessors = multiprocessors,
+                   .has_gpm = has_gpm});
 }
 
-/* A context's cost grows with the threads that it keeps stacks for. An H200 gives the scale. */
-uint64_t card_multiprocessors(const Card *card) {
-  return MAX(1, card->context_bytes * 132 / (518 << 20));
+void card_open(Card *place, Card unit) {
+  *place = unit;
+  place->next_sample_ns = monotonic_ns() + SAMPLE_PERIOD_NS;
+  units[unit_count++] = place;
 }
 
-Card *card_at(int index) { return index >= 0 && index < card_count ? &cards[index] : NULL; }
+void card_close(Card *unit) {
+  int i = 0;
+  while (units[i] != unit) i++;
+  units[i] = units[--unit_count];
+  unit->parent = NULL;
+}
+
+Card *card_at(int index) {
+  bool exists = is_instance(index) ? cards[index].parent != NULL : index >= 0 && index < card_count;
+  return exists ? &cards[index] : NULL;
+}
+
+bool card_covers(const Card *card, const Card *unit) {
+  return unit == card || unit->parent == card;
+}
 
 Account *card_account(Card *card, uint32_t pid) {
+  if (card->parent) card = card->parent;
   for (Account *account = card->accounts; account; account = account->next) {
     if (account->pid == pid) return account;
   }
@@ -63,7 +83,7 @@ static void take_sample(Card *card) {
 void card_elapse(Card *card, uint64_t from_ns, uint64_t to_ns) {
   if (card->busy && from_ns >= card->switch_end_ns) {
     card->resident->account->work_ns += to_ns - from_ns;
-    card->counters.busy_ns += to_ns - from_ns;
+    (card->parent ? card->parent : card)->counters.busy_ns += to_ns - from_ns;
   }
   card->counters.elapsed_ns += to_ns - from_ns;
   while (from_ns < to_ns) {

@@ -3,15 +3,25 @@
 
 static uint64_t capacity(const Card *card) { return card->memory.total - card->memory.reserved; }
 
+/* A card counts its instances' memory too, and an instance that of the others in its partition. */
+static uint64_t used_on(const Card *card, bool with_managed) {
+  uint64_t used = 0;
+  for (int i = 0; i < unit_count; i++) {
+    if (!card_covers(card, units[i]) && !mig_shares_memory(card, units[i])) continue;
+    used += units[i]->memory.used + (with_managed ? units[i]->managed_bytes : 0);
+  }
+  return used;
+}
+
 /* Managed memory gives way to any other kind, and so never makes an allocation fail. */
 CardMemory charges_on_card(const Card *card) {
   CardMemory memory = card->memory;
-  memory.used = MIN(memory.used + card->managed_bytes, capacity(card));
+  memory.used = MIN(used_on(card, true), capacity(card));
   return memory;
 }
 
 static CUresult charge(Card *card, uint64_t *held, int64_t bytes) {
-  if (bytes > (int64_t)(capacity(card) - card->memory.used)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (bytes > (int64_t)(capacity(card) - used_on(card, false))) return CUDA_ERROR_OUT_OF_MEMORY;
   bytes = MAX(bytes, -(int64_t)*held);
   card->memory.used += bytes;
   *held += bytes;

@@ -43,7 +43,7 @@ static Context *add_context(Client *client, Card *card, Context *host, uint64_t 
 }
 
 static CUresult create_context(Client *client, Card *card, bool wants_mps, uint64_t *id) {
-  if (!card) return CUDA_ERROR_INVALID_DEVICE;
+  if (!card || card->mig.enabled) return CUDA_ERROR_INVALID_DEVICE;
   Context *host = wants_mps ? card->mps : NULL;
   uint64_t saved = host ? MIN(card->context_bytes, MPS_CLIENT_SAVING) : 0;
   const Context *context = add_context(client, card, host, card->context_bytes - saved);
@@ -53,7 +53,7 @@ static CUresult create_context(Client *client, Card *card, bool wants_mps, uint6
 }
 
 static CUresult serve_mps(Client *client, Card *card) {
-  if (!card || card->mps) return CUDA_ERROR_INVALID_DEVICE;
+  if (!card || card->mps || card->mig.enabled) return CUDA_ERROR_INVALID_DEVICE;
   card->mps = add_context(client, card, NULL, MPS_SERVER_BYTES);
   return card->mps ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -89,7 +89,9 @@ static CUresult destroy_context(Context *context) {
 void client_detach(Client *client) {
   while (client->contexts) destroy_context(client->contexts);
   ranges_clear(&client->allocations);
-  for (int i = 0; i < card_count; i++) charge_client(client, &cards[i], -client->memory_bytes[i]);
+  for (int i = 0; i < MAX_UNITS; i++) {
+    if (client->memory_bytes[i]) charge_client(client, &cards[i], -client->memory_bytes[i]);
+  }
   for (size_t slot = 0; slot < MAX_STREAMS; slot++) {
     if (client->streams[slot]) free(client->streams[slot]->queue);
     free(client->streams[slot]);
@@ -134,7 +136,7 @@ static CUresult run_request(Client *client, const Request *request, const void *
       return report_memory(card_at(request->card), answer);
     case REQUEST_MULTIPROCESSORS:
       if (!card_at(request->card)) return CUDA_ERROR_INVALID_DEVICE;
-      answer->reply.value = card_multiprocessors(card_at(request->card));
+      answer->reply.value = card_at(request->card)->multiprocessors;
       return CUDA_SUCCESS;
     case REQUEST_SERVE_MPS:
       return serve_mps(client, card_at(request->card));

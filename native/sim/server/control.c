@@ -28,6 +28,14 @@ static bool run_on_card(Card *card, const char *verb, const char *arguments, uin
     faults->hides_device_memory = true;
   } else if (strcmp(verb, "hide-mps-clients") == 0) {
     faults->hides_mps_clients = true;
+  } else if (strcmp(verb, "hold-mig-mode") == 0) {
+    faults->holds_mig_mode = true;
+  } else if (strcmp(verb, "hide-mig-profiles") == 0) {
+    faults->hides_mig_profiles = true;
+  } else if (strcmp(verb, "deny-root") == 0) {
+    faults->denies_root = true;
+  } else if (strcmp(verb, "reset") == 0) {
+    return mig_reset(card);
   } else if (strcmp(verb, "utilization") == 0 && given == 1) {
     faults->overrides_utilization = true;
     faults->utilization = first;
@@ -41,10 +49,10 @@ static bool run_on_card(Card *card, const char *verb, const char *arguments, uin
 
 bool control_run(const char *command, uint64_t *result) {
   char verb[32], function[64];
-  int index, length, status;
+  int index, length, status, after = 0, times = -1;
   if (sscanf(command, "%31s %d%n", verb, &index, &length) != 2) return false;
   const char *arguments = command + length;
-  Card *card = card_at(index);
+  Card *card = is_instance(index) ? NULL : card_at(index);
   if (!card && index != -1) return false;
 
   if (strcmp(verb, "clear") == 0) {
@@ -52,11 +60,12 @@ bool control_run(const char *command, uint64_t *result) {
     return true;
   }
   if (strcmp(verb, "hang") == 0) {
-    return sscanf(arguments, "%63s", function) == 1 && fault_add(function, index, STATUS_HANG);
+    return sscanf(arguments, "%63s", function) == 1 &&
+           fault_add(function, index, STATUS_HANG, after, times);
   }
   if (strcmp(verb, "fail") == 0) {
-    return sscanf(arguments, "%63s %d", function, &status) == 2 && status >= 0 &&
-           fault_add(function, index, status);
+    return sscanf(arguments, "%63s %d %d %d", function, &status, &after, &times) >= 2 &&
+           status >= 0 && fault_add(function, index, status, after, times);
   }
   return card && run_on_card(card, verb, arguments, result);
 }

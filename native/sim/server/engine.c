@@ -155,7 +155,7 @@ static void settle(void) {
   for (bool changed = true; changed;) {
     while (finish_ops()) continue;
     changed = false;
-    for (int i = 0; i < card_count; i++) changed |= schedule(&cards[i]);
+    for (int i = 0; i < unit_count; i++) changed |= schedule(units[i]);
   }
 }
 
@@ -169,7 +169,8 @@ static uint64_t next_change_ns(void) {
       next = MIN(next, clock_ns + op->duration_ns - stream->worked_ns);
     }
   }
-  for (const Card *card = cards; card < cards + card_count; card++) {
+  for (int i = 0; i < unit_count; i++) {
+    const Card *card = units[i];
     if (!card->busy) continue;
     next = MIN(next, clock_ns < card->switch_end_ns ? card->switch_end_ns : card->slice_end_ns);
   }
@@ -195,7 +196,7 @@ void engine_advance(uint64_t to_ns) {
         if (needs_card(op)) count_for_mps_client(stream->context, until_ns);
       }
     }
-    for (int i = 0; i < card_count; i++) card_elapse(&cards[i], clock_ns, until_ns);
+    for (int i = 0; i < unit_count; i++) card_elapse(units[i], clock_ns, until_ns);
     clock_ns = until_ns;
   }
 }

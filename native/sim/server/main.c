@@ -1,4 +1,4 @@
-/* gpuwarden-sim DIRECTORY MIB:RESERVED:CONTEXT:SPEED:GPM...
+/* gpuwarden-sim DIRECTORY MIB:RESERVED:CONTEXT:SPEED:GPM:MIG...
  *
  * Starts the device server, and returns once it listens. */
 #include <errno.h>
@@ -110,6 +110,14 @@ static void attach_with_channel(Source *peer, const struct cmsghdr *header) {
   close(channel);
 }
 
+/* The server's own user counts as root, so that anyone can divide a simulator of their own. */
+static bool is_root(const Source *peer) {
+  struct ucred process;
+  socklen_t size = sizeof process;
+  return getsockopt(peer->descriptor, SOL_SOCKET, SO_PEERCRED, &process, &size) == 0 &&
+         (process.uid == 0 || process.uid == geteuid());
+}
+
 static bool serve_driver(Source *peer) {
   static unsigned char data[MAX_PAYLOAD];
   static Answer answer;
@@ -127,7 +135,7 @@ static bool serve_driver(Source *peer) {
 
   answer.reply = (Reply){0};
   if (request.kind >= READING_CARD_COUNT) {
-    reading_answer(&request, &answer);
+    reading_answer(&request, request.kind >= MIG_READ_AS_ROOT && is_root(peer), &answer);
   } else if (peer->client) {
     client_answer(peer->client, &request, data, size - sizeof request, &answer);
   } else {
@@ -196,14 +204,14 @@ static bool add_cards(int count, char **descriptions) {
   for (int i = 0; i < count; i++) {
     uint32_t total_mib, reserved_mib, context_mib;
     double speed;
-    int has_gpm;
-    if (sscanf(descriptions[i], "%" SCNu32 ":%" SCNu32 ":%" SCNu32 ":%lf:%d", &total_mib,
-               &reserved_mib, &context_mib, &speed, &has_gpm) != 5) {
+    int has_gpm, has_mig = true;
+    if (sscanf(descriptions[i], "%" SCNu32 ":%" SCNu32 ":%" SCNu32 ":%lf:%d:%d", &total_mib,
+               &reserved_mib, &context_mib, &speed, &has_gpm, &has_mig) < 5) {
       return false;
     }
     if (!(speed > 0) || reserved_mib > total_mib || card_count == MAX_CARDS) return false;
     CardMemory memory = {(uint64_t)total_mib << 20, (uint64_t)reserved_mib << 20, 0};
-    card_add(memory, (uint64_t)context_mib << 20, speed, has_gpm);
+    card_add(memory, (uint64_t)context_mib << 20, speed, has_gpm, has_mig);
   }
   return true;
 }
@@ -232,6 +240,7 @@ int main(int argc, char **argv) {
   int device = checked(open(DEVICE_FILE, O_RDONLY | O_CREAT, 0644), "make the device file");
   checked(fchmod(device, 0644), "set the device file's mode");
   close(device);
+  for (int i = 0; i < card_count; i++) mig_recall(&cards[i]);
 
   poller = checked(epoll_create1(0), "make a poller");
   Source sources[] = {

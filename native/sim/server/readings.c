@@ -9,8 +9,12 @@ static void append(Answer *answer, const void *item, size_t size) {
   answer->reply.size += size;
 }
 
+static const CardFaults *faults_of(const Card *card) {
+  return card->parent ? &card->parent->faults : &card->faults;
+}
+
 static void append_process(const Card *card, ProcessMemory process, Answer *answer) {
-  if (card->faults.hides_process_memory) process.bytes = NVML_VALUE_NOT_AVAILABLE;
+  if (faults_of(card)->hides_process_memory) process.bytes = NVML_VALUE_NOT_AVAILABLE;
   append(answer, &process, sizeof process);
 }
 
@@ -21,9 +25,15 @@ static bool is_mps_client(const Client *client, const Card *card) {
   return false;
 }
 
+/* A process has an entry for each instance that it is on. */
 static void append_client(const Card *card, const Client *client, Answer *answer) {
-  ProcessMemory process = {.pid = client->pid};
-  if (charges_of_client(client, card, &process.bytes)) append_process(card, process, answer);
+  for (int i = 0; i < unit_count; i++) {
+    ProcessMemory process = {.pid = client->pid};
+    if (!card_covers(card, units[i]) || !charges_of_client(client, units[i], &process.bytes))
+      continue;
+    mig_place_process(units[i], &process);
+    append_process(card, process, answer);
+  }
 }
 
 static void list_mps_clients(const Card *card, Answer *answer) {
@@ -83,19 +93,46 @@ static void list_process_samples(const Card *card, uint64_t since_us, Answer *an
   }
 }
 
+static nvmlReturn_t report_mig(const Card *card, Answer *answer) {
+  MigState mig = card->parent ? card->parent->mig : card->mig;
+  mig.hides_profiles = faults_of(card)->hides_mig_profiles && !mig.enabled;
+  append(answer, &mig, sizeof mig);
+  return NVML_SUCCESS;
+}
+
+static nvmlReturn_t answer_root(Card *card, const Request *request, bool from_root,
+                                Answer *answer) {
+  if (!card || card->parent) return NVML_ERROR_INVALID_ARGUMENT;
+  if (card->faults.lost) return NVML_ERROR_GPU_IS_LOST;
+  if (!from_root || card->faults.denies_root) return NVML_ERROR_NO_PERMISSION;
+  if (request->kind == MIG_READ_AS_ROOT) return report_mig(card, answer);
+  return mig_change(card, request, &answer->reply.value);
+}
+
+static bool needs_whole_card(RequestKind kind) {
+  return kind == READING_PROCESS_SAMPLES || kind == READING_DEVICE_SAMPLES ||
+         kind == READING_UTILIZATION || kind == READING_COUNTERS;
+}
+
 static nvmlReturn_t read_card(const Card *card, const Request *request, Answer *answer) {
   if (!card) return NVML_ERROR_INVALID_ARGUMENT;
+  /* CUDA asks this too, naming no function, and faults are NVML's alone. */
+  if (request->kind == READING_MIG && !*request->function) return report_mig(card, answer);
   /* Even from a lost card, since an XID is how it says why. */
   if (request->kind == READING_XID && request->value < card->xid_count) {
     answer->reply.value = card->xids[request->value % XID_HISTORY];
     return NVML_SUCCESS;
   }
-  if (card->faults.lost) return NVML_ERROR_GPU_IS_LOST;
+  if (faults_of(card)->lost) return NVML_ERROR_GPU_IS_LOST;
+  if ((card->parent || card->mig.enabled) && needs_whole_card(request->kind))
+    return NVML_ERROR_NOT_SUPPORTED;
   switch (request->kind) {
+    case READING_MIG:
+      return report_mig(card, answer);
     case READING_PRESENCE:
       return NVML_SUCCESS;
     case READING_MEMORY:
-      if (card->faults.hides_device_memory) return NVML_ERROR_NOT_SUPPORTED;
+      if (faults_of(card)->hides_device_memory) return NVML_ERROR_NOT_SUPPORTED;
       CardMemory memory = charges_on_card(card);
       append(answer, &memory, sizeof memory);
       return NVML_SUCCESS;
@@ -112,6 +149,7 @@ static nvmlReturn_t read_card(const Card *card, const Request *request, Answer *
       list_device_samples(card, request->value, answer);
       return answer->reply.size ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
     case READING_UTILIZATION:
+    case READING_LOAD:
       answer->reply.value = sample_at(card, card->sample_count + SAMPLE_HISTORY - 1).percent;
       return NVML_SUCCESS;
     case READING_GPM_SUPPORT:
@@ -131,11 +169,13 @@ static nvmlReturn_t read_card(const Card *card, const Request *request, Answer *
   }
 }
 
-void reading_answer(const Request *request, Answer *answer) {
-  answer->reply.status = fault_for(request->function, request->card);
+void reading_answer(const Request *request, bool from_root, Answer *answer) {
+  answer->reply.status = fault_for(request->function, parent_of(request->card));
   if (answer->reply.status != NVML_SUCCESS) return;
   if (request->kind == READING_CARD_COUNT) {
     answer->reply.value = card_count;
+  } else if (request->kind >= MIG_READ_AS_ROOT) {
+    answer->reply.status = answer_root(card_at(request->card), request, from_root, answer);
   } else {
     answer->reply.status = read_card(card_at(request->card), request, answer);
   }

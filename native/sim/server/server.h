@@ -2,6 +2,7 @@
 #ifndef GPUWARDEN_SIM_SERVER_H
 #define GPUWARDEN_SIM_SERVER_H
 
+#include "mig.h"
 #include "protocol.h"
 #include "ranges.h"
 #include "status.h"
@@ -18,6 +19,7 @@ typedef struct Account {
 
 typedef struct {
   bool lost, hides_process_memory, hides_device_memory, hides_mps_clients, overrides_utilization;
+  bool holds_mig_mode, hides_mig_profiles, denies_root;
   uint32_t utilization;
   ProcessMemory invented[MAX_INVENTED];
   size_t invented_count;
@@ -25,10 +27,13 @@ typedef struct {
 
 typedef struct Context Context;
 
-typedef struct {
+/* A card, or a MIG instance of one. */
+typedef struct Card {
+  struct Card *parent; /* An instance's card, which has its accounts and its faults. */
+  MigState mig;
   double speed;
   CardMemory memory; /* Without managed memory. */
-  uint64_t managed_bytes, context_bytes;
+  uint64_t managed_bytes, context_bytes, multiprocessors;
   Account *accounts;
   CardFaults faults;
 
@@ -79,7 +84,7 @@ struct Client {
   uint64_t read;
   Context *contexts;
   Ranges allocations;
-  uint64_t memory_bytes[MAX_CARDS]; /* What belongs to none of its contexts. */
+  uint64_t memory_bytes[MAX_UNITS]; /* What belongs to none of its contexts. */
   Stream *streams[MAX_STREAMS];
 };
 
@@ -92,12 +97,16 @@ typedef struct {
 void *allocate_or_exit(size_t size);
 
 /* card.c */
-extern Card cards[MAX_CARDS];
-extern int card_count;
-void card_add(CardMemory memory, uint64_t context_bytes, double speed, bool has_gpm);
-uint64_t card_multiprocessors(const Card *card);
-/* NULL if there is no such card. */
+extern Card cards[MAX_UNITS];
+extern Card *units[MAX_UNITS]; /* Those that exist. */
+extern int card_count, unit_count;
+void card_add(CardMemory memory, uint64_t context_bytes, double speed, bool has_gpm, bool has_mig);
+void card_open(Card *place, Card unit);
+void card_close(Card *unit);
+/* NULL if there is no such card or instance. */
 Card *card_at(int index);
+/* Whether the unit is that card, or an instance of it. */
+bool card_covers(const Card *card, const Card *unit);
 Account *card_account(Card *card, uint32_t pid);
 void card_elapse(Card *card, uint64_t from_ns, uint64_t to_ns);
 
@@ -133,14 +142,23 @@ CUresult memory_read(Client *client, uint64_t address, void *data, uint64_t size
 CUresult memory_write(Client *client, uint64_t address, const void *data, uint64_t size);
 CUresult memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size);
 
+/* mig.c */
+nvmlReturn_t mig_change(Card *card, const Request *request, uint64_t *result);
+void mig_recall(Card *card);
+/* Returns false if the card is in use. */
+bool mig_reset(Card *card);
+bool mig_shares_memory(const Card *unit, const Card *other);
+void mig_place_process(const Card *unit, ProcessMemory *process);
+
 /* faults.c */
-/* `card` is -1 for all. `status` may be STATUS_HANG. */
-bool fault_add(const char *function, int card, int status);
+/* `card` is -1 for all. `status` may be STATUS_HANG. It lets `after` calls pass, and then fails
+ * `times` of them, or all if that is -1. */
+bool fault_add(const char *function, int card, int status, int after, int times);
 int fault_for(const char *function, int card);
 void faults_clear(void);
 
 /* readings.c */
-void reading_answer(const Request *request, Answer *answer);
+void reading_answer(const Request *request, bool from_root, Answer *answer);
 
 /* control.c */
 /* Returns false if the command is malformed. */
