@@ -41,11 +41,15 @@ def describe_sharing(gpu: Document) -> str:
         settings.append("overbooked")
     if not (free := gpu["free"]):
         return ", ".join(settings)
+    return f"{', '.join(settings)}; free to book: {_room(gpu, free)}"
+
+
+def _room(gpu: Document, free: Document) -> str:
     memory = UNKNOWN if free["memory_bytes"] is None else free["memory_bytes"] // MIB
     room = f"{free['cores']:g} of {gpu['max_cores']} cores, {memory} MiB"
     if gpu["max_tenants"]:
         room += f", {free['tenants']} of {gpu['max_tenants']} tenants"
-    return f"{', '.join(settings)}; free to book: {room}"
+    return room
 
 
 def _limits_in_words(limits: Document) -> str:
@@ -62,13 +66,31 @@ def describe_limits(tenant: Document) -> str:
 
 
 def _gpu_line(gpu: Document) -> str:
+    whole = gpu.get("instances") is None
+    load = f"{_percent(gpu['utilization'])} % busy" if whole else "MIG"
     line = (
-        f"GPU {gpu['index']}  {gpu['name'] or UNKNOWN}  {_percent(gpu['utilization'])} % busy  "
+        f"GPU {gpu['index']}  {gpu['name'] or UNKNOWN}  {load}  "
         f"{_mib(gpu['memory_used_bytes'])} / {_mib(gpu['memory_total_bytes'])} MiB"
     )
     if (unattributed := gpu["memory_unattributed_bytes"] or 0) >= MIB:
         line += f" ({_mib(unattributed)} unattributed)"
     return printable("  ".join([line, *gpu["problems"]]))
+
+
+def _instance_line(gpu: Document, instance: Document) -> str:
+    line = (
+        f"  {_instance_label(gpu['index'], instance)}  {instance['profile'] or UNKNOWN}  "
+        f"{_mib(instance['memory_used_bytes'])} / {_mib(instance['memory_total_bytes'])} MiB  "
+        f"{instance['uuid']}"
+    )
+    if instance["booked"]["tenants"]:
+        line += f"\n       free to book: {_room(gpu, instance['free'])}"
+    return line + (", overbooked" if instance["overbooked"] else "")
+
+
+def _instance_label(index: int, instance: Document) -> str:
+    """The card, the GPU instance and the compute instance."""
+    return f"{index}/{instance['gpu_instance']}/{instance['compute_instance']}"
 
 
 def _rows(tenant: Document, all_readable: bool) -> list[tuple[str, ...]]:
@@ -101,9 +123,10 @@ def _rows_on_gpu(use: Document) -> list[tuple[str, ...]]:
     largest = sorted(use["processes"], key=lambda process: -(process["memory_bytes"] or 0))
     hidden = len(largest) - MOST_PROCESSES
     share = use.get("guarantee") or use["limits"]["cores"]
+    places = [_instance_label(use["index"], each) for each in use.get("instances", ())]
     return [
         (
-            str(use["index"]),
+            ",".join(places) or str(use["index"]),
             f"{_percent(use['usage'])} / {f'{share:g}' if share else '-'}",
             f"{_mib(use['memory_bytes'])} / "
             + (_mib(use["memory_limit_bytes"]) if use["limits"]["memory"] else "-"),
@@ -128,6 +151,8 @@ def print_status(node: Document) -> None:
         if "policy" in gpu:
             style = "yellow" if gpu["overbooked"] else None
             console.print(f"       {describe_sharing(gpu)}", style=style)
+        for instance in gpu.get("instances") or ():
+            console.print(_instance_line(gpu, instance))
     if not node["tenants"]:
         console.print("No tenants. Start one with `gpuwarden run --cores 30 -- COMMAND`.")
         return

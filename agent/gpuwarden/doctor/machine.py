@@ -46,8 +46,9 @@ def judge_card(index: int, card: CardSurvey) -> Iterator[Finding]:
         fact = f"{gpu} cannot be read: {card.listing_error}"
         yield fail("driver", fact, "check it with nvidia-smi, as root")
     elif card.in_mig_mode:
-        fact = f"{gpu} is divided by MIG, whose instances are not limited"
-        yield warn("MIG", fact, f"to share it by time instead, run `nvidia-smi -i {index} -mig 0`")
+        fact = f"{gpu} is divided by MIG, so shares rest on the shim's own accounting"
+        remedy = "give every tenant the shim, with `gpuwarden run` or the container hook"
+        yield warn("MIG", fact, remedy)
     elif card.sampling_error:
         fact = f"{gpu} gives no use by process ({card.sampling_error}), so shares go unchecked"
         yield fail("sampling", fact, "use a Maxwell or later card, outside a vGPU guest")

@@ -70,26 +70,35 @@ class InstanceWatch:
         self._placed: Placed = frozenset()
         self._read_at = -math.inf
 
-    def follow(self, handle: Any, placed: Placed, now: float) -> None:
+    def follow(self, handle: Any, listed: Iterable[Any], now: float) -> None:
         """Call it after listing processes: an instance cannot change while one is on it."""
-        if placed and self.instances is None:
-            self.instances = ()
-        if placed - self._placed:  # A newcomer's instance may be a new one under old ids.
-            self._read_at = -math.inf
+        divided = self.instances is not None
+        placed = frozenset(
+            (int(each.pid), ids_of(each))
+            for each in listed
+            if divided or each.gpuInstanceId != NO_INSTANCE
+        )
         stayed, self._placed = placed & self._placed, placed
-        if self.instances is None:
+        if placed == stayed and not divided:
             return
         try:
-            self.look(handle, now)
+            # A newcomer's instance may be a new one under old ids.
+            self.look(handle, now, at_once=placed != stayed)
         except pynvml.NVMLError:
             unchanged = {ids for _, ids in stayed}
-            self.instances = tuple(each for each in self.instances if each.ids in unchanged)
+            self.instances = tuple(each for each in self.instances or () if each.ids in unchanged)
             raise
 
-    def look(self, handle: Any, now: float) -> None:
+    def look(self, handle: Any, now: float, *, at_once: bool) -> None:
+        if at_once:
+            self._read_at = -math.inf
         if now - self._read_at >= REFRESH_INTERVAL:
             mode = read_mode(handle)
-            self.instances = read_instances(handle) if mode and mode[0] else None
+            if mode and mode[0]:
+                self.instances = self.instances or ()  # Even if the next call fails.
+                self.instances = read_instances(handle)
+            else:
+                self.instances = None
             self._read_at = now
 
     def by_pid(self) -> dict[int, tuple[Instance, ...]]:

@@ -8,9 +8,12 @@ from typing import Any, TypeVar
 
 import pynvml
 
+from gpuwarden.control.memory import total_memory
 from gpuwarden.control.model import Window
 from gpuwarden.control.turns import SAMPLER_PERIOD
 from gpuwarden.errors import UserError
+from gpuwarden.gpu.mig_instances import InstanceWatch, ids_of
+from gpuwarden.gpu.mig_model import Instance
 from gpuwarden.mps import MPS_SERVER
 from gpuwarden.procfs import Process
 
@@ -39,6 +42,7 @@ class Identity:
     uuid: str
     name: str
     minor: int  # as in /dev/nvidia0, which need not follow its index
+    instances: tuple[str, ...] = ()  # the UUIDs of its MIG devices
 
 
 @dataclass
@@ -53,6 +57,8 @@ class Reading:
     problems: list[str] = field(default_factory=list)
     anomalies: Counter[str] = field(default_factory=Counter)
     mps_clients: frozenset[int] = frozenset()  # among `processes`; their samples go to the server
+    instances: tuple[Instance, ...] | None = None  # None while MIG is off
+    instances_by_pid: dict[int, tuple[Instance, ...]] = field(default_factory=dict)
 
 
 def start() -> int:
@@ -89,6 +95,14 @@ def _mps_list(handle: Any) -> list[Any]:
     return []
 
 
+def _summed_over_instances(listed: list[Any]) -> ProcessMemory:
+    """A process has an entry for each MIG instance that it is on."""
+    sizes: dict[int, dict[object, int | None]] = {}
+    for process in listed:
+        sizes.setdefault(int(process.pid), {})[ids_of(process)] = process.usedGpuMemory
+    return {pid: total_memory(parts.values()) for pid, parts in sizes.items()}
+
+
 def _fraction(percent: int) -> float:
     """NVML rounds down, so the middle of the step is the best guess."""
     return min(percent + 0.5, 100) / 100 if percent else 0.0
@@ -106,6 +120,8 @@ class Device:
         self._compute: frozenset[int] = frozenset()
         self._has_mps_server = False
         self._mps_clients: frozenset[int] = frozenset()
+        self._mig = InstanceWatch()
+        self._gave_rates = True
 
     def identify(self) -> Identity:
         try:
@@ -115,6 +131,7 @@ class Device:
             raise NvmlError(f"cannot identify the card: {error}") from None
         name = self._attempt(Reading(0.0), "name", pynvml.nvmlDeviceGetName)
         minor = self._attempt(Reading(0.0), "minor", pynvml.nvmlDeviceGetMinorNumber)
+        self._look_for_mig(Reading(time.monotonic()), at_once=True)
         return Identity(uuid, str(name or "unknown"), self._index if minor is None else int(minor))
 
     def read_processes(self) -> Reading:
@@ -130,16 +147,36 @@ class Device:
         reading = self.read_processes()
         if memory := self._attempt(reading, "memory", _memory_info):
             reading.memory_total, reading.memory_used = int(memory.total) or None, int(memory.used)
-        if rates := self._attempt(reading, "utilisation", pynvml.nvmlDeviceGetUtilizationRates):
+        if rates := self._attempt(reading, "utilisation", lambda _: self._rates(reading)):
             if rates.gpu <= 100:
                 reading.utilization = int(rates.gpu)
             else:
                 reading.anomalies["impossible_utilization"] += 1
-        if reading.processes:
+        if reading.processes and reading.instances is None:
             reading.window = self._attempt(reading, "samples", lambda _: self._sample(reading))
         else:  # Sampling is the one costly call, and there is nobody to sample.
             self._cursor = None
         return reading
+
+    def _rates(self, reading: Reading) -> Any:
+        """MIG mode has none. That is how it is noticed, at no cost to other cards."""
+        if self._mig.instances is not None:
+            return None
+        gave_rates, self._gave_rates = self._gave_rates, True
+        try:
+            return pynvml.nvmlDeviceGetUtilizationRates(self._handle)
+        except pynvml.NVMLError as error:
+            if error.value == pynvml.NVML_ERROR_NOT_SUPPORTED:
+                self._look_for_mig(reading, at_once=gave_rates)
+            if self._mig.instances is not None:
+                return None
+            self._gave_rates = False
+            raise
+
+    def _look_for_mig(self, reading: Reading, *, at_once: bool) -> None:
+        now = reading.taken_at
+        self._attempt(reading, "MIG", lambda handle: self._mig.look(handle, now, at_once=at_once))
+        reading.instances = self._mig.instances
 
     def _attempt(self, reading: Reading, what: str, call: Callable[[Any], T]) -> T | None:
         try:
@@ -161,7 +198,11 @@ class Device:
             self._graphics_read_at = reading.taken_at
             # A process in both lists has its whole memory in each, and must count once.
             listed = graphics + listed
-        return {int(process.pid): process.usedGpuMemory for process in listed}
+        self._attempt(reading, "MIG", lambda card: self._mig.follow(card, listed, reading.taken_at))
+        if self._mig.instances is None:
+            return {int(process.pid): process.usedGpuMemory for process in listed}
+        reading.instances, reading.instances_by_pid = self._mig.instances, self._mig.by_pid()
+        return _summed_over_instances(listed)
 
     def _list_mps_clients(self, reading: Reading, compute: frozenset[int]) -> list[Any]:
         """Without a server, a client could come only with a change in the compute list."""

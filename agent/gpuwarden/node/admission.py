@@ -29,6 +29,12 @@ class Admission:
                 for card in cards
                 if word == str(card.index) or (word[:4] == "GPU-" and card.uuid.startswith(word))
             ]
+            found += [
+                instance
+                for card in cards
+                for instance in card.instances or ()
+                if word[:4] == "MIG-" and instance.startswith(word)
+            ]
             if len(found) != 1:
                 break
             named += found
@@ -37,18 +43,20 @@ class Admission:
     def check_tenant(self, old: Tenant | None, new: Tenant, only_on: str | None = None) -> None:
         """A new run, or a change of limits. One that is on no card yet must fit at least one."""
         cards = sorted(self._sharing.cards.values(), key=lambda card: card.index)
-        own = [card for card in cards if self._sharing.counts_on(card, new)]
-        if only_on is not None:
-            own = [card for card in cards if card.uuid == only_on]
-        lacks = {card.index: self._lacks(card, old, new) for card in own or cards}
-        if lacks and (any if own else all)(lacks.values()):
+        places = [p for card in cards if only_on in (None, card.uuid) for p in card.places]
+        own = [place for place in places if self._sharing.counts_on(place, new)]
+        lacks = [(place, self._lacks(place, old, new)) for place in own or places]
+        if lacks and (any if own else all)(short for _, short in lacks):
             raise ConflictError(_refusal(lacks))
 
     def check_settings(self, uuid: str, settings: EffectiveGpuSettings) -> None:
         """A card that is overbooked already can still be changed in ways that are no worse."""
         if self._sharing.dry_run or not settings.admission:
             return
-        card = self._sharing.cards[uuid]
+        for place in self._sharing.cards[uuid].places:
+            self._check_place(place, settings)
+
+    def _check_place(self, card: SharedCard, settings: EffectiveGpuSettings) -> None:
         before, after = self._sharing.room(card), self._sharing.room(card, settings=settings)
         worse = [
             resource
@@ -58,7 +66,7 @@ class Admission:
         if worse:
             sums = "; ".join(map(after.describe_excess, worse))
             raise ConflictError(
-                f"the tenants of GPU {card.index} would not fit, with nothing free: {sums}; "
+                f"the tenants of {card.label} would not fit, with nothing free: {sums}; "
                 "lower their limits or end some first"
             )
 
@@ -76,10 +84,10 @@ class Admission:
         return {resource: room.describe_lack(resource, wanted) for resource in short}
 
 
-def _refusal(by_index: dict[int, dict[Resource, str]]) -> str:
-    full = {index: lacks for index, lacks in by_index.items() if lacks}
-    facts = "; ".join(f"on GPU {i}: {', '.join(lacks.values())}" for i, lacks in full.items())
-    index, lacks = next(iter(full.items()))
+def _refusal(by_place: list[tuple[SharedCard, dict[Resource, str]]]) -> str:
+    full = [(place, lacks) for place, lacks in by_place if lacks]
+    facts = "; ".join(f"on {place.label}: {', '.join(lacks.values())}" for place, lacks in full)
+    index, lacks = full[0][0].index, full[0][1]
     flags = " and ".join(SETTINGS[resource] for resource in lacks)
     remedy = "wait for a tenant to end" if "tenants" in lacks else "ask for less"
     return f"no room {facts}; {remedy}, or raise {flags} with `gpuwarden gpu set {index}`"

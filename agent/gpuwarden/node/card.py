@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from gpuwarden.control.model import Decision, Finding, Mode, Plan, Presence, Sample, Standing
 from gpuwarden.control.state import State
@@ -14,8 +15,11 @@ from gpuwarden.control.vitals import Vitals
 from gpuwarden.enforce.pacer import Pace
 from gpuwarden.enforce.pages import Pages
 from gpuwarden.enforce.pauser import Wish
+from gpuwarden.gpu.mig_model import Instance
 from gpuwarden.gpu.nvml import Device, Identity, NvmlError, Reading
 from gpuwarden.gpu.worker import Worker
+from gpuwarden.node.division import Division
+from gpuwarden.node.instances import describe_layout, whole_for, whole_on_arrival
 from gpuwarden.node.memory_guard import MemoryGuard
 from gpuwarden.node.services import Holder, Holders, Services
 from gpuwarden.node.slices import Slices
@@ -44,6 +48,9 @@ class Card:
         self.memory_total: int | None = None
         self.last_seen: Holders = {}  # outlasts an outage, unlike `holders`
         self.plan = Plan(unlocked_period(services.tuning.solo_period))
+        self.instances: tuple[Instance, ...] | None = None  # None while MIG is off
+        self.division = Division()
+        self._newest: Holders = {}  # unlike `last_seen`, from early readings too
         self.anomalies: Counter[str] = Counter()
         self.ticked_at = time.monotonic()
         self.tallies = Tallies()
@@ -82,12 +89,16 @@ class Card:
         if self.identity is None:
             return
         self._services.sharing.meet(self.index, self.identity.uuid)
+        if reading.processes is not None:
+            self._follow_layout(self.identity, reading.instances)
         holders = self._place(reading)
         self._services.holders[self.index] = holders or {}
         self._control(self.identity.uuid, reading, forget=holders is not None)
         if holders is not None:
             self.last_seen = holders
-            self._services.sharing.review(self.identity.uuid, holders, self.memory_total)
+            self._services.sharing.review(
+                self.identity.uuid, holders, self.memory_total, self.instances
+            )
             self.slices.finish(seats, holders, self.identity.uuid)
             if self.guard is None:
                 uuid = self.identity.uuid
@@ -103,8 +114,32 @@ class Card:
         uuid = self.identity.uuid
         decision = self.plan.decisions.get(tenant_id) or self._first_decision(tenant_id, uuid)
         limits = self._services.registry.limits(tenant_id, uuid)
-        cap = None if self._services.dry_run else limits.memory_cap(self.memory_total)
-        pages.publish(self.index, uuid, decision, self.plan.period, cap)
+        cap = None if self._services.dry_run else limits.memory_cap(self.memory_for(tenant_id))
+        pages.publish(self.index, uuid, decision, self._period(tenant_id), cap)
+
+    def memory_for(self, tenant_id: str) -> int | None:
+        """What a tenant's percentage is of."""
+        if self.instances is None:
+            return self.memory_total
+        if held := self._newest.get(tenant_id):
+            return whole_for(held, None)
+        tenant = self._services.registry.tenants.get(tenant_id)
+        return whole_on_arrival(self.instances, tenant.run.gpus if tenant and tenant.run else ())
+
+    def _period(self, tenant_id: str) -> float:
+        return self.division.periods.get(tenant_id, self.plan.period)
+
+    def _follow_layout(self, identity: Identity, instances: tuple[Instance, ...] | None) -> None:
+        was_off, self.instances = self.instances is None, instances
+        uuids = tuple(each.uuid for each in instances or () if each.uuid)
+        if uuids == identity.instances and was_off == (instances is None):
+            return
+        self.identity = replace(identity, instances=uuids)
+        if was_off or instances is None:
+            self._state, self.division = State(), Division()
+        if not self.reading.problems:
+            message = f"GPU {self.index}: {describe_layout(instances)}"
+            self._services.events.record("gpu_changed", message, gpu=identity.uuid)
 
     async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -121,6 +156,9 @@ class Card:
             return
         holders = self._place(await self._read(self._device.read_processes))
         if holders is not None:
+            if self.instances is not None:  # A newcomer's cap may depend on its instance.
+                for tenant_id in seats.keys() & self._services.gates.seatings.keys():
+                    self.publish(tenant_id, self._services.gates.seatings[tenant_id].pages)
             self.slices.finish(seats, holders, self.identity.uuid)
 
     def _read_all(self) -> Reading:
@@ -166,8 +204,10 @@ class Card:
                 member.untouchable,
                 under_mps=pid in reading.mps_clients,
                 is_mps_server=member.is_mps_server,
+                instances=reading.instances_by_pid.get(pid, ()),
             )
             holders.setdefault(member.tenant_id, []).append(holder)
+        self._newest = holders
         return holders
 
     def _first_decision(self, tenant_id: str, uuid: str) -> Decision:
@@ -201,9 +241,12 @@ class Card:
         )
         turn_seconds = services.sharing.turn_seconds(uuid)
         sample = Sample(reading.taken_at, reading.window, tenants, servers, turn_seconds)
-        state, self.plan = step(self._state, sample, services.tuning)
-        if forget:
-            self._state = state
+        if self.instances is None:
+            state, self.plan = step(self._state, sample, services.tuning)
+            if forget:
+                self._state = state
+        else:
+            self.plan = self.division.step(sample, self.holders, services.tuning, forget=forget)
         for tenant_id, seating in services.gates.seatings.items():
             self.publish(tenant_id, seating.pages)
         wishes = {
@@ -222,7 +265,7 @@ class Card:
                 tally.throttled_seconds += spent.throttled
 
     def _wish(self, tenant_id: str, decision: Decision) -> Wish:
-        period = self.plan.period
+        period = self._period(tenant_id)
         pace = Pace(period, decision.turn.start * period, decision.duty * period)
         return Wish(
             pace if decision.throttled else None,

@@ -30,7 +30,8 @@ def _by_uuid(spec: Spec, wishes: Wishes, cards: Identities) -> dict[str, Limits]
     own = [
         card.uuid
         for index, card in enumerate(cards)
-        if card and names & {"all", str(index), card.uuid, f"/dev/nvidia{card.minor}"}
+        if card
+        and names & {"all", str(index), card.uuid, f"/dev/nvidia{card.minor}", *card.instances}
     ]
     for number, limits in wishes.by_card.items():
         if number >= len(own) and limits.given():

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from gpuwarden.control.memory import Leeway, Overrun, find_overrun, total_memory
+from gpuwarden.node.instances import whole_for
 from gpuwarden.node.services import Holder, Holders, Services
 from gpuwarden.node.tallies import Tallies
 from gpuwarden.node.views import EventKind
@@ -67,8 +68,9 @@ class MemoryGuard:
             if held and (overrun := self._judge(tenant, held, card_bytes)):
                 self._act(tenant, next(h for h in held if h.process.pid == overrun.pid), overrun)
 
-    def _cap(self, tenant_id: str, card_bytes: int | None) -> int | None:
-        return self._services.registry.limits(tenant_id, self._uuid).memory_cap(card_bytes)
+    def _cap(self, tenant_id: str, held: list[Holder], card_bytes: int | None) -> int | None:
+        limits = self._services.registry.limits(tenant_id, self._uuid)
+        return limits.memory_cap(whole_for(held, card_bytes)) if limits.memory else None
 
     def _follow_caps(self, holders: Holders, card_bytes: int | None) -> None:
         now, tenants = time.monotonic(), self._services.registry.tenants
@@ -77,7 +79,7 @@ class MemoryGuard:
         self._checked_at = now
         self._leeways = {tenant: old for tenant, old in self._leeways.items() if tenant in tenants}
         for tenant, held in holders.items():
-            cap, used = self._cap(tenant, card_bytes), total_memory(_sizes(held).values())
+            cap, used = self._cap(tenant, held, card_bytes), total_memory(_sizes(held).values())
             leeway = self._leeways.get(tenant) or self._first_leeway(now)
             self._leeways[tenant] = leeway.advance(cap, used, self._services.allowance, now)
             if cap is None or (used is not None and used <= cap):
@@ -106,7 +108,7 @@ class MemoryGuard:
         for tenant, held in holders.items():
             processes = {holder.process for holder in held}
             listed |= processes
-            if self._overrun(tenant, held, self._cap(tenant, card_bytes)):
+            if self._overrun(tenant, held, self._cap(tenant, held, card_bytes)):
                 over.add(tenant)
                 if not self._only_reports(tenant):
                     endangered |= processes
@@ -118,7 +120,7 @@ class MemoryGuard:
                 self._services.ending.discard(process)
 
     def _judge(self, tenant_id: str, held: list[Holder], card_bytes: int | None) -> Overrun | None:
-        cap, now = self._cap(tenant_id, card_bytes), time.monotonic()
+        cap, now = self._cap(tenant_id, held, card_bytes), time.monotonic()
         if cap is None or (tenant_id in self._warned and self._only_reports(tenant_id)):
             return None
         # Memory that is on its way back is not counted, or a second process would die for it.

@@ -3,6 +3,7 @@
 from gpuwarden.control.model import Decision, Finding, Mode
 from gpuwarden.control.terms import Sharing, Terms
 from gpuwarden.node.card import Card
+from gpuwarden.node.instances import instances_of
 from gpuwarden.node.services import Services
 from gpuwarden.tenants.limits import EffectiveLimits
 from gpuwarden.tenants.store import Tenant
@@ -18,6 +19,10 @@ REMARKS = {
     Finding.OWN_ACCOUNTING: "under MPS, so its usage is its shim's own count",
     Finding.GIVES_WAY: "giving way to a tenant of higher priority",
     Finding.CANNOT_GIVE_WAY: "cannot give way to a higher tenant: one of the two has no gate",
+}
+MIG_REMARKS = REMARKS | {
+    Finding.NO_SAMPLES: "MIG hides its usage, so it is paused by wall time, and not checked",
+    Finding.OWN_ACCOUNTING: "under MIG, so its usage is its shim's own count",
 }
 
 
@@ -48,7 +53,9 @@ def reasons_for(
         return ["never limited: it is the root cgroup or holds the agent"]
     limits = services.registry.limits(tenant.id, uuid)
     reasons = [_compute(tenant, card, uuid, decision, services)]
-    reasons += [remark for finding, remark in REMARKS.items() if finding in decision.findings]
+    remarks = REMARKS if card.instances is None else MIG_REMARKS
+    reasons += [remark for finding, remark in remarks.items() if finding in decision.findings]
+    reasons += card.division.remarks.get(tenant.id, [])
     if tenant.container and not tenant.container.is_read:
         reasons.append(f"its own limits are unknown until {tenant.container.runtime} answers")
     for holder in card.holders[tenant.id]:
@@ -77,7 +84,7 @@ def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services
 
 
 def _memory(tenant: Tenant, card: Card, limits: EffectiveLimits, services: Services) -> list[str]:
-    cap = limits.memory_cap(card.memory_total)
+    cap = limits.memory_cap(card.memory_for(tenant.id))
     held = card.holders[tenant.id]
     used = card.slices.memory_of(tenant.id, held)
     refused = not services.dry_run and all(
@@ -95,6 +102,8 @@ def _memory(tenant: Tenant, card: Card, limits: EffectiveLimits, services: Servi
 
 def _crowd(tenant: Tenant, card: Card, uuid: str, services: Services) -> str:
     busy = {name: d for name, d in card.plan.decisions.items() if (d.usage or 0) > NOTICEABLE}
+    if own := set(instances_of(card.holders[tenant.id])):
+        busy = {name: d for name, d in busy.items() if own & {*instances_of(card.holders[name])}}
     tenants = services.registry.tenants
     unlimited = [tenants[n].name for n, d in busy.items() if d.mode is Mode.NONE and n in tenants]
     if unlimited:

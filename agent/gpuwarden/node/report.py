@@ -1,12 +1,14 @@
 """Builds the API's views from the cards' latest state."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gpuwarden.control.memory import total_memory
 from gpuwarden.control.model import Decision, Finding, Mode
 from gpuwarden.control.terms import Sharing
+from gpuwarden.gpu.mig_model import Instance
 from gpuwarden.node.card import Card
+from gpuwarden.node.instances import instances_of
 from gpuwarden.node.reasons import reasons_for
 from gpuwarden.node.services import Services
 from gpuwarden.node.views import (
@@ -15,6 +17,8 @@ from gpuwarden.node.views import (
     GpuHistory,
     GpuView,
     HistoryView,
+    InstanceName,
+    InstanceView,
     LimitsView,
     ProcessView,
     TenantHistory,
@@ -71,11 +75,44 @@ def _unattributed(card: Card) -> int | None:
     return max(used - known, 0)
 
 
+def _names(instances: Iterable[Instance]) -> list[InstanceName]:
+    return [
+        InstanceName(
+            uuid=i.uuid, profile=i.profile, gpu_instance=i.ids[0], compute_instance=i.ids[1]
+        )
+        for i in instances
+    ]
+
+
+def _instance_views(card: Card, uuid: str, services: Services, afresh: bool) -> list[InstanceView]:
+    places, views = services.sharing.cards[uuid].instances or {}, []
+    readable = card.reading.processes is not None
+    for instance in card.instances or ():
+        if place := places.get(instance.uuid or ""):
+            room = services.sharing.room(place, afresh=afresh)
+            view = InstanceView(
+                **_names([instance])[0].model_dump(),
+                memory_total_bytes=instance.memory_total,
+                memory_used_bytes=instance.memory_used if readable else None,
+                booked=_booking_view(*map(room.booked.amount, RESOURCES)),
+                free=_booking_view(*map(room.free, RESOURCES)),
+                overbooked=bool(room.overbooked()),
+            )
+            views.append(view)
+    return views
+
+
 def gpu_view(card: Card, services: Services, *, afresh: bool = True) -> GpuView:
     """`afresh` leaves out tenants that have ended since the last reading, as admission does."""
     sharing, uuid = services.sharing, card.identity.uuid if card.identity else ""
     settings = sharing.settings(uuid)
-    room = sharing.room(sharing.cards[uuid], afresh=afresh) if uuid in sharing.cards else None
+    room, instances, overbooked = None, None, None
+    if card.instances is not None:
+        instances = _instance_views(card, uuid, services, afresh)
+        overbooked = any(instance.overbooked for instance in instances)
+    elif uuid in sharing.cards:
+        room = sharing.room(sharing.cards[uuid], afresh=afresh)
+        overbooked = bool(room.overbooked())
     return GpuView(
         index=card.index,
         uuid=uuid or None,
@@ -98,7 +135,8 @@ def gpu_view(card: Card, services: Services, *, afresh: bool = True) -> GpuView:
         sources=dict(settings.sources),
         booked=_booking_view(*map(room.booked.amount, RESOURCES)) if room else None,
         free=_booking_view(*map(room.free, RESOURCES)) if room else None,
-        overbooked=bool(room.overbooked()) if room else None,
+        overbooked=overbooked,
+        instances=instances,
     )
 
 
@@ -122,6 +160,7 @@ def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> Te
         name=tenant.name,
         kind="run" if tenant.run else "container" if container else "cgroup",
         container=ContainerView(runtime=container.runtime, id=container.id) if container else None,
+        pod=tenant.pod,
         cgroup=tenant.cgroup,
         protected=registry.is_protected(tenant),
         limits=_limits_view(registry.limits(tenant.id, None)),
@@ -149,10 +188,14 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
         target = share if gated else None
         decision = Decision(Mode.GATE if target else Mode.NONE, usage=None, target=target)
         reasons = ["unknown: the GPU cannot be read, so nothing is paused or killed"]
-    used, cap = card.slices.memory_of(tenant.id, held), limits.memory_cap(card.memory_total)
+    used, whole = card.slices.memory_of(tenant.id, held), card.memory_for(tenant.id)
+    cap = limits.memory_cap(whole)
+    if cap and whole and card.instances is not None:
+        cap = min(cap, whole)
     return UsageView(
         uuid=uuid,
         index=card.index,
+        instances=_names(instances_of(held)),
         limits=_limits_view(limits),
         usage=_percent(decision.usage),
         policy=terms.sharing,
@@ -174,6 +217,7 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
                 memory_bytes=holder.memory,
                 managed_bytes=card.slices.managed(tenant.id, holder.process),
                 has_shim=services.gates.is_gated(holder.process, tenant.id),
+                instances=_names(holder.instances),
             )
             for holder in held
         ],

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from gpuwarden.control.model import Tuning
 from gpuwarden.enforce.gates import Gates
 from gpuwarden.enforce.pauser import Pauser
+from gpuwarden.gpu.mig_model import Instance
 from gpuwarden.gpu.sensors import Sensors
 from gpuwarden.node.events import Events
 from gpuwarden.node.sharing import CardSharing
@@ -22,6 +23,7 @@ class Holder:
     untouchable: bool
     under_mps: bool = False  # a client, whose work NVML credits to the server
     is_mps_server: bool = False
+    instances: tuple[Instance, ...] = ()  # under MIG
 
 
 Holders = dict[str, list[Holder]]

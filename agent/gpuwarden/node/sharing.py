@@ -1,18 +1,21 @@
 """Each GPU's settings in force, each tenant's terms there, and how much of it is booked."""
 
 import asyncio
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from gpuwarden.control.terms import Terms
+from gpuwarden.gpu.mig_model import Instance
 from gpuwarden.node.events import Events
+from gpuwarden.node.instances import by_instance
 from gpuwarden.tenants import store
 from gpuwarden.tenants.booking import Booking, Resource, Room
 from gpuwarden.tenants.gpu_settings import EffectiveGpuSettings, GpuConfig, GpuSettings
 from gpuwarden.tenants.registry import Registry
-from gpuwarden.tenants.store import Tenant
+from gpuwarden.tenants.store import PodRef, Tenant
 from gpuwarden.tenants.terms import WATCHED_ONLY, terms_on
 
 if TYPE_CHECKING:
@@ -21,11 +24,35 @@ if TYPE_CHECKING:
 
 @dataclass
 class SharedCard:
+    """A card, or a MIG instance, which has its card's index, UUID and settings."""
+
     index: int
     uuid: str
     holders: "Holders" = field(default_factory=dict)  # as last read
     memory_total: int | None = None
     overbooked: frozenset[Resource] = frozenset()  # as last reported
+    instance: str | None = None  # its own UUID, if it is one
+    instances: dict[str, "SharedCard"] | None = None  # None while MIG is off
+
+    @property
+    def places(self) -> list["SharedCard"]:
+        """Where tenants compete, and so are booked."""
+        return [self] if self.instances is None else list(self.instances.values())
+
+    @property
+    def label(self) -> str:
+        return f"GPU {self.index}" + (f" ({self.instance})" if self.instance else "")
+
+
+class Reservations(Protocol):
+    """What pods have been granted, whether or not they use it."""
+
+    def reserved(
+        self, card: SharedCard, settings: EffectiveGpuSettings, without: PodRef | None
+    ) -> Mapping[str, Booking]:
+        """By the pod's UID."""
+
+    def has_pod(self, uid: str) -> bool: ...
 
 
 class CardSharing:
@@ -40,6 +67,7 @@ class CardSharing:
         dry_run: bool,
     ) -> None:
         self.cards: dict[str, SharedCard] = {}
+        self.reservations: Reservations | None = None
         self.has_one_gpu, self.dry_run = gpu_count == 1, dry_run
         self._path, self._config, self._registry, self._events = path, config, registry, events
         self._overrides = store.load_gpus(path)
@@ -86,7 +114,8 @@ class CardSharing:
 
     def counts_on(self, card: SharedCard, tenant: Tenant, *, afresh: bool = True) -> bool:
         """`afresh` asks /proc whether it has ended since the last reading."""
-        if tenant.run and (self.has_one_gpu or card.uuid in tenant.run.gpus):
+        is_all = self.has_one_gpu and card.instance is None
+        if tenant.run and (is_all or (card.instance or card.uuid) in tenant.run.gpus):
             return not (afresh and self._registry.has_ended(tenant))
         return any(
             not holder.untouchable and (not afresh or holder.process.is_alive())
@@ -98,21 +127,49 @@ class CardSharing:
         card: SharedCard,
         *,
         settings: EffectiveGpuSettings | None = None,
-        without: str | None = None,
+        without: str | PodRef | None = None,
         afresh: bool = True,
     ) -> Room:
-        settings = settings or self.settings(card.uuid)
-        booked = Booking.total(
-            Booking.of(self._registry.limits(tenant.id, card.uuid), settings, card.memory_total)
-            for tenant in self._counted(card, afresh)
-            if tenant.id != without
-        )
-        return Room(settings, card.memory_total, booked)
+        """A pod books its grant, or what its containers' limits come to if that is more."""
+        settings, pods = settings or self.settings(card.uuid), self.reservations
+        if isinstance(without, str) and without in self._registry.tenants:
+            without = self._registry.tenants[without].pod or without
+        parts: dict[str, list[Booking]] = defaultdict(list)
+        for tenant in self._counted(card, afresh):
+            # A pod that was deleted by force has moments left, and its successor is on its way.
+            leaving = pods and tenant.pod and not pods.has_pod(tenant.pod.uid)
+            if not leaving and without != (tenant.pod or tenant.id):
+                limits = self._registry.limits(tenant.id, card.uuid)
+                booking = Booking.of(limits, settings, card.memory_total)
+                parts[tenant.pod.uid if tenant.pod else tenant.id].append(booking)
+        booked = {key: Booking.total(bookings) for key, bookings in parts.items()}
+        left_out = without if isinstance(without, PodRef) else None
+        for uid, granted in (pods.reserved(card, settings, left_out) if pods else {}).items():
+            booked[uid] = Booking.most(granted, booked.get(uid, granted))
+        return Room(settings, card.memory_total, Booking.total(booked.values()))
 
-    def review(self, uuid: str, holders: "Holders", memory_total: int | None) -> None:
-        """Nobody asks before starting a container, so all that can be done is to say so."""
+    def review(
+        self,
+        uuid: str,
+        holders: "Holders",
+        memory_total: int | None,
+        instances: Sequence[Instance] | None = None,
+    ) -> None:
         card = self.cards[uuid]
         card.holders, card.memory_total = holders, memory_total
+        known, card.instances = card.instances or {}, None
+        if instances is not None:
+            card.instances, groups = {}, by_instance(holders)
+            for each in instances:
+                if name := each.uuid:
+                    place = known.get(name) or SharedCard(card.index, uuid, instance=name)
+                    place.holders, place.memory_total = groups.get(each.ids, {}), each.memory_total
+                    card.instances[name] = place
+        for place in card.places:
+            self._report_overbooking(place)
+
+    def _report_overbooking(self, card: SharedCard) -> None:
+        """Nobody asks before starting a container, so all that can be done is to say so."""
         room = self.room(card, afresh=False)
         if not card.overbooked.issuperset(room.overbooked()):
             room = self.room(card)  # One tenant may have just made way for another.
@@ -121,8 +178,8 @@ class CardSharing:
             sums = "; ".join(map(room.describe_excess, room.overbooked()))
             scaled = room.booked.amount("cores") > 100 and not self.dry_run
             outcome = "shares scale down in proportion" if scaled else "every tenant runs on"
-            message = f"GPU {card.index} is overbooked: {sums}; {outcome}"
-            self._events.record("overbooked", message, gpu=uuid)
+            message = f"{card.label} is overbooked: {sums}; {outcome}"
+            self._events.record("overbooked", message, gpu=card.uuid)
 
     def _counted(self, card: SharedCard, afresh: bool) -> Iterator[Tenant]:
         tenants = self._registry.tenants.values()

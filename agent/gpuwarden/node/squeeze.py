@@ -42,7 +42,7 @@ class Squeeze:
             return None
         before = services.registry.limits_if(old, card.identity.uuid)
         after = services.registry.limits_if(new, card.identity.uuid, policy)
-        old_cap, cap = (limits.memory_cap(card.memory_total) for limits in (before, after))
+        old_cap, cap = (limits.memory_cap(card.memory_for(old.id)) for limits in (before, after))
         if cap is None:
             return None
         newly_fatal = before.on_overrun == "warn" and after.on_overrun != "warn"

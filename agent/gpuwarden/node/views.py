@@ -9,6 +9,7 @@ from gpuwarden.control.vitals import Vitals
 from gpuwarden.tenants.gpu_settings import GpuSource
 from gpuwarden.tenants.layouts import Runtime
 from gpuwarden.tenants.limits import OverrunAction, Source
+from gpuwarden.tenants.store import PodRef
 
 EventKind = Literal[
     "run_started",
@@ -33,6 +34,12 @@ EventKind = Literal[
     "pacer_restarted",
     "influxdb_problem",
     "influxdb_recovered",
+    "pod_placed",
+    "pod_refused",
+    "kubernetes_problem",
+    "kubernetes_recovered",
+    "mig_applied",
+    "mig_failed",
 ]
 
 
@@ -43,6 +50,7 @@ class Event(BaseModel):
     message: str
     tenant: str | None = None
     tenant_id: str | None = None
+    pod: PodRef | None = None
     gpu: str | None = None
     pid: int | None = None
     process_bytes: int | None = None
@@ -66,12 +74,22 @@ class LimitsView(BaseModel):
     sources: dict[str, Source] = Field(description="Where each limit that is set came from")
 
 
+class InstanceName(BaseModel):
+    """A MIG device."""
+
+    uuid: str | None
+    profile: str | None
+    gpu_instance: int
+    compute_instance: int
+
+
 class ProcessView(BaseModel):
     pid: int
     name: str
     memory_bytes: int | None = Field(description="As NVML shows it, contexts included")
     managed_bytes: int | None = Field(description="Managed memory, which only a shim can count")
     has_shim: bool
+    instances: list[InstanceName] = Field(description="The MIG instances that it is on")
 
 
 class UsageView(BaseModel):
@@ -79,6 +97,7 @@ class UsageView(BaseModel):
 
     uuid: str
     index: int
+    instances: list[InstanceName] = Field(description="Under MIG, its percentages are of these")
     limits: LimitsView
     usage: float | None = Field(description="Percent of the GPU's time, over the last seconds")
     policy: Sharing = Field(description="The one in force for it here")
@@ -108,6 +127,7 @@ class TenantView(BaseModel):
     name: str
     kind: Literal["run", "container", "cgroup"]
     container: ContainerView | None
+    pod: PodRef | None
     cgroup: str | None
     protected: bool = Field(
         description="The root cgroup or the agent's own: watched, never touched"
@@ -127,6 +147,14 @@ class BookingView(BaseModel):
     tenants: int | None
     cores: float | None
     memory_bytes: int | None
+
+
+class InstanceView(InstanceName):
+    memory_total_bytes: int | None
+    memory_used_bytes: int | None
+    booked: BookingView
+    free: BookingView
+    overbooked: bool
 
 
 class GpuView(BaseModel):
@@ -152,6 +180,9 @@ class GpuView(BaseModel):
     booked: BookingView | None = Field(description="The sums of its tenants' limits")
     free: BookingView | None = Field(description="What can still be booked")
     overbooked: bool | None
+    instances: list[InstanceView] | None = Field(
+        description="Null while MIG is off. Otherwise these are booked, and the card is not"
+    )
 
 
 class GpuList(BaseModel):
