@@ -224,6 +224,8 @@ class KubernetesSettings(StrictModel):
     def _check_complete(self) -> Self:
         if self.mode == "plugin" and not self.dialects:
             raise ValueError("dialects is empty, so the plugin would offer nothing")
+        if self.mode == "off" and self.follow_mig_label:
+            raise ValueError("follow_mig_label needs a mode; set it to plugin or follow")
         return self
 
 

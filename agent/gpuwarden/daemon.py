@@ -12,7 +12,7 @@ from typing import Any
 
 import uvloop
 
-from gpuwarden import reporting
+from gpuwarden import kubernetes, reporting
 from gpuwarden.api.server import serving
 from gpuwarden.cgroupfs import CgroupMounts
 from gpuwarden.config import Config
@@ -113,6 +113,7 @@ async def _serve(
         mounts = CgroupMounts.discover()
         policy, run = Policy(config.tenant, config.default), config.containers.run_folder
         registry = Registry(paths.stored_tenants, policy, mounts, run)
+        join_cluster = kubernetes.load(config.kubernetes)
         count = await _count_gpus(simulator)
         device_file = str(simulator.device_file) if simulator else nvml.DEVICE_FILE_PREFIX
         events = Events()
@@ -158,6 +159,9 @@ async def _serve(
         reloader = Reloader(node, config, load)
         stop = _take_signals(reloader)
 
+        # Before the first reading, so that no pod's container is taken for a plain one.
+        cluster_jobs = await join_cluster(stack, node, config, paths, simulator)
+
         # The cards must be known before the first shim asks for its limits.
         await asyncio.gather(*(card.tick() for card in node.cards))
         services.gates.listen(paths.shim_socket, also_in=paths.for_containers)
@@ -184,6 +188,7 @@ async def _serve(
                 notifier.feed_watchdog(lambda: min(card.ticked_at for card in node.cards)),
                 pacer.supervise(lambda: services.events.record("pacer_restarted", restarted)),
                 *(card.run() for card in node.cards),
+                *(job() for job in cluster_jobs),
                 *reporting.connect(node, config, influx, simulated=simulator is not None),
             ]
         )

@@ -69,5 +69,14 @@ class Paths:
         return self.state / "tenants.json"
 
     @property
+    def stored_pods(self) -> Path:
+        return self.state / "pods.json"
+
+    @property
+    def for_pods(self) -> Path:
+        """Copies of the shim. The kubelet mounts a pod's again at each restart, so they stay."""
+        return self.state / "shims"
+
+    @property
     def stored_gpus(self) -> Path:
         return self.state / "gpus.json"

@@ -64,7 +64,7 @@ def connect(
     """Returns the jobs to run."""
     services, feed = node.services, node.feed
     tags = {
-        "node": config.telemetry.node or socket.gethostname(),
+        "node": config.telemetry.node or config.kubernetes.node or socket.gethostname(),
         "simulated": "true" if simulated else None,
     }
     rows = Rows(services, node.cards, tags, lambda: _health(influx))

@@ -14,15 +14,16 @@ from gpuwarden.tenants.rules import Rule
 # As releases wrote them. They must load for ever, so never edit them.
 VERSION_1 = Path(__file__).with_name("tenants-v1.json")
 VERSION_2 = Path(__file__).with_name("tenants-v2.json")
+VERSION_3 = Path(__file__).with_name("tenants-v3.json")
 GPUS_VERSION_1 = Path(__file__).with_name("gpus-v1.json")
 
 
-@pytest.mark.parametrize("file", [VERSION_1, VERSION_2], ids=["1", "2"])
+@pytest.mark.parametrize("file", [VERSION_1, VERSION_2, VERSION_3], ids=["1", "2", "3"])
 def test_every_version_loads_whole_and_is_saved_as_the_latest(tmp_path, file):
     loaded = [t.model_dump(mode="json", exclude_unset=True) for t in store.load(file)]
     assert loaded == json.loads(file.read_bytes())["tenants"]
     store.save(tmp_path / "tenants.json", store.load(file))
-    assert json.loads((tmp_path / "tenants.json").read_bytes())["version"] == 2
+    assert json.loads((tmp_path / "tenants.json").read_bytes())["version"] == 3
     assert store.load(tmp_path / "tenants.json") == store.load(file)
 
 

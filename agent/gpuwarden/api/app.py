@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from http import HTTPStatus
@@ -17,6 +18,7 @@ from gpuwarden.errors import BadInputError, ConflictError, ForbiddenError, NotFo
 from gpuwarden.node.node import Node
 from gpuwarden.node.reload import Reloader
 from gpuwarden.procfs import peer_of
+from gpuwarden.service import LONGEST_TICK
 from gpuwarden.telemetry.feed import Feed
 from gpuwarden.telemetry.prometheus import CONTENT_TYPE
 from gpuwarden.tenants.limits import explain
@@ -82,10 +84,18 @@ async def _serve_metrics(feed: Feed, _request: web.Request) -> web.Response:
     return web.Response(body=await feed.exposition(), headers={"Content-Type": CONTENT_TYPE})
 
 
-def make_metrics_app(feed: Feed) -> web.Application:
-    """For a scraper, which should not need a token that can change limits."""
+async def _serve_probe(node: Node, _request: web.Request) -> web.Response:
+    """A sick GPU or a silent API server is no failure here, since a restart would mend neither."""
+    if any(time.monotonic() - card.ticked_at > LONGEST_TICK for card in node.cards):
+        return _problem(503, "a GPU's loop has stalled")
+    return web.json_response({"status": "ok"})
+
+
+def make_metrics_app(node: Node) -> web.Application:
+    """For a scraper or a probe, which should not need a token that can change limits."""
     app = web.Application(client_max_size=LARGEST_BODY)
-    app.router.add_get("/metrics", partial(_serve_metrics, feed))
+    app.router.add_get("/metrics", partial(_serve_metrics, node.feed))
+    app.router.add_get("/healthz", partial(_serve_probe, node))
     return app
 
 

@@ -33,8 +33,9 @@ class Call:
 
 
 async def health(call: Call) -> views.Health:
-    """Whether the agent is up, and any GPU that it cannot read."""
+    """Whether the agent is up, and any GPU or part of Kubernetes that it cannot reach."""
     problems = [f"GPU {c.index}: {text}" for c in call.node.cards for text in c.reading.problems]
+    problems += (f"Kubernetes: {text}" for text in call.node.problems.values())
     return views.Health(
         status="degraded" if problems else "ok",
         version=__version__,

@@ -108,7 +108,7 @@ async def serving(
             tcp = await runner(make_app(node, reloader, simulation, api.bearer_token()))
             await _listen(tcp, api.host, api.port, "api", tls_context(api))
         if scrapes.port is not None:
-            tcp = await runner(make_metrics_app(node.feed))
+            tcp = await runner(make_metrics_app(node))
             listen = partial(_listen, tcp, scrapes.host, scrapes.port, "prometheus")
             stack.callback(asyncio.create_task(_keep_trying(listen, node)).cancel)
         stack.callback(path.unlink, missing_ok=True)

@@ -27,7 +27,11 @@ def check_agent(health: dict[str, Any]) -> Iterator[Finding]:
     else:
         yield ok("agent", f"running{', on a simulated GPU' * health['simulated']}")
     for problem in health["problems"]:
-        yield fail("agent", problem, "check that GPU with nvidia-smi and `dmesg`")
+        if problem.startswith("Kubernetes: "):
+            fact, _, remedy = problem.removeprefix("Kubernetes: ").partition("; ")
+            yield fail("Kubernetes", fact, remedy or "see the agent's log")
+        else:
+            yield fail("agent", problem, "check that GPU with nvidia-smi and `dmesg`")
 
 
 def check_limits(client: Client) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from gpuwarden.enforce.gates import LIMITS_PATIENCE
 from gpuwarden.gpu.nvml import Identity
@@ -23,16 +24,30 @@ LONGEST_NAME = 256
 Identities = Sequence[Identity | None]
 
 
-def _by_uuid(spec: Spec, wishes: Wishes, cards: Identities) -> dict[str, Limits]:
+class Pods(Protocol):
+    """Speaks for the containers of Kubernetes' pods, in place of their runtime alone."""
+
+    async def inspect(self, place: Place) -> Spec:
+        """Raises RuntimeSilentError."""
+
+    def describe(self, tenant: Tenant, place: Place, spec: Spec) -> Container | None:
+        """None if its pod has gone. It reports what it cannot read or allow."""
+
+
+def cards_of(spec: Spec, cards: Identities) -> list[str]:
     """A container's cards keep the host's order, whatever the order in which it was given them."""
     visible = spec.environment.get("NVIDIA_VISIBLE_DEVICES", "all").replace(" ", "").split(",")
     names = set(spec.devices or visible)
-    own = [
+    return [
         card.uuid
         for index, card in enumerate(cards)
         if card
         and names & {"all", str(index), card.uuid, f"/dev/nvidia{card.minor}", *card.instances}
     ]
+
+
+def _by_uuid(spec: Spec, wishes: Wishes, cards: Identities) -> dict[str, Limits]:
+    own = cards_of(spec, cards)
     for number, limits in wishes.by_card.items():
         if number >= len(own) and limits.given():
             wishes.problems.append(f"a limit for its card {number} matches no GPU of this node")
@@ -48,6 +63,8 @@ class Containers:
         on_change: Callable[[str], None],
     ) -> None:
         self.settings = DialectSettings()
+        self.pods: Pods | None = None
+        self._in_pods: dict[str, tuple[Place, Spec | None]] = {}
         self._services, self._run, self._cards, self._on_change = services, run, cards, on_change
         self._lookups: dict[str, asyncio.Task[None]] = {}
         self._first_tries: dict[str, asyncio.Event] = {}
@@ -66,8 +83,20 @@ class Containers:
             return
         if old := self._lookups.get(tenant.id):
             old.cancel()
+        if self.pods and place.pod_uid:
+            self._in_pods[tenant.id] = place, None
         self._first_tries[tenant.id] = tried = asyncio.Event()
         self._lookups[tenant.id] = asyncio.create_task(self._look_up(tenant.id, place, tried))
+
+    def pod_changed(self, uid: str) -> None:
+        """The caller saves the registry."""
+        for tenant_id, (place, spec) in list(self._in_pods.items()):
+            if place.pod_uid != uid:
+                continue
+            if spec is not None:
+                self._adopt(tenant_id, place, spec)
+            elif self._first_tries[tenant_id].is_set():  # It need not wait for its next retry.
+                self.met(self._services.registry.tenants[tenant_id], place)
 
     def first_try(self, tenant_id: str) -> asyncio.Event | None:
         """What a shim should wait for before it is given its limits."""
@@ -79,6 +108,7 @@ class Containers:
 
     def forget(self, tenant_id: str) -> None:
         self._first_tries.pop(tenant_id, None)
+        self._in_pods.pop(tenant_id, None)
         if lookup := self._lookups.pop(tenant_id, None):
             lookup.cancel()
 
@@ -107,6 +137,8 @@ class Containers:
         rest = FIRST_RETRY
         while True:
             try:
+                if self.pods and place.pod_uid:
+                    return await self.pods.inspect(place)
                 async with self._turns[place.runtime, place.user]:
                     return await runtimes.inspect(place, self._run)
             except RuntimeSilentError as error:
@@ -123,6 +155,12 @@ class Containers:
 
     def _adopt(self, tenant_id: str, place: Place, spec: Spec) -> None:
         assert place.runtime
+        if self.pods and place.pod_uid:
+            self._in_pods[tenant_id], registry = (place, spec), self._services.registry
+            if described := self.pods.describe(registry.tenants[tenant_id], place, spec):
+                registry.describe(tenant_id, described)
+                self._on_change(tenant_id)
+            return
         wishes = read_wishes(spec.labels, spec.environment, self.settings)
         container = Container(
             runtime=place.runtime,

@@ -22,6 +22,9 @@ ROUTINE: tuple[EventKind, ...] = (
     "agent_started",
     "reloaded",
     "influxdb_recovered",
+    "pod_placed",
+    "kubernetes_recovered",
+    "mig_applied",
 )
 
 
@@ -42,12 +45,13 @@ class Events:
     ) -> None:
         sequence = self._events[-1].sequence + 1 if self._events else 1
         if tenant is not None:
-            details |= {"tenant": tenant.name, "tenant_id": tenant.id}
+            details |= {"tenant": tenant.name, "tenant_id": tenant.id, "pod": tenant.pod}
         event = Event(sequence=sequence, time=time.time(), kind=kind, message=message, **details)
         self._events.append(event)
         self.counts[kind] += 1
         level = logging.INFO if kind in ROUTINE else logging.WARNING
-        log.log(level, "%s", printable(f"{tenant.name}: {message}" if tenant else message))
+        subject = event.tenant or (event.pod and f"pod {event.pod.namespace}/{event.pod.name}")
+        log.log(level, "%s", printable(f"{subject}: {message}" if subject else message))
         for follower in self._followers:
             follower(event)
 

@@ -42,6 +42,7 @@ class Node:
         self.containers = Containers(
             services, run, lambda: [card.identity for card in cards], self.show_limits
         )
+        self.problems: dict[str, str] = {}  # with the cluster, by the link that has each
         self._admission = Admission(services.sharing, services.registry)
         services.registry.on_container = self.containers.met
 

@@ -14,6 +14,7 @@ from gpuwarden.node.tallies import Tally
 from gpuwarden.node.views import Event
 from gpuwarden.procfs import resident_bytes
 from gpuwarden.telemetry.metrics import AGENT, EVENT, GPU, TENANT, Row, Value
+from gpuwarden.tenants.store import PodRef
 
 Values = Mapping[str, Value]
 GONE: Values = {
@@ -47,7 +48,7 @@ class Rows:
             rows.append(Row(GPU, tags | {"model": model}, self._gpu_values(card)))
             card.tallies.prune(self._collected_at)
             for tenant_id, tally in card.tallies.by_tenant.items():
-                own = {"tenant": tally.name, "tenant_id": tenant_id}
+                own = {"tenant": tally.name, "tenant_id": tenant_id, **_pod_tags(tally.pod)}
                 values = {**_totals(tally), **self._tenant_values(tenant_id, card)}
                 rows.append(Row(TENANT, tags | own, values))
         self._collected_at = time.monotonic()
@@ -57,6 +58,7 @@ class Rows:
         cards = (c for c in self._cards if c.identity and c.identity.uuid == event.gpu)
         tags = self._card_tags(card) if (card := next(cards, None)) else dict(self._node_tags)
         tags |= {"tenant": event.tenant, "tenant_id": event.tenant_id, "kind": event.kind}
+        tags |= _pod_tags(event.pod)
         return Row(EVENT, tags, {m.name: getattr(event, m.name) for m in EVENT.metrics})
 
     def _card_tags(self, card: Card) -> dict[str, str | None]:
@@ -124,6 +126,10 @@ class Rows:
             values |= {"gives_way": Finding.GIVES_WAY in decision.findings}
             values |= {"processes": len(view.processes), **_pid_terms(decision)}
         return values
+
+
+def _pod_tags(pod: PodRef | None) -> dict[str, str | None]:
+    return {"namespace": pod.namespace, "pod": pod.name, "container": pod.container} if pod else {}
 
 
 def _totals(tally: Tally) -> Values:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from gpuwarden.tenants.store import Tenant
+from gpuwarden.tenants.store import PodRef, Tenant
 
 # A tenant that has been killed must outlast a scrape interval, or the kill is never seen.
 LINGER_SECONDS = 60.0
@@ -12,6 +12,7 @@ LINGER_SECONDS = 60.0
 @dataclass
 class Tally:
     name: str
+    pod: PodRef | None = None
     seen_at: float = 0.0
     gpu_seconds: float = 0.0
     throttled_seconds: float = 0.0
@@ -28,7 +29,7 @@ class Tallies:
             self.by_tenant[tenant.id] = Tally(tenant.name)
         tally = self.by_tenant[tenant.id]
         if tenant.container:  # It goes by its id until its runtime has answered.
-            tally.name = tenant.name
+            tally.name, tally.pod = tenant.name, tenant.pod
         tally.seen_at = time.monotonic()
         return tally
 

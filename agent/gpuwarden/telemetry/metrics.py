@@ -44,11 +44,14 @@ TAGS = {
     "model": "The GPU's product name",
     "tenant": "The tenant's name",
     "tenant_id": "The tenant's id, which tells apart two of one name",
+    "namespace": "On Kubernetes, its pod's namespace, and otherwise absent",
+    "pod": "On Kubernetes, its pod's name",
+    "container": "On Kubernetes, its name in the pod",
     "kind": "The kind of event, as in `GET /v1/events`",
 }
 _NODE = ("node", "simulated")
 _GPU = (*_NODE, "gpu", "uuid")
-_TENANT = (*_GPU, "tenant", "tenant_id")
+_TENANT = (*_GPU, "tenant", "tenant_id", "namespace", "pod", "container")
 
 TENANT = Measurement(
     "gpuwarden_tenant",

@@ -38,7 +38,7 @@ def _family(name: str, metric: Metric, rows: _Labelled) -> Family:
 
 
 def _in_hami_terms(measurement: Measurement, rows: _Labelled) -> _Labelled:
-    cards: Counter[str] = Counter()
+    cards: Counter[tuple[str, str, str]] = Counter()
     relabelled = []
     for ours, row in rows:
         labels = {"device_uuid": ours.get("uuid", "")}
@@ -46,12 +46,14 @@ def _in_hami_terms(measurement: Measurement, rows: _Labelled) -> _Labelled:
             labels |= {"node": ours["node"], "device_index": ours["gpu"]}
             labels["device_type"] = ours.get("model", "")
         elif row.values.get("processes") != 0:
-            labels |= {"namespace": HAMI_NAMESPACE, "pod": ours["tenant"]}
-            labels |= {
-                "container": ours["tenant_id"],
-                "vdevice_index": str(cards[ours["tenant_id"]]),
-            }
-            cards[ours["tenant_id"]] += 1
+            who = (
+                ours.get("namespace", HAMI_NAMESPACE),
+                ours.get("pod", ours["tenant"]),
+                ours.get("container", ours["tenant_id"]),
+            )
+            labels |= dict(zip(("namespace", "pod", "container"), who, strict=True))
+            labels["vdevice_index"] = str(cards[who])
+            cards[who] += 1
         else:
             continue
         if "simulated" in ours:

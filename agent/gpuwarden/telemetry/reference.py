@@ -43,8 +43,8 @@ def page() -> str:
     lines += [f"| `{tag}` | {meaning} |" for tag, meaning in TAGS.items()]
     lines += [
         "\n## HAMi's names\n",
-        "`prometheus.hami_names` adds these series, with HAMi's labels. For a tenant, `pod` is its name,",
-        f"`container` its id, and `namespace` is `{HAMI_NAMESPACE}`.\n",
+        "`prometheus.hami_names` adds these series, with HAMi's labels. For a tenant outside Kubernetes,",
+        f"`pod` is its name, `container` its id, and `namespace` is `{HAMI_NAMESPACE}`.\n",
         "| Series | The same as |",
         "|---|---|",
     ]

@@ -37,6 +37,10 @@ class Booking:
         parts = list(bookings)
         return cls(*(sum(getattr(part, resource) for part in parts) for resource in RESOURCES))
 
+    @classmethod
+    def most(cls, *parts: "Booking") -> Self:
+        return cls(*(max(getattr(part, resource) for part in parts) for resource in RESOURCES))
+
     def amount(self, resource: Resource) -> float:
         return round(float(getattr(self, resource)), _DIGITS)
 

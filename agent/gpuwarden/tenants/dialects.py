@@ -46,6 +46,7 @@ class Wishes:
     by_card: dict[int, Limits] = field(default_factory=dict)  # by the container's own numbering
     problems: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    unreadable: set[str] = field(default_factory=set)  # the limits that the problems are about
 
 
 @dataclass(frozen=True)
@@ -190,6 +191,7 @@ class _Reading:
                 value = reader(text, self.context)
             except ValueError as error:
                 self.wishes.problems.append(f"{key}{suffix}: {error}")
+                self.wishes.unreadable.add(limit)
                 found.setdefault(limit, (key, None))
                 continue
             if value is not None and self._is_allowed(key, value):

@@ -21,6 +21,8 @@ _NAMED: tuple[tuple[Runtime, re.Pattern[str]], ...] = (
 )
 _ANY_ID = re.compile(rf"(.*[-:])?{_ID}(\.scope)?")
 _CONTAINERD_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,75}")
+# The systemd driver writes a UID's dashes as underscores. A static pod's has none.
+_POD = re.compile(r"kubepods.*?[-/]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})[./]")
 _USER = re.compile(r"/user\.slice/user-(\d+)\.slice/")
 
 
@@ -36,6 +38,11 @@ class Place:
     def has_unique_id(self) -> bool:
         """As against a name that the user chose, and that a later container may have too."""
         return re.fullmatch(_ID, self.id) is not None
+
+    @property
+    def pod_uid(self) -> str | None:
+        match = _POD.search(self.cgroup)
+        return match[1].replace("_", "-") if match else None
 
 
 def places(path: str, run: Path) -> Iterator[Place]:

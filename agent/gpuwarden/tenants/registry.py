@@ -17,7 +17,7 @@ from gpuwarden.procfs import Process, ancestry, boot_id
 from gpuwarden.tenants import store
 from gpuwarden.tenants.bounds import bounds
 from gpuwarden.tenants.layouts import Place
-from gpuwarden.tenants.limits import EffectiveLimits, combine
+from gpuwarden.tenants.limits import EffectiveLimits, Limits, combine
 from gpuwarden.tenants.policy import Policy
 from gpuwarden.tenants.rules import all_matches
 from gpuwarden.tenants.store import Container, Run, StoreError, Tenant
@@ -114,6 +114,10 @@ class Registry:
             self._asked_about.add(tenant.id)
             self.on_container(tenant, place)
         return tenant
+
+    @property
+    def default(self) -> Limits:
+        return self._policy.default
 
     def ask_again(self) -> None:
         """Each container is looked up afresh when one of its processes is next placed."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import aiohttp
 
-from gpuwarden.tenants.layouts import Place
+from gpuwarden.tenants.layouts import CONTAINERD_TASKS, Place
 
 PATIENCE = 10.0
 LARGEST_ANSWER = 4 << 20
@@ -38,6 +38,10 @@ class Spec:
     labels: Mapping[str, str]
     environment: Mapping[str, str]
     devices: tuple[str, ...] = ()  # its GPUs by index, UUID or device file, if it lists them
+
+    def name_in_pod(self, place: Place) -> str | None:
+        """By the key that its own runtime sets. The other could be the pod's own annotation."""
+        return self.labels.get(_POD_KEYS[place.runtime == "containerd"][1])
 
 
 def api_socket(place: Place, run: Path) -> Path:
@@ -122,6 +126,15 @@ async def _output(program: str, *arguments: str) -> bytes:
     finally:
         with suppress(ProcessLookupError):
             child.kill()
+
+
+async def from_bundle(place: Place, run: Path) -> Spec:
+    """For an agent in a pod, which has no `ctr`. A bundle lacks only containerd's labels."""
+    config = run / CONTAINERD_TASKS / place.namespace / place.id / "config.json"
+    if place.runtime == "containerd":
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            return _from_oci(place, json.loads(await asyncio.to_thread(config.read_bytes)), {})
+    return await inspect(place, run)
 
 
 async def _from_containerd(place: Place, run: Path) -> Spec:

@@ -15,7 +15,8 @@ from gpuwarden.tenants.layouts import Runtime
 from gpuwarden.tenants.limits import Limits, StrictModel, explain
 
 # 2 added weight, priority, ceiling, policy and a run's GPUs. All are optional, so 1 reads as 2.
-FORMAT_VERSION = 2
+# 3 added a container's pod, which is optional too.
+FORMAT_VERSION = 3
 GPUS_FORMAT_VERSION = 1
 
 File = TypeVar("File", bound=StrictModel)
@@ -39,6 +40,15 @@ class Run(StrictModel):
         return Process(self.pid, self.start_ticks)
 
 
+class PodRef(StrictModel):
+    """A Kubernetes pod, or one of its containers."""
+
+    uid: str
+    namespace: str
+    name: str
+    container: str | None = None
+
+
 class Container(StrictModel):
     """Stored, so that its limits hold after a restart even if its runtime is down."""
 
@@ -47,6 +57,7 @@ class Container(StrictModel):
     name: str | None = None  # None until its runtime has answered
     limits: Limits = Limits()
     gpu_limits: dict[str, Limits] = Field(default_factory=dict)
+    pod: PodRef | None = None
 
     @property
     def is_read(self) -> bool:
@@ -62,6 +73,10 @@ class Tenant(StrictModel):
     container: Container | None = None
     override: Limits = Limits()
     gpu_overrides: dict[str, Limits] = Field(default_factory=dict)
+
+    @property
+    def pod(self) -> PodRef | None:
+        return self.container.pod if self.container else None
 
     @property
     def has_override(self) -> bool:
@@ -87,25 +102,25 @@ class _GpusFile(StrictModel):
 
 
 def load(path: Path) -> list[Tenant]:
-    file = _read(path, _File, FORMAT_VERSION)
+    file = read_file(path, _File, FORMAT_VERSION)
     return file.tenants if file else []
 
 
 def save(path: Path, tenants: Iterable[Tenant]) -> None:
     kept = [tenant for tenant in tenants if tenant.is_stored]
-    _write(path, _File(version=FORMAT_VERSION, tenants=kept))
+    write_file(path, _File(version=FORMAT_VERSION, tenants=kept))
 
 
 def load_gpus(path: Path) -> dict[str, GpuSettings]:
-    file = _read(path, _GpusFile, GPUS_FORMAT_VERSION)
+    file = read_file(path, _GpusFile, GPUS_FORMAT_VERSION)
     return file.gpus if file else {}
 
 
 def save_gpus(path: Path, overrides: Mapping[str, GpuSettings]) -> None:
-    _write(path, _GpusFile(version=GPUS_FORMAT_VERSION, gpus=dict(overrides)))
+    write_file(path, _GpusFile(version=GPUS_FORMAT_VERSION, gpus=dict(overrides)))
 
 
-def _read(path: Path, model: type[File], newest: int) -> File | None:
+def read_file(path: Path, model: type[File], newest: int) -> File | None:
     """A file that cannot be read stops the agent: starting without it would lift limits."""
     remedy = "mend it, or move it away to start without stored limits"
     try:
@@ -122,7 +137,7 @@ def _read(path: Path, model: type[File], newest: int) -> File | None:
         raise UserError(f"{path} cannot be read ({error}); {remedy}") from None
 
 
-def _write(path: Path, file: StrictModel) -> None:
+def write_file(path: Path, file: StrictModel) -> None:
     """Returns once the file is on disk. A crash leaves either the old file or the new one."""
     try:
         _replace_durably(path, file.model_dump_json(indent=1))

@@ -1,0 +1,36 @@
+"""The agent's part in a Kubernetes cluster. Its libraries are imported only if it is turned on."""
+
+import os
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
+from typing import Any
+
+from gpuwarden.config import Config, KubernetesSettings
+from gpuwarden.errors import UserError
+from gpuwarden.node.node import Node
+from gpuwarden.paths import Paths
+from gpuwarden.sim import Simulator
+
+Job = Callable[[], Coroutine[Any, Any, None]]
+Join = Callable[[AsyncExitStack, Node, Config, Paths, Simulator | None], Awaitable[list[Job]]]
+
+
+async def _stay_out(*_: object) -> list[Job]:
+    return []
+
+
+def load(settings: KubernetesSettings) -> Join:
+    """The libraries are slow to import, so call this before control starts."""
+    if settings.mode == "off":
+        return _stay_out
+    # The agent forks only to exec, and gRPC's handlers would hold that up.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        from gpuwarden.kubernetes.wiring import join
+    except ImportError as error:
+        raise UserError(
+            f"kubernetes.mode needs libraries that are missing ({error}); "
+            "run `pip install 'gpuwarden[kubernetes]'`"
+        ) from None
+    return join

@@ -1,0 +1,49 @@
+"""Holds what a pod's annotations ask for to what the pod was granted."""
+
+from collections.abc import Collection
+from typing import Any
+
+from gpuwarden.control.terms import Priority, Sharing
+from gpuwarden.tenants.limits import Limits
+from gpuwarden.tenants.units import Size
+
+BOUNDED = ("cores", "memory", "weight", "priority", "ceiling", "policy")
+# What each limit comes to when nothing sets it. The card's own policy may be as low as strict.
+UNSET: dict[str, Any] = {"weight": 1, "priority": Priority.NORMAL, "policy": Sharing.STRICT}
+_POLICIES = (Sharing.STRICT, Sharing.ELASTIC, Sharing.OFF)
+
+
+def exceeds(value: Any, bound: Any, card_bytes: int | None) -> bool:
+    if isinstance(value, Size):
+        mine, most = value.on_card(card_bytes), bound.on_card(card_bytes)
+        return value != bound and (mine is None or most is None or mine > most)
+    if isinstance(value, Sharing):
+        return _POLICIES.index(value) > _POLICIES.index(bound)
+    if isinstance(value, Priority):
+        return bool(value.rank > bound.rank)
+    return bool(value > bound)
+
+
+def bounded(
+    wanted: Limits,
+    granted: Limits,
+    default: Limits,
+    unbounded: Collection[str],
+    card_bytes: int | None,
+) -> tuple[Limits, dict[str, Any]]:
+    """Returns the limits to apply, and for each that asked for too much, the most it may have."""
+    values, bounds = granted.given(), UNSET | default.given() | granted.given()
+    held = {}
+    for name, value in wanted.given().items():
+        if name in unbounded or name not in bounds or not exceeds(value, bounds[name], card_bytes):
+            values[name] = value
+        else:
+            held[name] = bounds[name]
+    cores = values.get("cores", 100)
+    # A share is also a guarantee, which this pod never booked. A ceiling holds it just as well.
+    is_unbooked = "cores" not in unbounded and not granted.cores and default.cores in (None, 100)
+    if is_unbooked and values.pop("cores", 100) < 100:
+        values["ceiling"] = min(cores, values.get("ceiling", bounds.get("ceiling", 100)))
+    elif values.get("ceiling", 100) < cores < 100:
+        values["cores"] = values["ceiling"]
+    return Limits(**values), held

@@ -1,0 +1,145 @@
+"""Works out a pod's container's limits from its grant and its latest annotations."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuwarden.kubernetes.bounds import bounded, exceeds
+from gpuwarden.kubernetes.claims import claim
+from gpuwarden.kubernetes.ledger import Ledger
+from gpuwarden.kubernetes.placement import Offer
+from gpuwarden.kubernetes.pods import Grant, Pod
+from gpuwarden.kubernetes.requests import BOOKED, resource_wishes, wishes_of
+from gpuwarden.node.node import Node
+from gpuwarden.node.views import EventKind
+from gpuwarden.tenants.dialects import HAMI_POLICY, Wishes, read_wishes
+from gpuwarden.tenants.limits import Limits
+from gpuwarden.tenants.units import parse_size
+
+# For a limit that cannot be read, and that neither a grant nor the operator's default supplies.
+LAST_RESORT: dict[str, Any] = {"cores": 10, "memory": parse_size("10%")}
+OPT_OUTS = (HAMI_POLICY, "CUDA_DISABLE_CONTROL")
+
+Remark = tuple[EventKind, str]
+
+
+@dataclass
+class Outcome:
+    limits: Limits = Limits()
+    gpu_limits: dict[str, Limits] = field(default_factory=dict)
+    remarks: list[Remark] = field(default_factory=list)
+
+
+def _on_card(wishes: Wishes, number: int | None) -> dict[str, Any]:
+    own = None if number is None else wishes.by_card.get(number)
+    return wishes.limits.given() | (own.given() if own else {})
+
+
+def _unchecked(values: Mapping[str, Any]) -> Limits:
+    """A ceiling from one source may be below the cores from another, until they are bounded."""
+    return Limits.model_construct(**values)
+
+
+class Granting:
+    def __init__(self, node: Node, ledger: Ledger, allow_raising: Collection[str]) -> None:
+        self._node, self._ledger, self._allowed = node, ledger, frozenset(allow_raising)
+
+    def review(
+        self, pod: Pod, name: str, environment: Mapping[str, str], visible: Sequence[str]
+    ) -> Outcome:
+        """`visible` gives the cards of a container that has no grant. A raise is booked here."""
+        settings, default = self._node.containers.settings, self._node.services.registry.default
+        container, grant = pod.container(name), pod.grants.get(name)
+        first, latest = (
+            wishes_of(pod, container, annotations, environment, settings)
+            for annotations in (pod.first_annotations, pod.annotations)
+        )
+        counted = resource_wishes(pod, container, settings).limits.given()
+        # An opt-out that the operator allows is above any grant.
+        opt_outs = {key: environment[key] for key in OPT_OUTS if key in environment}
+        lifted = read_wishes({}, opt_outs, settings).limits.given().keys() & BOOKED
+        no_room = None
+        if grant:
+            grant, no_room = self._book_raise(pod, name, grant, latest.limits, lifted)
+        cards = list(grant.cards) if grant else visible
+        unbounded = lifted | (self._allowed - set(BOOKED) if grant else self._allowed)
+        held: dict[str, Any] = {}
+
+        def limits_on(number: int | None) -> Limits:
+            uuid = cards[number or 0] if cards else ""
+            granted, wanted = _on_card(first, number) | counted, _on_card(latest, number)
+            if grant:
+                granted = {key: value for key, value in granted.items() if key not in BOOKED}
+                granted |= grant.cards[uuid].given() | grant.raised.given()
+            for limit in latest.unreadable & LAST_RESORT.keys():
+                if limit not in granted | default.given():
+                    granted[limit] = LAST_RESORT[limit]
+                    if limit == "memory":  # Nothing is killed on a guess.
+                        granted["on_overrun"] = "warn"
+            limits, too_high = bounded(
+                _unchecked(wanted), _unchecked(granted), default, unbounded, self._size(uuid)
+            )
+            held.update(too_high)
+            return limits
+
+        outcome = Outcome(limits_on(None))
+        for number, uuid in enumerate(cards):
+            if (limits := limits_on(number)) != outcome.limits:
+                outcome.gpu_limits[uuid] = limits
+        instead = "what the pod was granted applies" if grant else "a default applies"
+        outcome.remarks += (("limit_unreadable", f"{why}; {instead}") for why in latest.problems)
+        outcome.remarks += (("limit_ignored", remark) for remark in latest.ignored)
+        for limit, most in held.items():
+            why = no_room if limit in self._allowed else None
+            why = why or f'more needs "{limit}" in kubernetes.allow_raising'
+            remark = f"{limit} is held to {most}, which the pod was granted; {why}"
+            outcome.remarks.append(("limit_ignored", remark))
+        return outcome
+
+    def _size(self, uuid: str) -> int | None:
+        card = self._node.services.sharing.cards.get(uuid)
+        return card.memory_total if card else None
+
+    def _book_raise(
+        self, pod: Pod, name: str, grant: Grant, wanted: Limits, lifted: Collection[str]
+    ) -> tuple[Grant, str | None]:
+        """Returns the grant as it now stands, and why it is not as high as was wanted."""
+        default = self._node.services.registry.default.given()
+
+        def is_above(limit: str, value: Any) -> bool:
+            bounds = ((u, (default | own.given()).get(limit)) for u, own in grant.cards.items())
+            return any(b is None or exceeds(value, b, self._size(uuid)) for uuid, b in bounds)
+
+        raisable = self._allowed.intersection(BOOKED).difference(lifted)
+        raised = Limits(
+            **{
+                k: value
+                for k, value in wanted.given().items()
+                if k in raisable and is_above(k, value)
+            }
+        )
+        if raised.given() == grant.raised.given():
+            return grant, None
+        if lack := self._lack(pod, name, grant, raised):
+            return grant, lack
+        grant = grant.model_copy(update={"raised": raised})
+        self._ledger.put(self._ledger.pods[pod.uid].with_grant(name, grant))
+        return grant, None
+
+    def _lack(self, pod: Pod, name: str, grant: Grant, raised: Limits) -> str | None:
+        sharing, default = self._node.services.sharing, self._node.services.registry.default
+        for uuid, own in grant.cards.items():
+            card = sharing.cards.get(uuid)
+            if card is None or sharing.dry_run or not sharing.settings(uuid).admission:
+                continue
+            room = sharing.room(card, without=pod.ref(name))
+            had, wanted = (
+                claim(Limits(**own.given() | more.given()), default, room.settings, room.card_bytes)
+                for more in (grant.raised, raised)
+            )
+            lacks = [room.describe_lack(each, wanted) for each in room.lacks(wanted, had)]
+            if raised.cores == 100 and grant.raised.cores != 100:
+                lacks = lacks or Offer(card.index, uuid, room).lacks(wanted, alone=True)
+            if lacks:
+                return f"there is no room on GPU {card.index}: {', '.join(lacks)}"
+        return None

@@ -1,0 +1,88 @@
+"""This node's pods and their grants, kept on disk for a restart while the API server is away."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from gpuwarden.kubernetes.claims import claim, peak
+from gpuwarden.kubernetes.pods import Pod
+from gpuwarden.node.sharing import SharedCard
+from gpuwarden.tenants import store
+from gpuwarden.tenants.booking import Booking
+from gpuwarden.tenants.gpu_settings import EffectiveGpuSettings
+from gpuwarden.tenants.limits import Limits, StrictModel
+from gpuwarden.tenants.store import PodRef
+
+FORMAT_VERSION = 1
+
+
+class _File(StrictModel):
+    version: Annotated[int, Field(ge=1)]
+    pods: list[Pod]
+
+
+class Ledger:
+    def __init__(self, path: Path, default: Callable[[], Limits]) -> None:
+        self._path, self._default = path, default
+        file = store.read_file(path, _File, FORMAT_VERSION)
+        self.pods = {pod.uid: pod for pod in file.pods} if file else {}
+        self.unsaved = asyncio.Event()
+        self._saving = asyncio.Lock()
+        # Each card's loop asks at every tick, and the answer seldom changes.
+        self._bookings: dict[str, tuple[object, dict[str, Booking]]] = {}
+
+    def put(self, pod: Pod) -> None:
+        if self.pods.get(pod.uid) != pod:
+            self.pods[pod.uid] = pod
+            self._changed()
+
+    def remove(self, uid: str) -> None:
+        if self.pods.pop(uid, None):
+            self._changed()
+
+    async def save(self) -> None:
+        """Raises StoreError."""
+        await asyncio.shield(self._save())  # A thread cannot be cancelled, so the lock must stay.
+
+    def has_pod(self, uid: str) -> bool:
+        return uid in self.pods
+
+    def reserved(
+        self, card: SharedCard, settings: EffectiveGpuSettings, without: PodRef | None
+    ) -> dict[str, Booking]:
+        if card.instance:  # A grant is of a whole card.
+            return {}
+        basis = (settings, card.memory_total, self._default(), without)
+        known, bookings = self._bookings.get(card.uuid, (None, {}))
+        if known != basis:
+            bookings = {
+                pod.uid: self._booking(pod, card, settings, without)
+                for pod in self.pods.values()
+                if any(card.uuid in grant.cards for grant in pod.grants.values())
+            }
+            self._bookings[card.uuid] = basis, bookings
+        return bookings
+
+    def _booking(
+        self, pod: Pod, card: SharedCard, settings: EffectiveGpuSettings, without: PodRef | None
+    ) -> Booking:
+        parts = []
+        for container in pod.containers:
+            grant = pod.grants.get(container.name)
+            if grant and card.uuid in grant.cards and pod.ref(container.name) != without:
+                limits = Limits(**grant.cards[card.uuid].given() | grant.raised.given())
+                booking = claim(limits, self._default(), settings, card.memory_total)
+                parts.append((container.lasts, booking))
+        return peak(parts)
+
+    def _changed(self) -> None:
+        self._bookings.clear()
+        self.unsaved.set()
+
+    async def _save(self) -> None:
+        async with self._saving:
+            file = _File(version=FORMAT_VERSION, pods=list(self.pods.values()))
+            await asyncio.to_thread(store.write_file, self._path, file)

@@ -1,0 +1,108 @@
+"""What the node has to give, as the kubelet's devices and the scheduler's resources."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from gpuwarden.kubernetes.claims import peak
+from gpuwarden.kubernetes.ledger import Ledger
+from gpuwarden.kubernetes.placement import Offer
+from gpuwarden.kubernetes.resources import Resource
+from gpuwarden.node.card import Card
+from gpuwarden.node.node import Node
+from gpuwarden.tenants.booking import Booking
+from gpuwarden.tenants.dialects import BLOCK
+from gpuwarden.text import MIB
+
+# So that one slow call to NVML turns no pod away.
+UNREADABLE_FOR = 2.0
+# A double-bit ECC error, a card off the bus, and an uncontained ECC error: each needs a reset.
+FATAL_XIDS = (48, 79, 95)
+SEPARATOR = "::"
+
+
+def card_of(device: str) -> str:
+    return device.partition(SEPARATOR)[0]
+
+
+class Offers:
+    def __init__(self, node: Node, ledger: Ledger, replicas: int) -> None:
+        self._node, self._ledger, self._replicas = node, ledger, replicas
+        self._read_at: dict[str, float] = {}
+        self._fatal_xids: dict[str, int] = {}
+        self.withheld: str | None = None  # why no card is on offer for the moment
+
+    def now(self) -> list[Offer]:
+        """A card in MIG mode is not among them."""
+        sharing, offers = self._node.services.sharing, []
+        for card in self._node.cards:
+            shared = sharing.cards.get(card.identity.uuid) if card.identity else None
+            if shared and card.instances is None:
+                room, fault = sharing.room(shared, afresh=True), self._fault(card, shared.uuid)
+                is_strict = room.settings.admission and not sharing.dry_run
+                offers.append(Offer(card.index, shared.uuid, room, fault, is_strict))
+        return offers
+
+    def devices(self, resource: Resource, offers: Sequence[Offer]) -> dict[str, bool]:
+        """Whether each is healthy. A full card shows only those in use, so that pods wait."""
+        held = {
+            device
+            for pod in self._ledger.pods.values()
+            for grant in pod.grants.values()
+            for device in grant.devices.get(resource.name, ())
+        }
+        devices: dict[str, bool] = {}
+        for offer in offers:
+            count = spare = self._replicas
+            if resource.unit == "blocks":
+                count = spare = (offer.room.capacity("memory") or 0) // BLOCK
+                if offer.is_strict:
+                    spare = int(offer.room.free("memory") or 0) // BLOCK
+            own = sorted(device for device in held if card_of(device) == offer.uuid)
+            names = (f"{offer.uuid}{SEPARATOR}{number}" for number in range(count))
+            unused = [name for name in names if name not in held][: 0 if offer.is_full else spare]
+            devices |= dict.fromkeys(own + unused, offer.fault is None)
+        return devices
+
+    def capacities(self, resources: Iterable[Resource]) -> dict[str, int]:
+        """Each is what this node's pods request of it, and what is truly free.
+
+        The scheduler then accounts for other dialects, other tenants and pods with several cards.
+        Nor does a total ever fall below what is in use, for which a restarted kubelet ends pods.
+        """
+        sound = [offer for offer in self.now() if offer.fault is None]
+        return {
+            resource.name: self._requested(resource.name)
+            + int(sum(self._free(resource, offer) for offer in sound))
+            for resource in resources
+        }
+
+    def _requested(self, name: str) -> int:
+        return sum(
+            peak((c.lasts, Booking(memory=c.resources.get(name, 0))) for c in pod.containers).memory
+            for pod in self._ledger.pods.values()
+            if (pod.grants or pod.is_admitted) and any(c.resources for c in pod.containers)
+        )
+
+    def _free(self, resource: Resource, offer: Offer) -> float:
+        room = offer.room
+        if resource.unit == "flag":
+            return self._replicas
+        if resource.unit == "cores":
+            return room.free("cores") or 0
+        memory = room.free("memory") or 0
+        if resource.unit == "percent":
+            return 100 * memory // (room.card_bytes or 1)
+        factor = self._node.containers.settings.volcano_memory_factor
+        return memory // (MIB * factor if resource.unit == "volcano_mib" else MIB)
+
+    def _fault(self, card: Card, uuid: str) -> str | None:
+        now = time.monotonic()
+        if card.reading.processes is not None:
+            self._read_at[uuid] = now
+        if (xid := card.vitals.last_xid) in FATAL_XIDS and xid:
+            self._fatal_xids[uuid] = xid
+        if uuid in self._fatal_xids:
+            return f"it reported XID {self._fatal_xids[uuid]}"
+        if uuid not in self._read_at or now - self._read_at[uuid] > UNREADABLE_FOR:
+            return "NVML cannot read it"
+        return self.withheld

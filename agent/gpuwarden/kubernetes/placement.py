@@ -1,0 +1,116 @@
+"""Chooses the cards for a pod's containers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuwarden.kubernetes.claims import claim, peak
+from gpuwarden.kubernetes.pods import Grant
+from gpuwarden.kubernetes.requests import RefusalError, Request
+from gpuwarden.tenants.booking import Booking, Room
+from gpuwarden.tenants.limits import Limits
+
+Placement = Literal["binpack", "spread"]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One card, as the plugin sees it."""
+
+    index: int
+    uuid: str
+    room: Room
+    fault: str | None = None
+    is_strict: bool = True  # whether it refuses what does not fit
+
+    @property
+    def is_full(self) -> bool:
+        free = (self.room.free(resource) for resource in ("tenants", "cores", "memory"))
+        return self.is_strict and 0 in free
+
+    def lacks(self, wanted: Booking, *, alone: bool) -> list[str]:
+        room = self.room
+        if not self.is_strict:
+            return []
+        if alone and (room.booked.cores or room.booked.memory):
+            return ["it asks for the whole card, and part is booked"]
+        short = [room.describe_lack(each, wanted) for each in room.lacks(wanted, Booking())]
+        # A container with no share would find no time left, or land beside one that has it alone.
+        return short or ["all its cores are booked"] * (room.free("cores") == 0)
+
+
+class _Draft:
+    def __init__(self, requests: Sequence[Request], default: Limits) -> None:
+        self._requests, self._default = requests, default
+        self.cards: dict[str, list[Offer]] = {each.container.name: [] for each in requests}
+
+    def on(self, offer: Offer, adding: Request | None = None) -> list[Request]:
+        return [r for r in self._requests if r is adding or offer in self.cards[r.container.name]]
+
+    def booking(self, offer: Offer, requests: Sequence[Request]) -> Booking:
+        settings, size = offer.room.settings, offer.room.card_bytes
+        return peak(
+            (each.container.lasts, claim(each.limits, self._default, settings, size))
+            for each in requests
+        )
+
+    def lacks(self, offer: Offer, request: Request) -> list[str]:
+        if offer.fault:
+            return [offer.fault]
+        together = self.on(offer, request)
+        wanted = self.booking(offer, together)
+        alone = [each for each in together if each.limits.cores == 100]
+        if offer.is_strict and wanted.tenants > 1 and any(r.container.lasts for r in alone):
+            return ["a container of this pod asks for the whole card"]
+        return offer.lacks(wanted, alone=bool(alone))
+
+    def fullness(self, offer: Offer) -> tuple[float, int]:
+        booked = Booking.total([offer.room.booked, self.booking(offer, self.on(offer))])
+        parts = (booked.amount(r) / (offer.room.capacity(r) or 1) for r in ("cores", "memory"))
+        return round(sum(parts), 6), booked.tenants
+
+
+def place(
+    requests: Sequence[Request], offers: Sequence[Offer], placement: Placement, default: Limits
+) -> dict[str, Grant]:
+    """All of a pod's containers or none. Raises RefusalError."""
+    draft, sign = _Draft(requests, default), -1 if placement == "binpack" else 1
+
+    def hardest_first(request: Request) -> tuple[float, ...]:
+        sizes = (draft.booking(offer, [request]) for offer in offers)
+        size = Booking.most(Booking(), *sizes)
+        return not request.container.lasts, -request.cards, -size.memory, -size.cores
+
+    for request in sorted(requests, key=hardest_first):
+
+        def preference(offer: Offer, request: Request = request) -> tuple[float, ...]:
+            # An init container can use what its pod's other containers have booked.
+            is_new = not request.container.lasts and not draft.on(offer)
+            return is_new, *(sign * part for part in draft.fullness(offer)), offer.index
+
+        lacks = {offer.index: draft.lacks(offer, request) for offer in offers}
+        fitting = sorted((offer for offer in offers if not lacks[offer.index]), key=preference)
+        if len(fitting) < request.cards:
+            raise RefusalError(_refusal(request, lacks))
+        draft.cards[request.container.name] = fitting[: request.cards]
+    return {
+        request.container.name: Grant(
+            cards={
+                offer.uuid: request.limits
+                for offer in sorted(draft.cards[request.container.name], key=lambda o: o.index)
+            }
+        )
+        for request in requests
+    }
+
+
+def _refusal(request: Request, lacks: Mapping[int, list[str]]) -> str:
+    name, count = request.container.name, request.cards
+    if count > len(lacks):
+        return f"container {name} asks for {count} GPU(s), and the node offers {len(lacks)}"
+    facts = "; ".join(f"on GPU {index}: {', '.join(why)}" for index, why in lacks.items() if why)
+    what = "no single GPU has" if count == 1 else f"fewer than {count} GPUs have"
+    return (
+        f"{what} room for container {name} ({facts}); the scheduler counts only the node's "
+        "totals, so ask for less, or create the pod again once another has ended"
+    )

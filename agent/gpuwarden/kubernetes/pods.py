@@ -1,0 +1,135 @@
+"""What the agent keeps of a pod: what it asks for, and what it has been granted."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field
+
+from gpuwarden.kubernetes.resources import RESOURCES, XGPU_CARDS, whole_quantity
+from gpuwarden.tenants.dialects import LABELS, OURS
+from gpuwarden.tenants.limits import Limits, StrictModel
+from gpuwarden.tenants.store import PodRef
+
+Document = dict[str, Any]
+
+# A static pod runs under this UID, which is also where kubectl looks for its Events.
+MIRROR_OF = "kubernetes.io/config.mirror"
+LONGEST_VALUE = 100
+MOST_ANNOTATIONS = 256
+_KEYS = {key for key, *_ in LABELS}
+_VARIABLES = ("CUDA_", "GPU_CORE_", "MTHREADS_QOS_", "GPUWARDEN_SHIM")
+
+
+class Grant(StrictModel):
+    cards: dict[str, Limits]  # its cores and memory by UUID, in the container's order
+    raised: Limits = Limits()  # booked beyond those, where the operator allows it
+    devices: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # the kubelet's, by resource
+
+
+class PodContainer(StrictModel):
+    name: str
+    kind: Literal["init", "sidecar", "app"] = "app"
+    resources: dict[str, int] = Field(default_factory=dict)
+    environment: dict[str, str] = Field(default_factory=dict)  # only what the spec spells out
+
+    @property
+    def lasts(self) -> bool:
+        return self.kind != "init"
+
+    @property
+    def wants_cards(self) -> bool:
+        return any(RESOURCES[name].is_device and count for name, count in self.resources.items())
+
+
+class Pod(StrictModel):
+    uid: str
+    namespace: str
+    name: str
+    containers: tuple[PodContainer, ...]  # in the order in which they are admitted and started
+    annotations: dict[str, str] = Field(default_factory=dict)  # ours, labels included
+    first_annotations: dict[str, str] = Field(default_factory=dict)  # they bound later ones
+    xgpu_cards: str = "1"
+    is_admitted: bool = False
+    ids: dict[str, str] = Field(default_factory=dict)  # of its containers, once the API has them
+    grants: dict[str, Grant] = Field(default_factory=dict)  # by container
+
+    def ref(self, container: str | None = None) -> PodRef:
+        return PodRef(uid=self.uid, namespace=self.namespace, name=self.name, container=container)
+
+    def container(self, name: str) -> PodContainer:
+        """An ephemeral container is in no list of ours, and has no resources."""
+        return next((c for c in self.containers if c.name == name), PodContainer(name=name))
+
+    def updated(self, news: "Pod") -> "Pod":
+        """All else stays as first seen, so that no edit can move a grant."""
+        changing = ("annotations", "is_admitted", "ids")
+        return self.model_copy(update={name: getattr(news, name) for name in changing})
+
+    def with_grant(self, container: str, grant: Grant) -> "Pod":
+        return self.model_copy(update={"grants": self.grants | {container: grant}})
+
+
+def uid_of(document: Document) -> str:
+    metadata = document["metadata"]
+    # The kubelet's own mirror pods belong to their node, and have no service account.
+    is_mirror = not document["spec"].get("serviceAccountName")
+    return str(
+        (is_mirror and (metadata.get("annotations") or {}).get(MIRROR_OF)) or metadata["uid"]
+    )
+
+
+def has_ended(document: Document) -> bool:
+    return document.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def read_pod(document: Document) -> Pod:
+    metadata, spec, status = document["metadata"], document["spec"], document.get("status", {})
+    labels = metadata.get("labels") or {}
+    ours = _ours(labels | (metadata.get("annotations") or {}))
+    first = [
+        _container(each, "sidecar" if each.get("restartPolicy") == "Always" else "init")
+        for each in spec.get("initContainers") or ()
+    ]
+    lists = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
+    return Pod(
+        uid=uid_of(document),
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        containers=(*first, *(_container(each, "app") for each in spec["containers"])),
+        annotations=ours,
+        first_annotations=ours,
+        xgpu_cards=labels.get(XGPU_CARDS, "1"),
+        is_admitted="startTime" in status,
+        ids={
+            each["name"]: each["containerID"].rpartition("/")[2]
+            for key in lists
+            for each in status.get(key) or ()
+            if each.get("containerID")
+        },
+    )
+
+
+def _ours(annotations: Mapping[str, str]) -> dict[str, str]:
+    # Known keys first, so that a flood of others cannot push them out.
+    keys = sorted(
+        (key for key in annotations if key in _KEYS or key.startswith(OURS)),
+        key=lambda key: (key not in _KEYS, key),
+    )
+    return {key: annotations[key][:LONGEST_VALUE] for key in keys[:MOST_ANNOTATIONS]}
+
+
+def _container(document: Document, kind: Literal["init", "sidecar", "app"]) -> PodContainer:
+    resources = document.get("resources") or {}
+    asked = (resources.get("requests") or {}) | (resources.get("limits") or {})
+    counts = {name: whole_quantity(text) for name, text in asked.items() if name in RESOURCES}
+    return PodContainer(
+        name=document["name"],
+        kind=kind,
+        resources={name: count for name, count in counts.items() if count is not None},
+        environment={
+            each["name"]: each["value"][:LONGEST_VALUE]
+            for each in document.get("env") or ()
+            # What refers to another variable is read from the runtime, once it has been expanded.
+            if each["name"].startswith(_VARIABLES) and "$(" not in each.get("value", "$(")
+        },
+    )
