@@ -11,11 +11,12 @@ C_FILES = $(shell find agent native tests -name '*.[ch]' -o -name '*.cu' -o -nam
 all: native
 
 # The checkout runs in place: a .pth file finds the Python source, and CMake puts the C beside it.
+# An extra that names gpuwarden itself is left out, or pip would look for it on PyPI.
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -c 'import tomllib; t = tomllib.load(open("pyproject.toml", "rb")); p = t["project"]; \
-	  print(*p["dependencies"], *p["optional-dependencies"]["dev"], *t["build-system"]["requires"], \
-	  "cmake", sep="\n")' \
+	  extras = [r for extra in p["optional-dependencies"].values() for r in extra if not r.startswith("gpuwarden[")]; \
+	  print(*p["dependencies"], *extras, *t["build-system"]["requires"], "cmake", sep="\n")' \
 	  > .venv/requirements.txt
 	$(BIN)/pip install --quiet -r .venv/requirements.txt
 	echo '$(CURDIR)/agent' > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/gpuwarden.pth"

@@ -55,7 +55,7 @@ SERVERS = {
         "--secure-port=0",
     ],
     "kube-scheduler": [
-        f"--kubeconfig={kubeconfig('scheduler')}",
+        f"--config={Path(__file__).parents[2]}/kubernetes/scheduler.yaml",
         "--leader-elect=false",
         "--secure-port=0",
     ],

@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 from cluster.cluster import Cluster
-from cluster.images import build_pod_images
+from cluster.images import build_agent_image, build_pod_images
 from cluster.machine import Machine
+from cluster.pods import Pods
+from cluster.release import Release
 from gpuwarden.sim import SimulatedGpu
 
 
@@ -25,3 +27,18 @@ def cluster(tmp_path_factory):
         folder = tmp_path_factory.mktemp("images")
         cluster.start([SimulatedGpu()] * 2, lambda: build_pod_images(folder))
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def release(cluster, tmp_path_factory):
+    cluster.load(build_agent_image(tmp_path_factory.mktemp("images")))
+    release = Release(cluster)
+    yield release
+    assert "Traceback" not in release.log(), release.log()
+
+
+@pytest.fixture
+def pods(cluster):
+    pods = Pods(cluster)
+    yield pods
+    pods.delete_all()

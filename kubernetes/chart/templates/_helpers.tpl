@@ -1,0 +1,53 @@
+{{- define "gpuwarden.name" -}}
+{{- contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) -}}
+{{- end }}
+
+{{- define "gpuwarden.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "gpuwarden.labels" -}}
+{{ include "gpuwarden.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "gpuwarden.metadata" -}}
+name: {{ include "gpuwarden.name" . }}
+labels: {{- include "gpuwarden.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* The name of the Secret with InfluxDB's token, or nothing. */}}
+{{- define "gpuwarden.influxdbSecret" -}}
+{{- with .Values.influxdb }}
+  {{- if and .token .existingSecret }}
+    {{- fail "give influxdb.token or influxdb.existingSecret, not both" }}
+  {{- else if and .caKey (not .existingSecret) }}
+    {{- fail "influxdb.caKey is a key of influxdb.existingSecret; name that too" }}
+  {{- else if and (or .token .existingSecret) (not (dig "influxdb" "url" "" $.Values.config)) }}
+    {{- fail "InfluxDB has a token but no server; set config.influxdb.url" }}
+  {{- else if .token }}
+    {{- include "gpuwarden.name" $ }}-influxdb
+  {{- else }}
+    {{- .existingSecret }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gpuwarden.config" -}}
+{{- $config := deepCopy .Values.config }}
+{{- range $section := list "influxdb" "api" }}
+  {{- if dig $section "token" "" $config }}
+    {{- fail (printf "config.%s.token would be readable in a ConfigMap; take it from a Secret, with influxdb.* or extraEnv" $section) }}
+  {{- end }}
+{{- end }}
+{{- if include "gpuwarden.influxdbSecret" . }}
+  {{- $_ := set $config.influxdb "token_file" (printf "/etc/gpuwarden-influxdb/%s" .Values.influxdb.tokenKey) }}
+  {{- with .Values.influxdb.caKey }}
+    {{- $_ := set $config.influxdb "ca_file" (printf "/etc/gpuwarden-influxdb/%s" .) }}
+  {{- end }}
+{{- end }}
+{{- /* Helm reads every number in a values file as a float. */}}
+{{- regexReplaceAll `(?m)( = -?\d+)\.0$` (toToml $config) "${1}" }}
+{{- end }}

@@ -1,0 +1,106 @@
+{{- $plugin := eq .Values.config.kubernetes.mode "plugin" -}}
+{{- $secret := include "gpuwarden.influxdbSecret" . -}}
+{{- $port := int .Values.config.prometheus.port -}}
+{{- $annotations := dict
+  "checksum/config" (include "gpuwarden.config" . | sha256sum)
+  "prometheus.io/scrape" "true"
+  "prometheus.io/port" (toString $port) -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "gpuwarden.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+spec:
+  selector:
+    matchLabels: {{- include "gpuwarden.selector" . | nindent 6 }}
+  updateStrategy:
+    # A node can have only one agent, so the old one must end first.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+  template:
+    metadata:
+      labels: {{- merge (include "gpuwarden.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations: {{- merge (deepCopy .Values.podAnnotations) $annotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "gpuwarden.name" . }}
+      # NVML names processes by the host's pids.
+      hostPID: true
+      # A Service's variables could be taken for the agent's settings.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 15
+      {{- range $key := list "priorityClassName" "runtimeClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      {{- with get $.Values $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: agent
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: {{ prepend .Values.extraArgs "agent" | toJson }}
+          env:
+            - name: GPUWARDEN_KUBERNETES__NODE
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            # These ask NVIDIA's runtime for the driver's libraries, and book no card.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- if .Values.config.kubernetes.follow_mig_label }}
+            - {name: NVIDIA_MIG_CONFIG_DEVICES, value: all}
+            {{- end }}
+            # Where `gpuwarden install` has left its hook on the node.
+            - {name: GPUWARDEN_SHIM, value: "off"}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          ports:
+            - {name: metrics, containerPort: {{ $port }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            # The first NVML call after a boot may take a minute.
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpuwarden, readOnly: true}
+            - {name: run, mountPath: /run/gpuwarden}
+            - {name: state, mountPath: /var/lib/gpuwarden}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
+            {{- if $plugin }}
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- end }}
+            {{- if $secret }}
+            - {name: influxdb, mountPath: /etc/gpuwarden-influxdb, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ include "gpuwarden.name" . }}}
+        - name: run
+          hostPath: {path: /run/gpuwarden, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: /var/lib/gpuwarden, type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- if $plugin }}
+        {{- range list "device-plugins" "pod-resources" }}
+        - name: {{ . }}
+          hostPath: {path: {{ printf "%s/%s" $.Values.kubeletFolder . | quote }}, type: Directory}
+        {{- end }}
+        {{- end }}
+        {{- if $secret }}
+        - name: influxdb
+          # Optional, because limits must not wait on telemetry.
+          secret: {secretName: {{ $secret | quote }}, defaultMode: 256, optional: true}
+        {{- end }}

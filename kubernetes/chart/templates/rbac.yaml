@@ -1,0 +1,41 @@
+{{- $plugin := eq .Values.config.kubernetes.mode "plugin" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "gpuwarden.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "gpuwarden.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if or $plugin .Values.config.kubernetes.follow_mig_label }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $plugin }}
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "gpuwarden.metadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "gpuwarden.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "gpuwarden.name" . }}
+    namespace: {{ .Release.Namespace }}

@@ -1,0 +1,70 @@
+"""The chart, installed: the agent is a pod of its DaemonSet, under its service account."""
+
+import json
+
+from cluster.cluster import Cluster
+from cluster.images import PROJECT
+from cluster.settings import AUDIT_LOG, NODE
+from gpuwarden.api.client import Client
+from gpuwarden.paths import Paths
+
+CHART = PROJECT / "kubernetes/chart"
+NAMESPACE = "gpuwarden"
+ACCOUNT = f"system:serviceaccount:{NAMESPACE}:gpuwarden"
+# All that differs from the chart as it comes.
+VALUES = (
+    "--set=image.tag=latest,image.pullPolicy=Never,extraArgs={--simulate}",
+    "--set=config.prometheus.hami_names=true",
+)
+
+
+class Release:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._settings: dict | None = None
+        self._logs: dict[str, str] = {}
+        self.client = Client(cluster.machine.path(Paths().api_socket))
+
+    def configure(self, **settings) -> None:
+        """Install or upgrade, unless these are already the changes to `[kubernetes]`."""
+        if settings == self._settings:
+            return
+        self._settings, old = None, self.pod().get("metadata", {}).get("uid")
+        self.log()  # The kubelet removes it with the pod.
+        self._cluster.helm(
+            *("upgrade", "--install", "--reset-values", "gpuwarden", CHART, *VALUES),
+            *(f"--namespace={NAMESPACE}", "--create-namespace"),
+            *(f"--set-json=config.kubernetes.{k}={json.dumps(v)}" for k, v in settings.items()),
+        )
+        self.await_ready(lambda pod: pod["metadata"]["uid"] != old)
+        self._settings = settings
+
+    def await_ready(self, is_new) -> None:
+        def is_ready() -> bool:
+            pod = self.pod()
+            statuses = pod.get("status", {}).get("containerStatuses", [])
+            return any(status["ready"] for status in statuses) and is_new(pod)
+
+        self._cluster.await_that(is_ready, lambda: f"{self.pod().get('status')}\n{self.log()}")
+
+    def pod(self) -> dict:
+        path = f"/api/v1/namespaces/{NAMESPACE}/pods?fieldSelector=spec.nodeName={NODE}"
+        return next(iter(self._cluster.api.get(path)["items"]), {})
+
+    def log(self) -> str:
+        """Of every agent so far."""
+        for file in self._cluster.machine.path("/var/log/pods").glob(f"{NAMESPACE}_*/agent/*.log"):
+            self._logs[str(file)] = file.read_text()
+        return "".join(self._logs.values())
+
+    def metrics(self) -> str:
+        url = f"http://{self.pod()['status']['podIP']}:9394/metrics"
+        return self._cluster.machine.run("busybox", "wget", "-qO-", url).stdout
+
+    def requests(self) -> list[dict]:
+        """What the API server has been asked under the chart's service account."""
+        lines = self._cluster.machine.path(AUDIT_LOG).read_text().split("\n")[:-1]
+        return [one for one in map(json.loads, lines) if one["user"]["username"] == ACCOUNT]
+
+    def uuids(self) -> list[str]:
+        return [gpu["uuid"] for gpu in self.client.request("GET", "/v1/gpus")["gpus"]]
