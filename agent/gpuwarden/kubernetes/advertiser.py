@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from gpuwarden.kubernetes.client import Api, ApiError
 from gpuwarden.kubernetes.health import Link
@@ -17,12 +18,17 @@ RETRY = 2.0
 FIELDS = ("capacity", "allocatable")
 
 
-async def advertise_devices(offers: Offers, plugins: Mapping[Resource, Plugin]) -> None:
+async def advertise_devices(
+    offers: Offers, plugins: Mapping[Resource, Plugin], changed: asyncio.Event
+) -> None:
+    """At once when a pod ends, since the scheduler may be sending another for its room."""
     while True:
+        changed.clear()
         now = offers.now()
         for resource, plugin in plugins.items():
             plugin.offer(offers.devices(resource, now))
-        await asyncio.sleep(INTERVAL)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(changed.wait(), INTERVAL)
 
 
 class Advertiser:

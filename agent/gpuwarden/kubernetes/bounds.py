@@ -7,7 +7,6 @@ from gpuwarden.control.terms import Priority, Sharing
 from gpuwarden.tenants.limits import Limits
 from gpuwarden.tenants.units import Size
 
-BOUNDED = ("cores", "memory", "weight", "priority", "ceiling", "policy")
 # What each limit comes to when nothing sets it. The card's own policy may be as low as strict.
 UNSET: dict[str, Any] = {"weight": 1, "priority": Priority.NORMAL, "policy": Sharing.STRICT}
 _POLICIES = (Sharing.STRICT, Sharing.ELASTIC, Sharing.OFF)
@@ -44,6 +43,9 @@ def bounded(
     is_unbooked = "cores" not in unbounded and not granted.cores and default.cores in (None, 100)
     if is_unbooked and values.pop("cores", 100) < 100:
         values["ceiling"] = min(cores, values.get("ceiling", bounds.get("ceiling", 100)))
-    elif values.get("ceiling", 100) < cores < 100:
-        values["cores"] = values["ceiling"]
+        return Limits(**values), held
+    # A share beats the default's ceiling, so one that is new must not be above it.
+    inherited = default.ceiling if granted.cores == 100 and "ceiling" not in unbounded else None
+    if (ceiling := values.get("ceiling", inherited or 100)) < cores < 100:
+        values["cores"] = ceiling
     return Limits(**values), held

@@ -55,6 +55,7 @@ class Granting:
             for annotations in (pod.first_annotations, pod.annotations)
         )
         counted = resource_wishes(pod, container, settings).limits.given()
+        counted.pop("policy", None)  # Resources only imply one, and `force` may say otherwise.
         # An opt-out that the operator allows is above any grant.
         opt_outs = {key: environment[key] for key in OPT_OUTS if key in environment}
         lifted = read_wishes({}, opt_outs, settings).limits.given().keys() & BOOKED
@@ -64,6 +65,7 @@ class Granting:
         cards = list(grant.cards) if grant else visible
         unbounded = lifted | (self._allowed - set(BOOKED) if grant else self._allowed)
         held: dict[str, Any] = {}
+        guessed: dict[str, Any] = {}
 
         def limits_on(number: int | None) -> Limits:
             uuid = cards[number or 0] if cards else ""
@@ -72,8 +74,8 @@ class Granting:
                 granted = {key: value for key, value in granted.items() if key not in BOOKED}
                 granted |= grant.cards[uuid].given() | grant.raised.given()
             for limit in latest.unreadable & LAST_RESORT.keys():
-                if limit not in granted | default.given():
-                    granted[limit] = LAST_RESORT[limit]
+                if limit not in wanted | granted | default.given():
+                    wanted[limit] = guessed[limit] = LAST_RESORT[limit]
                     if limit == "memory":  # Nothing is killed on a guess.
                         granted["on_overrun"] = "warn"
             limits, too_high = bounded(
@@ -86,7 +88,9 @@ class Granting:
         for number, uuid in enumerate(cards):
             if (limits := limits_on(number)) != outcome.limits:
                 outcome.gpu_limits[uuid] = limits
-        instead = "what the pod was granted applies" if grant else "a default applies"
+        instead = "what the pod was granted applies" if grant else "the default applies"
+        if guessed:
+            instead = "it is held to " + ", ".join(f"{k} {v}" for k, v in guessed.items())
         outcome.remarks += (("limit_unreadable", f"{why}; {instead}") for why in latest.problems)
         outcome.remarks += (("limit_ignored", remark) for remark in latest.ignored)
         for limit, most in held.items():

@@ -29,7 +29,7 @@ class Ledger:
         self._path, self._default = path, default
         file = store.read_file(path, _File, FORMAT_VERSION)
         self.pods = {pod.uid: pod for pod in file.pods} if file else {}
-        self.unsaved = asyncio.Event()
+        self.unsaved, self.unoffered = asyncio.Event(), asyncio.Event()
         self._saving = asyncio.Lock()
         # Each card's loop asks at every tick, and the answer seldom changes.
         self._bookings: dict[str, tuple[object, dict[str, Booking]]] = {}
@@ -81,6 +81,7 @@ class Ledger:
     def _changed(self) -> None:
         self._bookings.clear()
         self.unsaved.set()
+        self.unoffered.set()
 
     async def _save(self) -> None:
         async with self._saving:

@@ -59,7 +59,8 @@ class Offers:
                     spare = int(offer.room.free("memory") or 0) // BLOCK
             own = sorted(device for device in held if card_of(device) == offer.uuid)
             names = (f"{offer.uuid}{SEPARATOR}{number}" for number in range(count))
-            unused = [name for name in names if name not in held][: 0 if offer.is_full else spare]
+            spare = self._owed(resource, offer.uuid) + (0 if offer.is_full else spare)
+            unused = [name for name in names if name not in held][:spare]
             devices |= dict.fromkeys(own + unused, offer.fault is None)
         return devices
 
@@ -75,6 +76,15 @@ class Offers:
             + int(sum(self._free(resource, offer) for offer in sound))
             for resource in resources
         }
+
+    def _owed(self, resource: Resource, uuid: str) -> int:
+        """A pod's room is booked at once, but the kubelet takes its devices one by one."""
+        return sum(
+            pod.container(name).resources.get(resource.name, 0)
+            for pod in self._ledger.pods.values()
+            for name, grant in pod.grants.items()
+            if uuid in grant.cards and resource.name not in grant.devices
+        )
 
     def _requested(self, name: str) -> int:
         return sum(

@@ -1,5 +1,6 @@
 """What the agent keeps of a pod: what it asks for, and what it has been granted."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -71,11 +72,9 @@ class Pod(StrictModel):
 
 def uid_of(document: Document) -> str:
     metadata = document["metadata"]
-    # The kubelet's own mirror pods belong to their node, and have no service account.
-    is_mirror = not document["spec"].get("serviceAccountName")
-    return str(
-        (is_mirror and (metadata.get("annotations") or {}).get(MIRROR_OF)) or metadata["uid"]
-    )
+    # Anyone can write the annotation. Only a hash is taken, which is the UID of no ordinary pod.
+    static = (metadata.get("annotations") or {}).get(MIRROR_OF, "")
+    return str(static if re.fullmatch("[0-9a-f]{32}", static) else metadata["uid"])
 
 
 def has_ended(document: Document) -> bool:

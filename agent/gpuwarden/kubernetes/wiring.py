@@ -73,7 +73,7 @@ async def join(
         }
         advertiser = Advertiser(api, name, node_object, offers, Link(node, "publishing resources"))
         counted = [each for each in resources if not each.is_device]
-        jobs.append(partial(advertise_devices, offers, plugins))
+        jobs.append(partial(advertise_devices, offers, plugins, ledger.unoffered))
         jobs.append(partial(advertiser.run, counted, (pods, nodes)))
         jobs += (plugin.run for plugin in plugins.values())
     return [partial(_persist, job) for job in jobs]

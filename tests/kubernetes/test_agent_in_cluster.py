@@ -1,0 +1,183 @@
+"""The real agent, between stand-ins for the API server and the kubelet."""
+
+import hashlib
+import json
+import signal
+import subprocess
+import sys
+import threading
+
+import grpc
+import pytest
+
+from gpuwarden.sim import A100
+from gpuwarden.tenants.layouts import CONTAINERD_TASKS
+from kubernetes.documents import container, hami, pod
+from kubernetes.stand_ins import ApiServer, Kubelet
+from memory.remote import Remote, serve
+from sim.harness import eventually
+
+
+@pytest.fixture
+def api(rig):
+    with ApiServer() as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        kubeconfig = {
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [
+                {"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}
+            ],
+            "users": [{"name": "u", "user": {"token": "t"}}],
+        }
+        (rig.directory / "kubeconfig").write_text(json.dumps(kubeconfig))
+        yield server
+        server.is_away = True
+        server.end_watches(500)
+        server.shutdown()
+
+
+@pytest.fixture
+def kubelet(rig):
+    kubelet = Kubelet(rig.directory / "kubelet")
+    kubelet.start()
+    yield kubelet
+    kubelet.stop()
+
+
+def start(rig, settings: str) -> None:
+    config = f"""
+        [kubernetes]
+        node = "n1"
+        kubeconfig = "{rig.directory}/kubeconfig"
+        plugin_folder = "{rig.directory}/kubelet"
+        pod_resources_socket = "{rig.directory}/kubelet/kubelet.sock"
+        {settings}"""
+    rig.start_agent(config=config, gpus=[A100, A100])
+
+
+def enter(rig, document, name="main", *, shim=True, env=(), **variables) -> Remote:
+    """Start a container, whose id the API server never learns."""
+    uid = document["metadata"]["uid"]
+    key = hashlib.sha256(f"{uid}{name}".encode()).hexdigest()
+    bundle = rig.directory / "run" / CONTAINERD_TASKS / "k8s.io" / key
+    bundle.mkdir(parents=True, exist_ok=True)
+    spec = {"annotations": {"io.kubernetes.cri.container-name": name}, "process": {"env": env}}
+    (bundle / "config.json").write_text(json.dumps(spec))
+    cgroup = rig.cgroup(f"kubepods/pod{uid}/{key}")
+    return Remote(rig.spawn(serve, cgroup=cgroup, **variables, **(rig.shim() if shim else {})))
+
+
+def annotate(api, document, *, silently=False, **limits) -> None:
+    document["metadata"]["annotations"] = {f"gpuwarden.io/{k}": v for k, v in limits.items()}
+    api.put("pods", document, silently=silently)
+
+
+def test_the_plugin_grants_bounds_and_outlasts_every_outage(rig, api, kubelet):
+    settings = 'mode = "plugin"\nallow_raising = ["cores"]'
+    start(rig, settings)
+    uuids = [gpu["uuid"] for gpu in rig.client.request("GET", "/v1/gpus")["gpus"]]
+    eventually(kubelet.healthy, 20)
+
+    def limit(key):
+        return rig.tenant("a/main")["limits"][key]
+
+    def capacity(name):
+        return api.node["status"].get("allocatable", {}).get(name)
+
+    # All are bound at once, and admitted in another order. The watch has told of none.
+    a = pod("a", hami(30, "20k"), init=[hami(10, 3000, name="first")])
+    b, large, c = pod("b", hami(80, 1000)), pod("large", hami(75, 1000)), pod("c", hami(20, 1000))
+    for document in (c, large, b, a):
+        api.put("pods", document, silently=True)
+    given = kubelet.admit(a)
+    assert {each["NVIDIA_VISIBLE_DEVICES"] for each in given.values()} == {uuids[0]}
+    assert kubelet.admit(b)["main"]["NVIDIA_VISIBLE_DEVICES"] == uuids[1]
+    with pytest.raises(grpc.RpcError, match="on GPU 0: 75 cores are asked, and 70 of 100 are free"):
+        kubelet.admit(large)
+    assert kubelet.admit(c)["main"]["NVIDIA_VISIBLE_DEVICES"] == uuids[1]
+    eventually(lambda: sum(uuids[1] in name for name in kubelet.healthy()) == 2)  # It is full.
+    eventually(lambda: capacity("volcano.sh/vgpu-cores") == "70")
+    assert capacity("nvidia.com/gpucores") == "200"
+
+    first = enter(rig, a, "first")
+    assert first("total()") == 3000
+    first.job.process.kill()
+    main = enter(rig, a, env=["GPU_CORE_UTILIZATION_POLICY=force"])
+    assert main("total()") == 20000 and limit("policy") == "strict"
+
+    annotate(api, a, cores="50", memory="30Gi", policy="elastic", silently=True)
+    api.end_watches(410)
+    eventually(lambda: limit("cores") == 50)
+    assert (limit("memory"), limit("policy")) == ("20000Mi", "strict")
+    assert not rig.events("kubernetes_problem")
+    annotate(api, c, cores="21")
+    eventually(lambda: any("no room on GPU 1" in text for text in api.said("GPULimitIgnored")))
+    annotate(api, a, cores="50", memory="2Gi")
+    eventually(lambda: main("total()") == 2048)
+    eventually(lambda: '"2Gi"' in rig.paths.stored_pods.read_text())
+
+    api.is_away = True
+    rig.stop_agent(signal.SIGKILL)
+    start(rig, settings)
+    assert enter(rig, b, CUDA_VISIBLE_DEVICES="1")("total()") == 1000
+    assert rig.client.request("GET", "/v1/gpus")["gpus"][0]["booked"]["cores"] == 50
+    greedy = enter(rig, c, shim=False, CUDA_VISIBLE_DEVICES="1")
+    greedy.job.say("take(3000)")
+    eventually(lambda: rig.events("memory_kill"))
+    assert rig.client.request("GET", "/healthz")["status"] == "degraded"
+    kubelet.stop()
+    kubelet.start()
+    api.node["status"], api.is_away = {}, False
+    rig.simulator.raise_xid(1, 79)
+    eventually(lambda: api.said("GPUMemoryKill"), 20)
+    eventually(lambda: kubelet.healthy() and all(uuids[0] in name for name in kubelet.healthy()))
+    eventually(lambda: capacity("volcano.sh/vgpu-cores") == "50", 20)
+    assert main("total()") == 2048
+    api.put("pods", a, "DELETED")
+    eventually(lambda: capacity("volcano.sh/vgpu-cores") == "100")
+    labels = 'container="main",gpu="1",namespace="ml",node="n1",pod="b"'
+    eventually(lambda: labels in rig.client.text("/metrics"))
+
+
+def test_it_follows_another_scheduler_and_the_mig_label(rig, api):
+    start(rig, 'mode = "follow"\nfollow_mig_label = true')
+    uuid = rig.client.request("GET", "/v1/gpus")["gpus"][0]["uuid"]
+    key = "hami.io/vgpu-devices-allocated"
+    a = pod("a", container("idle"), hami(), annotations={key: f";{uuid},NVIDIA,3000,30:;"})
+    odd = pod("odd", container(), annotations={"gpuwarden.io/memory": "8"})
+    api.put("pods", a)
+    api.put("pods", odd)
+    main, guessed = enter(rig, a), enter(rig, odd)
+    assert (main("total()"), guessed("total()")) == (3000, 4096)
+    a["metadata"]["annotations"] = {key: f";{uuid},NVIDIA,9000,90:;", "gpuwarden.io/cores": "20"}
+    api.put("pods", a)
+    eventually(lambda: rig.tenant("a/main")["limits"]["cores"] == 20)
+    assert main("total()") == 3000 and "has no unit" in api.said("GPULimitUnreadable")[0]
+
+    def label(value):
+        api.node["metadata"]["labels"] = {"nvidia.com/mig.config": value}
+        api.put("nodes", api.node)
+
+    label("1g.5gb")
+    eventually(lambda: any("all-1g.5gb" in text for text in api.said("MIGLayoutFailed")))
+    for remote in (main, guessed):
+        remote.job.process.kill()
+    label("all-1g.5gb")
+    eventually(lambda: any("ml/a has a card" in text for text in api.said("MIGLayoutFailed")))
+    api.put("pods", a, "DELETED")
+    eventually(lambda: api.said("MIGLayoutApplied"), 20)
+    gpus = "GET", "/v1/gpus"
+    eventually(lambda: len(rig.client.request(*gpus)["gpus"][1]["instances"] or ()) == 7)
+
+
+def test_the_libraries_are_loaded_only_when_needed_and_missed_clearly():
+    script = """if True:
+        import sys
+        from gpuwarden import config, daemon, kubernetes
+        kubernetes.load(config.KubernetesSettings())
+        assert not {"grpc", "kubernetes_asyncio", "google.protobuf"} & sys.modules.keys()
+        sys.modules["kubernetes_asyncio"] = None
+        kubernetes.load(config.KubernetesSettings(mode="follow"))"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stderr.endswith("run `pip install 'gpuwarden[kubernetes]'`\n")
