@@ -90,9 +90,10 @@ class Announcer:
             status = error.status or HTTPStatus.SERVICE_UNAVAILABLE
             if status >= 500 or status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.UNAUTHORIZED):
                 return False
-            # A namespace that is being deleted forbids them too.
-            if status == HTTPStatus.FORBIDDEN and "being terminated" not in str(error):
+            # So says a server that has yet to load its roles. A quota's refusal is for good.
+            if status == HTTPStatus.FORBIDDEN and "cannot create resource" in str(error):
                 self._link.failed(str(error))
+                return False
             log.debug("an Event was refused: %s", error)
         else:
             self._link.works()
