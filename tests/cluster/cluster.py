@@ -69,7 +69,7 @@ SERVERS = {
 }
 
 
-def until(condition: Callable[[], object], explain: Callable[[], object] = str, seconds=60):
+def until(condition: Callable[[], object], explain: Callable[[], object], seconds=60):
     """Returns the first true value. Slower than `eventually`, as each try costs a server time."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -100,7 +100,7 @@ class Cluster:
         for name in ("kubelet", "kube-controller-manager", "kube-scheduler"):
             self.serve(name)
         self.await_that(lambda: self.api.has("/api/v1/namespaces/default/serviceaccounts/default"))
-        self.await_that(self._is_ready)
+        self.await_that(self._is_ready, lambda: self.machine.log("kubelet")[-3000:])
 
     def serve(self, name: str, *command: str | Path) -> None:
         command = command or (program(name), *SERVERS[name])
@@ -112,7 +112,9 @@ class Cluster:
         self._servers.pop(name).wait(30)
 
     def await_api(self) -> None:
-        self.await_that(lambda: self.api.has("/readyz"))
+        self.await_that(
+            lambda: self.api.has("/readyz"), lambda: self.machine.log("kube-apiserver")[-3000:]
+        )
 
     def await_that(self, condition: Callable[[], object], explain: Callable[[], object] = str):
         def check():
@@ -120,7 +122,7 @@ class Cluster:
                 assert server.poll() is None, f"{name} ended:\n{self.machine.log(name)[-3000:]}"
             return condition()
 
-        return until(check, lambda: f"{explain()}\n{self.machine.log('kubelet')[-3000:]}")
+        return until(check, explain)
 
     def load(self, archive: Path) -> None:
         self.await_that(self.machine.path("/run/containerd/containerd.sock").exists)
@@ -132,6 +134,19 @@ class Cluster:
 
     def helm(self, *arguments: str | Path, **options) -> subprocess.CompletedProcess[str]:
         return self._as_admin("helm", *arguments, **options)
+
+    def allocatable(self, resource: str) -> str | None:
+        return self.node()["status"]["allocatable"].get(resource)
+
+    def await_event(self, reason: str, name: str = NODE, containing: str = "") -> str:
+        """Returns its message."""
+        path = f"/api/v1/events?fieldSelector=involvedObject.name={name},reason={reason}"
+
+        def message() -> str:
+            messages = (event["message"] for event in self.api.get(path)["items"])
+            return next((message for message in messages if containing in message), "")
+
+        return self.await_that(message, lambda: self.kubectl("events").stdout[-3000:])
 
     def node(self) -> dict:
         return self.api.get(NODE_PATH)

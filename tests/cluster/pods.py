@@ -1,6 +1,7 @@
 """Pods that use the simulated GPUs, and what they truly get."""
 
 import json
+import secrets
 import time
 
 import pytest
@@ -72,14 +73,8 @@ class Pod:
 
         return self._cluster.await_that(reason, self.describe)
 
-    def await_event(self, reason: str) -> str:
-        """Returns its message."""
-        selector = f"involvedObject.uid={self.get()['metadata']['uid']},reason={reason}"
-        path = f"/api/v1/namespaces/default/events?fieldSelector={selector}"
-        events = self._cluster.await_that(
-            lambda: self._cluster.api.get(path)["items"], self.describe
-        )
-        return events[0]["message"]
+    def await_event(self, reason: str, containing: str = "") -> str:
+        return self._cluster.await_event(reason, self.name, containing)
 
     def allocations(self, name: str = "main") -> list[tuple[bool, int]]:
         """Whether each was granted, and the MiB that the card then seemed to have."""
@@ -117,6 +112,7 @@ class Pods:
 
     def create(self, name: str, *containers: dict, metadata: dict | None = None, **spec) -> Pod:
         spec = {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1} | spec
+        name += f"-{secrets.token_hex(2)}"  # Events and logs outlast a pod.
         metadata = {"name": name} | (metadata or {})
         body = {"metadata": metadata, "spec": {"containers": containers} | spec}
         self._cluster.api.request("POST", PODS, body)

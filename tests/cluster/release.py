@@ -1,6 +1,8 @@
 """The chart, installed: the agent is a pod of its DaemonSet, under its service account."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from cluster.cluster import Cluster
 from cluster.images import PROJECT
@@ -10,12 +12,18 @@ from gpuwarden.paths import Paths
 
 CHART = PROJECT / "kubernetes/chart"
 NAMESPACE = "gpuwarden"
+PLUGINS = 3  # One for each dialect.
+# Between them, these turn on every part of the chart.
+VARIANTS = (
+    "influxdb.token=secret,config.influxdb.url=http://localhost:8086,dashboards.enabled=true",
+    "config.kubernetes.mode=follow,config.kubernetes.follow_mig_label=true,"
+    "influxdb.existingSecret=mine,influxdb.caKey=ca.crt,config.influxdb.url=https://localhost,"
+    "runtimeClassName=nvidia,nodeSelector.gpu=yes,imagePullSecrets[0].name=mine,podLabels.a=b,"
+    "podAnnotations.a=b,extraEnv[0].name=A,extraEnv[0].value=b",
+)
 ACCOUNT = f"system:serviceaccount:{NAMESPACE}:gpuwarden"
 # All that differs from the chart as it comes.
-VALUES = (
-    "--set=image.tag=latest,image.pullPolicy=Never,extraArgs={--simulate}",
-    "--set=config.prometheus.hami_names=true",
-)
+VALUES = "--set=image.tag=latest,image.pullPolicy=Never,extraArgs={--simulate}"
 
 
 class Release:
@@ -31,21 +39,20 @@ class Release:
             return
         self._settings, old = None, self.pod().get("metadata", {}).get("uid")
         self.log()  # The kubelet removes it with the pod.
-        self._cluster.helm(
-            *("upgrade", "--install", "--reset-values", "gpuwarden", CHART, *VALUES),
-            *(f"--namespace={NAMESPACE}", "--create-namespace"),
-            *(f"--set-json=config.kubernetes.{k}={json.dumps(v)}" for k, v in settings.items()),
-        )
-        self.await_ready(lambda pod: pod["metadata"]["uid"] != old)
-        self._settings = settings
+        changes = (f"--set-json=config.kubernetes.{k}={json.dumps(v)}" for k, v in settings.items())
+        with self.registering(0 if settings.get("mode") == "follow" else PLUGINS):
+            self._cluster.helm(
+                *("upgrade", "--install", "--reset-values", "gpuwarden", CHART, VALUES, *changes),
+                *(f"--namespace={NAMESPACE}", "--create-namespace"),
+            )
 
-    def await_ready(self, is_new) -> None:
         def is_ready() -> bool:
             pod = self.pod()
             statuses = pod.get("status", {}).get("containerStatuses", [])
-            return any(status["ready"] for status in statuses) and is_new(pod)
+            return any(status["ready"] for status in statuses) and pod["metadata"]["uid"] != old
 
         self._cluster.await_that(is_ready, lambda: f"{self.pod().get('status')}\n{self.log()}")
+        self._settings = settings
 
     def pod(self) -> dict:
         path = f"/api/v1/namespaces/{NAMESPACE}/pods?fieldSelector=spec.nodeName={NODE}"
@@ -66,5 +73,23 @@ class Release:
         lines = self._cluster.machine.path(AUDIT_LOG).read_text().split("\n")[:-1]
         return [one for one in map(json.loads, lines) if one["user"]["username"] == ACCOUNT]
 
-    def uuids(self) -> list[str]:
-        return [gpu["uuid"] for gpu in self.client.request("GET", "/v1/gpus")["gpus"]]
+    def gpus(self) -> list[dict]:
+        return self.client.request("GET", "/v1/gpus")["gpus"]
+
+    def kill(self, pod: dict) -> None:
+        """Returns once the kubelet has started it again. It needs no API server."""
+        (status,) = pod["status"]["containerStatuses"]
+        kill = ("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL")
+        with self.registering():
+            self._cluster.machine.run(*kill, status["containerID"].removeprefix("containerd://"))
+
+    @contextmanager
+    def registering(self, plugins: int = PLUGINS) -> Iterator[None]:
+        """Ends once they have done so anew. The node's status may be from before, and lie."""
+
+        def count() -> int:
+            return self._cluster.machine.log("kubelet").count("Got registration request")
+
+        wanted = count() + plugins
+        yield
+        self._cluster.await_that(lambda: count() >= wanted, self.log)

@@ -55,6 +55,7 @@ KUBELET = {
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
     "resolvConf": "",
+    "clusterDNS": [API_ADDRESS],  # Nobody asks it, but with none each pod gets warnings.
     "oomScoreAdj": 0,
     "maxOpenFiles": 4096,
     "failSwapOn": False,

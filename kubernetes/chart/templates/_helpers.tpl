@@ -39,7 +39,7 @@ labels: {{- include "gpuwarden.labels" . | nindent 2 }}
 {{- $config := deepCopy .Values.config }}
 {{- range $section := list "influxdb" "api" }}
   {{- if dig $section "token" "" $config }}
-    {{- fail (printf "config.%s.token would be readable in a ConfigMap; take it from a Secret, with influxdb.* or extraEnv" $section) }}
+    {{- fail (printf "config.%s.token would be readable by anyone who can see the pod; take it from a Secret, with influxdb.* or extraEnv" $section) }}
   {{- end }}
 {{- end }}
 {{- if include "gpuwarden.influxdbSecret" . }}

@@ -2,7 +2,7 @@
 {{- $secret := include "gpuwarden.influxdbSecret" . -}}
 {{- $port := int .Values.config.prometheus.port -}}
 {{- $annotations := dict
-  "checksum/config" (include "gpuwarden.config" . | sha256sum)
+  "gpuwarden-config" (include "gpuwarden.config" .)
   "prometheus.io/scrape" "true"
   "prometheus.io/port" (toString $port) -}}
 apiVersion: apps/v1
@@ -86,7 +86,12 @@ spec:
             {{- end }}
       volumes:
         - name: config
-          configMap: {name: {{ include "gpuwarden.name" . }}}
+          # Part of the pod, so that each revision keeps its own. From a ConfigMap, a kubelet whose
+          # cache lags would start the new agent on the old file.
+          downwardAPI:
+            items:
+              - path: config.toml
+                fieldRef: {fieldPath: "metadata.annotations['gpuwarden-config']"}
         - name: run
           hostPath: {path: /run/gpuwarden, type: DirectoryOrCreate}
         - name: state
