@@ -108,3 +108,17 @@ def test_a_framework_that_is_not_installed_does_not_fail_the_run_but_a_broken_on
     absent = verdicts.unmeasured("frameworks", "JAX", UnavailableError("jax is not installed"))
     assert (report.outcome(absent), absent.failed) == ("unavailable: jax is not installed", False)
     assert verdicts.unmeasured("frameworks", "JAX", BenchError("it died")).failed
+
+
+@pytest.mark.parametrize(
+    ("shim", "differ", "as_meant", "verdict"),
+    [
+        (2150, True, True, "met"),
+        (2151, True, True, "missed"),
+        (2000, False, True, "missed"),
+        (2000, True, False, "missed"),
+    ],
+)
+def test_a_launch_may_cost_150_ns_more(shim, differ, as_meant, verdict):
+    timings = Timings([shim, shim, 9e9], [2000] * 3, differ)
+    assert judge.launch_cost("launch", timings, as_meant).verdict == verdict

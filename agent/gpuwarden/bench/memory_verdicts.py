@@ -134,6 +134,17 @@ def pair_cost(subject: str, timings: Timings, capped: bool) -> Row:
     return Row("cost", subject, None, figures, checks)
 
 
+def launch_cost(subject: str, timings: Timings, enforced_as_meant: bool) -> Row:
+    shim, bare = median(timings.shim), median(timings.bare)
+    figures = {"bare, ns": bare, "added, ns": shim - bare, "rounds": len(timings.bare)}
+    checks = {
+        "adds ≤ 150 ns": shim - bare <= 150,
+        "with and without the shim": timings.routes_differ,
+        "on the gate only with a share": enforced_as_meant,
+    }
+    return Row("cost", subject, None, figures, checks)
+
+
 def start_cost(subject: str, timings: Timings) -> Row:
     shim, bare = median(timings.shim) / 1e6, median(timings.bare) / 1e6
     figures = {

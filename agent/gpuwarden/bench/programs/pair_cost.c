@@ -1,20 +1,10 @@
 /* Usage: pair_cost plain|async BYTES REPORT_FILE. On a line of stdin, times allocate and free pairs
  * through the shim and around it. Short turns in one process put drift on both alike. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
+#include "routes.h"
 
-#include "channel.h"
-
-enum { MOST_ROUNDS = 4000, WARM_UP_PAIRS = 20, NON_BLOCKING = 1 };
+enum { MOST_ROUNDS = 4000, WARM_UP_PAIRS = 20 };
 static const int64_t TURN_NS = 200000, TOTAL_NS = 1000000000;
-
-#define MUST(call)                                                   \
-  do {                                                               \
-    int status = (call);                                             \
-    if (status) fail("%s failed with CUDA error %d", #call, status); \
-  } while (0)
-
-typedef void *(*lookup_function)(void *library, const char *name);
 
 struct route {
   int (*allocate)(uint64_t *address, size_t bytes);
@@ -24,20 +14,9 @@ struct route {
   double pair_ns[MOST_ROUNDS];
 };
 
-static void *driver, *stream;
+static void *stream;
 static bool async;
 static size_t bytes;
-
-static void *find(lookup_function lookup, const char *name) {
-  void *function = lookup(driver, name);
-  if (!function) fail("the driver has no %s", name);
-  return function;
-}
-
-static bool is_in_driver(void *function) {
-  Dl_info info;
-  return dladdr(function, &info) && strstr(info.dli_fname, "libcuda.so");
-}
 
 /* Returns whether the route leads straight to the driver. */
 static bool open_route(struct route *route, lookup_function lookup) {
@@ -65,19 +44,11 @@ static double time_pairs(const struct route *route, int pairs) {
 
 /* Returns the card's size as this process sees it. */
 static size_t make_context(void) {
-  int (*init)(unsigned) = find(dlsym, "cuInit");
-  int (*retain)(void **, int) = find(dlsym, "cuDevicePrimaryCtxRetain");
-  int (*set_current)(void *) = find(dlsym, "cuCtxSetCurrent");
-  int (*create_stream)(void **, unsigned) = find(dlsym, "cuStreamCreate");
   int (*allocate)(uint64_t *, size_t) = find(dlsym, "cuMemAlloc_v2");
   int (*get_info)(size_t *, size_t *) = find(dlsym, "cuMemGetInfo_v2");
-  void *context;
   uint64_t anchor;
   size_t unused, total;
-  MUST(init(0));
-  MUST(retain(&context, 0));
-  MUST(set_current(context));
-  MUST(create_stream(&stream, NON_BLOCKING));
+  stream = open_stream();
   MUST(allocate(&anchor, 4096)); /* Holds the page that small allocations are cut from. */
   MUST(get_info(&unused, &total));
   return total;
@@ -91,11 +62,7 @@ int main(int argc, char **argv) {
   greet(argv[3], __VERSION__);
   if (!receive()) return 0;
 
-  driver = dlopen("libcuda.so.1", RTLD_NOW);
-  if (!driver) fail("%s", dlerror());
-  /* The shim's dlsym has no version, so asking for one finds the C library's. */
-  lookup_function own_dlsym = dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5");
-  if (!own_dlsym) fail("the C library's dlsym cannot be found");
+  lookup_function own_dlsym = open_driver();
   size_t total = make_context();
   bool shim_is_direct = open_route(&shim, dlsym), bare_is_direct = open_route(&bare, own_dlsym);
 
