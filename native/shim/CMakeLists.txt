@@ -8,4 +8,8 @@ target_include_directories(gpuwarden-shim PRIVATE .)
 target_link_libraries(gpuwarden-shim PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(gpuwarden-shim PRIVATE
   LINKER:-Bsymbolic LINKER:-z,now LINKER:-z,nodelete)
+if(GPUWARDEN_PORTABLE) # Calls between our files show beside a launch or a pooled allocation.
+  target_compile_options(gpuwarden-shim PRIVATE -flto)
+  target_link_options(gpuwarden-shim PRIVATE -flto -O3)
+endif()
 install(TARGETS gpuwarden-shim LIBRARY DESTINATION ${GPUWARDEN_NATIVE_DIR})

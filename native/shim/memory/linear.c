@@ -1,5 +1,6 @@
 /* Plain, pitched and managed memory, and the two ways to free any pointer. */
 #include "memory.h"
+#include "slice.h"
 
 enum { PITCH_ALIGNMENT = 512 };
 
@@ -24,8 +25,26 @@ static CUresult settle(CUresult result, const struct claim *claim, const CUdevic
   return result;
 }
 
+/* A small allocation usually fits in a page that is already held, and then changes no figure. */
+static CUresult allocate_unclaimed(struct card *card, CUdeviceptr *out, size_t size) {
+  CUresult result = driver.cuMemAlloc_v2(out, size);
+  if (result != CUDA_SUCCESS) return result;
+  CUcontext context = NULL;
+  driver.cuCtxGetCurrent(&context);
+  books_lock();
+  int64_t before = card->settled;
+  holdings_add((struct entry){*out, bounded(size), context, card, HOLDING_PLAIN});
+  int64_t growth = card->settled - before;
+  card->raised += (uint64_t)max_ns(growth, 0);
+  books_unlock(growth ? card : NULL);
+  return result;
+}
+
 CUresult linear_allocate(CUdeviceptr *out, size_t size) {
   struct claim claim = claim_of(bounded(size), false);
+  if (claim.card && size < PAGE_BYTES && slice_is_roomy(claim.card)) {
+    return allocate_unclaimed(claim.card, out, size);
+  }
   if (!memory_claim(&claim)) return CUDA_ERROR_OUT_OF_MEMORY;
   return settle(driver.cuMemAlloc_v2(out, size), &claim, out, size);
 }

@@ -21,7 +21,7 @@ struct standing {
 
 static int64_t sane(int64_t bytes) { return clamp_ns(bytes, 0, MOST_BYTES); }
 
-/* `own` is this process's card, if it has used it. The caller holds the books' lock. */
+/* `own` is this process's card, if it has used it. The caller then holds the books' lock. */
 static struct standing add_up(const struct pages *pages, int slot, const struct card *own,
                               enum evidence evidence) {
   const struct gw_gpu_limits *limits = &pages->limits->gpus[slot];
@@ -130,6 +130,15 @@ static const struct pages *capped_pages(const CUuuid *gpu, int *slot) {
   const struct pages *pages = link_pages;
   *slot = pages_slot(pages, gpu);
   return *slot >= 0 && pages->limits->gpus[*slot].memory_cap ? pages : NULL;
+}
+
+bool slice_is_roomy(const struct card *card) {
+  int slot;
+  const struct pages *pages = capped_pages(&card->uuid, &slot);
+  if (!pages) return true;
+  if (pages->seat < 0 || !pages->limits->gpus[slot].readings_done) return false;
+  struct slice slice = add_up(pages, slot, NULL, UNASKED).slice;
+  return slice.cap - slice.used > NEAR_THE_CAP;
 }
 
 int64_t slice_cap(const CUuuid *gpu) {

@@ -17,6 +17,9 @@ bool slice_try(const struct claim *claim);
 /* Whether the tenant is within its cap as things stand. */
 bool slice_holds(struct card *card);
 
+/* Whether the tenant is so far under its cap that a page for each thread cannot matter. */
+bool slice_is_roomy(const struct card *card);
+
 /* Counts a refusal, and gives the error to return for it. */
 CUresult slice_refuse(struct card *card, int64_t bytes);
 
