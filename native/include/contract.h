@@ -34,6 +34,7 @@ enum {
 #define GW_TURN_IS_STRICT (UINT64_C(1) << 60)
 
 enum { GW_HAS_RATE = 1, GW_HAS_CAP = 2 };
+enum { GW_KNOWS_THE_BOARD = 1 };
 
 /* A tenant's standing on one GPU. The low bits are the fraction of time that it is guaranteed. */
 enum {
@@ -58,7 +59,10 @@ struct gw_gpu_limits {
   _Atomic int64_t unseated;   /* memory of the tenant's processes that have no seat */
   _Atomic uint64_t readings_begun, readings_done;
   _Atomic uint64_t standing;
-  uint64_t reserved[7];
+  /* A rate that follows the neighbours is good only until then. This `turn` then takes over. */
+  _Atomic int64_t fresh_until;
+  _Atomic uint64_t lasting_turn;
+  uint64_t reserved[5];
 };
 
 /* What NVML has shown of one process beyond what its seat accounts for. */
@@ -94,7 +98,9 @@ struct gw_gpu_ledger {
   _Atomic uint64_t yielded_ns;     /* time that launches waited for a higher tenant */
   _Atomic int64_t yielded_until;   /* the end of the last such wait */
   _Atomic int64_t may_yield_after; /* until then, more of them would eat into its guarantee */
-  uint64_t reserved[3];
+  _Atomic uint64_t priced_at;      /* the rate, in millionths, by which paid_until was reckoned */
+  _Atomic int64_t busy_until;      /* when the work launched so far is expected to end */
+  _Atomic uint64_t abilities;      /* of the tenant's shims, in the first slot only */
   _Atomic uint64_t timeline[GW_TIMELINE_WORDS]; /* the recent instants already charged for */
 };
 

@@ -7,12 +7,26 @@ static int64_t fraction(uint64_t turn, int position) {
   return (int64_t)(turn >> (position * GW_FRACTION_BITS)) & ((1 << GW_FRACTION_BITS) - 1);
 }
 
-bool account_open(struct account *account, const struct pages *pages, const CUuuid *gpu) {
+/* A debt is GPU time. One run up while the tenant was squeezed must not outlast the squeeze. */
+static void reprice_debt(struct gw_gpu_ledger *ledger, uint64_t rate, int64_t now) {
+  uint64_t old = ledger->priced_at;
+  if (old == rate || !atomic_compare_exchange_strong(&ledger->priced_at, &old, rate)) return;
+  if (!old || old > GW_WHOLE) return;
+  int64_t seen = ledger->paid_until, paid;
+  do {
+    if (seen <= now) return;
+    paid = now + min_ns(min_ns(seen - now, MAX_DEBT) * (int64_t)old / (int64_t)rate, MAX_DEBT);
+  } while (!atomic_compare_exchange_weak(&ledger->paid_until, &seen, paid));
+}
+
+bool account_open(struct account *account, const struct pages *pages, const CUuuid *gpu,
+                  int64_t now) {
   int slot = pages_slot(pages, gpu);
   if (slot < 0) return false;
   const struct gw_gpu_limits *limits = &pages->limits->gpus[slot];
   uint64_t turn = limits->turn, standing = limits->standing;
-  int64_t period = limits->period_ns;
+  int64_t period = limits->period_ns, fresh_until = limits->fresh_until;
+  if (fresh_until && now > fresh_until) turn = limits->lasting_turn;
   *account = (struct account){.tenant = pages->ledger,
                               .ledger = &pages->ledger->gpus[slot],
                               .rate = (double)fraction(turn, 0) / GW_WHOLE,
@@ -26,7 +40,9 @@ bool account_open(struct account *account, const struct pages *pages, const CUuu
                               .standing = standing,
                               .guarantee = (double)fraction(standing, 0) / GW_WHOLE,
                               .notices = pages->board ? pages->board->notices[slot] : NULL};
-  return account->rate > 0 && period > 0;
+  if (account->rate <= 0 || period <= 0) return false;
+  reprice_debt(account->ledger, (uint64_t)fraction(turn, 0), now);
+  return true;
 }
 
 /* Marks ticks of one word as used, and returns how many were not already. */

@@ -24,7 +24,8 @@ struct account {
 };
 
 /* False if the tenant has no limit on that GPU. */
-bool account_open(struct account *account, const struct pages *pages, const CUuuid *gpu);
+bool account_open(struct account *account, const struct pages *pages, const CUuuid *gpu,
+                  int64_t now);
 
 /* Charges for a span of GPU time, less the parts that a sibling stream or process has paid for. */
 void account_charge(const struct account *account, int64_t from, int64_t to, bool sparse);

@@ -50,7 +50,7 @@ static bool begin_visit(struct visit *visit, CUstream stream) {
   if (owner == current || visit->pushed) visit->context = context_lock(owner);
   int64_t now = now_ns();
   if (visit->context && context_verify(visit->context, now) &&
-      account_open(&visit->account, link_pages, &visit->context->state.gpu)) {
+      account_open(&visit->account, link_pages, &visit->context->state.gpu, now)) {
     visit->lane = lane_claim(visit->context, &visit->account, stream, now);
     visit->lane->watch = board_watch(&visit->account);
     visit->keeps_queue_short = board_shows_someone_about(visit->lane->watch, now);
@@ -214,10 +214,17 @@ void gate_enter(struct launch *launch) {
   errno = saved_errno;
 }
 
+/* The ledger shows a long kernel only once it has ended, and the agent must not think it idle. */
+static void note_end(const struct visit *visit) {
+  _Atomic int64_t *busy_until = &visit->account.ledger->busy_until;
+  if (*busy_until < visit->lane->expected_end) *busy_until = visit->lane->expected_end;
+}
+
 void gate_leave(const struct launch *launch) {
   struct visit visit;
   if (!begin_visit(&visit, launch->stream)) return;
   if (visit.lane->open.launches) lane_close_batch(visit.context, visit.lane);
+  note_end(&visit);
   post_work(&visit, false, now_ns());
   end_visit(&visit);
 }

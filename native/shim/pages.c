@@ -38,6 +38,7 @@ bool pages_adopt(int limits_fd, int ledger_fd, int board_fd, uint32_t seat) {
   }
   *pages = (struct pages){limits, ledger, NULL, (int)seat, ledger_fd, info.st_ino};
   pages->board = map_page(board_fd, sizeof(struct gw_board), PROT_READ | PROT_WRITE, &info);
+  if (pages->board) pages->ledger->gpus[0].abilities |= GW_KNOWS_THE_BOARD;
   /* The old ones are left mapped: a launch may be reading them. */
   const struct pages *old = atomic_exchange(&link_pages, pages);
   /* Siblings that have yet to move must still find us alive in the old ledger. Closing comes before

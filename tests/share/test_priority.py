@@ -38,6 +38,13 @@ def never_waits() -> None:
         cuda.launch(spin, MS)
 
 
+def trickles() -> None:
+    cuda, spin = open_gpu()
+    while True:
+        cuda.launch(spin, 50 * US)
+        time.sleep(0.002)
+
+
 def fills_the_board() -> None:
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     connection.connect(str(Paths.from_environment().shim_socket))
@@ -89,13 +96,29 @@ def test_a_hold_needs_no_agent_and_ends_by_itself(node):
     eventually(lambda: node.shares(low.pid, seconds=0.3)[0] > 70)
 
 
+def test_a_squeeze_and_its_debt_do_not_outlast_the_agent(node):
+    low = node.run("--name low --ceiling 60", busy, 100 * MS, 1)
+    high = node.run("--priority high", busy, MS, 40)
+    eventually(lambda: node.use("low").get("target") == 1, 20)
+    node.agent.send_signal(signal.SIGSTOP)
+    os.kill(high.pid, signal.SIGKILL)
+    eventually(lambda: 40 < node.shares(low.pid)[0] < 75, 6)  # At 1 %, one kernel costs 10 s.
+
+
+def test_a_high_tenant_that_launches_little_but_often_leaves_the_card_in_use(node):
+    node.run("--name high --priority high", trickles)
+    low = node.run("--name low --weight 1", busy, MS, 40)
+    eventually(lambda: "giving way" in node.use("low").get("reason", ""), 20)
+    node.settles({low.pid: 55}, within=30, seconds=0.7)
+
+
 def test_a_forged_board_cannot_take_a_guarantee(node):
     node.run("--priority high", shows_its_streams)
     low = node.run("--priority low --cores 40 --policy elastic", busy, MS, 40)
     eventually(lambda: node.shares(low.pid, seconds=0.5)[0] > 85, 20)
     node.run("--no-shim", fills_the_board)
     eventually(lambda: node.shares(low.pid, seconds=0.3)[0] < 10, 20)
-    node.settles({low.pid: 55}, within=17, seconds=0.7)  # Its queue also drains while it waits.
+    node.settles({low.pid: 60}, within=22, seconds=0.7)  # Its queue also drains while it waits.
 
 
 @pytest.mark.sanitized

@@ -1,4 +1,4 @@
-"""Cases that ask what the shim adds to a launch, to an allocation, and to the start of a process."""
+"""Cases that ask what the shim adds to a launch, an allocation, and the start of a process."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -9,6 +9,7 @@ HORIZON = 0.5
 # A load that waits for each launch never quite fills a card, but can use whatever it is given.
 INSATIABLE = 0.88
 NEGLIGIBLE = 0.005
+ALWAYS_THERE = 0.55
 # Of a tenant that is seen only from outside, so that what is set aside for it can grow.
 HEADROOM = 1.25
 
@@ -26,13 +27,17 @@ class Demand:
         return Demand(1.0 if seen >= INSATIABLE else smoothed(self.mean, seen, seconds, HORIZON))
 
 
-def seen_by_shim(rates: Ledger, sparse_density: float) -> float:
+def seen_by_shim(rates: Ledger, sparse_density: float, guarantee: float) -> float:
     """Its work, as a part of the time that is left when all its waits are taken out."""
     waits = rates.held + rates.yielded + rates.queued
     if not rates.charged:
         return min(waits, 1.0)
     work = rates.dense + rates.sparse * sparse_density
-    return work / max(1 - waits, rates.charged)
+    demand = work / max(1 - waits, rates.charged)
+    if rates.charged + rates.queued >= ALWAYS_THERE:
+        # It waits for every launch, so the gaps that were lent out cost it work of its own.
+        return max(demand, min(work + rates.queued, guarantee))
+    return demand
 
 
 def seen_from_outside(usage: float, *, throttled: bool) -> float:

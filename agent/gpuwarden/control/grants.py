@@ -7,12 +7,17 @@ from gpuwarden.control.allocation import FLOOR, Bid, Portion, allocate
 from gpuwarden.control.model import Standing
 from gpuwarden.control.terms import Priority, Sharing, Terms
 
+# Of the time that higher tenants leave. Their holds also cover the gaps between their launches, so
+# one that launches a little, all the time, would otherwise keep the card idle.
+SURE_PART = 0.5
+
 
 @dataclass(frozen=True, slots=True)
 class Applicant:
     terms: Terms
     demand: float
     on_gate: bool
+    on_board: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,22 +36,22 @@ def grant(applicants: Mapping[str, Applicant]) -> dict[str, Grant]:
     portions = allocate(bids)
     if not contested:
         return {name: Grant(portion.limit) for name, portion in portions.items()}
-    gated = {name for name in bids if applicants[name].on_gate}
-    ranks_on_gate = {bids[name].rank for name in gated}
-    ranks_off_gate = {bid.rank for name, bid in bids.items() if name not in gated}
+    boarded = {name for name in bids if applicants[name].on_board}
+    ranks_on_board = {bids[name].rank for name in boarded}
+    ranks_off_board = {bid.rank for name, bid in bids.items() if name not in boarded}
     hungry = {name for name, bid in bids.items() if bid.demand > portions[name].limit}
     grants = {}
     for name, bid in bids.items():
-        on_gate, target = name in gated, portions[name].limit
+        on_board, target = name in boarded, portions[name].limit
         standing = Standing(
             applicants[name].terms.priority,
-            guarantee=max(min(bid.guarantee, target), FLOOR),
-            posts=on_gate and min(ranks_on_gate) < bid.rank,
-            yields=on_gate and max(ranks_on_gate) > bid.rank,
+            guarantee=max(min(bid.guarantee, target), SURE_PART * portions[name].expected, FLOOR),
+            posts=on_board and min(ranks_on_board) < bid.rank,
+            yields=on_board and max(ranks_on_board) > bid.rank,
         )
         if standing.yields and not any(bids[n].rank <= bid.rank for n in hungry - {name}):
-            target = min(target + _left_to_the_board(bid, bids, portions, gated), bid.ceiling)
-        unheard = ranks_off_gate if on_gate else ranks_off_gate | ranks_on_gate
+            target = min(target + _left_to_the_board(bid, bids, portions, boarded), bid.ceiling)
+        unheard = ranks_off_board if on_board else ranks_off_board | ranks_on_board
         grants[name] = Grant(
             target,
             standing,
@@ -73,15 +78,13 @@ def _takes_part(applicant: Applicant, contested: bool) -> bool:
 
 def _bid(applicant: Applicant) -> Bid:
     terms = applicant.terms
-    ceiling = terms.ceiling or 1.0
-    guarantee = min(terms.share or 0.0, ceiling)
-    if terms.share is not None and terms.sharing is Sharing.STRICT:
-        ceiling = guarantee
-    return Bid(applicant.demand, guarantee, ceiling, terms.weight or 1, terms.priority.rank)
+    return Bid(
+        applicant.demand, terms.guarantee, terms.most, terms.weight or 1, terms.priority.rank
+    )
 
 
 def _left_to_the_board(
-    bid: Bid, bids: Mapping[str, Bid], portions: Mapping[str, Portion], gated: set[str]
+    bid: Bid, bids: Mapping[str, Bid], portions: Mapping[str, Portion], boarded: set[str]
 ) -> float:
     """The time of higher tenants that come and go. The board divides it launch by launch, and a
     target that followed their mean as well would only waste the gaps.
@@ -89,5 +92,5 @@ def _left_to_the_board(
     One that is never satisfied is left out. So is, therefore, one that a neighbour crowds out by
     ignoring the board.
     """
-    higher = (name for name in gated if bids[name].rank > bid.rank and bids[name].demand < 1)
+    higher = (name for name in boarded if bids[name].rank > bid.rank and bids[name].demand < 1)
     return sum(portions[name].expected for name in higher)

@@ -18,6 +18,9 @@ from gpuwarden.control.usage import Basis, estimate, smoothed
 
 STRANGER = ""  # stands for processes that were credited but belong to no tenant
 LONGEST_WINDOW = 1.0  # A longer one follows an outage, and must not jolt the integrals.
+# Long kernels and deep queues cannot be held to a sliver. That is no evasion if it is only the
+# neighbours, and not its own limit, that leave a tenant so little.
+SQUEEZE_ALLOWANCE = 0.25
 REPORT_HORIZON = 1.0
 NOISY_REPORT_HORIZON = 5.0
 
@@ -116,7 +119,7 @@ def _steer(
     usage = smoothed(tenant.usage, seen.usage, seen.seconds, horizon)
     if target is None:
         return replace(tenant, usage=usage)
-    over = seen.credited - target
+    over = seen.credited - max(target, min(SQUEEZE_ALLOWANCE, presence.terms.most))
     if ledger is None:
         gate = tenant.gate.held()
         pause = tenant.pause.updated(tuning.pause, target, seen.usage, seen.seconds, noisy=noisy)

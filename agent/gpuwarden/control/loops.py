@@ -17,6 +17,7 @@ LARGEST_DEBT = 3.0
 # A tenant that is still busy after this long without a turn is waiting for something that we have
 # stopped, such as another rank. Debt would all but freeze it, so it is spared for a while.
 STUCK_AFTER = 3.0
+DRAINED_AFTER = 1.5
 REPRIEVE_SECONDS = 300.0
 # One-pid-a-sample readings are so noisy that they may only nudge.
 NOISY_WEIGHT = 0.15
@@ -104,7 +105,8 @@ class PauseLoop:
     ) -> "PauseLoop":
         silent_for = 0.0 if usage > 0 else self.silent_for + seconds
         quiet = usage == 0 and (self.idle or not noisy or silent_for >= NOISY_SILENCE / target)
-        shut_for = self.shut_for + seconds if self.duty(target) == 0 else 0.0
+        undrained = self.duty(target) == 0 and silent_for < DRAINED_AFTER
+        shut_for = self.shut_for + seconds if undrained else 0.0
         stuck = usage > 0 and shut_for > STUCK_AFTER
         reprieve = REPRIEVE_SECONDS if stuck else max(self.reprieve - seconds, 0.0)
         if quiet and self.pid.integral >= 0:

@@ -55,6 +55,8 @@ class Presence:
     ungated: frozenset[int] = frozenset()
     ledger: Ledger | None = None
     on_several_gpus: bool = False
+    busy_until: float = 0.0  # by its shims' word
+    knows_the_board: bool = True  # An older shim does not.
     uncredited: bool = False  # NVML never names its processes in a sample, as under MPS
 
 
@@ -118,6 +120,8 @@ class Decision:
     pid_terms: tuple[float, float, float] = (0.0, 0.0, 0.0)
     target: float | None = None  # what it may use now, which under `elastic` moves with demand
     standing: Standing = Standing()
+    # For when the agent is away, if the gate's rate depends on what the neighbours do.
+    lasting_rate: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

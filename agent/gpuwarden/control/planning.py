@@ -49,7 +49,7 @@ def _decide(
     if target is None or mode is Mode.NONE:
         return Decision(mode, usage)
     # Under `elastic` the target moves, and only the share is a promise.
-    share = min(presence.terms.share or 0.0, presence.terms.ceiling or 1.0)
+    share = presence.terms.guarantee
     if mode is Mode.GATE:
         duty, throttled = 1.0, tenant.grant.hungry or now - tenant.held_at < HELD_FOR
         wants_more = tenant.confined or tenant.charged > FALLS_SHORT * target
@@ -78,7 +78,11 @@ def _decide(
     pid = tenant.gate.pid if mode is Mode.GATE else tenant.pause.pid
     terms = (pid.proportional, pid.integral, pid.derivative)
     rate, standing = tenant.gate.rate(target), tenant.grant.standing
-    return Decision(mode, usage, rate, duty, Turn(), throttled, found, terms, target, standing)
+    fixed = target == share == presence.terms.most
+    lasting = None if fixed else share or presence.terms.most
+    return Decision(
+        mode, usage, rate, duty, Turn(), throttled, found, terms, target, standing, lasting
+    )
 
 
 def _claim(tenant: TenantState, decision: Decision, target: float) -> Claim:

@@ -19,6 +19,7 @@ from gpuwarden.control.terms import Terms
 from gpuwarden.control.usage import Basis
 
 SHORTEST_LOOK = 0.1  # at the ledgers; a shorter one says little of demand
+RELIEF = 2.0  # A target that grows by this factor ends a squeeze, and the debts that it caused.
 JUMP = 0.1  # in a target, after which the last window is no guide to the trim
 
 
@@ -33,26 +34,30 @@ def gauge_demand(state: State, sample: Sample) -> State:
         mode = mode_of(tenant, presence, now)
         if mode is Mode.GATE:
             rates = ledger_rates(tenant.demand_ledger, presence.ledger, seconds)
-            seen = seen_by_shim(rates, state.totals.sparse_density)
+            seen = seen_by_shim(rates, state.totals.sparse_density, presence.terms.guarantee)
+            if not rates.charged:
+                seen = max(seen, min((presence.busy_until - state.looked_at) / seconds, 1.0))
             if state.basis is Basis.CREDITS:  # Its ledger may be hiding something.
                 seen = max(seen, min(usage, INSATIABLE / 2))
+        elif name in unsampled:
+            seen = presence.terms.guarantee
         else:
             paused = tenant.target is not None and tenant.pause.duty(tenant.target) < 1
-            seen = seen_from_outside(usage, throttled=paused or name in unsampled)
+            seen = seen_from_outside(usage, throttled=paused)
         demand = tenant.demand.updated(seen, seconds)
         tenants[name] = replace(tenant, demand=demand, demand_ledger=presence.ledger)
     return replace(state, tenants=tenants, looked_at=now)
 
 
 def set_targets(state: State, sample: Sample) -> State:
-    applicants = {
-        name: Applicant(
-            presence.terms,
-            state.tenants[name].demand.level,
-            gate_holds(state.tenants[name], presence, sample.now),
-        )
-        for name, presence in sample.tenants.items()
-    }
+    applicants, unsampled = {}, mps.unsampled(sample)
+    for name, presence in sample.tenants.items():
+        tenant, terms = state.tenants[name], presence.terms
+        on_gate = gate_holds(tenant, presence, sample.now)
+        if name in unsampled and not on_gate and terms.share is None:
+            terms = replace(terms, has_limits=False)  # Nothing could tell how much to pause it.
+        on_board = on_gate and presence.knows_the_board
+        applicants[name] = Applicant(terms, tenant.demand.level, on_gate, on_board)
     grants = grant(applicants)
     tenants = {
         name: _retarget(tenant, applicants[name].terms, grants.get(name, Grant()))
@@ -70,5 +75,6 @@ def _retarget(tenant: TenantState, terms: Terms, granted: Grant) -> TenantState:
         pause, trust = PauseLoop(idle=tenant.pause.idle), replace(tenant.trust, excess=0.0)
         tenant = replace(tenant, gate=tenant.gate.held(), pause=pause, trust=trust)
     elif old and new and abs(new / old - 1) > JUMP:
-        tenant = replace(tenant, gate=tenant.gate.held())
+        pause = PauseLoop(idle=tenant.pause.idle) if new > RELIEF * old else tenant.pause
+        tenant = replace(tenant, gate=tenant.gate.held(), pause=pause)
     return replace(tenant, terms=terms, grant=granted)

@@ -32,3 +32,13 @@ class Terms:
     priority: Priority = Priority.NORMAL
     # Of any kind, memory included. One with none is never paused.
     has_limits: bool = True
+
+    @property
+    def guarantee(self) -> float:
+        return min(self.share or 0.0, self.ceiling or 1.0)
+
+    @property
+    def most(self) -> float:
+        """What it may use of an idle card."""
+        capped = self.share is not None and self.sharing is Sharing.STRICT
+        return self.guarantee if capped else self.ceiling or 1.0

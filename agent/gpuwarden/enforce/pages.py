@@ -4,6 +4,7 @@ import fcntl
 import mmap
 import os
 import struct
+import time
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -17,6 +18,8 @@ CONTRACT_VERSION = 1
 MAX_GPUS = 32
 SEATS = 1024
 LEDGER_NAME = "gpuwarden-ledger"
+# Longer than a tick whose NVML calls time out.
+FRESH_SECONDS = 1.5
 
 # Sizes and offsets, in 64-bit words.
 _HEADER = 16
@@ -29,7 +32,9 @@ _OVERHEADS_AT = _HEADER + MAX_GPUS * _GPU_LIMITS
 _SEATS_AT = MAX_GPUS * _GPU_LEDGER
 _LIMITED, _BURST, _QUEUE, _SEATS_USED, _SHORT_QUEUE = range(5)
 _TURN, _PERIOD, _CAP, _UNSEATED, _READINGS_BEGUN, _READINGS_DONE, _STANDING = range(2, 9)
-_REFUSALS = 6
+_FRESH_UNTIL, _LASTING_TURN = 9, 10
+_REFUSALS, _BUSY_UNTIL, _ABILITIES = 6, 14, 15
+_KNOWS_THE_BOARD = 1
 _HAS_RATE, _HAS_CAP = 1, 2
 
 _WHOLE = 1_000_000
@@ -125,6 +130,13 @@ class Pages:
         if rate is None and self._has_had_a_class:  # Only the gate can put its streams back.
             rate = 1.0
         self._words[base + _STANDING] = _pack_standing(standing)
+        if decision.lasting_rate is None:
+            self._words[base + _FRESH_UNTIL] = 0
+        else:
+            self._words[base + _LASTING_TURN] = _pack_turn(decision.lasting_rate, Turn())
+            self._words[base + _FRESH_UNTIL] = round(
+                (time.monotonic() + FRESH_SECONDS) * _NANOSECONDS
+            )
         self._words[base + _PERIOD] = round(period * _NANOSECONDS)
         self._words[base + _TURN] = 0 if rate is None else _pack_turn(rate, turn)
         self._words[base + _CAP] = 0 if cap is None else min(max(cap, 1), MOST_BYTES)
@@ -179,7 +191,20 @@ class Pages:
         counters = struct.unpack_from("4Q40x2Q", self._ledger, slot * _GPU_LEDGER * 8)
         return Ledger(*(counter / _NANOSECONDS for counter in counters))
 
+    def busy_until(self, slot: int) -> float:
+        until: int = struct.unpack_from("q", self._ledger, (slot * _GPU_LEDGER + _BUSY_UNTIL) * 8)[
+            0
+        ]
+        return until / _NANOSECONDS
+
+    def knows_the_board(self) -> bool:
+        return bool(self._ledger[_ABILITIES * 8] & _KNOWS_THE_BOARD)
+
     def close(self) -> None:
+        for slot in self._limited:  # An older shim would keep the passing rate.
+            base = _HEADER + slot * _GPU_LIMITS
+            if self._words[base + _FRESH_UNTIL]:
+                self._words[base + _TURN] = self._words[base + _LASTING_TURN]
         self._words.release()
         self._limits.close()
         self._ledger.close()

@@ -189,6 +189,8 @@ class Card:
             ungated=frozenset(holder.process.pid for holder in held) - gated,
             ledger=seating.pages.ledger(self.index) if seating else None,
             on_several_gpus=sum(tenant_id in h for h in self._services.holders.values()) > 1,
+            busy_until=seating.pages.busy_until(self.index) if seating else 0.0,
+            knows_the_board=seating is not None and seating.pages.knows_the_board(),
             uncredited=any(holder.under_mps for holder in held),
         )
 

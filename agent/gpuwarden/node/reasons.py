@@ -17,7 +17,7 @@ REMARKS = {
     Finding.NO_SAMPLES: "NVML gives no samples, so the share is not being checked",
     Finding.OWN_ACCOUNTING: "under MPS, so its usage is its shim's own count",
     Finding.GIVES_WAY: "giving way to a tenant of higher priority",
-    Finding.CANNOT_GIVE_WAY: "cannot give way to a higher tenant: one of the two has no gate",
+    Finding.CANNOT_GIVE_WAY: "cannot give way to a higher tenant: one has no gate, or an old shim",
 }
 
 

@@ -1,0 +1,82 @@
+"""Targets that follow demand, against a model of the card."""
+
+from dataclasses import replace
+
+import pytest
+
+from control.model_card import PIDS, Card
+from gpuwarden.control.model import Finding, Ledger, Mode, Presence
+from gpuwarden.control.terms import Priority, Sharing, Terms
+
+BUSY = Ledger(dense=1.0)
+HIGH = Terms(priority=Priority.HIGH)
+
+
+def gated(name, terms, **more):
+    return Presence(terms, gated=frozenset({PIDS[name]}), ledger=Ledger(), **more)
+
+
+def elastic(share):
+    return Terms(share, Sharing.ELASTIC)
+
+
+def targets(card):
+    return [decision.target for decision in card.plan.decisions.values()]
+
+
+def test_a_lender_has_a_turn_of_its_own_one_full_tick_after_it_wakes():
+    card = Card(a=gated("a", elastic(0.3)), b=gated("b", elastic(0.7)))
+    for _ in range(5):
+        card.tick({1: 1.0}, a=BUSY)
+    assert targets(card) == [1, pytest.approx(0.7)]
+    card.tick(None, a=BUSY, b=BUSY)
+    turns = [decision.turn for decision in card.plan.decisions.values()]
+    assert [turn.length for turn in turns] == pytest.approx([0.3, 0.7])
+    assert all(turn.strict for turn in turns)
+
+
+def test_a_tenant_in_the_middle_of_a_long_kernel_is_not_taken_for_idle():
+    card = Card(a=gated("a", Terms(weight=1)), b=gated("b", Terms(weight=3), busy_until=100.0))
+    for _ in range(10):
+        card.tick({1: 1.0}, a=BUSY)
+    assert targets(card) == pytest.approx([0.25, 0.75])
+
+
+@pytest.mark.parametrize(("terms", "evades"), [(Terms(), False), (Terms(0.01), True)])
+def test_only_its_own_limit_makes_a_sliver_a_matter_of_trust(terms, evades):
+    card = Card(a=gated("a", terms), b=gated("b", HIGH))
+    findings = set()
+    for _ in range(300):
+        findings |= card.tick({1: 0.25, 2: 0.75}, a=Ledger(0.25, held=0.75), b=BUSY).findings
+    assert (Finding.EVADES_GATE in findings) == evades
+
+
+def test_a_tenant_with_no_limit_and_no_shim_is_never_paused_for_a_higher_one():
+    outsider = Presence(Terms(has_limits=False), ungated=frozenset({1}))
+    card = Card(a=outsider, b=gated("b", HIGH))
+    assert all(card.tick({1: 0.5, 2: 0.5}, b=BUSY).mode is Mode.NONE for _ in range(20))
+
+
+def test_an_older_shim_is_reported_as_unable_to_give_way():
+    card = Card(a=gated("a", Terms(), knows_the_board=False), b=gated("b", HIGH))
+    assert Finding.CANNOT_GIVE_WAY in card.tick(None).findings
+    card.tenants["a"] = replace(card.tenants["a"], knows_the_board=True)
+    decision = card.tick(None)
+    assert decision.standing.yields and Finding.CANNOT_GIVE_WAY not in decision.findings
+
+
+def test_an_mps_client_that_nothing_can_measure_takes_no_time_from_the_others():
+    unseen = Presence(elastic(None), ungated=frozenset({2}), uncredited=True)
+    card = Card(a=gated("a", elastic(None), uncredited=True), b=unseen)
+    for _ in range(10):
+        card.tick(None, a=BUSY)
+    assert targets(card) == [1, None]
+
+
+def test_a_paused_tenant_whose_queue_has_drained_is_not_taken_for_a_waiting_rank():
+    card = Card(a=Presence(Terms(0.03), ungated=frozenset({1})))
+    for _ in range(5):
+        card.tick({1: 1.0})
+    for _ in range(20):
+        assert card.tick({}).duty == 0
+    assert Finding.BUSY_WHILE_STOPPED not in card.tick({1: 1.0}).findings
