@@ -78,7 +78,7 @@ static bool join_open_batch(struct launch *launch) {
     if (joined) {
       costs_count_launch(&context->state.costs);
       lane_add(lane, launch->key, cost->ns, false, now);
-      launch->closes_batch = lane->open.expected >= lane->batch_size;
+      launch->closes_batch = lane_batch_is_full(lane);
       if (launch->closes_batch) lane->admit_until = 0;
     }
   }
@@ -173,8 +173,9 @@ static void admit(const struct visit *visit, struct launch *launch, struct cost 
   if (lane->open.launches ? timed : !lane->count) lane_close_batch(visit->context, lane);
   int batches = visit->keeps_queue_short ? BATCHES_PER_SHORT_QUEUE : BATCHES_PER_QUEUE;
   lane->batch_size = visit->account.queue / batches;
+  lane->tiny_batch_size = visit->keeps_queue_short ? lane->batch_size : visit->account.queue;
   lane_add(lane, launch->key, cost->ns ? cost->ns : lane->batch_size, !cost->ns, now);
-  launch->closes_batch = timed || lane->open.expected >= lane->batch_size;
+  launch->closes_batch = timed || lane_batch_is_full(lane);
   lane->admit_until = launch->closes_batch ? 0 : now + RECHECK_INTERVAL;
 }
 

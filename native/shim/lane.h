@@ -36,11 +36,20 @@ struct lane {
   bool overdue;          /* the head batch has outlasted our patience once */
   int64_t expected_end;  /* of everything launched so far */
   int64_t admit_until;   /* until then, launches join the open batch unchecked */
-  int64_t batch_size, used_at;
+  int64_t batch_size, tiny_batch_size, used_at;
   struct notice notice;
   struct watch watch;
   struct placed placed;
 };
+
+/* Timing overstates a kernel this short several times over, and an event costs as much as a few of
+ * them. So their batches are allowed to look longer. */
+#define TINY_KERNEL (10 * MICROSECOND)
+
+static inline bool lane_batch_is_full(const struct lane *lane) {
+  bool tiny = lane->open.expected < lane->open.launches * TINY_KERNEL;
+  return lane->open.expected >= (tiny ? lane->tiny_batch_size : lane->batch_size);
+}
 
 struct context;
 
