@@ -50,7 +50,7 @@ static bool begin_visit(struct visit *visit, CUstream stream) {
   if (owner == current || visit->pushed) visit->context = context_lock(owner);
   int64_t now = now_ns();
   if (visit->context && context_verify(visit->context, now) &&
-      account_open(&visit->account, link_pages, &visit->context->state.gpu)) {
+      account_open(&visit->account, link_pages, &visit->context->state.gpu, now)) {
     visit->lane = lane_claim(visit->context, &visit->account, stream, now);
     visit->lane->watch = board_watch(&visit->account);
     visit->keeps_queue_short = board_shows_someone_about(visit->lane->watch, now);
@@ -78,7 +78,7 @@ static bool join_open_batch(struct launch *launch) {
     if (joined) {
       costs_count_launch(&context->state.costs);
       lane_add(lane, launch->key, cost->ns, false, now);
-      launch->closes_batch = lane->open.expected >= lane->batch_size;
+      launch->closes_batch = lane_batch_is_full(lane);
       if (launch->closes_batch) lane->admit_until = 0;
     }
   }
@@ -173,8 +173,9 @@ static void admit(const struct visit *visit, struct launch *launch, struct cost 
   if (lane->open.launches ? timed : !lane->count) lane_close_batch(visit->context, lane);
   int batches = visit->keeps_queue_short ? BATCHES_PER_SHORT_QUEUE : BATCHES_PER_QUEUE;
   lane->batch_size = visit->account.queue / batches;
+  lane->tiny_batch_size = visit->keeps_queue_short ? lane->batch_size : visit->account.queue;
   lane_add(lane, launch->key, cost->ns ? cost->ns : lane->batch_size, !cost->ns, now);
-  launch->closes_batch = timed || lane->open.expected >= lane->batch_size;
+  launch->closes_batch = timed || lane_batch_is_full(lane);
   lane->admit_until = launch->closes_batch ? 0 : now + RECHECK_INTERVAL;
 }
 
@@ -214,10 +215,17 @@ void gate_enter(struct launch *launch) {
   errno = saved_errno;
 }
 
+/* The ledger shows a long kernel only once it has ended, and the agent must not think it idle. */
+static void note_end(const struct visit *visit) {
+  _Atomic int64_t *busy_until = &visit->account.ledger->busy_until;
+  if (*busy_until < visit->lane->expected_end) *busy_until = visit->lane->expected_end;
+}
+
 void gate_leave(const struct launch *launch) {
   struct visit visit;
   if (!begin_visit(&visit, launch->stream)) return;
   if (visit.lane->open.launches) lane_close_batch(visit.context, visit.lane);
+  note_end(&visit);
   post_work(&visit, false, now_ns());
   end_visit(&visit);
 }
