@@ -39,6 +39,7 @@ def test_rules_make_tenants_of_cgroups(rig):
     rig.start_agent(
         config=f"""
         default = {{ cores = 50, memory = "4Gi" }}
+        gpus = {{ admission = false }}
         tenant = [
             {{ cgroup = "{top}/job-vip", name = "vip", cores = 70 }},
             {{ cgroup = "{top}/job-*", cores = 20 }},
