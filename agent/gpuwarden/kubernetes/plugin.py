@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,11 @@ from gpuwarden.kubernetes.requests import RefusalError
 KUBELET_SOCKET = "kubelet.sock"
 REGISTER_PATIENCE = 5.0
 LOOK_INTERVAL = 0.25
+# A kubelet that starts ends any pod whose init container had a GPU, unless we register first.
+LOOK_INTERVAL_WHILE_AWAY = 0.005
+RETRY = 1.0
 # The kubelet opens its stream as soon as it has taken a registration.
-LOOKS_WITHOUT_KUBELET = 12
+STREAM_PATIENCE = 3.0
 
 Context = grpc.aio.ServicerContext[Message, Message]
 
@@ -47,15 +51,19 @@ class Plugin:
 
     async def run(self) -> None:
         while True:
+            kubelet = _inode(self._kubelet)
             try:
-                await self._serve_one_kubelet()
+                await self._serve_one_kubelet(kubelet)
             except KubeletError as error:
                 self._link.failed(f"{error}; check that it runs, and kubernetes.plugin_folder")
-            await asyncio.sleep(LOOK_INTERVAL)
+            for _ in range(round(RETRY / LOOK_INTERVAL_WHILE_AWAY)):
+                if _inode(self._kubelet) not in (kubelet, None):
+                    break
+                await asyncio.sleep(LOOK_INTERVAL_WHILE_AWAY)
 
-    async def _serve_one_kubelet(self) -> None:
+    async def _serve_one_kubelet(self, kubelet: tuple[int, int] | None) -> None:
         """A kubelet that starts removes every socket in the folder, and forgets every plugin."""
-        if (kubelet := _inode(self._kubelet)) is None:
+        if kubelet is None:
             raise KubeletError(f"the kubelet has no socket at {self._kubelet}")
         server = grpc.aio.server(handlers=[self._handlers()])
         try:
@@ -67,12 +75,13 @@ class Plugin:
             await server.start()
             sockets = kubelet, _inode(self._socket)
             await self._register()
-            unwatched = 0
+            watched_at = time.monotonic()
             while (_inode(self._kubelet), _inode(self._socket)) == sockets:
-                unwatched = 0 if self._streams else unwatched + 1
-                if unwatched > LOOKS_WITHOUT_KUBELET:
+                if self._streams:
+                    watched_at = time.monotonic()
+                elif time.monotonic() - watched_at > STREAM_PATIENCE:
                     break
-                await asyncio.sleep(LOOK_INTERVAL)
+                await asyncio.sleep(LOOK_INTERVAL if self._streams else LOOK_INTERVAL_WHILE_AWAY)
         finally:
             await server.stop(None)
 
