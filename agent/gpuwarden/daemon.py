@@ -32,7 +32,7 @@ from gpuwarden.node.reload import Reloader
 from gpuwarden.node.services import Services
 from gpuwarden.node.sharing import CardSharing
 from gpuwarden.paths import Paths
-from gpuwarden.procfs import find_process, in_host_pid_namespace
+from gpuwarden.procfs import find_process, in_host_pid_namespace, sees_cgroup_of_init
 from gpuwarden.service import Notifier
 from gpuwarden.sim import Simulator
 from gpuwarden.telemetry.feed import Feed
@@ -47,6 +47,10 @@ NVML_START_PATIENCE = 60.0
 OUTSIDE_HOST = (
     "the agent is outside the host's PID namespace, so it limits only processes of its own, and "
     "none on a GPU that lists a pid that it cannot verify; run it on the host, or with --pid=host"
+)
+PRIVATE_CGROUPS = (
+    "the agent is in a private cgroup namespace, so it limits no container outside its own; "
+    "run it on the host, or with --cgroupns=host"
 )
 
 
@@ -177,6 +181,8 @@ async def _serve(
         )
         if not services.on_host:
             events.record("agent_problem", OUTSIDE_HOST)
+        if not sees_cgroup_of_init():
+            events.record("agent_problem", PRIVATE_CGROUPS)
         notifier.tell("READY=1")
         stack.callback(notifier.tell, "STOPPING=1")
         restarted = "the pacer died or hung; its stops were undone and it was replaced"

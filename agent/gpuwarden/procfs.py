@@ -110,5 +110,10 @@ def in_host_pid_namespace() -> bool:
     return Path("/proc/self/ns/pid").stat().st_ino == _HOST_PID_NAMESPACE
 
 
+def sees_cgroup_of_init() -> bool:
+    """From a private cgroup namespace, the path of every process outside it climbs."""
+    return ":/.." not in (read_proc_file(1, "cgroup") or "")
+
+
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -146,6 +146,14 @@ def test_the_default_does_not_reach_the_root_cgroup_or_the_agent(tmp_path):
     assert itself.untouchable and registry.limits(itself.tenant_id, None).cores is None
 
 
+def test_in_a_private_cgroup_namespace_it_says_so(rig):
+    rig.simulator.start()
+    enter = f"echo $$ > {MOUNTS.folder(rig.cgroup('private'))}/cgroup.procs"
+    command = ["sh", "-c", f'{enter} && exec unshare --cgroup "$@"', "sh", *GPUWARDEN]
+    agent = rig.popen([*command, "agent", "--simulate"])
+    assert any("private cgroup namespace" in line for line in agent.stderr)
+
+
 def test_outside_the_hosts_pid_namespace_it_says_so_and_acts_on_nothing_doubtful(rig):
     rig.simulator.start()
     process = rig.spawn(allocator, cgroup=rig.cgroup("far"))
