@@ -224,7 +224,7 @@ def test_it_follows_the_cards_that_another_scheduler_assigned(cluster, release, 
     greedy = assigned(hamis, 0, "{},NVIDIA,2000,10:;", "allocate 4000 work 8")
     await_running(by_hami, by_volcano)
 
-    assert "2000 MiB" in greedy.await_event("GPUMemoryKill")
+    assert "2000 MiB" in greedy.await_event("GPUMemoryWarning")
     settles({by_hami: 30, by_volcano: 45}, within=5)
 
 

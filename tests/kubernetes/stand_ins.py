@@ -118,9 +118,12 @@ class Kubelet:
     def healthy(self, resource="nvidia.com/gpu") -> list[str]:
         return [each.id for each in self.devices.get(resource, ()) if each.health == "Healthy"]
 
+    def list_only(self, pod: dict):
+        return self._listed.pods.add(name=pod["metadata"]["name"], namespace="ml")
+
     def admit(self, pod: dict, resource="nvidia.com/gpu") -> dict[str, dict[str, str]]:
         """Returns each container's variables."""
-        listed = self._listed.pods.add(name=pod["metadata"]["name"], namespace="ml")
+        listed = self.list_only(pod)
         apps = {c["name"]: listed.containers.add(name=c["name"]) for c in pod["spec"]["containers"]}
         variables = {}
         for each in pod["spec"]["initContainers"] + pod["spec"]["containers"]:

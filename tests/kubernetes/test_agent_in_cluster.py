@@ -129,7 +129,8 @@ def test_the_plugin_grants_bounds_and_outlasts_every_outage(rig, api, kubelet):
     kubelet.stop()
     kubelet.start()
     api.node["status"], api.is_away = {}, False
-    rig.simulator.raise_xid(1, 79)
+    rig.simulator.raise_xid(1, 48)
+    rig.simulator.raise_xid(1, 63)  # A harmless one, which usually follows.
     eventually(lambda: api.said("GPUMemoryKill"), 20)
     eventually(lambda: kubelet.healthy() and all(uuids[0] in name for name in kubelet.healthy()))
     eventually(lambda: capacity("volcano.sh/vgpu-cores") == "50", 20)
@@ -138,6 +139,40 @@ def test_the_plugin_grants_bounds_and_outlasts_every_outage(rig, api, kubelet):
     eventually(lambda: capacity("volcano.sh/vgpu-cores") == "100")
     labels = 'container="main",gpu="1",namespace="ml",node="n1",pod="b"'
     eventually(lambda: labels in rig.client.text("/metrics"))
+
+
+def test_no_pod_gets_onto_another_card_or_past_the_default(rig, api, kubelet):
+    start(rig, 'mode = "plugin"\n[default]\nmemory = "2Gi"')
+    uuids = [gpu["uuid"] for gpu in rig.client.request("GET", "/v1/gpus")["gpus"]]
+    eventually(kubelet.healthy, 20)
+    sidecar = hami(30, 30000, name="side", restartPolicy="Always")
+    pair = pod("pair", hami(30, 30000), init=[sidecar])
+    every, named = (
+        pod(value, hami(10, 1000, env={"NVIDIA_VISIBLE_DEVICES": value})) for value in ("all", "1")
+    )
+    greedy, modest = (
+        pod(name, container(), annotations={"gpuwarden.io/memory": size})
+        for name, size in (("greedy", "100%"), ("modest", "1Gi"))
+    )
+    for document in (pair, every, named, greedy, modest):
+        api.put("pods", document)
+
+    assert [each["NVIDIA_VISIBLE_DEVICES"] for each in kubelet.admit(pair).values()] == uuids
+    given = kubelet.admit(every)["main"]
+    assert "NVIDIA_VISIBLE_DEVICES" not in given and given["CUDA_VISIBLE_DEVICES"] == uuids[0]
+    with pytest.raises(grpc.RpcError, match="main sets NVIDIA_VISIBLE_DEVICES"):
+        kubelet.admit(named)
+    assert (enter(rig, greedy)("total()"), enter(rig, modest)("total()")) == (2048, 1024)
+
+    # A known pod starts without the API server, though an old kubelet lists one that has ended.
+    done, late = pod("done", container()), pod("late", hami(10, 1000))
+    done["status"]["phase"] = "Succeeded"
+    kubelet.list_only(done)
+    api.put("pods", done)
+    api.put("pods", late)
+    eventually(lambda: '"late"' in rig.paths.stored_pods.read_text())
+    api.is_away = True
+    assert kubelet.admit(late)["main"]["NVIDIA_VISIBLE_DEVICES"] == uuids[0]
 
 
 def test_it_follows_another_scheduler_and_the_mig_label(rig, api):
@@ -155,13 +190,22 @@ def test_it_follows_another_scheduler_and_the_mig_label(rig, api):
     eventually(lambda: rig.tenant("a/main")["limits"]["cores"] == 20)
     assert main("total()") == 3000 and "has no unit" in api.said("GPULimitUnreadable")[0]
 
+    # Their library lets it fill its slice, and NVML then shows more than that.
+    full = pod("full", hami(10, 2000), annotations={key: f"{uuid},NVIDIA,2000,10:;"})
+    api.put("pods", full)
+    filler = enter(rig, full, shim=False)
+    filler("take(1990)")
+    eventually(lambda: api.said("GPUMemoryWarning"))
+    assert filler.job.process.poll() is None and not rig.events("memory_kill")
+    api.put("pods", full, "DELETED")
+
     def label(value):
         api.node["metadata"]["labels"] = {"nvidia.com/mig.config": value}
         api.put("nodes", api.node)
 
     label("1g.5gb")
     eventually(lambda: any("all-1g.5gb" in text for text in api.said("MIGLayoutFailed")))
-    for remote in (main, guessed):
+    for remote in (main, guessed, filler):
         remote.job.process.kill()
     label("all-1g.5gb")
     eventually(lambda: any("ml/a has a card" in text for text in api.said("MIGLayoutFailed")))

@@ -11,6 +11,7 @@ from gpuwarden.control.terms import Priority, Sharing
 from gpuwarden.kubernetes.announcer import BURST, Announcer
 from gpuwarden.kubernetes.assignments import HAMI, VOLCANO, assigned
 from gpuwarden.kubernetes.bounds import bounded
+from gpuwarden.kubernetes.injection import find_device_files
 from gpuwarden.kubernetes.ledger import Ledger
 from gpuwarden.kubernetes.placement import Offer, place
 from gpuwarden.kubernetes.pods import MIRROR_OF, read_pod
@@ -119,6 +120,22 @@ def test_an_assignment_finds_its_container_and_never_beats_its_resources(key, te
     assert (name, grant.cards) == ("main", expected)
     with pytest.raises(ValueError, match="is not UUID"):
         assigned(read, {key: text.replace("9000", "-1")}, DialectSettings(), {})
+
+
+def test_hamis_memory_factor_scales_the_resource_and_not_the_assignment():
+    read, text = read_pod(pod("p", hami(30, 2000))), "GPU-a,NVIDIA,8000,30:;"
+    grants = assigned(read, {HAMI: text}, DialectSettings(hami_memory_factor=4), {})
+    assert grants["main"].cards == {"GPU-a": Limits(cores=30, memory="8000Mi")}
+
+
+def test_device_files_are_named_as_the_host_has_them(tmp_path):
+    for path in ("dev/both", "run/nvidia/driver/dev/both", "run/nvidia/driver/dev/operator"):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).symlink_to("/dev/null")
+    assert find_device_files(["both", "operator", "null"], tmp_path) == {
+        "/dev/both": "/dev/both",
+        "/dev/operator": "/run/nvidia/driver/dev/operator",
+    }
 
 
 @st.composite

@@ -31,9 +31,9 @@ def _next_container(pod: Pod, resource: str, holding: set[str]) -> PodContainer 
         last = max(number for number, each in enumerate(asking) if each.name in holding)
         asking = asking[last + 1 :]
     for container in asking:
-        # The kubelet lists no plain init container, so those go by what we have answered.
+        # The kubelet lists no init container, and an older one no sidecar. Those go by our answers.
         grant = pod.grants.get(container.name)
-        if container.lasts or not (grant and resource in grant.devices):
+        if container.kind == "app" or not (grant and resource in grant.devices):
             return container
     return None
 
@@ -74,7 +74,9 @@ class Arrivals:
             and container.resources[resource] == count
         ]
         arriving = [(pod, container) for pod, container in found if not pod.is_admitted]
-        if not is_current and (not arriving or listing.keys() - known.keys()):
+        # A kubelet before 1.34 also lists pods that have ended.
+        strangers = listing.keys() - known.keys() - set(self._ledger.ended.values())
+        if not is_current and (not arriving or strangers):
             raise RefusalError("the API server does not answer")
         # A pod that was admitted long ago comes again if the kubelet has lost its checkpoint.
         found = arriving or found

@@ -41,8 +41,11 @@ def _unchecked(values: Mapping[str, Any]) -> Limits:
 
 
 class Granting:
-    def __init__(self, node: Node, ledger: Ledger, allow_raising: Collection[str]) -> None:
+    def __init__(
+        self, node: Node, ledger: Ledger, allow_raising: Collection[str], *, follows: bool
+    ) -> None:
         self._node, self._ledger, self._allowed = node, ledger, frozenset(allow_raising)
+        self._follows = follows
 
     def review(
         self, pod: Pod, name: str, environment: Mapping[str, str], visible: Sequence[str]
@@ -73,6 +76,12 @@ class Granting:
             if grant:
                 granted = {key: value for key, value in granted.items() if key not in BOOKED}
                 granted |= grant.cards[uuid].given() | grant.raised.given()
+            else:  # Nothing has counted what it asked for itself, so the default bounds that.
+                for limit in (default.given().keys() & BOOKED) - counted.keys():
+                    granted.pop(limit, None)
+            if self._follows and not default.on_overrun:
+                # Their library counts memory its own way, and lets a pod past NVML's figure.
+                granted["on_overrun"] = "warn"
             for limit in latest.unreadable & LAST_RESORT.keys():
                 if limit not in wanted | granted | default.given():
                     wanted[limit] = guessed[limit] = LAST_RESORT[limit]

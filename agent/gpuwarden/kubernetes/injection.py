@@ -2,13 +2,15 @@
 
 import asyncio
 import hashlib
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gpuwarden import __version__
 from gpuwarden.inject.hook import FOLDER, PRELOAD, SHIM_NAME
-from gpuwarden.kubernetes.pods import PodContainer
+from gpuwarden.kubernetes.pods import VISIBLE, PodContainer
 from gpuwarden.kubernetes.protocol import Message, messages
 from gpuwarden.kubernetes.requests import RefusalError
 from gpuwarden.native import native_path
@@ -18,6 +20,32 @@ from gpuwarden.sim import Simulator
 
 SHARED_DEVICE_FILES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools")
 SIMULATED_DRIVER = f"/{FOLDER}/driver"
+HOST_ROOT = Path("/proc/1/root")
+# The second is where the GPU Operator's driver container has them.
+DEVICE_FOLDERS = ("dev", "run/nvidia/driver/dev")
+
+
+def find_device_files(names: Iterable[str], host_root: Path) -> dict[str, str]:
+    """Each one's path on the host, by its path in a container. Our own /dev is no guide."""
+    found: dict[str, str] = {}
+    for name, folder in itertools.product(names, DEVICE_FOLDERS):
+        with suppress(OSError):
+            if (host_root / folder / name).is_char_device():
+                found.setdefault(f"/dev/{name}", f"/{folder}/{name}")
+    return found
+
+
+def _naming(container: PodContainer, cards: str) -> dict[str, str]:
+    """The variables of a pod's spec beat a plugin's, and could put it on another pod's card."""
+    own = container.environment
+    if VISIBLE not in own:
+        return {VISIBLE: cards}
+    if own[VISIBLE] == "all" and "CUDA_VISIBLE_DEVICES" not in own:
+        return {"CUDA_VISIBLE_DEVICES": cards}
+    raise RefusalError(
+        f"container {container.name} sets {VISIBLE}, which would replace the cards that it is "
+        "granted; remove that variable"
+    )
 
 
 class Injection:
@@ -26,7 +54,7 @@ class Injection:
 
     async def for_container(self, container: PodContainer, uuids: Sequence[str]) -> Message:
         """Raises RefusalError."""
-        variables = {"NVIDIA_VISIBLE_DEVICES": ",".join(uuids)}
+        variables = _naming(container, ",".join(uuids))
         mounts: list[tuple[str, Path, bool]] = []
         if container.environment.get("GPUWARDEN_SHIM") != "off":
             shim = await self._publish([native_path(SHIM_NAME)], with_preload=True)
@@ -48,17 +76,16 @@ class Injection:
             variables=[{"key": key, "value": value} for key, value in variables.items()],
             mounts=[{"inside": to, "on_host": str(at), "read_only": ro} for to, at, ro in mounts],
             files=[
-                {"inside": path, "on_host": path, "permissions": "rw"}
-                for path in ([] if simulator else self._device_files(uuids))
+                {"inside": inside, "on_host": on_host, "permissions": "rw"}
+                for inside, on_host in ({} if simulator else self._device_files(uuids)).items()
             ],
         )
 
-    def _device_files(self, uuids: Sequence[str]) -> list[str]:
+    def _device_files(self, uuids: Sequence[str]) -> dict[str, str]:
         """The toolkit adds these too, but unknown to the runtime, which may then revoke them."""
         cards = (card.identity for card in self._node.cards)
         own = (f"nvidia{card.minor}" for card in cards if card and card.uuid in uuids)
-        paths = (Path("/dev", name) for name in (*SHARED_DEVICE_FILES, *own))
-        return [str(path) for path in paths if path.is_char_device()]
+        return find_device_files((*SHARED_DEVICE_FILES, *own), HOST_ROOT)
 
     async def _publish(self, sources: Sequence[Path], *, with_preload: bool) -> Path:
         """The agent's own files may be inside its image, and change with an upgrade."""

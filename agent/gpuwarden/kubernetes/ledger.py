@@ -29,6 +29,8 @@ class Ledger:
         self._path, self._default = path, default
         file = store.read_file(path, _File, FORMAT_VERSION)
         self.pods = {pod.uid: pod for pod in file.pods} if file else {}
+        # The namespace and name, by UID, of pods that have ended but still exist.
+        self.ended: dict[str, tuple[str, str]] = {}
         self.unsaved, self.unoffered = asyncio.Event(), asyncio.Event()
         self._saving = asyncio.Lock()
         # Each card's loop asks at every tick, and the answer seldom changes.

@@ -28,7 +28,6 @@ class Offers:
     def __init__(self, node: Node, ledger: Ledger, replicas: int) -> None:
         self._node, self._ledger, self._replicas = node, ledger, replicas
         self._read_at: dict[str, float] = {}
-        self._fatal_xids: dict[str, int] = {}
         self.withheld: str | None = None  # why no card is on offer for the moment
 
     def now(self) -> list[Offer]:
@@ -102,17 +101,17 @@ class Offers:
         memory = room.free("memory") or 0
         if resource.unit == "percent":
             return 100 * memory // (room.card_bytes or 1)
-        factor = self._node.containers.settings.volcano_memory_factor
-        return memory // (MIB * factor if resource.unit == "volcano_mib" else MIB)
+        settings = self._node.containers.settings
+        is_hamis = resource.dialect == "hami"
+        factor = settings.hami_memory_factor if is_hamis else settings.volcano_memory_factor
+        return memory // (MIB * factor)
 
     def _fault(self, card: Card, uuid: str) -> str | None:
         now = time.monotonic()
         if card.reading.processes is not None:
             self._read_at[uuid] = now
-        if (xid := card.vitals.last_xid) in FATAL_XIDS and xid:
-            self._fatal_xids[uuid] = xid
-        if uuid in self._fatal_xids:
-            return f"it reported XID {self._fatal_xids[uuid]}"
+        if fatal := self._node.xids[card.index].intersection(FATAL_XIDS):
+            return f"it reported XID {min(fatal)}"
         if uuid not in self._read_at or now - self._read_at[uuid] > UNREADABLE_FOR:
             return "NVML cannot read it"
         return self.withheld

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-Unit = Literal["cards", "blocks", "cores", "mib", "volcano_mib", "percent", "flag"]
+Unit = Literal["cards", "blocks", "cores", "mib", "percent", "flag"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ RESOURCES = {
         Resource("nvidia.com/priority", "hami", "flag"),
         Resource("volcano.sh/vgpu-number", "volcano", "cards"),
         Resource("volcano.sh/vgpu-cores", "volcano", "cores"),
-        Resource("volcano.sh/vgpu-memory", "volcano", "volcano_mib"),
+        Resource("volcano.sh/vgpu-memory", "volcano", "mib"),
         Resource("volcano.sh/vgpu-memory-percentage", "volcano", "percent"),
         Resource("volcano.sh/gpu-mem.128Mi", "huawei", "blocks"),
         Resource("volcano.sh/gpu-core.percentage", "huawei", "cores"),

@@ -21,7 +21,7 @@ class Roll:
 
     def replace(self, documents: Iterable[Document]) -> None:
         listed = {uid_of(document): document for document in documents}
-        for uid in self._ledger.pods.keys() - listed.keys():
+        for uid in (self._ledger.pods.keys() | self._ledger.ended.keys()) - listed.keys():
             self._drop(uid)
         for document in listed.values():
             self.put(document)
@@ -29,6 +29,8 @@ class Roll:
     def put(self, document: Document) -> None:
         if has_ended(document):
             self.remove(document)
+            metadata = document["metadata"]
+            self._ledger.ended[uid_of(document)] = metadata["namespace"], metadata["name"]
             return
         news = read_pod(document)
         known = self._ledger.pods.get(news.uid)
@@ -51,6 +53,7 @@ class Roll:
 
     def _drop(self, uid: str) -> None:
         self._ledger.remove(uid)
+        self._ledger.ended.pop(uid, None)
         self._tenancy.forget(uid)
 
     def _greet(self, pod: Pod, document: Document) -> Pod:

@@ -45,9 +45,10 @@ async def join(
     stack.push_async_callback(api.close)
 
     pods = Watch(api, "pods", f"spec.nodeName={name}", Link(node, "watching pods"))
-    granting = Granting(node, ledger, settings.allow_raising)
+    follows = settings.mode == "follow"
+    granting = Granting(node, ledger, settings.allow_raising, follows=follows)
     tenancy = Tenancy(node, ledger, granting, config.containers.run_folder, pods.catch_up)
-    roll = Roll(node, ledger, tenancy, follows=settings.mode == "follow")
+    roll = Roll(node, ledger, tenancy, follows=follows)
     announcer = Announcer(api, name, Link(node, "sending Events"))
     node.containers.pods, services.sharing.reservations = tenancy, ledger
     services.events.follow(announcer.hear)

@@ -43,6 +43,7 @@ class Node:
             services, run, lambda: [card.identity for card in cards], self.show_limits
         )
         self.problems: dict[str, str] = {}  # with the cluster, by the link that has each
+        self.xids: list[set[int]] = [set() for _ in cards]  # all since the agent started
         self._admission = Admission(services.sharing, services.registry)
         services.registry.on_container = self.containers.met
 
@@ -52,6 +53,7 @@ class Node:
             self.fill_pages(tenant_id, seating.pages)
 
     def report_xid(self, index: int, xid: int) -> None:
+        self.xids[index].add(xid)
         identity = self.cards[index].identity
         message = f"GPU {index} reported XID {xid}; the kernel's log names the process"
         self.services.events.record("xid", message, gpu=identity.uuid if identity else None)

@@ -35,6 +35,7 @@ class DialectSettings(StrictModel):
     allow_high_priority: bool = True
     elastic_hami_shares: bool = True
     round_sgpu_memory: bool = False
+    hami_memory_factor: Annotated[int, Field(ge=1, le=1024)] = 1
     volcano_memory_factor: Annotated[int, Field(ge=1, le=1024)] = 1
 
 
@@ -140,7 +141,11 @@ LABELS: Sequence[tuple[str, str, Reader]] = (
     (f"{OURS}policy", "policy", _one_of(Sharing)),
     ("nvidia.com/priority", "priority", _hami_priority),
     ("nvidia.com/gpucores", "cores", _cores),
-    ("nvidia.com/gpumem", "memory", lambda text, _: _bytes(_quantity(text) * MIB)),
+    (
+        "nvidia.com/gpumem",
+        "memory",
+        lambda text, c: _bytes(_quantity(text) * MIB * c.settings.hami_memory_factor),
+    ),
     ("nvidia.com/gpumem-percentage", "memory", _percentage),
     ("volcano.sh/vgpu-cores", "cores", _cores),
     (
