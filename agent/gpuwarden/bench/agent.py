@@ -23,7 +23,15 @@ SETTINGS = {"GPUWARDEN_GPUS__ADMISSION": "false"}
 
 
 class Agent:
-    def __init__(self, folder: Path, environment: Mapping[str, str], log: Path) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        environment: Mapping[str, str],
+        log: Path,
+        *,
+        simulate: bool = False,
+        own_session: bool = False,
+    ) -> None:
         self.statuses: list[tuple[float, Any]] = []
         self.helpers: list[Process] = []
         self._socket = folder / "api.sock"
@@ -32,11 +40,12 @@ class Agent:
         self._done = threading.Event()
         with log.open("wb") as output:
             self._child = subprocess.Popen(
-                [*GPUWARDEN, "agent"],
+                [*GPUWARDEN, "agent", *(["--simulate"] if simulate else [])],
                 env={**environment, **SETTINGS},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                start_new_session=own_session,
             )
         self.process = Process(self._child.pid)
 
@@ -68,9 +77,12 @@ class Agent:
         gpus = Client(self._socket).request("GET", f"/v1/tenants/{tenant}")["gpus"]
         return next((gpu["usage"] for gpu in gpus), None)
 
-    def is_gating(self, tenant: str) -> bool:
+    def enforcements(self, tenant: str) -> set[str]:
         gpus = Client(self._socket).request("GET", f"/v1/tenants/{tenant}")["gpus"]
-        return any(gpu["enforcement"] == "gate" for gpu in gpus)
+        return {gpu["enforcement"] for gpu in gpus}
+
+    def is_gating(self, tenant: str) -> bool:
+        return "gate" in self.enforcements(tenant)
 
     def has_signalled(self, tenant: str) -> bool:
         kinds = {event["kind"] for event in self.events() if event["tenant"] == tenant}
@@ -85,10 +97,13 @@ class Agent:
     def events(self) -> list[dict[str, Any]]:
         return list(Client(self._socket).request("GET", "/v1/events")["events"])
 
+    def stop_polling(self) -> None:
+        self._polling = False
+
     @contextmanager
     def undisturbed(self) -> Iterator[None]:
         """Leave off asking for status, which costs the agent CPU time."""
-        self._polling = False
+        self.stop_polling()
         try:
             yield
         finally:

@@ -54,12 +54,15 @@ class Mps:
         if child.poll() is not None or not pipe.exists():
             raise BenchError(f"the MPS daemon did not start: {self.logs()}")
 
-    def watch_server(self) -> None:
+    def find_server(self) -> Process:
         """The daemon starts its server for the first client, so call this after that."""
         if not (pids := self._ask_for_pids("get_server_list")):
             raise BenchError(f"MPS started no server: {self.logs()}")
         self.server = Process(pids[0])
-        threading.Thread(target=self._watch, args=(self.server,), daemon=True).start()
+        return self.server
+
+    def watch_server(self) -> None:
+        threading.Thread(target=self._watch, args=(self.find_server(),), daemon=True).start()
 
     def clients(self) -> list[int]:
         return self._ask_for_pids(f"get_client_list {self.server.pid}") if self.server else []

@@ -80,6 +80,9 @@ class Process:
         stats = {pid: read_stat(pid) for pid in pids}
         return [Process(pid) for pid, s in stats.items() if s and int(s[PARENT]) == self.pid]
 
+    def descendants(self) -> list["Process"]:
+        return [each for child in self.children() for each in (child, *child.descendants())]
+
     def cpu_seconds(self) -> float:
         """Time on a CPU, all threads together, those that have ended included."""
         try:

@@ -56,6 +56,10 @@ class Worker:
             raise BenchError(f"{self.name} has not started")
         return self._process
 
+    def family(self) -> list[Process]:
+        """Whatever was started for it and still runs, at any depth."""
+        return [self._launcher, *self._launcher.descendants()]
+
     def has_exited(self) -> bool:
         return self._child.poll() is not None
 

@@ -12,6 +12,7 @@ import typer
 
 from gpuwarden import __version__
 from gpuwarden.api.client import Client, tenant_path
+from gpuwarden.cli.bench import bench
 from gpuwarden.cli.gpu import gpu_app
 from gpuwarden.cli.options import (
     Ceiling,
@@ -42,6 +43,7 @@ app = typer.Typer(
 config_app = typer.Typer(help="Work with config files.", rich_markup_mode=None)
 app.add_typer(config_app, name="config")
 app.add_typer(gpu_app, name="gpu")
+app.command()(bench)
 
 
 @app.callback(invoke_without_command=True)

@@ -69,7 +69,7 @@ def _graph(cuda: Cuda, spin: int, stream: int) -> _Load:
         yield _GRAPH_KERNELS * _GRAPH_KERNEL_NS
 
 
-_LOADS = {"steady": _steady, "deep": _deep, "graph": _graph}
+LOADS = {"steady": _steady, "deep": _deep, "graph": _graph}
 
 
 def run_load(
@@ -83,15 +83,15 @@ def run_load(
     Calls `report(t, work)` each `interval` and at the end, with the seconds since the load began
     and the seconds of GPU work completed. A report is late if the process is held when it is due.
     """
-    if kind not in _LOADS:
-        raise BadInputError(f"there is no load named {kind!r}; use {', '.join(_LOADS)}")
+    if kind not in LOADS:
+        raise BadInputError(f"there is no load named {kind!r}; use {', '.join(LOADS)}")
     if not interval > 0 or not (seconds is None or seconds >= 0):
         raise BadInputError("a load's duration cannot be negative, and its interval must be over 0")
     end = math.inf if seconds is None else seconds
 
     cuda = Cuda()
     cuda.use_device()
-    load = _LOADS[kind](cuda, cuda.kernel("spin"), cuda.create_stream())
+    load = LOADS[kind](cuda, cuda.kernel("spin"), cuda.create_stream())
     work_ns = next(load)
     began = time.monotonic()
     due = min(interval, end)

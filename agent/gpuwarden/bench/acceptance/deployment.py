@@ -1,0 +1,162 @@
+"""The tenants of one experiment on one path, from their start to their end."""
+
+import json
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gpuwarden.bench.acceptance.card import SLOWDOWNS
+from gpuwarden.bench.acceptance.paths import Note, Unmanaged
+from gpuwarden.bench.acceptance.plan import Job
+from gpuwarden.bench.acceptance.records import Answer, Run, Trace
+from gpuwarden.bench.acceptance.spec import Tenant
+from gpuwarden.bench.processes import Process, sleep_until, wait_until
+from gpuwarden.bench.series import Window, values_in
+from gpuwarden.bench.workers import Worker, dismiss, seconds_left
+
+TENANT = [sys.executable, "-m", "gpuwarden.bench.acceptance.tenant"]
+# Imports can take long from a cold disk, and the more so side by side.
+START_SECONDS = 300
+RESET_SECONDS = 5
+
+
+class Deployment:
+    def __init__(self, job: Job, path: Unmanaged, serial: int, timeout: float) -> None:
+        self.job, self.path = job, path
+        self.given: dict[str, str] = {}
+        self.facts: dict[str, dict[str, Any]] = {}
+        self.software: dict[str, str] = {}
+        self.failure: str | None = None
+        self._serial, self._timeout = serial, timeout
+        self._members: list[tuple[Tenant, Worker]] = []
+        self._processes: dict[int, Process] = {}
+
+    def start(self) -> None:
+        """The tenants import what they need and then sleep, without touching the GPU."""
+        job, site = self.job, self.path.site
+        self.path.open()
+        for tenant in job.tenants:
+            name = f"{self._serial:02}-{job.experiment.name}-{job.path}-{tenant.name}"
+            launch = self.path.launch(job.experiment, tenant, name)
+            self.given[tenant.name] = launch.said
+            settings = json.dumps({**tenant.parameters(), "simulated": site.simulated})
+            command = [*launch.prefix, *TENANT, tenant.load, settings]
+            environment = {**site.environment, "PYTHONFAULTHANDLER": "1", **launch.variables}
+            worker = Worker(name, command, environment, site.scratch)
+            worker.step_timeout = self._timeout
+            self._members.append((tenant, worker))
+
+    def wait_until_started(self) -> None:
+        for _, worker in self._members:
+            self.software |= worker.expect("started", START_SECONDS)["software"]
+
+    def deploy(self) -> None:
+        # One at a time: HAMi-core takes whichever pid is new on the card for its own.
+        for tenant, worker in self._members:
+            self.facts[tenant.name] = worker.ask("prepare", "ready")["facts"]
+
+    def measure(self, run: Run, enter: Callable[[str], None]) -> list[Note]:
+        """Fill in the run, and return what was odd about it."""
+        rest, warm_up, sample = self.job.timing()
+        enter("reset")
+        time.sleep(rest)
+        enter("warm up")
+        # Commands take longest to start. Servers go last, so that no request finds the card idle.
+        starts = {}
+        for tenant, worker in sorted(self._members, key=starting_order):
+            worker.stamps.clear()
+            worker.reports.pop("served", None)
+            if tenant.serves:
+                worker.send(f"arrivals {run.repeat} {warm_up} {sample}")
+            starts[tenant.name] = worker.go()
+        began = max(starts.values())
+        window = Window(began + warm_up, began + warm_up + sample)
+        sleep_until(window.start)
+        enter("sample")
+        sleep_until(window.end)
+        for tenant, worker in self._members:
+            if tenant.serves:
+                worker.expect("served", self._timeout)
+            elif tenant.progress:
+                worker.rate(window)  # Waits for the step that closes the window.
+        on_card = self.path.card.pids()
+        self._note_processes()
+        notes = self.path.inspect(self._members)
+        self._halt()
+        run.warm_up, run.end, run.gauges = warm_up, warm_up + sample, self.path.card.gauges(began)
+        for tenant, worker in self._members:
+            # A server's clock is that of its arrivals, so that each path samples the same ones.
+            origin = starts[tenant.name] if tenant.serves else began
+            run.traces[tenant.name] = trace_of(worker, origin)
+        return notes + self._strangers(on_card) + oddities(run)
+
+    def tear_down(self, logs: Path) -> None:
+        self._note_processes()
+        members, self._members = self._members, []
+        dismiss(worker for _, worker in members)
+        for process in self._processes.values():
+            process.signal(signal.SIGKILL)
+        for _, worker in members:
+            log = self.path.site.scratch / f"{worker.name}.log"
+            with suppress(OSError):
+                if log.stat().st_size:
+                    shutil.copy(log, logs)
+
+    def reset(self) -> bool:
+        """Wait until the card has let go of the tenants."""
+        return wait_until(
+            lambda: not self.path.card.pids() & self._processes.keys(), RESET_SECONDS, 0.02
+        )
+
+    def _halt(self) -> None:
+        deadline = time.monotonic() + self._timeout
+        for _, worker in self._members:
+            worker.reports.pop("halted", None)
+            worker.send("halt")
+        for _, worker in self._members:
+            worker.expect("halted", seconds_left(deadline))
+
+    def _note_processes(self) -> None:
+        for _, worker in self._members:
+            self._processes |= {each.pid: each for each in worker.family()}
+
+    def _strangers(self, on_card: set[int]) -> list[Note]:
+        ours = self._processes.keys() | self.path.helpers()
+        # If none of ours is listed, NVML speaks of another pid namespace.
+        if on_card & ours and (strangers := sorted(on_card - ours)):
+            return [("interference", f"other processes held the GPU: {strangers}")]
+        return []
+
+
+def starting_order(member: tuple[Tenant, Worker]) -> tuple[bool, bool]:
+    return member[0].load != "command", member[0].serves
+
+
+def trace_of(worker: Worker, origin: float) -> Trace:
+    def since(moment: float) -> float:
+        return round(moment - origin, 6)
+
+    halted, served = worker.reports["halted"], worker.reports.get("served", {"answers": []})
+    return Trace(
+        unit=halted["unit"],
+        stamps=[(since(at), work) for at, work in worker.stamps],
+        answers=[Answer(arrived=arrived, tokens=tokens) for arrived, tokens in served["answers"]],
+        operations=[(since(at), seconds) for at, seconds in halted["operations"]],
+    )
+
+
+def oddities(run: Run) -> list[Note]:
+    notes: list[Note] = []
+    reasons = values_in(run.gauges["clock_reasons"], run.window)
+    for bits, cause in SLOWDOWNS.items():
+        if any(int(reason) & bits for reason in reasons):
+            notes.append(("clocks", f"the clocks were lowered by {cause}"))
+    for name, trace in run.traces.items():
+        if lost := sum(not answer.tokens for answer in trace.answers):
+            notes.append(("timeout", f"{name} fell behind and left {lost} requests unanswered"))
+    return notes

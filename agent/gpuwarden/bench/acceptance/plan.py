@@ -1,0 +1,45 @@
+"""Which deployments a file calls for, and in what order."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from gpuwarden.bench.acceptance.spec import Experiment, Suite, Tenant
+
+# These go first, so that the agent has gone before any other path is sampled.
+AGENT_PATHS = ("gate", "pause")
+# A load with no controller above it only has to get its clocks up.
+SHORT_WARM_UP = 0.25
+
+
+@dataclass(frozen=True)
+class Job:
+    experiment: Experiment
+    path: str
+    tenants: tuple[Tenant, ...]
+    repeats: tuple[int, ...]
+
+    @property
+    def label(self) -> str:
+        who = f" ({self.tenants[0].name})" if self.tenants != tuple(self.experiment.tenant) else ""
+        return f"{self.experiment.name}, {self.path}{who}"
+
+    def timing(self) -> tuple[float, float, float]:
+        """Seconds of rest, warm-up and sample. A server keeps all of its arrivals."""
+        experiment, (first, *others) = self.experiment, self.tenants
+        is_bare = self.path in ("alone", "unmanaged") and not others
+        if experiment.alone_seconds and is_bare and not first.serves and first.load != "command":
+            return 0, min(SHORT_WARM_UP, experiment.warm_up_seconds), experiment.alone_seconds
+        return experiment.rest_seconds, experiment.warm_up_seconds, experiment.sample_seconds
+
+
+def plan(suite: Suite, unavailable: Mapping[str, Mapping[str, str]]) -> Iterator[Job]:
+    repeats = tuple(range(1, suite.repeats + 1))
+    rounds = [(each,) for each in repeats] if suite.redeploy else [repeats]
+    for path in sorted(suite.paths, key=lambda path: path not in AGENT_PATHS):
+        for experiment in suite.experiment:
+            if path in unavailable.get(experiment.name, {}):
+                continue
+            everyone = tuple(experiment.tenant)
+            # A command that reports no progress has no figures to compare.
+            groups = [(t,) for t in everyone if t.progress] if path == "alone" else [everyone]
+            yield from (Job(experiment, path, group, each) for group in groups for each in rounds)

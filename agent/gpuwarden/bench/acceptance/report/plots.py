@@ -1,0 +1,93 @@
+"""Which plots a tenant gets, and their data."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from gpuwarden.bench.acceptance import figures
+from gpuwarden.bench.acceptance.records import Metadata, Run
+from gpuwarden.bench.acceptance.report import svg
+from gpuwarden.bench.acceptance.report.blocks import Plot
+from gpuwarden.bench.acceptance.report.svg import Bar, Line
+from gpuwarden.bench.acceptance.report.tables import number
+from gpuwarden.bench.acceptance.spec import Experiment, Tenant
+from gpuwarden.bench.acceptance.summary import Row, runs_of
+
+# Okabe and Ito's colours, which the colour-blind can tell apart.
+COLOURS = {
+    "alone": "#444444",
+    "unmanaged": "#999999",
+    "gate": "#0072b2",
+    "pause": "#56b4e9",
+    "mps": "#009e73",
+    "mig": "#8a7a00",
+}
+PEER_COLOURS = ("#d55e00", "#cc79a7", "#e69f00", "#6a3d9a")
+MOST_POINTS = 600
+
+
+def hardware(metadata: Metadata) -> str:
+    return f"{metadata.machine['GPU'].partition(',')[0]}, driver {metadata.software['Driver']}"
+
+
+def colour(metadata: Metadata, path: str) -> str:
+    peers = list(metadata.suite.peers())
+    return COLOURS.get(path) or PEER_COLOURS[peers.index(path) % len(PEER_COLOURS)]
+
+
+def share_lines(
+    metadata: Metadata,
+    rows: Sequence[Row],
+    runs: Sequence[Run],
+    experiment: Experiment,
+    tenant: Tenant,
+) -> Iterator[Line]:
+    alone = next(row for row in rows if row.path == "alone").stats.get("throughput")
+    for row in rows:
+        done = [run for run in runs_of(runs, experiment, tenant, row.path) if not run.error]
+        # By itself and unmanaged, a tenant is the run alone again.
+        is_baseline = row.path == "alone" or (row.path, len(experiment.tenant)) == ("unmanaged", 1)
+        if alone and alone.median > 0 and done and not is_baseline:
+            stamps = done[0].traces[tenant.name].stamps
+            shares = figures.share_over_time(stamps, done[0].end, alone.median)
+            shares = shares[:: len(shares) // MOST_POINTS + 1]
+            if points := [(at + figures.SHARE_WINDOW / 2, share) for at, share in shares]:
+                yield Line(row.path, colour(metadata, row.path), points, bold=row.path == "gate")
+
+
+def bars(metadata: Metadata, rows: Sequence[Row], figure: str) -> list[Bar]:
+    return [
+        Bar(row.path, colour(metadata, row.path), number(figure, stat.median), *stat[:3])
+        for row in rows
+        if (stat := row.stats.get(figure))
+    ]
+
+
+def of_tenant(
+    metadata: Metadata,
+    rows: Sequence[Row],
+    runs: Sequence[Run],
+    experiment: Experiment,
+    tenant: Tenant,
+) -> Iterator[Plot]:
+    def named(kind: str, what: str) -> tuple[str, str]:
+        title = f"{tenant.name}{what}{' (simulated)' if metadata.simulated else ''}"
+        return f"plots/{experiment.name}.{tenant.name}.{kind}.svg", title
+
+    where = hardware(metadata)
+    spread = f"Median and range of the repeats. {where}"
+    if tenant.target and (lines := list(share_lines(metadata, rows, runs, experiment, tenant))):
+        file, title = named("share", f" held to {tenant.target} %: share against time")
+        note = (
+            f"Completed work in a sliding {figures.SHARE_WINDOW:g} s window, first repeat. {where}"
+        )
+        end = experiment.warm_up_seconds + experiment.sample_seconds
+        yield Plot(file, title, svg.line_chart(title, note, lines, end, tenant.target))
+    if tenant.serves or tenant.command:
+        for rank in ("p50", "p99"):
+            drawn = bars(metadata, rows, f"{rank}_ms")
+            if any(bar.low < math.inf for bar in drawn):
+                file, title = named(rank, f": {rank} latency in ms, lower is better")
+                yield Plot(file, title, svg.bar_chart(title, spread, drawn))
+    if not tenant.serves and (drawn := bars(metadata, rows, "work")):
+        file, title = named("work", ": work in % of its rate alone")
+        yield Plot(file, title, svg.bar_chart(title, spread, drawn, tenant.target))

@@ -1,0 +1,213 @@
+"""What an experiment file may say."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+from gpuwarden.bench.acceptance.dialects import DIALECTS
+from gpuwarden.tenants.limits import StrictModel
+
+OWN_PATHS = ("alone", "unmanaged", "gate", "pause", "mps", "mig")
+SERVERS = ("requests", "infer")
+NEIGHBOURS = ("compute", "bandwidth", "pcie")
+TORCH_LOADS = ("train", "decode", "infer")
+# The keys of a tenant that only some loads take.
+PARAMETERS = {
+    "requests": ("rate", "tokens"),
+    "infer": ("rate", "tokens", "layers", "prompt_tokens"),
+    "decode": ("layers", "prompt_tokens"),
+    "command": ("command", "progress"),
+    **dict.fromkeys(NEIGHBOURS, ("strength",)),
+}
+LOAD_KEYS = {key for keys in PARAMETERS.values() for key in keys}
+
+# Names go into file names and URLs.
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,31}$")]
+Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Percent = Annotated[int, Field(ge=1, le=100)]
+Seconds = Annotated[float, Field(ge=0, le=3600)]
+Duration = Annotated[float, Field(ge=0.2, le=3600)]
+Bound = Annotated[float | None, Field(ge=0)]
+Load = Literal[
+    "steady", "deep", "graph", "requests", "train", "decode", "infer",
+    "compute", "bandwidth", "pcie", "command",
+]  # fmt: skip
+
+
+class Table(StrictModel):
+    model_config = ConfigDict(strict=True)
+
+
+def check_unique(key: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{key}: '{name}' is there twice; keep one, or rename the other")
+
+
+class Tenant(Table):
+    name: Name
+    load: Load
+    cores: Percent | None = None
+    priority: Literal["high", "normal", "low"] | None = None
+    cores_without_priority: Percent | None = None
+    rate: Annotated[float, Field(ge=0.1, le=10_000)] = 50
+    tokens: Annotated[int, Field(ge=2, le=1024)] = 4
+    layers: Annotated[int, Field(ge=1, le=128)] = 16
+    prompt_tokens: Annotated[int, Field(ge=1, le=4096)] = 64
+    strength: Percent = 100
+    command: list[Word] = Field(default_factory=list)
+    progress: bool = True
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        for key in sorted((self.model_fields_set & LOAD_KEYS) - self.parameters().keys()):
+            raise ValueError(f"{key} means nothing to the load '{self.load}'; remove it")
+        if self.load == "command" and not self.command:
+            raise ValueError('command is missing; give one, as in command = ["python", "job.py"]')
+        if self.cores and self.cores_without_priority:
+            raise ValueError("give cores or cores_without_priority, not both")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _leave_out_other_loads_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        foreign = LOAD_KEYS - self.parameters().keys()
+        return {key: value for key, value in dump(self).items() if key not in foreign}
+
+    def parameters(self) -> dict[str, object]:
+        return {key: getattr(self, key) for key in PARAMETERS.get(self.load, ())}
+
+    @property
+    def serves(self) -> bool:
+        return self.load in SERVERS
+
+    @property
+    def target(self) -> int | None:
+        """The work that its share is worth. Only a load that is never idle can show that."""
+        return None if self.serves or self.strength < 100 or not self.progress else self.cores
+
+    @property
+    def cap(self) -> int | None:
+        """Its share on a path that has no priorities."""
+        return self.cores or self.cores_without_priority
+
+
+class Threshold(Table):
+    tenant: Name
+    paths: Annotated[list[Name], Field(min_length=1)] = ["gate"]  # noqa: RUF012 - pydantic copies it
+    p50_ms: Bound = None
+    p95_ms: Bound = None
+    p99_ms: Bound = None
+    p999_ms: Bound = None
+    first_token_p99_ms: Bound = None
+    per_token_p99_ms: Bound = None
+    p99_amplification: Bound = None
+    throughput_lost: Bound = None
+    error_rate: Bound = None
+    share_error: Bound = None
+    settling_seconds: Bound = None
+
+    @model_validator(mode="after")
+    def _check_any(self) -> Self:
+        if not self.bounds():
+            raise ValueError("it bounds nothing; add a key such as p99_ms or share_error")
+        return self
+
+    def bounds(self) -> dict[str, float]:
+        return self.model_dump(exclude={"tenant", "paths"}, exclude_none=True)
+
+
+class Experiment(Table):
+    name: Name
+    rest_seconds: Seconds = 1
+    warm_up_seconds: Seconds = 3
+    sample_seconds: Duration = 10
+    alone_seconds: Duration | None = None
+    settling_band: Annotated[float, Field(gt=0, le=100)] = 5
+    tenant: Annotated[list[Tenant], Field(min_length=1, max_length=16)]
+    threshold: list[Threshold] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _check_tenants(self) -> Self:
+        check_unique("tenant.name", (each.name for each in self.tenant))
+        tenants = {each.name: each for each in self.tenant}
+        for number, threshold in enumerate(self.threshold):
+            key = f"threshold[{number}]"
+            if (tenant := tenants.get(threshold.tenant)) is None:
+                raise ValueError(f"{key}.tenant: use one of {', '.join(tenants)}")
+            for bound in threshold.bounds():
+                if bound in ("share_error", "settling_seconds") and tenant.target is None:
+                    raise ValueError(f"{key}.{bound} needs a tenant with cores that is never idle")
+                if "token" in bound and not tenant.serves:
+                    raise ValueError(f"{key}.{bound} needs a load of {' or '.join(SERVERS)}")
+        return self
+
+
+class Peer(Table):
+    name: Name
+    library: Word | None = None
+    dialect: str | None = None
+    variables: dict[Annotated[str, Field(pattern=r"^\w+$")], Word] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_dialect(self) -> Self:
+        if self.name in OWN_PATHS:
+            raise ValueError(f"name: '{self.name}' is a built-in path; choose another")
+        if self.dialect is not None and self.dialect not in DIALECTS:
+            raise ValueError(f"dialect: use one of {', '.join(DIALECTS)}, or give variables")
+        if not (self.dialect or self.name in DIALECTS or self.variables):
+            raise ValueError(f"give a dialect ({', '.join(DIALECTS)}) or variables")
+        return self
+
+
+class Suite(Table):
+    """One file. Its experiments share the paths, and are otherwise independent."""
+
+    title: str = "GPU sharing"
+    paths: list[Name] = Field(default_factory=lambda: list(OWN_PATHS))
+    repeats: Annotated[int, Field(ge=3, le=100)] = 3
+    redeploy: bool = False
+    timeout_seconds: Annotated[float, Field(ge=1, le=3600)] = 120
+    mig_gpu: Annotated[int, Field(ge=0)] | None = None
+    peer: list[Peer] = Field(default_factory=list)
+    experiment: Annotated[list[Experiment], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        check_unique("paths", self.paths)
+        check_unique("peer.name", (each.name for each in self.peer))
+        check_unique("experiment.name", (each.name for each in self.experiment))
+        lists = {"paths": self.paths}
+        for outer, experiment in enumerate(self.experiment):
+            for inner, threshold in enumerate(experiment.threshold):
+                lists[f"experiment[{outer}].threshold[{inner}].paths"] = threshold.paths
+        known = self.known_paths()
+        for key, names in lists.items():
+            for name in (name for name in names if name not in known):
+                raise ValueError(f"{key}: '{name}' is not one of {', '.join(known)}")
+        return self
+
+    def peers(self) -> dict[str, Peer]:
+        """A dialect's name is a peer too, which lacks only its library."""
+        return {name: Peer(name=name) for name in DIALECTS} | {p.name: p for p in self.peer}
+
+    def known_paths(self) -> list[str]:
+        return [*OWN_PATHS, *self.peers()]
+
+    def with_libraries(self, libraries: dict[str, Path]) -> Self:
+        peers = {peer.name: peer for peer in self.peer}
+        for name, library in libraries.items():
+            peers[name] = self.peers()[name].model_copy(update={"library": str(library)})
+        return self.model_copy(update={"peer": list(peers.values())})
+
+    def with_paths(self, paths: Iterable[str]) -> Self:
+        """Every figure is compared with the run alone, so that is never left out."""
+        return self.model_copy(update={"paths": list(dict.fromkeys(["alone", *paths]))})

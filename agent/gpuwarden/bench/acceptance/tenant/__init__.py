@@ -1,0 +1,1 @@
+"""What `gpuwarden bench` runs as tenants: the same program on every path."""

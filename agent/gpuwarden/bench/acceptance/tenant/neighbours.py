@@ -1,0 +1,166 @@
+"""Noisy neighbours. Each leans on one resource, and needs only the driver."""
+
+import ctypes
+import time
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+
+from gpuwarden.bench.acceptance.tenant.driver import open_device
+from gpuwarden.bench.acceptance.tenant.loops import ClosedLoop, Settings
+from gpuwarden.text import MIB
+
+MULTIPROCESSOR_COUNT = 16
+THREADS = 256
+BLOCKS_PER_MULTIPROCESSOR = 8
+SIMULATED_BURST_NS = 2_000_000
+
+# multiply(cell, rounds) keeps the arithmetic units busy; its result is stored only so that it must
+# be computed. sweep(start, bytes) reads and writes each 16 bytes once.
+PTX = """
+.version 4.0
+.target sm_50
+.address_size 64
+
+.visible .entry multiply(.param .u64 cell, .param .u64 rounds)
+{
+    .reg .pred %p;
+    .reg .u32 %thread;
+    .reg .u64 %cell, %left;
+    .reg .f32 %a, %b;
+
+    ld.param.u64 %cell, [cell];
+    ld.param.u64 %left, [rounds];
+    mov.u32 %thread, %tid.x;
+    cvt.rn.f32.u32 %a, %thread;
+    add.f32 %b, %a, 0.5;
+AGAIN:
+    fma.rn.f32 %a, %a, 0.999, 1.0;
+    fma.rn.f32 %b, %b, 0.998, 1.0;
+    fma.rn.f32 %a, %a, 0.999, 1.0;
+    fma.rn.f32 %b, %b, 0.998, 1.0;
+    sub.u64 %left, %left, 1;
+    setp.ne.u64 %p, %left, 0;
+    @%p bra AGAIN;
+    add.f32 %a, %a, %b;
+    st.global.f32 [%cell], %a;
+    ret;
+}
+
+.visible .entry sweep(.param .u64 start, .param .u64 bytes)
+{
+    .reg .pred %p;
+    .reg .u32 %block, %blocks, %thread, %threads, %x, %y, %z, %w;
+    .reg .u64 %at, %end, %stride;
+
+    ld.param.u64 %at, [start];
+    ld.param.u64 %end, [bytes];
+    add.u64 %end, %end, %at;
+    mov.u32 %block, %ctaid.x;
+    mov.u32 %blocks, %nctaid.x;
+    mov.u32 %thread, %tid.x;
+    mov.u32 %threads, %ntid.x;
+    mad.lo.u32 %thread, %block, %threads, %thread;
+    mad.wide.u32 %at, %thread, 16, %at;
+    mul.lo.u32 %threads, %threads, %blocks;
+    mul.wide.u32 %stride, %threads, 16;
+AGAIN:
+    setp.ge.u64 %p, %at, %end;
+    @%p ret;
+    ld.global.v4.u32 {%x, %y, %z, %w}, [%at];
+    st.global.v4.u32 [%at], {%y, %z, %w, %x};
+    add.u64 %at, %at, %stride;
+    bra AGAIN;
+}
+"""
+
+
+class Neighbour(ClosedLoop):
+    """Works for `strength` percent of the time, in bursts of a few milliseconds."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.cuda, self._spin, self.stream = open_device()
+        self.simulated: bool = settings["simulated"]
+        self._idle_per_busy: float = 100 / settings["strength"] - 1
+
+    def burst(self) -> float:
+        raise NotImplementedError
+
+    def step(self) -> float:
+        began = time.monotonic()
+        units = self.burst()
+        if (
+            self.simulated
+        ):  # The simulator gives copies, and kernels that it does not know, no time.
+            self.cuda.launch(self._spin, SIMULATED_BURST_NS, stream=self.stream)
+        self.cuda.synchronize_stream(self.stream)
+        if self._idle_per_busy:
+            time.sleep((time.monotonic() - began) * self._idle_per_busy)
+        return units
+
+
+class WholeCard(Neighbour):
+    """Its kernel has blocks for every multiprocessor."""
+
+    kernel_name: str
+    buffer_bytes: int
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        module, count, self._kernel = c_void_p(), c_int(), c_void_p()
+        self.cuda.call("cuModuleLoadData", byref(module), PTX.encode())
+        self.cuda.call(
+            "cuModuleGetFunction", byref(self._kernel), module, self.kernel_name.encode()
+        )
+        self.cuda.call("cuDeviceGetAttribute", byref(count), MULTIPROCESSOR_COUNT, 0)
+        self.blocks = count.value * BLOCKS_PER_MULTIPROCESSOR
+        self._buffer = self.cuda.allocate(self.buffer_bytes)
+
+    def launch(self, size: int) -> None:
+        values = c_uint64(self._buffer), c_uint64(size)
+        pointers = (c_void_p * 2)(*map(ctypes.addressof, values))
+        shape = self.blocks, 1, 1, THREADS, 1, 1, 0
+        self.cuda.call(
+            "cuLaunchKernel", self._kernel, *shape, c_void_p(self.stream), pointers, None
+        )
+
+
+class Compute(WholeCard):
+    unit = "TFLOP"
+    kernel_name, buffer_bytes = "multiply", 4
+    kernels, rounds, operations_a_round = 4, 10_000, 8
+
+    def burst(self) -> float:
+        for _ in range(self.kernels):
+            self.launch(self.rounds)
+        return self.kernels * self.blocks * THREADS * self.rounds * self.operations_a_round / 1e12
+
+
+class Bandwidth(WholeCard):
+    unit = "GB"
+    kernel_name, buffer_bytes = "sweep", 1024 * MIB  # Far more than the cache.
+    kernels = 4
+
+    def burst(self) -> float:
+        for _ in range(self.kernels):
+            self.launch(self.buffer_bytes)
+        return self.kernels * 2 * self.buffer_bytes / 1e9
+
+
+class Pcie(Neighbour):
+    unit = "GB"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._size = c_size_t(4096 if self.simulated else 64 * MIB)
+        self._device = c_uint64(self.cuda.allocate(self._size.value))
+        self._host: object
+        if self.simulated:  # It has no pinned memory.
+            self._host = ctypes.create_string_buffer(self._size.value)
+        else:
+            self._host = pinned = c_void_p()
+            self.cuda.call("cuMemAllocHost_v2", byref(pinned), self._size)
+
+    def burst(self) -> float:
+        self.cuda.call("cuMemcpyHtoD_v2", self._device, self._host, self._size)
+        self.cuda.call("cuMemcpyDtoH_v2", self._host, self._device, self._size)
+        return 2 * self._size.value / 1e9

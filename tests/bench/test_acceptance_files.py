@@ -1,0 +1,85 @@
+import sys
+
+import pytest
+
+from gpuwarden.bench.acceptance import files
+from gpuwarden.bench.acceptance.dialects import DIALECTS, fill
+from gpuwarden.bench.acceptance.plan import plan
+from gpuwarden.bench.acceptance.tenant.loops import arrivals
+from gpuwarden.cli.main import main
+
+GOOD = '[[experiment]]\nname = "e"\n[[experiment.tenant]]\nname = "a"\nload = "steady"\n'
+THRESHOLD = '[[experiment.threshold]]\ntenant = "a"\n'
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch, capsys):
+    def run(content: bytes, *arguments: str):
+        (tmp_path / "e.toml").write_bytes(content)
+        monkeypatch.setattr(sys, "argv", ["gpuwarden", "bench", "e.toml", *arguments])
+        monkeypatch.chdir(tmp_path)
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code or 0, capsys.readouterr().err
+
+    return run
+
+
+def example(name):
+    file = files.find(name)
+    return files.parse_suite(file.read_text(), file)
+
+
+def test_a_file_from_windows_is_fine(bench):
+    assert bench(GOOD.replace("\n", "\r\n").encode("utf-8-sig"), "--show") == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("repeats = 2\n" + GOOD, "repeats"),
+        ('paths = ["gaet"]\n' + GOOD, "paths: 'gaet'"),
+        (GOOD + "coers = 30", "experiment[0].tenant[0].coers"),
+        (GOOD + "cores = true", "experiment[0].tenant[0].cores"),
+        (GOOD + "rate = 5", "rate means nothing"),
+        (GOOD + GOOD, "experiment.name"),
+        (GOOD + THRESHOLD, "bounds nothing"),
+        (GOOD + THRESHOLD + "p99_ms = nan", "threshold[0].p99_ms"),
+        (GOOD + THRESHOLD + "share_error = 3", "threshold[0].share_error"),
+        (GOOD + '[[peer]]\nname = "x"', "peer[0]"),
+        (GOOD.replace('"e"', '"../e"'), "experiment[0].name"),
+        ("title = ", "not valid TOML"),
+    ],
+)
+def test_a_bad_file_is_named_in_one_line(bench, text, named):
+    code, error = bench(text.encode(), "--simulate")
+    assert code == 2 and named in error and error.count("\n") == 1
+
+
+@pytest.mark.parametrize("flag", [("--paths", "nope"), ("--peer", "x.so"), ("--output", ".")])
+def test_a_bad_flag_is_named(bench, flag):
+    code, error = bench(GOOD.encode(), "--simulate", *flag)
+    assert code == 2 and flag[0] in error
+
+
+@pytest.mark.parametrize("name", files.example_names())
+def test_an_example_runs_the_agents_paths_before_any_other(name):
+    paths = list(dict.fromkeys(job.path for job in plan(example(name), {})))
+    assert paths[:3] == ["gate", "pause", "alone"]
+
+
+def test_a_server_has_the_same_spans_on_every_path():
+    jobs = [job for job in plan(example("latency"), {}) if job.tenants[0].serves]
+    assert len(jobs) == 7 and len({job.timing() for job in jobs}) == 1
+
+
+def test_arrivals_depend_only_on_the_seed():
+    moments = arrivals(1, 50, [1, 2])
+    assert moments == arrivals(1, 50, [1, 2]) == sorted(moments) != arrivals(2, 50, [1, 2])
+    assert sum(1 <= each < 3 for each in moments) == 100
+
+
+def test_a_tenant_without_a_share_gets_no_limit_variable():
+    variables = DIALECTS["vgpu-manager"].variables
+    assert fill(variables, {"cores": 30, "uuid": "U"})["CUDA_CORE_LIMIT"] == "30"
+    assert "CUDA_CORE_LIMIT" not in fill(variables, {"cores": None, "uuid": "U"})
