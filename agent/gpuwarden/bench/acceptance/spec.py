@@ -59,7 +59,7 @@ class Tenant(Table):
     cores: Percent | None = None
     priority: Literal["high", "normal", "low"] | None = None
     cores_without_priority: Percent | None = None
-    rate: Annotated[float, Field(ge=0.1, le=10_000)] = 50
+    rate: Annotated[float, Field(ge=0.1, le=10_000)] = 50.0
     tokens: Annotated[int, Field(ge=2, le=1024)] = 4
     layers: Annotated[int, Field(ge=1, le=128)] = 16
     prompt_tokens: Annotated[int, Field(ge=1, le=4096)] = 64
@@ -127,11 +127,11 @@ class Threshold(Table):
 
 class Experiment(Table):
     name: Name
-    rest_seconds: Seconds = 1
-    warm_up_seconds: Seconds = 3
-    sample_seconds: Duration = 10
+    rest_seconds: Seconds = 1.0
+    warm_up_seconds: Seconds = 3.0
+    sample_seconds: Duration = 10.0
     alone_seconds: Duration | None = None
-    settling_band: Annotated[float, Field(gt=0, le=100)] = 5
+    settling_band: Annotated[float, Field(gt=0, le=100)] = 5.0
     tenant: Annotated[list[Tenant], Field(min_length=1, max_length=16)]
     threshold: list[Threshold] = Field(default_factory=list)
 
@@ -175,7 +175,7 @@ class Suite(Table):
     paths: list[Name] = Field(default_factory=lambda: list(OWN_PATHS))
     repeats: Annotated[int, Field(ge=3, le=100)] = 3
     redeploy: bool = False
-    timeout_seconds: Annotated[float, Field(ge=1, le=3600)] = 120
+    timeout_seconds: Annotated[float, Field(ge=1, le=3600)] = 120.0
     mig_gpu: Annotated[int, Field(ge=0)] | None = None
     peer: list[Peer] = Field(default_factory=list)
     experiment: Annotated[list[Experiment], Field(min_length=1)]
