@@ -69,7 +69,7 @@ def test_an_example_runs_the_agents_paths_before_any_other(name):
 
 
 def test_a_server_has_the_same_spans_on_every_path():
-    jobs = [job for job in plan(example("latency"), {}) if job.tenants[0].serves]
+    jobs = [job for job in plan(example("side-by-side"), {}) if job.tenants[0].serves]
     assert len(jobs) == 7 and len({job.timing() for job in jobs}) == 1
 
 

@@ -108,6 +108,7 @@ def test_a_failed_repeat_or_peer_loses_no_other(bench):
 
 def test_ctrl_c_keeps_the_results_and_leaves_nothing(bench):
     process = bench.start("repeats = 100\n" + QUICK + STEADY, "--simulate", "--paths", "pause")
+    assert "200 runs" in process.stdout.readline()
     assert "pause, repeat 1" in process.stdout.readline()
     assert len(bench.leftovers()) > 4
     os.killpg(process.pid, signal.SIGINT)

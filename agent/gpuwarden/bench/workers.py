@@ -32,11 +32,11 @@ class Worker:
         self.latencies: list[Request] = []
         self.reports: dict[str, dict[str, Any]] = {}  # The latest of each kind.
         self._process: Process | None = None
-        self._log = folder / f"{name}.log"
+        self.log = folder / f"{name}.log"
         self._report_file = folder / f"{name}.jsonl"
         self._report_file.touch()
         self._bytes_read = 0
-        with self._log.open("wb") as log:
+        with self.log.open("wb") as log:
             self._child = subprocess.Popen(
                 [*command, str(self._report_file)],
                 env=environment,
@@ -146,13 +146,13 @@ class Worker:
             "stamps": self.stamps,
             "latencies": self.latencies,
             "exit_code": self._child.poll(),
-            "log": last_lines(self._log, count=100),
+            "log": last_lines(self.log, count=100),
         }
 
     def _failure(self, what: str) -> BenchError:
         code = self._child.poll()
         state = "still alive" if code is None else f"exit code {code}"
-        return BenchError(f"{self.name} {what} ({state}): {last_lines(self._log, count=12)}")
+        return BenchError(f"{self.name} {what} ({state}): {last_lines(self.log, count=12)}")
 
 
 def dismiss(workers: Iterable[Worker]) -> None:

@@ -12,7 +12,7 @@ def bench(
     experiment: Annotated[
         str,
         typer.Argument(
-            help="A TOML file; an example (default, share, latency, neighbours); "
+            help="A TOML file; an example (default, neighbours, side-by-side); "
             "or a folder of results, to make its report again."
         ),
     ] = "default",

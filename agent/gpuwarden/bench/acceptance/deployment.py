@@ -102,10 +102,9 @@ class Deployment:
         for process in self._processes.values():
             process.signal(signal.SIGKILL)
         for _, worker in members:
-            log = self.path.site.scratch / f"{worker.name}.log"
             with suppress(OSError):
-                if log.stat().st_size:
-                    shutil.copy(log, logs)
+                if worker.log.stat().st_size:
+                    shutil.copy(worker.log, logs)
 
     def reset(self) -> bool:
         """Wait until the card has let go of the tenants."""

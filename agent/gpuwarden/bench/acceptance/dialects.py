@@ -8,6 +8,8 @@ class Dialect(NamedTuple):
     variables: Mapping[str, str]
     # Fixed folders in which the library keeps what it takes for one container's state.
     private_folders: tuple[str, ...] = ()
+    # What it logs when it goes on without enforcing anything.
+    gives_up_with: str | None = None
 
 
 DIALECTS = {
@@ -17,7 +19,8 @@ DIALECTS = {
             "GPU_CORE_UTILIZATION_POLICY": "force",  # Or it waits for its monitor to say so.
             "CUDA_DEVICE_MEMORY_SHARED_CACHE": "{folder}/hami.cache",
             "CUDA_REDIRECT": "{library}",
-        }
+        },
+        gives_up_with="SET_TASK_PID FAILED",
     ),
     "vgpu-manager": Dialect(
         {
@@ -26,9 +29,10 @@ DIALECTS = {
             # Knows its own processes by their mount namespace. Mode 0 would charge a tenant
             # for its neighbours' work.
             "MANAGER_COMPATIBILITY_MODE": "100",
+            "CUDA_SM_SHARED_BUCKET": "true",  # As its device plugin sets it.
         },
         # The first process stores its limits there, and later ones would take those for theirs.
-        ("/etc/vgpu-manager", "/tmp/.vgpu_lock"),
+        ("/etc/vgpu-manager", "/tmp/.vgpu_lock", "/tmp/.sm_node"),
     ),
 }
 

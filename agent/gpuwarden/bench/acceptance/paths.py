@@ -137,7 +137,7 @@ class Warden(Unmanaged):
         self._agent.open()
 
     def launch(self, experiment: Experiment, tenant: Tenant, name: str) -> Launch:
-        options = ["--cores", str(cores)] if (cores := self._cores(tenant)) else []
+        options = ["--cores", str(cores)] if (cores := tenant.limit_on(self.name)) else []
         if self.name == "pause":
             options.append("--no-shim")
         elif tenant.priority:
@@ -149,17 +149,13 @@ class Warden(Unmanaged):
         notes = self._agent.new_trouble()
         for tenant, worker in running:
             found = self._agent.running().enforcements(worker.name)
-            if (self._cores(tenant) or 100) < 100 and self.name not in found:
+            if (tenant.limit_on(self.name) or 100) < 100 and self.name not in found:
                 held = " and ".join(sorted(found)) or "none"
                 notes.append(f"the enforcement of {tenant.name} was {held}, not {self.name}")
         return [("agent", note) for note in notes]
 
     def close(self) -> None:
         self._agent.close()
-
-    def _cores(self, tenant: Tenant) -> int | None:
-        # Only shims give way to one another.
-        return tenant.cores if self.name == "gate" else tenant.cap
 
 
 class UnderMps(Unmanaged):
@@ -184,7 +180,8 @@ class UnderMps(Unmanaged):
             raise self._failure
 
     def launch(self, experiment: Experiment, tenant: Tenant, name: str) -> Launch:
-        limits = {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(tenant.cap)} if tenant.cap else {}
+        cores = tenant.limit_on(self.name)
+        limits = {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(cores)} if cores else {}
         if any(RANKS[other.priority] > RANKS[tenant.priority] for other in experiment.tenant):
             limits["CUDA_MPS_CLIENT_PRIORITY"] = BELOW_NORMAL
         said = f"a private MPS daemon; {spelt(limits) or 'no limit'}"

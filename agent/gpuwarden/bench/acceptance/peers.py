@@ -25,6 +25,7 @@ class UnderPeer(Unmanaged):
         dialect = DIALECTS.get(peer.dialect or peer.name, Dialect({}))
         self._variables = {**dialect.variables, **peer.variables}
         self._folders = dialect.private_folders
+        self._gives_up_with = dialect.gives_up_with
         self._created: list[Path] = []
         self._prefix = [*PRELOADER, self._library, *self._folders, "--"]
 
@@ -65,7 +66,8 @@ class UnderPeer(Unmanaged):
     def launch(self, experiment: Experiment, tenant: Tenant, name: str) -> Launch:
         folder = self.site.scratch / name
         folder.mkdir()
-        values = {"cores": tenant.cap, "uuid": self.card.uuid, "library": self._library}
+        cores = tenant.limit_on(self.name)
+        values = {"cores": cores, "uuid": self.card.uuid, "library": self._library}
         variables = fill(self._variables, values | {"folder": folder})
         digest = hashlib.sha256(Path(self._library).read_bytes()).hexdigest()[:12]
         said = [f"LD_PRELOAD={self._library} (SHA-256 {digest})"]
@@ -77,6 +79,10 @@ class UnderPeer(Unmanaged):
         for tenant, worker in running:
             if not worker.process.has_loaded(self._library):
                 raise BenchError(f"{tenant.name} ran without {self._library}; see its log")
+            if self._gives_up_with and tenant.limit_on(self.name):
+                log = worker.log.read_text(errors="replace")
+                if self._gives_up_with in log:
+                    raise BenchError(f"{self.name} gave up limiting {tenant.name}; see its log")
         return []
 
     def close(self) -> None:

@@ -31,13 +31,20 @@ class Job:
             return 0, min(SHORT_WARM_UP, experiment.warm_up_seconds), experiment.alone_seconds
         return experiment.rest_seconds, experiment.warm_up_seconds, experiment.sample_seconds
 
+    @property
+    def seconds(self) -> float:
+        """Without the time that its tenants take to start and end."""
+        return len(self.repeats) * sum(self.timing())
+
 
 def plan(suite: Suite, unavailable: Mapping[str, Mapping[str, str]]) -> Iterator[Job]:
     repeats = tuple(range(1, suite.repeats + 1))
     rounds = [(each,) for each in repeats] if suite.redeploy else [repeats]
     for path in sorted(suite.paths, key=lambda path: path not in AGENT_PATHS):
         for experiment in suite.experiment:
-            if path in unavailable.get(experiment.name, {}):
+            if path not in suite.paths_of(experiment) or path in unavailable.get(
+                experiment.name, {}
+            ):
                 continue
             everyone = tuple(experiment.tenant)
             # A command that reports no progress has no figures to compare.

@@ -19,6 +19,7 @@ class Progress:
         self._seconds = phase_seconds
         self._seconds |= dict.fromkeys(PHASES, 0.0)
         self._phase = PHASES[0]
+        self._error: str | None = None
         self._began = self._entered = time.monotonic()
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._bar = rich.progress.Progress(
@@ -42,7 +43,8 @@ class Progress:
             with suppress(OSError):  # The terminal may have hung up.
                 self._bar.stop()
 
-    def expect(self, runs: int) -> None:
+    def expect(self, runs: int, seconds: float) -> None:
+        self.say(f"{runs} runs, which take {seconds:.0f} s and the time to start their tenants")
         self._bar.update(self._task, total=runs)
 
     def enter(self, phase: str, where: str) -> None:
@@ -58,7 +60,10 @@ class Progress:
             for name, trace in run.traces.items()
             if trace.stamps
         ]
-        outcome = f"failed: {run.error}" if run.error else ", ".join(rates) or "done"
+        outcome = ", ".join(rates) or "done"
+        if run.error:
+            outcome = "failed likewise" if run.error == self._error else f"failed: {run.error}"
+        self._error = run.error
         self.say(f"{label}, repeat {run.repeat}: {outcome}")
 
     def say(self, text: str) -> None:

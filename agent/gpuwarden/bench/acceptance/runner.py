@@ -44,7 +44,8 @@ class Runner:
             cleanup.callback(self._abandon)
             self._find_unavailable()
             self._jobs.extend(plan(self._suite, self._metadata.unavailable))
-            self._progress.expect(sum(len(job.repeats) for job in self._jobs))
+            runs = sum(len(job.repeats) for job in self._jobs)
+            self._progress.expect(runs, sum(job.seconds for job in self._jobs))
             while self._jobs or self._started:
                 if not self._started:
                     self._prepare_batch()
@@ -63,9 +64,9 @@ class Runner:
 
     def _find_unavailable(self) -> None:
         for experiment in self._suite.experiment:
-            for name, path in self._paths.items():
+            for name in self._suite.paths_of(experiment):
                 try:
-                    path.require(experiment)
+                    self._paths[name].require(experiment)
                 except UnavailableError as error:
                     self._metadata.unavailable.setdefault(experiment.name, {})[name] = str(error)
                     self._progress.say(f"{experiment.name}, {name}: unavailable: {error}")

@@ -17,9 +17,10 @@ from gpuwarden.bench.acceptance.dialects import DIALECTS
 from gpuwarden.tenants.limits import StrictModel
 
 OWN_PATHS = ("alone", "unmanaged", "gate", "pause", "mps", "mig")
+UNLIMITED_PATHS = ("alone", "unmanaged", "mig")
 SERVERS = ("requests", "infer")
 NEIGHBOURS = ("compute", "bandwidth", "pcie")
-TORCH_LOADS = ("train", "decode", "infer")
+TORCH_LOADS = ("train", "tiny", "decode", "infer")
 # The keys of a tenant that only some loads take.
 PARAMETERS = {
     "requests": ("rate", "tokens"),
@@ -38,7 +39,7 @@ Seconds = Annotated[float, Field(ge=0, le=3600)]
 Duration = Annotated[float, Field(ge=0.2, le=3600)]
 Bound = Annotated[float | None, Field(ge=0)]
 Load = Literal[
-    "steady", "deep", "graph", "requests", "train", "decode", "infer",
+    "steady", "deep", "graph", "requests", "train", "tiny", "decode", "infer",
     "compute", "bandwidth", "pcie", "command",
 ]  # fmt: skip
 
@@ -90,14 +91,20 @@ class Tenant(Table):
         return self.load in SERVERS
 
     @property
-    def target(self) -> int | None:
-        """The work that its share is worth. Only a load that is never idle can show that."""
-        return None if self.serves or self.strength < 100 or not self.progress else self.cores
+    def is_greedy(self) -> bool:
+        """It would fill the card by itself, so its work shows the share that it got."""
+        return self.progress and self.strength == 100 and not self.serves and self.load != "tiny"
 
     @property
-    def cap(self) -> int | None:
-        """Its share on a path that has no priorities."""
-        return self.cores or self.cores_without_priority
+    def target(self) -> int | None:
+        """The work that its share is worth."""
+        return self.cores if self.is_greedy else None
+
+    def limit_on(self, path: str) -> int | None:
+        if path in UNLIMITED_PATHS:
+            return None
+        # Only on the gate does a tenant give way to a higher one.
+        return self.cores if path == "gate" else self.cores or self.cores_without_priority
 
 
 class Threshold(Table):
@@ -111,6 +118,7 @@ class Threshold(Table):
     per_token_p99_ms: Bound = None
     p99_amplification: Bound = None
     throughput_lost: Bound = None
+    overhead: Bound = None
     error_rate: Bound = None
     share_error: Bound = None
     settling_seconds: Bound = None
@@ -127,6 +135,7 @@ class Threshold(Table):
 
 class Experiment(Table):
     name: Name
+    paths: list[Name] | None = None
     rest_seconds: Seconds = 1.0
     warm_up_seconds: Seconds = 3.0
     sample_seconds: Duration = 10.0
@@ -146,6 +155,8 @@ class Experiment(Table):
             for bound in threshold.bounds():
                 if bound in ("share_error", "settling_seconds") and tenant.target is None:
                     raise ValueError(f"{key}.{bound} needs a tenant with cores that is never idle")
+                if bound == "overhead" and tenant.load != "tiny":
+                    raise ValueError(f"{key}.{bound} needs the load tiny")
                 if "token" in bound and not tenant.serves:
                     raise ValueError(f"{key}.{bound} needs a load of {' or '.join(SERVERS)}")
         return self
@@ -187,6 +198,7 @@ class Suite(Table):
         check_unique("experiment.name", (each.name for each in self.experiment))
         lists = {"paths": self.paths}
         for outer, experiment in enumerate(self.experiment):
+            lists[f"experiment[{outer}].paths"] = experiment.paths or []
             for inner, threshold in enumerate(experiment.threshold):
                 lists[f"experiment[{outer}].threshold[{inner}].paths"] = threshold.paths
         known = self.known_paths()
@@ -201,6 +213,11 @@ class Suite(Table):
 
     def known_paths(self) -> list[str]:
         return [*OWN_PATHS, *self.peers()]
+
+    def paths_of(self, experiment: Experiment) -> list[str]:
+        if experiment.paths is None:
+            return self.paths
+        return [path for path in self.paths if path in ("alone", *experiment.paths)]
 
     def with_libraries(self, libraries: dict[str, Path]) -> Self:
         peers = {peer.name: peer for peer in self.peer}

@@ -11,6 +11,9 @@ from gpuwarden.bench.acceptance.figures import Figures
 from gpuwarden.bench.acceptance.records import Metadata, Run
 from gpuwarden.bench.acceptance.spec import Experiment, Tenant
 
+# A limit that leaves a tenant this part of its unlimited work has done nothing.
+NO_EFFECT = 0.9
+
 
 class Stat(NamedTuple):
     median: float
@@ -29,6 +32,7 @@ class Row:
     unit: str = ""
     status: str = "ok"
     stats: dict[str, Stat] = field(default_factory=dict)
+    limit_had_no_effect: bool = False
 
 
 @dataclass
@@ -82,6 +86,9 @@ def compared(
             shares = figures.share_over_time(run.traces[tenant.name].stamps, run.end, rate.median)
             settled = figures.settling_time(shares, tenant.target, experiment.settling_band)
             result |= {"share_error": work - tenant.target, "settling_seconds": settled}
+    step, step_alone = own["p50_ms"], baseline.get("p50_ms")
+    if tenant.load == "tiny" and step and step_alone and run.path != "alone":
+        result["overhead"] = 100 * (step / step_alone.median - 1)
     # Against the repeat of the same number, which had the same arrivals.
     tail, tail_alone = own["p99_ms"], alone.get(run.repeat, {}).get("p99_ms")
     if tail is not None and tail_alone and tail_alone < math.inf and run.path != "alone":
@@ -94,11 +101,9 @@ def rows_for(
 ) -> Iterator[Row]:
     baselines = [run for run in runs_of(runs, experiment, tenant, "alone") if not run.error]
     alone = {run.repeat: figures.own_figures(tenant, run) for run in baselines}
-    for path in metadata.suite.paths:
-        row, tried = (
-            Row(experiment.name, tenant.name, path),
-            runs_of(runs, experiment, tenant, path),
-        )
+    for path in metadata.suite.paths_of(experiment):
+        row = Row(experiment.name, tenant.name, path)
+        tried = runs_of(runs, experiment, tenant, path)
         repeats = []
         for run in (run for run in tried if not run.error):
             own, row.unit = figures.own_figures(tenant, run), run.traces[tenant.name].unit
@@ -115,6 +120,15 @@ def rows_for(
         yield row
 
 
+def mark_idle_limits(rows: Sequence[Row], tenant: Tenant, band: float) -> None:
+    """A library can load and yet hold nothing back, and its figures would then mislead."""
+    work = {row.path: row.stats["work"].median for row in rows if "work" in row.stats}
+    for row in rows:
+        if tenant.is_greedy and row.path in work and (limit := tenant.limit_on(row.path)):
+            unlimited = NO_EFFECT * work.get("unmanaged", 100)
+            row.limit_had_no_effect = work[row.path] > max(limit + band, unlimited)
+
+
 def judge(row: Row, figure: str, bound: float, repeats: int) -> Check:
     stat = row.stats.get(figure)
     if row.status != "ok":
@@ -129,11 +143,11 @@ def judge(row: Row, figure: str, bound: float, repeats: int) -> Check:
 def summarise(metadata: Metadata, runs: Sequence[Run]) -> Summary:
     summary = Summary([], [])
     for experiment in metadata.suite.experiment:
-        rows = {
-            (row.tenant, row.path): row
-            for tenant in experiment.tenant
-            for row in rows_for(metadata, runs, experiment, tenant)
-        }
+        rows = {}
+        for tenant in experiment.tenant:
+            own = list(rows_for(metadata, runs, experiment, tenant))
+            mark_idle_limits(own, tenant, experiment.settling_band)
+            rows |= {(row.tenant, row.path): row for row in own}
         summary.rows += rows.values()
         for threshold in experiment.threshold:
             for path in threshold.paths:

@@ -33,6 +33,7 @@ def render(metadata: Metadata, summary: Summary) -> str:
         {
             **place(row),
             "status": row.status,
+            "limit_had_no_effect": row.limit_had_no_effect,
             "unit": row.unit or None,
             "figures": {
                 name: {key: value(each) for key, each in stat._asdict().items()}

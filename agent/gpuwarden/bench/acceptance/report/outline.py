@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from gpuwarden.bench.acceptance.records import Metadata, Run
-from gpuwarden.bench.acceptance.report import plots, tables
+from gpuwarden.bench.acceptance.report import overview, plots, tables
 from gpuwarden.bench.acceptance.report.blocks import Block, Heading, Paragraph
 from gpuwarden.bench.acceptance.report.tables import figure_table, text_table
 from gpuwarden.bench.acceptance.spec import Experiment, Tenant
@@ -14,7 +14,8 @@ SIMULATED = "These figures are simulated. They show how gpuwarden works, not how
 LEGEND = (
     "Each figure is the median of the repeats, with their range. "
     "Work is completed work, in percent of the same tenant's alone. "
-    "A dash is unknown: a p99 needs 100 samples, and a p99.9 needs 1,000."
+    "A dash is unknown: a p99 needs 100 samples, and a p99.9 needs 1,000. "
+    "Never means not within the run."
 )
 
 
@@ -39,6 +40,8 @@ def verdict(metadata: Metadata, summary: Summary) -> Paragraph:
 def gaps(rows: Sequence[Row]) -> Iterator[Paragraph]:
     for path, status in dict.fromkeys((r.path, r.status) for r in rows if r.status != "ok"):
         yield Paragraph(f"{path}: {status}.", "note")
+    for row in (row for row in rows if row.limit_had_no_effect):
+        yield Paragraph(f"{row.path}: the limit on {row.tenant} had no effect.", "warning")
 
 
 def describe(tenant: Tenant, metadata: Metadata, experiment: Experiment) -> str:
@@ -78,7 +81,10 @@ def experiment_section(
         f"and a sample of {experiment.sample_seconds:g} s."
     )
     if experiment.alone_seconds:
-        timing += f" A bare closed loop by itself is sampled for {experiment.alone_seconds:g} s."
+        timing += (
+            " With no neighbour and no limit, a load that is not a server"
+            f" is sampled for {experiment.alone_seconds:g} s."
+        )
     yield Paragraph(timing)
     rows = {tenant.name: summary.rows_of(experiment, tenant) for tenant in experiment.tenant}
     reporting = [tenant for tenant in experiment.tenant if tenant.progress] or experiment.tenant
@@ -109,6 +115,7 @@ def blocks(metadata: Metadata, summary: Summary, runs: Sequence[Run]) -> Iterato
     yield verdict(metadata, summary)
     if summary.checks:
         yield tables.threshold_table(summary.checks)
+    yield from overview.blocks(metadata.suite, summary)
     yield Paragraph(LEGEND, "note")
     for experiment in metadata.suite.experiment:
         yield from experiment_section(metadata, summary, runs, experiment)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from gpuwarden.bench.acceptance import figures
+from gpuwarden.bench.acceptance.plan import AGENT_PATHS
 from gpuwarden.bench.acceptance.records import Metadata, Run
 from gpuwarden.bench.acceptance.report import svg
 from gpuwarden.bench.acceptance.report.blocks import Plot
@@ -34,6 +35,12 @@ def colour(metadata: Metadata, path: str) -> str:
     return COLOURS.get(path) or PEER_COLOURS[peers.index(path) % len(PEER_COLOURS)]
 
 
+def label(row: Row) -> str:
+    """A plot may be shown far from its report."""
+    name = f"gpuwarden {row.path}" if row.path in AGENT_PATHS else row.path
+    return f"{name} (no effect)" if row.limit_had_no_effect else name
+
+
 def share_lines(
     metadata: Metadata,
     rows: Sequence[Row],
@@ -51,12 +58,12 @@ def share_lines(
             shares = figures.share_over_time(stamps, done[0].end, alone.median)
             shares = shares[:: len(shares) // MOST_POINTS + 1]
             if points := [(at + figures.SHARE_WINDOW / 2, share) for at, share in shares]:
-                yield Line(row.path, colour(metadata, row.path), points, bold=row.path == "gate")
+                yield Line(label(row), colour(metadata, row.path), points, bold=row.path == "gate")
 
 
 def bars(metadata: Metadata, rows: Sequence[Row], figure: str) -> list[Bar]:
     return [
-        Bar(row.path, colour(metadata, row.path), number(figure, stat.median), *stat[:3])
+        Bar(label(row), colour(metadata, row.path), number(figure, stat.median), *stat[:3])
         for row in rows
         if (stat := row.stats.get(figure))
     ]

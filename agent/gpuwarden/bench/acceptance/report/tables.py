@@ -10,6 +10,7 @@ LABELS = {
     "throughput": "Throughput, {unit}/s",
     "work": "Work, % of alone",
     "throughput_lost": "Throughput lost, %",
+    "overhead": "Overhead on a median step, %",
     "share_error": "Share error, points",
     "settling_seconds": "Settling, s",
     "p50_ms": "p50, ms",
@@ -29,11 +30,12 @@ LABELS = {
     "sm_mhz": "SM clock, MHz",
     "memory_mhz": "Memory clock, MHz",
 }
-WORK = ("throughput", "work", "throughput_lost", "share_error", "settling_seconds")
+WORK = ("throughput", "work", "throughput_lost", "overhead", "share_error", "settling_seconds")
 LATENCY = ("p50_ms", "p95_ms", "p99_ms", "p999_ms", "p99_amplification", "samples")
 TOKENS = ("first_token_p50_ms", "first_token_p99_ms", "per_token_p50_ms", "per_token_p99_ms")
 DEVICE = ("utilisation", "memory_mib", "power_watts", "sm_mhz", "memory_mhz")
-PERCENTS = ("work", "throughput_lost", "share_error", "error_rate", "utilisation")
+PERCENTS = ("work", "throughput_lost", "overhead", "share_error", "error_rate", "utilisation")
+SIGNED = ("share_error", "overhead")
 UNKNOWN = "\N{EN DASH}"
 
 
@@ -46,7 +48,7 @@ def number(figure: str, value: float) -> str:
         digits = 0
     else:
         digits = 1 if abs(value) >= 20 else 2
-    return f"{value:{'+' if figure == 'share_error' else ''}z.{digits}f}"
+    return f"{value:{'+' if figure in SIGNED else ''}z.{digits}f}"
 
 
 def stat_cell(figure: str, stat: Stat | None) -> Cell:

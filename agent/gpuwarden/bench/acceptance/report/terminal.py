@@ -9,7 +9,7 @@ from gpuwarden.bench.acceptance.summary import Summary
 from gpuwarden.text import printable
 
 OF_SERVERS = ("p50_ms", "p99_ms", "p99_amplification", "error_rate")
-OF_OTHERS = ("throughput", "work", "share_error", "settling_seconds")
+OF_OTHERS = ("throughput", "work", "overhead", "share_error", "settling_seconds")
 
 
 def aligned(table: Table) -> list[str]:

@@ -18,6 +18,7 @@ LOADS = {
     **dict.fromkeys(("steady", "deep", "graph"), ("driver", "Spinning")),
     "requests": ("driver", "Requests"),
     "train": ("training", "Training"),
+    "tiny": ("tiny", "TinyKernels"),
     "decode": ("inference", "Decoding"),
     "infer": ("inference", "Inference"),
     "compute": ("neighbours", "Compute"),

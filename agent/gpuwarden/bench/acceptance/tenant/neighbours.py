@@ -88,9 +88,8 @@ class Neighbour(ClosedLoop):
     def step(self) -> float:
         began = time.monotonic()
         units = self.burst()
-        if (
-            self.simulated
-        ):  # The simulator gives copies, and kernels that it does not know, no time.
+        # The simulator gives no time to copies, or to kernels that it does not know.
+        if self.simulated:
             self.cuda.launch(self._spin, SIMULATED_BURST_NS, stream=self.stream)
         self.cuda.synchronize_stream(self.stream)
         if self._idle_per_busy:

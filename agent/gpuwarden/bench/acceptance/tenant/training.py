@@ -1,4 +1,4 @@
-"""The train load of the older benchmark, so that the two measure the same thing."""
+"""Training: the same ResNet-18 step as in the project's own GPU checks."""
 
 import torch
 import torchvision  # noqa: F401 - Train needs it, and it is slow to import

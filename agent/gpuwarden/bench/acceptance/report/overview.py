@@ -1,0 +1,66 @@
+"""The one table that sets the paths side by side, across all experiments."""
+
+from collections.abc import Iterator
+
+from gpuwarden.bench.acceptance.report.blocks import Block, Cell, Heading, Paragraph, Table
+from gpuwarden.bench.acceptance.report.tables import LABELS, UNKNOWN, stat_cell
+from gpuwarden.bench.acceptance.spec import Experiment, Suite, Tenant
+from gpuwarden.bench.acceptance.summary import Row, Summary
+
+NO_EFFECT, INCOMPLETE = "\N{DAGGER}", "\N{DOUBLE DAGGER}"
+FOOTNOTES = {
+    NO_EFFECT: "The path's limit had no effect in these runs: a tenant did as much as with none.",
+    INCOMPLETE: "Not every repeat completed.",
+}
+
+
+def headlines(tenant: Tenant) -> tuple[str, ...]:
+    if tenant.serves:
+        return "p50_ms", "p99_ms", "p99_amplification"
+    if tenant.target:
+        return "share_error", "settling_seconds"
+    return ("p99_amplification", "work") if tenant.command else ("overhead", "work")
+
+
+def subject(experiment: Experiment, tenant: Tenant) -> str:
+    name = tenant.name if tenant.name == experiment.name else f"{experiment.name}, {tenant.name}"
+    return f"{name} at {tenant.cores}" if tenant.cores else name
+
+
+def cell(row: Row | None, figure: str, unlimited: set[str]) -> Cell:
+    if row is None:
+        return Cell(UNKNOWN, style="number")
+    if not row.stats:
+        return Cell(row.status.partition(":")[0], style="number")
+    plain = stat_cell(figure, row.stats.get(figure))
+    marks = NO_EFFECT * (row.path in unlimited) + INCOMPLETE * (row.status != "ok")
+    return plain._replace(text=f"{plain.text} {marks}".strip())
+
+
+def blocks(suite: Suite, summary: Summary) -> Iterator[Block]:
+    tried = {row.path for row in summary.rows if not row.status.startswith("unavailable")}
+    paths = [path for path in suite.paths if path in tried and path != "alone"]
+    lines, notes = [], []
+    for experiment in suite.experiment:
+        # A neighbour that was not held colours every tenant's figures.
+        everyone = [row for row in summary.rows if row.experiment == experiment.name]
+        unlimited = {row.path for row in everyone if row.limit_had_no_effect}
+        for tenant in experiment.tenant:
+            rows = {r.path: r for r in summary.rows_of(experiment, tenant) if r.path in paths}
+            for figure in headlines(tenant):
+                if any(figure in row.stats for row in rows.values()):
+                    cells = [cell(rows.get(path), figure, unlimited) for path in paths]
+                    lines.append([Cell(subject(experiment, tenant)), Cell(LABELS[figure]), *cells])
+            if cores := tenant.cores_without_priority:
+                who = subject(experiment, tenant)
+                notes.append(
+                    f"{who} has no share on the gate, and {cores} on other paths that limit."
+                )
+    if lines:
+        yield Heading(2, "Side by side")
+        yield Table(["Tenant", "Figure", *paths], lines)
+        shown = "".join(each.text for line in lines for each in line)
+        notes += [f"{mark} {meaning}" for mark, meaning in FOOTNOTES.items() if mark in shown]
+        if absent := dict.fromkeys(row.path for row in summary.rows if row.path not in tried):
+            notes.append(f"Unavailable here: {', '.join(absent)}.")
+        yield from (Paragraph(note, "note") for note in notes)
