@@ -46,7 +46,7 @@ def adjusted(suite: Suite, paths: str | None, peers: Sequence[str]) -> Suite:
             names = ", ".join(suite.peers())
             raise BadInputError(f"--peer {peer}: write NAME=LIBRARY, where NAME is one of {names}")
         libraries[name] = Path(library).resolve()
-    chosen = suite.paths if paths is None else paths.split(",")
+    chosen = suite.paths if paths is None else paths.replace(",", " ").split()
     for name in (name for name in chosen if name not in suite.known_paths()):
         raise BadInputError(f"--paths: '{name}' is not one of {', '.join(suite.known_paths())}")
     return suite.with_libraries(libraries).with_paths([*chosen, *libraries])

@@ -1,11 +1,13 @@
 """What an experiment file may say."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_origin
 
 from pydantic import (
+    AfterValidator,
     ConfigDict,
     Field,
     SerializerFunctionWrapHandler,
@@ -31,8 +33,23 @@ PARAMETERS = {
 }
 LOAD_KEYS = {key for keys in PARAMETERS.values() for key in keys}
 
-# Names go into file names and URLs.
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,31}$")]
+# The keys that hold tables, and each one's header.
+HEADERS = {
+    "peer": "[[peer]]",
+    "experiment": "[[experiment]]",
+    "tenant": "[[experiment.tenant]]",
+    "threshold": "[[experiment.threshold]]",
+}
+
+
+def check_name(name: str) -> str:
+    """Names go into file names and URLs."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", name):
+        raise ValueError("use up to 32 letters, digits, - and _, starting with a letter or digit")
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Percent = Annotated[int, Field(ge=1, le=100)]
 Seconds = Annotated[float, Field(ge=0, le=3600)]
@@ -46,6 +63,22 @@ Load = Literal[
 
 class Table(StrictModel):
     model_config = ConfigDict(strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_lists(cls, table: object) -> object:
+        """Say in TOML's terms what pydantic would call an invalid list or a missing field."""
+        if not isinstance(table, dict):
+            return table
+        for key, field in cls.model_fields.items():
+            value, header = table.get(key), HEADERS.get(key)
+            if get_origin(field.annotation) is not list:
+                continue
+            if header and (isinstance(value, dict) or (value is None and field.is_required())):
+                raise ValueError(f"begin each {key} with {header}, in double brackets")
+            if not header and isinstance(value, str):
+                raise ValueError(f'{key} is a list of words; write {key} = ["one", "another"]')
+        return table
 
 
 def check_unique(key: str, names: Iterable[str]) -> None:
