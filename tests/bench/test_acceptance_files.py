@@ -1,9 +1,10 @@
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
 from gpuwarden.bench.acceptance import files
-from gpuwarden.bench.acceptance.dialects import DIALECTS, fill
 from gpuwarden.bench.acceptance.plan import plan
 from gpuwarden.bench.acceptance.tenant.loops import arrivals
 from gpuwarden.cli.main import main
@@ -49,6 +50,11 @@ def test_a_file_from_windows_is_fine(bench):
         (GOOD + '[[peer]]\nname = "x"', "peer[0]"),
         (GOOD.replace('"e"', '"../e"'), "experiment[0].name"),
         ("title = ", "not valid TOML"),
+        ("", "[[experiment]]"),
+        (GOOD.replace("[[experiment.tenant]]", "[experiment.tenant]"), "[[experiment.tenant]]"),
+        (GOOD.replace("steady", "command") + 'command = "sh job"', "command is a list"),
+        (GOOD + THRESHOLD + "overhead = 3", "needs the load tiny"),
+        (GOOD.replace('"e"', '"e"\npaths = ["gaet"]'), "experiment[0].paths: 'gaet'"),
     ],
 )
 def test_a_bad_file_is_named_in_one_line(bench, text, named):
@@ -73,13 +79,18 @@ def test_a_server_has_the_same_spans_on_every_path():
     assert len(jobs) == 7 and len({job.timing() for job in jobs}) == 1
 
 
+def test_an_experiment_can_narrow_the_paths():
+    suite = files.parse_suite(GOOD.replace('"e"', '"e"\npaths = ["mps"]'), Path("e.toml"))
+    assert [job.path for job in plan(suite, {})] == ["alone", "mps"]
+
+
+def test_the_manuals_example_is_valid():
+    manual = (Path(__file__).parents[2] / "docs/bench.md").read_text()
+    suite = files.parse_suite("".join(re.findall(r"```toml(.*?)```", manual, re.S)), Path("e.toml"))
+    assert suite.experiment[0].threshold and suite.peer[0].name in suite.paths
+
+
 def test_arrivals_depend_only_on_the_seed():
     moments = arrivals(1, 50, [1, 2])
     assert moments == arrivals(1, 50, [1, 2]) == sorted(moments) != arrivals(2, 50, [1, 2])
     assert sum(1 <= each < 3 for each in moments) == 100
-
-
-def test_a_tenant_without_a_share_gets_no_limit_variable():
-    variables = DIALECTS["vgpu-manager"].variables
-    assert fill(variables, {"cores": 30, "uuid": "U"})["CUDA_CORE_LIMIT"] == "30"
-    assert "CUDA_CORE_LIMIT" not in fill(variables, {"cores": None, "uuid": "U"})

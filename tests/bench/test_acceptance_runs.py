@@ -106,6 +106,20 @@ def test_a_failed_repeat_or_peer_loses_no_other(bench):
     assert [each["kind"] for each in bench.read("metadata")["anomalies"]] == ["out of memory"]
 
 
+def test_each_neighbour_does_work(bench):
+    tenants = "".join(
+        f'[[experiment.tenant]]\nname = "{load}"\nload = "{load}"\nstrength = 50\n'
+        for load in ("compute", "bandwidth", "pcie")
+    )
+    process = bench.start(QUICK + tenants, "--simulate", "--paths", "alone")
+    output = process.communicate()[0]
+    rows = bench.read("summary")["results"]
+    assert [(row["status"], row["unit"]) for row in rows] == [
+        ("ok", unit) for unit in ("TFLOP", "GB", "GB")
+    ], output
+    assert all(row["figures"]["throughput"]["high"] > 0 for row in rows[:2])
+
+
 def test_ctrl_c_keeps_the_results_and_leaves_nothing(bench):
     process = bench.start("repeats = 100\n" + QUICK + STEADY, "--simulate", "--paths", "pause")
     assert "200 runs" in process.stdout.readline()
@@ -118,14 +132,21 @@ def test_ctrl_c_keeps_the_results_and_leaves_nothing(bench):
     assert bench.read("raw/0001-e-pause-1")["traces"]["a"]["stamps"]
 
 
-def test_a_gpu_in_use_is_refused(bench, tmp_path):
+def test_a_gpu_in_use_is_refused_unless_that_is_allowed(bench, tmp_path):
     simulator = Simulator(tmp_path / "sim")
     simulator.start()
     try:
         simulator.invent_process(0, os.getpid(), 1 << 30)
         process = bench.start(QUICK + STEADY, **simulator.environment())
         output = process.communicate()[0]
+        assert process.returncode == 1 and "--allow-busy" in output and output.count("\n") == 1
+        assert not (tmp_path / "out").exists()
+
+        arguments = "--allow-busy", "--paths", "alone"
+        process = bench.start(QUICK + STEADY, *arguments, **simulator.environment())
+        output = process.communicate()[0]
     finally:
         simulator.stop()
-    assert process.returncode == 1 and "--allow-busy" in output and output.count("\n") == 1
-    assert not (tmp_path / "out").exists()
+    assert process.returncode == 0, output
+    card = bench.read("metadata")
+    assert card["simulated"] and card["anomalies"][0]["kind"] == "interference"

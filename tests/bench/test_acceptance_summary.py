@@ -14,10 +14,10 @@ LOOP = {"name": "a", "load": "steady", "cores": 30}
 SERVER = {"name": "a", "load": "requests"}
 
 
-def metadata(tenant, title="T", **bounds):
+def metadata(tenant, title="T", paths=("alone", "gate"), **bounds):
     threshold = [{"tenant": "a", **bounds}] if bounds else []
     experiment = {"name": "e", "tenant": [tenant], "threshold": threshold}
-    suite = Suite(title=title, paths=["alone", "gate"], experiment=[experiment])
+    suite = Suite(title=title, paths=list(paths), experiment=[experiment])
     machine, software = {"GPU": "Card"}, {"Driver": "1"}
     return Metadata(simulated=True, started="", machine=machine, software=software, suite=suite)
 
@@ -95,6 +95,45 @@ def test_neither_lost_requests_nor_few_samples_flatter_a_tail(trace, verdict):
     summary = summarise(card, gate)
     assert summary.checks[0].verdict == verdict
     assert json.loads(dict(documents(card, summary, gate))["summary.json"])["simulated"]
+
+
+@pytest.mark.parametrize(
+    ("cores", "work", "unmanaged", "is_flagged"),
+    [(30, 99, 100, True), (30, 60, 100, False), (30, 60, 62, True), (95, 96, 100, False)],
+)
+def test_a_limit_that_held_nothing_back_is_flagged(cores, work, unmanaged, is_flagged):
+    card = metadata(LOOP | {"cores": cores}, paths=["alone", "unmanaged", "hami-core"])
+    everything = ALONE + runs("unmanaged", [working(unmanaged)] * 3)
+    everything += runs("hami-core", [working(work)] * 3)
+    summary = summarise(card, everything)
+    assert [row.limit_had_no_effect for row in summary.rows] == [False, False, is_flagged]
+    for name, page in documents(card, summary, everything):
+        assert ("no effect" in page or '_no_effect": true' in page) == is_flagged, name
+
+
+def test_overhead_is_that_of_the_median_step():
+    def stepping(seconds):
+        stalled = [(n * seconds + (n > 300), n) for n in range(600)]
+        return Trace(unit="steps", stamps=stalled)
+
+    card = metadata({"name": "a", "load": "tiny", "cores": 60}, overhead=3)
+    summary = summarise(
+        card, runs("alone", [stepping(0.01)] * 3) + runs("gate", [stepping(0.011)] * 3)
+    )
+    assert summary.checks[0].measured == pytest.approx(10) and not summary.passed
+    assert "share_error" not in summary.rows[1].stats and not summary.rows[1].limit_had_no_effect
+
+
+def test_the_side_by_side_table_hides_no_failure():
+    card = metadata(LOOP, paths=["alone", "gate", "pause", "mps", "mig"])
+    card.unavailable["e"] = {"mig": "because"}
+    gate, pause, mps = (runs(path, [working(32)] * 3) for path in ("gate", "pause", "mps"))
+    for run in (pause[0], *mps):
+        run.error = "it died"
+    everything = ALONE + gate + pause + mps
+    page = dict(documents(card, summarise(card, everything), everything))["summary.md"]
+    assert "| gate | pause | mps |\n" in page and "Unavailable here: mig." in page
+    assert "| Share error, points | +2.0 | +2.0 \N{DOUBLE DAGGER} | failed |" in page
 
 
 def test_users_text_stays_text_and_every_page_says_simulated():

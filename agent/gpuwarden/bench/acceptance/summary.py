@@ -143,7 +143,7 @@ def judge(row: Row, figure: str, bound: float, repeats: int) -> Check:
 def summarise(metadata: Metadata, runs: Sequence[Run]) -> Summary:
     summary = Summary([], [])
     for experiment in metadata.suite.experiment:
-        rows = {}
+        rows: dict[tuple[str, str], Row] = {}
         for tenant in experiment.tenant:
             own = list(rows_for(metadata, runs, experiment, tenant))
             mark_idle_limits(own, tenant, experiment.settling_band)
