@@ -105,12 +105,15 @@ class Runner:
             with self._noting_failure(deployment), self._interrupts.allowed():
                 deployment.deploy()
         self._record_setup(deployment)
-        if deployment.failure is not None:  # Another try would only fail in the same way.
+        was_deployed = deployment.failure is None
+        if deployment.failure is not None:
             self._note(job.label, (kind_of_failure(deployment.failure), deployment.failure))
-            while left:
-                self._finish(job, self._new_run(job, left.popleft()), deployment.failure)
         while left and deployment.failure is None:
             self._repeat(deployment, left.popleft())
+        # Another try would only fail in the same way, or hang for as long again.
+        if not was_deployed or kind_of_failure(deployment.failure or "") == "timeout":
+            while left:
+                self._finish(job, self._new_run(job, left.popleft()), deployment.failure)
         self._progress.enter("tear down", job.label)
         deployment.tear_down(self._results.logs)
         self._started.popleft()

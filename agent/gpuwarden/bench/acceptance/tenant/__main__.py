@@ -10,6 +10,7 @@ import os
 import sys
 
 from gpuwarden.bench.acceptance.tenant.loops import Load, Server
+from gpuwarden.bench.acceptance.tenant.waking import wake_with_torch
 from gpuwarden.bench.programs.channel import Channel
 from gpuwarden.errors import UserError
 
@@ -44,6 +45,8 @@ def main() -> None:
     channel.greet(software=software())
     if channel.receive() != ["prepare"]:
         return
+    if "torch" in sys.modules:
+        wake_with_torch()
     load: Load = make(settings)
     channel.report("ready", facts=load.facts)
     while command := channel.receive():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuwarden.bench.acceptance.tenant.loops import ClosedLoop, Server, Settings
+from gpuwarden.bench.acceptance.tenant.waking import WAKING_NS
 from gpuwarden.load.cuda import Cuda
 from gpuwarden.load.loads import LOADS
 
@@ -13,7 +14,10 @@ def open_device() -> tuple[Cuda, int, int]:
     """The driver, the spin kernel and a stream."""
     cuda = Cuda()
     cuda.use_device()
-    return cuda, cuda.kernel("spin"), cuda.create_stream()
+    spin, stream = cuda.kernel("spin"), cuda.create_stream()
+    cuda.launch(spin, WAKING_NS, stream=stream)
+    cuda.synchronize_stream(stream)
+    return cuda, spin, stream
 
 
 class Spinning(ClosedLoop):
