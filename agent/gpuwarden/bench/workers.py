@@ -32,11 +32,11 @@ class Worker:
         self.latencies: list[Request] = []
         self.reports: dict[str, dict[str, Any]] = {}  # The latest of each kind.
         self._process: Process | None = None
-        self._log = folder / f"{name}.log"
+        self.log = folder / f"{name}.log"
         self._report_file = folder / f"{name}.jsonl"
         self._report_file.touch()
         self._bytes_read = 0
-        with self._log.open("wb") as log:
+        with self.log.open("wb") as log:
             self._child = subprocess.Popen(
                 [*command, str(self._report_file)],
                 env=environment,
@@ -55,6 +55,10 @@ class Worker:
         if self._process is None:
             raise BenchError(f"{self.name} has not started")
         return self._process
+
+    def family(self) -> list[Process]:
+        """Whatever was started for it and still runs, at any depth."""
+        return [self._launcher, *self._launcher.descendants()]
 
     def has_exited(self) -> bool:
         return self._child.poll() is not None
@@ -142,13 +146,13 @@ class Worker:
             "stamps": self.stamps,
             "latencies": self.latencies,
             "exit_code": self._child.poll(),
-            "log": last_lines(self._log, count=100),
+            "log": last_lines(self.log, count=100),
         }
 
     def _failure(self, what: str) -> BenchError:
         code = self._child.poll()
         state = "still alive" if code is None else f"exit code {code}"
-        return BenchError(f"{self.name} {what} ({state}): {last_lines(self._log, count=12)}")
+        return BenchError(f"{self.name} {what} ({state}): {last_lines(self.log, count=12)}")
 
 
 def dismiss(workers: Iterable[Worker]) -> None:
