@@ -13,8 +13,12 @@ enum { BATCHES_PER_QUEUE = 4, BATCHES_PER_SHORT_QUEUE = 2 };
 #define LONGEST_QUEUE_WAIT SECOND
 /* The kernel adds some 50 us to any sleep, which is much of a short queue. */
 #define BLINK (10 * MICROSECOND)
+enum { STREAK_AFTER = 32, STREAK_LAUNCHES = 7 };
 
 static atomic_bool has_posted;
+/* Where to look for a streak. Only a hint: the batch itself says whose it is. */
+static _Atomic(CUcontext) streak_context;
+static _Atomic(pthread_t) streak_thread;
 
 /* One look at a stream's state, with its context current and locked. */
 struct visit {
@@ -63,6 +67,28 @@ static bool begin_visit(struct visit *visit, CUstream stream) {
 
 /* The common case, with no event and no look at the limits. A capture that begins in mid-batch is
  * noticed when the batch is full, and costs the tenant at most that batch. */
+static bool join(struct context *context, struct lane *lane, struct launch *launch, int64_t dearest,
+                 int64_t now) {
+  if (now >= lane->admit_until || now >= lane->expected_end + QUIET_AFTER) return false;
+  if (board_shows_work(lane->watch, now)) return false;
+  struct costs *costs = &context->state.costs;
+  struct cost *cost = costs_find(costs, launch->key);
+  if (cost->ns > dearest || costs_timing_due(costs, cost, now)) return false;
+  costs_count_launch(costs);
+  lane_add(lane, launch->key, cost->ns, false, now);
+  launch->closes_batch = lane_batch_is_full(lane);
+  if (launch->closes_batch) lane->admit_until = 0;
+  return true;
+}
+
+static void begin_streak(struct batch *open, CUcontext handle, int64_t now) {
+  int64_t age = now - open->opened_at;
+  if (open->launches < STREAK_AFTER || age > open->launches * SPARSE_KERNEL) return;
+  open->streak = (struct streak){pthread_self(), now, age / open->launches, STREAK_LAUNCHES};
+  atomic_store_explicit(&streak_context, handle, memory_order_relaxed);
+  atomic_store_explicit(&streak_thread, open->streak.thread, memory_order_relaxed);
+}
+
 static bool join_open_batch(struct launch *launch) {
   CUcontext handle;
   if (driver.cuCtxGetCurrent(&handle) || !handle) return false;
@@ -70,18 +96,25 @@ static bool join_open_batch(struct launch *launch) {
   if (!context) return true;
   struct lane *lane = lane_find(context, launch->stream);
   int64_t now = now_ns();
-  bool joined = false;
-  if (lane && now < lane->admit_until && now < lane->expected_end + QUIET_AFTER &&
-      !board_shows_work(lane->watch, now)) {
-    struct cost *cost = costs_find(&context->state.costs, launch->key);
-    joined = !costs_timing_due(&context->state.costs, cost, now);
-    if (joined) {
-      costs_count_launch(&context->state.costs);
-      lane_add(lane, launch->key, cost->ns, false, now);
-      launch->closes_batch = lane_batch_is_full(lane);
-      if (launch->closes_batch) lane->admit_until = 0;
-    }
-  }
+  bool joined = lane && join(context, lane, launch, INT64_MAX, now);
+  if (joined) begin_streak(&lane->open, handle, now);
+  context_unlock(context);
+  return joined;
+}
+
+/* The clock and the driver's current context are half of what joining costs. Deep in a quick run of
+ * short kernels, a few more go without. If the thread has rested or changed context since, those
+ * few are still charged, to the batch that it left open. */
+static bool join_streak(struct launch *launch) {
+  pthread_t self = pthread_self();
+  if (!pthread_equal(streak_thread, self)) return false;
+  struct context *context = context_lock(streak_context);
+  if (!context) return true;
+  struct lane *lane = lane_find(context, launch->stream);
+  struct streak *streak = lane ? &lane->open.streak : NULL;
+  bool joined = streak && streak->left && pthread_equal(streak->thread, self) &&
+                join(context, lane, launch, SPARSE_KERNEL, streak->now += streak->pace);
+  if (!joined || !--streak->left) atomic_store_explicit(&streak_thread, 0, memory_order_relaxed);
   context_unlock(context);
   return joined;
 }
@@ -208,7 +241,7 @@ static int64_t try_to_admit(struct launch *launch, struct waiting *waiting) {
 }
 
 void gate_enter(struct launch *launch) {
-  if (join_open_batch(launch)) return;
+  if (join_streak(launch) || join_open_batch(launch)) return;
   int saved_errno = errno;
   struct waiting waiting = {.since = now_ns()};
   for (int64_t wait; (wait = try_to_admit(launch, &waiting));) sleep_ns(wait);

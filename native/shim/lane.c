@@ -3,8 +3,6 @@
 #include "context.h"
 #include "driver.h"
 
-/* Below this, the gaps around a kernel are comparable to the kernel, and timing overstates it. */
-#define SPARSE_KERNEL (20 * MICROSECOND)
 /* A kernel that ends this soon after the gate let something go was probably waiting for it. */
 #define ECHO (2 * MILLISECOND)
 

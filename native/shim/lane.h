@@ -17,6 +17,16 @@ enum { LANE_BATCHES = 32 };
 /* A stream that has had nothing to do for this long is taken to have gone quiet. */
 #define QUIET_AFTER (100 * MICROSECOND)
 
+/* Below this, the gaps around a kernel are comparable to the kernel, and timing overstates it. */
+#define SPARSE_KERNEL (20 * MICROSECOND)
+
+/* Launches that one thread may add to an open batch with the time guessed from its pace. */
+struct streak {
+  pthread_t thread;
+  int64_t now, pace;
+  int left;
+};
+
 struct batch {
   int launches; /* zero for an event that only marks where work begins */
   uint64_t key; /* of the last launch */
@@ -24,6 +34,7 @@ struct batch {
   int64_t expected, expected_idle, opened_at;
   CUevent event;
   int64_t closed_at;
+  struct streak streak;
 };
 
 struct lane {

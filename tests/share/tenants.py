@@ -192,6 +192,21 @@ def launches_tiny_kernels() -> None:
         cuda.synchronize()
 
 
+def short_kernels_on_two_cards() -> None:
+    """Long runs on the default stream, so that only the thread's context tells the cards apart."""
+    cuda = Cuda()
+    cards = [(cuda.use_device(number), cuda.kernel()) for number in (0, 1)]
+    print("ready")
+    while True:
+        for context, spin in cards:
+            cuda.set_context(context)
+            for _ in range(500):
+                cuda.launch(spin, 15 * US)
+        for context, _ in cards:
+            cuda.set_context(context)
+            cuda.synchronize()
+
+
 def cheap_then_costly() -> None:
     """One kernel whose cost depends on its argument, after a spell of cheap launches only."""
     cuda, spin = open_gpu()

@@ -153,6 +153,14 @@ def test_a_launch_bound_tenant_is_let_go_although_its_ledger_overstates_it(node)
     assert node.shares(None, seconds=1)[0] < 10
 
 
+def test_a_run_of_short_kernels_is_charged_to_its_own_card(rig):
+    rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
+    rig.run("--name t --cores 90", tenants.short_kernels_on_two_cards).line()
+    rig.set("t", cores=10, gpu=1)
+    rig.settles({None: 10}, within=3, seconds=1, gpu=1)
+    assert rig.use("t", 1)["enforcement"] == "gate"
+
+
 def test_a_costly_launch_cannot_hide_behind_a_cheap_one_of_the_same_kernel(node):
     node.run("--name t --cores 30", tenants.cheap_then_costly).line()
     held_by_gate(node, "t", 30, within=4, seconds=1)
