@@ -106,6 +106,15 @@ def test_a_failed_repeat_or_peer_loses_no_other(bench):
     assert [each["kind"] for each in bench.read("metadata")["anomalies"]] == ["out of memory"]
 
 
+def test_a_run_that_hangs_is_not_tried_again(bench):
+    tenant = STEADY.replace("steady", "command") + 'command = ["sleep", "600"]\n'
+    process = bench.start("paths = []\ntimeout_seconds = 1\n" + QUICK + tenant, "--simulate")
+    output = process.communicate()[0]
+    assert process.returncode == 1 and "nothing was measured" in output
+    assert [each["kind"] for each in bench.read("metadata")["anomalies"]] == ["timeout"]
+    assert bench.read("summary")["results"][0]["status"] == "failed: 0 of 3 repeats completed"
+
+
 def test_each_neighbour_does_work(bench):
     tenants = "".join(
         f'[[experiment.tenant]]\nname = "{load}"\nload = "{load}"\nstrength = 50\n'

@@ -16,7 +16,7 @@ SERVER = {"name": "a", "load": "requests"}
 
 def metadata(tenant, title="T", paths=("alone", "gate"), **bounds):
     threshold = [{"tenant": "a", **bounds}] if bounds else []
-    experiment = {"name": "e", "tenant": [tenant], "threshold": threshold}
+    experiment = {"name": "e", "warm_up_seconds": 2, "tenant": [tenant], "threshold": threshold}
     suite = Suite(title=title, paths=list(paths), experiment=[experiment])
     machine, software = {"GPU": "Card"}, {"Driver": "1"}
     return Metadata(simulated=True, started="", machine=machine, software=software, suite=suite)
@@ -134,6 +134,13 @@ def test_the_side_by_side_table_hides_no_failure():
     page = dict(documents(card, summarise(card, everything), everything))["summary.md"]
     assert "| gate | pause | mps |\n" in page and "Unavailable here: mig." in page
     assert "| Share error, points | +2.0 | +2.0 \N{DOUBLE DAGGER} | failed |" in page
+
+
+@pytest.mark.parametrize(("burst", "is_marked"), [(1, False), (3, True)])
+def test_a_share_that_was_sampled_before_it_settled_is_marked(burst, is_marked):
+    card, everything = metadata(LOOP), ALONE + runs("gate", [working(30, burst)] * 3)
+    page = dict(documents(card, summarise(card, everything), everything))["summary.md"]
+    assert ("had not settled" in page) == is_marked
 
 
 def test_users_text_stays_text_and_every_page_says_simulated():

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from gpuwarden.bench.acceptance.report.blocks import Block, Cell, Heading, Paragraph, Table
 from gpuwarden.bench.acceptance.report.tables import LABELS, UNKNOWN, stat_cell
-from gpuwarden.bench.acceptance.spec import Experiment, Suite, Tenant
+from gpuwarden.bench.acceptance.spec import UNLIMITED_PATHS, Experiment, Suite, Tenant
 from gpuwarden.bench.acceptance.summary import Row, Summary
 
-NO_EFFECT, INCOMPLETE = "\N{DAGGER}", "\N{DOUBLE DAGGER}"
+NO_EFFECT, INCOMPLETE, UNSETTLED = "\N{DAGGER}", "\N{DOUBLE DAGGER}", "\N{SECTION SIGN}"
 FOOTNOTES = {
     NO_EFFECT: "The path's limit had no effect in these runs: a tenant did as much as with none.",
     INCOMPLETE: "Not every repeat completed.",
+    UNSETTLED: "The share had not settled when the sample began. A longer warm-up may do better.",
 }
 
 
@@ -23,17 +24,20 @@ def headlines(tenant: Tenant) -> tuple[str, ...]:
 
 
 def subject(experiment: Experiment, tenant: Tenant) -> str:
-    name = tenant.name if tenant.name == experiment.name else f"{experiment.name}, {tenant.name}"
-    return f"{name} at {tenant.cores}" if tenant.cores else name
+    name = f"{tenant.name} at {tenant.cores}" if tenant.cores else tenant.name
+    return name if tenant.name == experiment.name else f"{name} ({experiment.name})"
 
 
-def cell(row: Row | None, figure: str, unlimited: set[str]) -> Cell:
+def cell(row: Row | None, figure: str, unlimited: set[str], warm_up: float) -> Cell:
     if row is None:
         return Cell(UNKNOWN, style="number")
     if not row.stats:
         return Cell(row.status.partition(":")[0], style="number")
     plain = stat_cell(figure, row.stats.get(figure))
     marks = NO_EFFECT * (row.path in unlimited) + INCOMPLETE * (row.status != "ok")
+    settling = row.stats.get("settling_seconds")
+    if figure == "share_error" and settling and settling.median > warm_up and not marks:
+        marks = UNSETTLED * (row.path not in UNLIMITED_PATHS)
     return plain._replace(text=f"{plain.text} {marks}".strip())
 
 
@@ -45,16 +49,17 @@ def blocks(suite: Suite, summary: Summary) -> Iterator[Block]:
         # A neighbour that was not held colours every tenant's figures.
         everyone = [row for row in summary.rows if row.experiment == experiment.name]
         unlimited = {row.path for row in everyone if row.limit_had_no_effect}
+        warm_up = experiment.warm_up_seconds
         for tenant in experiment.tenant:
             rows = {r.path: r for r in summary.rows_of(experiment, tenant) if r.path in paths}
             for figure in headlines(tenant):
                 if any(figure in row.stats for row in rows.values()):
-                    cells = [cell(rows.get(path), figure, unlimited) for path in paths]
+                    cells = [cell(rows.get(path), figure, unlimited, warm_up) for path in paths]
                     lines.append([Cell(subject(experiment, tenant)), Cell(LABELS[figure]), *cells])
             if cores := tenant.cores_without_priority:
                 who = subject(experiment, tenant)
                 notes.append(
-                    f"{who} has no share on the gate, and {cores} on other paths that limit."
+                    f"{who} gives way by priority on the gate. Other limits hold it to {cores}."
                 )
     if lines:
         yield Heading(2, "Side by side")

@@ -53,9 +53,10 @@ def frame(title: str, note: str, height: float, parts: Sequence[str]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height:.0f}" '
         f'width="{WIDTH}" height="{height:.0f}" role="img" font-family="sans-serif" font-size="13">'
     )
+    # It brings its own background, since it cannot know the page's.
     heading = [
         f"<title>{escape(title)}</title>",
-        '<rect width="100%" height="100%" fill="#ffffff"/>',
+        '<rect width="100%" height="100%" rx="6" fill="#ffffff"/>',
         text(16, 24, title, fill=INK, more='font-size="15" font-weight="bold"'),
         text(16, 43, note, more='font-size="12"'),
     ]
