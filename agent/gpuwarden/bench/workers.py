@@ -135,8 +135,10 @@ class Worker:
 
     def kill(self) -> None:
         self.running = False
-        load = [self._process] if self._process else self._launcher.children()
-        for process in [*load, self._launcher]:
+        # Listed first, since what they started cannot be found once they have gone.
+        family = self.family()
+        load = [self._process] if self._process else []
+        for process in [*load, *reversed(family)]:
             process.signal(signal.SIGKILL)
 
     def raw(self) -> dict[str, Any]:
