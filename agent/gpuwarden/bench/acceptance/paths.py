@@ -13,8 +13,9 @@ from gpuwarden.bench.mps import Mps, require_mps
 from gpuwarden.bench.processes import BenchError, UnavailableError
 from gpuwarden.bench.workers import Worker
 
+# Not "overbooked": tenants that wait for a later run are booked, though they take no share.
 TROUBLE = {
-    "overbooked", "memory_refused", "memory_kill", "memory_term", "memory_warning",
+    "memory_refused", "memory_kill", "memory_term", "memory_warning",
     "evasion", "gpu_problem", "xid", "agent_problem", "pacer_restarted",
 }  # fmt: skip
 BELOW_NORMAL = "1"
