@@ -121,7 +121,7 @@ class ApiSettings(StrictModel):
         if self.token_file:
             key = "api.token_file"
             try:
-                token = _read_text(self.token_file).strip()
+                token = read_text(self.token_file).strip()
             except BadInputError as error:
                 raise BadInputError(f"{key}: {error}") from None
         if len(token) < SHORTEST_TOKEN:
@@ -188,7 +188,7 @@ class InfluxSettings(StrictModel):
         if self.token_file is None:
             return self.token.get_secret_value().strip() if self.token else ""
         try:
-            return _read_text(self.token_file).strip()
+            return read_text(self.token_file).strip()
         except BadInputError as error:
             raise OSError(f"influxdb.token_file: {error}") from None
 
@@ -272,7 +272,7 @@ class Config(BaseSettings):
         return env_settings, init_settings
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(LARGEST_FILE + 1)
@@ -290,7 +290,7 @@ def _read_text(path: Path) -> str:
 
 def load_config(path: Path | None) -> Config:
     try:
-        document = tomllib.loads(_read_text(path)) if path else {}
+        document = tomllib.loads(read_text(path)) if path else {}
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadInputError(f"{path}: not valid TOML: {error}") from None
     # Checked here because pydantic-settings would take a key such as _env_file as an option.

@@ -37,12 +37,12 @@ def bench(
     """Compare the ways of sharing a GPU, and check this node against thresholds."""
     from gpuwarden.bench.acceptance import command, files
     from gpuwarden.bench.acceptance.results import Results
-    from gpuwarden.config import _read_text
+    from gpuwarden.config import read_text
 
     file = files.find(experiment)
     if file.is_dir():
         raise typer.Exit(command.report(Results.read(file)))
-    text = _read_text(file)
+    text = read_text(file)
     suite = files.adjusted(files.parse_suite(text, file), paths, peer or [])
     if show:
         print(text, end="")
