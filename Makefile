@@ -1,20 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait on simulated GPU time rather than compute.
-PYTEST := $(BIN)/pytest -n 3 --dist loadfile
+# tests/cluster/conftest.py puts the files in order.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 comma := ,
 C_FILES = $(shell find agent native tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all native demo test test-sanitized lint format docs wheel clean
+.PHONY: all native demo fetch test test-sanitized lint format docs wheel clean
 
 all: native
 
 # The checkout runs in place: a .pth file finds the Python source, and CMake puts the C beside it.
+# An extra that names gpuwarden itself is left out, or pip would look for it on PyPI.
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -c 'import tomllib; t = tomllib.load(open("pyproject.toml", "rb")); p = t["project"]; \
-	  print(*p["dependencies"], *p["optional-dependencies"]["dev"], *t["build-system"]["requires"], \
-	  "cmake", sep="\n")' \
+	  extras = [r for extra in p["optional-dependencies"].values() for r in extra if not r.startswith("gpuwarden[")]; \
+	  print(*p["dependencies"], *extras, *t["build-system"]["requires"], "cmake", sep="\n")' \
 	  > .venv/requirements.txt
 	$(BIN)/pip install --quiet -r .venv/requirements.txt
 	echo '$(CURDIR)/agent' > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/gpuwarden.pth"
@@ -35,9 +37,11 @@ native: .venv/ready
 demo: native
 	$(BIN)/gpuwarden demo
 
-test: native
-	tests/fetch_servers.sh
-	tests/fetch_runtimes.sh
+# The programs that the tests run, side by side.
+fetch:
+	tests/fetch_servers.sh & tests/fetch_runtimes.sh & tests/fetch_cluster.sh & wait
+
+test: native fetch
 	$(PYTEST)
 
 # The runtimes are preloaded because Python, which is not instrumented, loads our libraries.
