@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 comma := ,
 C_FILES = $(shell find agent native tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all native demo fetch test test-sanitized lint format docs wheel clean
+.PHONY: all native demo fetch test test-sanitized soak scale lint format docs wheel clean
 
 all: native
 
@@ -49,6 +49,13 @@ test-sanitized: .venv/ready
 	$(call build_native,build/asan,build/asan/out,-DGPUWARDEN_SANITIZE='address$(comma)undefined')
 	GPUWARDEN_NATIVE=$(CURDIR)/build/asan/out/gpuwarden/_native ASAN_OPTIONS=detect_leaks=0 \
 	  LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(PYTEST) -m sanitized
+
+soak: native
+	tests/fetch_servers.sh
+	PYTHONPATH=tests $(BIN)/python -m stress.soak $(ARGS)
+
+scale: native
+	PYTHONPATH=tests $(BIN)/python -m stress.scale $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

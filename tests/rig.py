@@ -141,6 +141,10 @@ class Rig:
         self._children.append(process)
         return process
 
+    def adopt(self, process: subprocess.Popen) -> None:
+        """End it with the rig. It must lead its process group."""
+        self._children.append(process)
+
     def run(self, flags: str, function, *arguments, **variables: str) -> Job:
         """Call a function under `gpuwarden run FLAGS`."""
         command = [*GPUWARDEN, "run", *flags.split(), "--", *python_call(function, *arguments)]

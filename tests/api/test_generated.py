@@ -1,0 +1,43 @@
+"""schemathesis against a real agent. SCHEMATHESIS_ARGS adds options, for a longer run."""
+
+import os
+import secrets
+import shlex
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from gpuwarden.sim import SimulatedGpu
+from programs import allocator
+from sim.harness import eventually
+
+CONFIG = """
+[parameters]
+"path.tenant" = "job"
+"""
+
+
+@pytest.mark.timeout(1800)
+def test_answers_agree_with_the_document(rig, tmp_path):
+    token = secrets.token_hex(16)
+    with socket.socket() as holder:  # It keeps other tests off the port.
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        port = holder.getsockname()[1]
+        rig.start_agent(
+            config=f'[api]\nport = {port}\ntoken = "{token}"\n', gpus=[SimulatedGpu()] * 2
+        )
+    rig.run("--name job --cores 30 --memory 8Gi", allocator)
+    eventually(lambda: rig.use("job"))
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    command = [sys.executable, "-m", "schemathesis.cli", "run"]
+    command += [f"http://127.0.0.1:{port}/openapi.json", "-H", f"Authorization: Bearer {token}"]
+    command += ["--checks=all", "--seed=1", "--max-examples=10", "--no-color"]
+    command += shlex.split(os.environ.get("SCHEMATHESIS_ARGS", ""))
+    done = subprocess.run(
+        command, cwd=tmp_path, env={"NO_PROXY": "*"}, capture_output=True, text=True
+    )
+    print(done.stdout)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,162 @@
+"""What a soak can fail on. The truth comes from /proc, the workers and the answers received."""
+
+import signal
+import time
+from dataclasses import dataclass, field
+
+from gpuwarden.api.client import tenant_path
+from gpuwarden.tenants.units import parse_size
+from rig import Rig
+from stress.footprint import footprint
+from stress.workers import Worker
+
+# The longest stop is 5 s and the longest wait at the gate 10 s.
+STALL_SECONDS = 15
+RESUME_SECONDS = 2
+# These two count from when the agent and NVML were last upset.
+KILL_SECONDS = 10
+CAP_SECONDS = 3
+# Thread pools start their threads late, and a connection to InfluxDB comes and goes.
+SLACK = {"memory": 4, "descriptors": 1, "threads": 2}
+
+
+@dataclass(eq=False)
+class Tenant:
+    name: str
+    workers: list[Worker]
+    cap_mib: int | None  # its own, beneath any override
+    shim: bool
+    cgroup: str | None = None
+    spared: bool = False  # its overruns only raise a warning
+    overrides: dict = field(default_factory=dict)  # as acknowledged
+    changed_at: float = field(default_factory=time.monotonic)
+
+    def must_die(self, worker: Worker) -> bool:
+        return bool(worker.report().overran) and not self.spared
+
+    def cap_in_force(self) -> int | None:
+        override = self.overrides.get("memory")
+        return _mib(override) if override else self.cap_mib
+
+
+def _mib(size: str) -> int:
+    return parse_size(size).on_card(None) >> 20
+
+
+def _set_by_api(view: dict) -> dict:
+    given = {key: view[key] for key, source in view["sources"].items() if source == "api"}
+    return _comparable(given)
+
+
+def _comparable(limits: dict) -> dict:
+    return {key: _mib(value) if key == "memory" else value for key, value in limits.items()}
+
+
+class Checks:
+    def __init__(self, rig: Rig, stall_seconds: float = STALL_SECONDS) -> None:
+        self._rig, self._stall_seconds = rig, stall_seconds
+        self.tenants: list[Tenant] = []
+        self.gpu_overrides: dict[int, dict] = {}  # as acknowledged
+        self.faults: dict[tuple[str, str], str] = {}  # by kind and subject
+        self.right_kills, self.longest_idle, self.slowest_resume = 0, 0.0, 0.0
+        self.calm_since = time.monotonic()  # infinite while NVML is upset
+        self._overran_at: dict[Worker, float] = {}
+
+    def fail(self, kind: str, subject: str, detail: str) -> None:
+        if (kind, subject) not in self.faults:
+            self.faults[kind, subject] = detail
+            print(f"{time.strftime('%T')} FAULT {kind}: {subject}: {detail}", flush=True)
+
+    def watch(self) -> None:
+        """Needs no agent. Whoever ends a worker on purpose takes it out of its tenant first."""
+        for tenant in self.tenants:
+            for worker in list(tenant.workers):
+                if worker.is_alive():
+                    self._watch_living(tenant, worker)
+                else:
+                    tenant.workers.remove(worker)
+                    self._judge_death(tenant, worker)
+
+    def all_run_again(self, frozen_may_stay: bool = False) -> None:
+        """Call it as soon as the agent has been killed or stopped."""
+        began, allowed = time.monotonic(), (None, "frozen" if frozen_may_stay else None)
+        while True:
+            late = time.monotonic() - began > RESUME_SECONDS
+            held = {t.name: s for t in self.tenants for w in t.workers if (s := w.held())}
+            held = {name: state for name, state in held.items() if state not in allowed}
+            if late or not held:
+                break
+            time.sleep(0.02)
+        self.slowest_resume = max(self.slowest_resume, time.monotonic() - began)
+        for name, state in held.items():
+            self.fail(state, name, f"still so {RESUME_SECONDS} s after the agent went")
+
+    def all_progress(self) -> None:
+        """So that a stall just before the end is not missed."""
+        before = {w: w.report().launches for t in self.tenants for w in t.workers}
+        deadline = time.monotonic() + self._stall_seconds + 0.5
+        while time.monotonic() < deadline:
+            self.watch()
+            if all(w.report().launches > n or not w.is_alive() for w, n in before.items()):
+                return
+            time.sleep(0.05)
+
+    def limits_kept(self) -> None:
+        for tenant in self.tenants:
+            status, view = self._rig.client.exchange("GET", tenant_path(tenant.name))
+            found = _set_by_api(view["limits"]) if status == 200 else {}
+            if status == 200 and "memory" not in found:
+                own = view["limits"]["memory"]
+                if (own and _mib(own)) != tenant.cap_mib:
+                    self.fail("limit lost", tenant.name, f"its cap is {own}, not {tenant.cap_mib}")
+            # A cgroup is no tenant until it is seen on a GPU, but a run is one from the start.
+            lost = found != _comparable(tenant.overrides) or (status != 200 and not tenant.cgroup)
+            if lost and any(worker.is_alive() for worker in tenant.workers):
+                self.fail("limit lost", tenant.name, f"{status}, {found} for {tenant.overrides}")
+        for gpu in self._rig.client.request("GET", "/v1/gpus")["gpus"]:
+            found, wanted = _set_by_api(gpu), self.gpu_overrides.get(gpu["index"], {})
+            if gpu["uuid"] and found != wanted:
+                self.fail("limit lost", f"GPU {gpu['index']}", f"{found} for {wanted}")
+
+    def size(self) -> dict[str, float]:
+        """The least of several readings, which leaves out what is open only for a moment."""
+        pids, readings = (self._rig.agent.pid, self._rig.pacer_pid()), []
+        for _ in range(10):
+            # The pacer's descriptors come and go with each stop, so only its memory counts.
+            readings.append(footprint(pids[0]) | {"memory": footprint(*pids)["memory"]})
+            time.sleep(0.05)
+        return {key: min(reading[key] for reading in readings) for key in SLACK}
+
+    def no_growth(self, first: dict[str, float], last: dict[str, float]) -> None:
+        for key, slack in SLACK.items():
+            if last[key] > first[key] + slack:
+                self.fail("growth", key, f"from {first[key]:.1f} to {last[key]:.1f}")
+
+    def logs_clean(self) -> None:
+        for log in sorted(self._rig.directory.glob("*.log")):
+            _, found, rest = log.read_text(errors="replace").partition("Traceback")
+            if found:
+                self.fail("traceback", log.name, found + rest[:2000])
+
+    def _watch_living(self, tenant: Tenant, worker: Worker) -> None:
+        now, idle, report = time.monotonic(), worker.idle_seconds(), worker.report()
+        self.longest_idle = max(self.longest_idle, idle)
+        if idle > self._stall_seconds:
+            self.fail(worker.held() or "no progress", tenant.name, f"no launch for {idle:.0f} s")
+        if tenant.must_die(worker):
+            since = max(self._overran_at.setdefault(worker, now), self.calm_since)
+            if now - since > KILL_SECONDS:
+                self.fail("missed kill", tenant.name, f"over its cap for {now - since:.0f} s")
+        # What the API shows is not enough: the shim must have it too.
+        cap, settled = tenant.cap_in_force(), max(tenant.changed_at, self.calm_since) + CAP_SECONDS
+        if tenant.shim and cap and report.looked_at_ns > settled * 1e9 and report.card_mib != cap:
+            self.fail("cap not in force", tenant.name, f"it sees {report.card_mib} for {cap} MiB")
+
+    def _judge_death(self, tenant: Tenant, worker: Worker) -> None:
+        code = worker.launcher.wait(10)
+        self._overran_at.pop(worker, None)
+        killed = code in (-signal.SIGKILL, -signal.SIGTERM, 128 + 9, 128 + 15)
+        if killed and tenant.must_die(worker):
+            self.right_kills += 1
+        else:
+            self.fail("wrong kill" if killed else "crash", tenant.name, f"{code}, {worker.load}")

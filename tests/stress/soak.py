@@ -1,0 +1,185 @@
+"""Churn and faults on a simulated node, until something breaks or time is up: `make soak`."""
+
+import argparse
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from gpuwarden.node.events import MOST_EVENTS
+from rig import Rig
+from servers import InfluxDb
+from sim.harness import eventually
+from stress.checks import Checks
+from stress.churn import KINDS, Churn, rules
+from stress.upsets import Upsets
+
+STEP_SECONDS = 0.2
+# As parts of the run: the agent's last life begins, and its size is first taken.
+LAST_LIFE, BASELINE = 0.4, 0.6
+CONFIG = """
+[gpus]
+max_cores = 300
+[telemetry]
+history_seconds = 60
+[influxdb]
+url = "{url}"
+timeout_seconds = 2
+"""
+
+
+class Soak:
+    def __init__(self, rig: Rig, influx: InfluxDb, seed: int) -> None:
+        self._rig, self._influx, self._rng = rig, influx, random.Random(seed)
+        self.counts: Counter[str] = Counter()
+        self.checks = Checks(rig)
+        self._churn = churn = Churn(rig, self.checks, self._rng, self.counts)
+        self._upsets = upsets = Upsets(rig, influx, self.checks, self._rng, self.counts)
+        upsets.config = CONFIG.format(url=influx.url) + rules(rig)
+        self._weights: dict[Callable[[], None], float] = {
+            churn.arrive: 25,
+            churn.leave: 12,
+            churn.change_limits: 30,
+            churn.drop_limits: 4,
+            churn.squeeze: 4,
+            churn.change_gpu: 6,
+            self.checks.limits_kept: 8,
+            upsets.upset_nvml: 1.5,
+            upsets.upset_influx: 0.7,
+            upsets.kill_pacer: 0.5,
+            upsets.hang_agent: 0.4,
+        }
+
+    def run(self, seconds: float) -> None:
+        began, checks, upsets = time.monotonic(), self.checks, self._upsets
+        upsets.start_agent()
+        self._churn.settle_residents()
+        self._one_of_each()
+        self._stir(began + LAST_LIFE * seconds, self._weights | {self._change_and_kill: 2})
+        last_life = time.monotonic()
+        if seconds >= 120:
+            self._fill_events()
+        self._stir(began + BASELINE * seconds, self._weights)
+        first = self._size_at_rest()
+        self._stir(max(began + seconds - 3, time.monotonic() + 2), self._weights)
+        last = self._size_at_rest()
+        checks.no_growth(first, last)
+        checks.limits_kept()
+        self._expect_points()
+        print(f"the agent's last life: {time.monotonic() - last_life:.0f} s")
+        for key in first:
+            print(f"{key}: {first[key]:.1f}, then {last[key]:.1f}")
+        if code := self._rig.stop_agent():
+            checks.fail("crash", "agent", f"it exited with {code}")
+        checks.all_run_again()
+        checks.all_progress()
+
+    def _one_of_each(self) -> None:
+        """So that even the shortest run meets every class of fault."""
+        for kind in KINDS:
+            self._churn.arrive(kind)
+        eventually(lambda: self._rig.use(self.checks.tenants[1].name, 1).get("throttled"))
+        self._churn.change_gpu()
+        self._upsets.upset_influx()
+        eventually(lambda: self.checks.watch() or self.checks.right_kills or self.checks.faults, 20)
+        self._change_and_kill()
+        self._upsets.upset_nvml("errors")
+        self._upsets.upset_nvml("hangs")
+        self._churn.leave()
+
+    def _change_and_kill(self) -> None:
+        """A change that was acknowledged before it was stored would be lost here."""
+        self._churn.change_limits()
+        self._upsets.kill_agent()
+
+    def _stir(self, until: float, weights: dict) -> None:
+        while time.monotonic() < until:
+            self._rng.choices(list(weights), list(weights.values()))[0]()
+            time.sleep(STEP_SECONDS)
+            self._upsets.mend()
+            self.checks.watch()
+            self._churn.tidy()
+
+    def _fill_events(self) -> None:
+        """The list of events is bounded, but would look like a leak until it is full."""
+        for number in range(MOST_EVENTS):
+            self._churn.patch(self.checks.tenants[0], {"weight": 1 + number % 2})
+            if number % 100 == 0:
+                self._upsets.mend()
+                self.checks.watch()
+        self.counts["limit changes"] -= MOST_EVENTS
+
+    def _size_at_rest(self) -> dict[str, float]:
+        """With only the residents, so that like is compared with like."""
+        self._upsets.mend(everything=True)
+        self._churn.clear_visitors()
+        wanted, deadline = {t.name for t in self.checks.tenants}, time.monotonic() + 10
+        while True:
+            listed = {t["name"] for t in self._rig.client.request("GET", "/v1/tenants")["tenants"]}
+            if listed == wanted and self._rig.pacer_pid():
+                break
+            if time.monotonic() > deadline:
+                self.checks.fail("growth", "tenants", f"{sorted(listed ^ wanted)} differ")
+                break
+            time.sleep(0.1)
+        return self.checks.size()
+
+    def _expect_points(self) -> None:
+        """Or the outages would have tested nothing."""
+        query = "SELECT count(uptime_seconds) FROM gpuwarden_agent WHERE time > now() - 5s"
+        try:
+            eventually(lambda: self._influx.query(query), 60)
+        except AssertionError:
+            self.checks.fail("no telemetry", "InfluxDB", "no points since it came back")
+
+
+def soak(seconds: float, seed: int) -> Soak:
+    rig = Rig()
+    try:
+        with InfluxDb(rig.directory / "influx") as influx:
+            run = Soak(rig, influx, seed)
+            try:
+                run.run(seconds)
+            except Exception as error:
+                run.checks.fail("crash", "agent or soak", f"{error!r}; agent: {rig.agent.poll()}")
+                traceback.print_exc()
+            finally:
+                if influx.process:
+                    influx.process.kill()  # It may be stopped.
+        run.checks.logs_clean()
+        if run.checks.faults:
+            kept = Path(tempfile.mkdtemp(prefix="gpuwarden-soak-"))
+            for log in rig.directory.glob("*.log"):
+                shutil.copy(log, kept)
+            print(f"the logs are in {kept}")
+        return run
+    finally:
+        rig.close()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=1200)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the rig is closed
+    print(f"Simulated soak: {options.seconds:g} s, seed {options.seed}", flush=True)
+    run = soak(options.seconds, options.seed)
+    checks = run.checks
+    for what, count in sorted(run.counts.items()):
+        print(f"{count:6} {what}")
+    print(f"{checks.right_kills:6} overrunners ended by the agent")
+    print(f"longest time without a launch: {checks.longest_idle:.1f} s")
+    print(f"slowest resume after the agent went: {checks.slowest_resume:.2f} s")
+    print(f"FAILED: {len(checks.faults)} faults" if checks.faults else "passed")
+    return bool(checks.faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

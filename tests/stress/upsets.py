@@ -1,0 +1,109 @@
+"""What goes wrong on a node during a soak: the agent, its pacer, NVML and InfluxDB."""
+
+import math
+import os
+import random
+import signal
+import time
+from collections import Counter
+
+import pynvml
+
+from gpuwarden.sim import SimulatedGpu
+from rig import Rig
+from servers import InfluxDb
+from stress.checks import Checks
+from stress.churn import GPUS
+
+CALLS = (
+    "nvmlDeviceGetComputeRunningProcesses",
+    "nvmlDeviceGetProcessUtilization",
+    "nvmlDeviceGetUtilizationRates",
+    "nvmlDeviceGetMemoryInfo",
+    "nvmlDeviceGetPowerUsage",
+)
+ERRORS = (pynvml.NVML_ERROR_UNKNOWN, pynvml.NVML_ERROR_TIMEOUT, pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+
+class Upsets:
+    def __init__(
+        self, rig: Rig, influx: InfluxDb, checks: Checks, rng: random.Random, counts: Counter
+    ) -> None:
+        self._rig, self._influx, self._checks = rig, influx, checks
+        self._rng, self._counts = rng, counts
+        self._nvml_until = self._influx_until = math.inf
+        self.config = ""
+
+    def start_agent(self) -> None:
+        self._rig.start_agent(config=self.config, gpus=[SimulatedGpu()] * GPUS)
+        self._calm_from_now()
+
+    def kill_agent(self) -> None:
+        rig = self._rig
+        pacer = rig.pacer_pid() if self._rng.random() < 0.3 else None
+        if pacer:
+            # Stopped first, so that neither can act on the other's death.
+            rig.agent.send_signal(signal.SIGSTOP)
+            os.kill(pacer, signal.SIGKILL)
+        rig.stop_agent(signal.SIGKILL)
+        self._counts["agent and pacer killed" if pacer else "agent killed"] += 1
+        self._checks.all_run_again(frozen_may_stay=bool(pacer))
+        time.sleep(self._rng.choice((0, 0, 0, 3)))
+        self.start_agent()
+        self._checks.limits_kept()
+
+    def hang_agent(self) -> None:
+        self._rig.agent.send_signal(signal.SIGSTOP)
+        self._checks.all_run_again()
+        self._rig.agent.send_signal(signal.SIGCONT)
+        self._calm_from_now()
+        self._counts["agent hung"] += 1
+
+    def kill_pacer(self) -> None:
+        if pacer := self._rig.pacer_pid():
+            os.kill(pacer, signal.SIGKILL)
+            self._counts["pacer killed"] += 1
+
+    def upset_nvml(self, kind: str = "") -> None:
+        rng, simulator = self._rng, self._rig.simulator
+        gpu, call = rng.randrange(GPUS), rng.choice(CALLS)
+        kinds = {
+            "errors": lambda: simulator.fail_nvml(call, rng.choice(ERRORS), gpu),
+            "hangs": lambda: simulator.hang_nvml(call, gpu),
+            "lost cards": lambda: simulator.lose_gpu(gpu),
+            "hidden memory": lambda: simulator.hide_process_memory(gpu),
+            "invented pids": lambda: simulator.invent_process(gpu, 2**32 - 1, 1 << 36),
+            "wild utilisation": lambda: simulator.report_utilization(gpu, 250),
+            "XIDs": lambda: simulator.raise_xid(gpu, 31),
+        }
+        kind = kind or rng.choice(sorted(kinds))
+        kinds[kind]()
+        self._counts[f"NVML: {kind}"] += 1
+        self._checks.calm_since = math.inf
+        self._nvml_until = min(self._nvml_until, time.monotonic() + rng.uniform(0.5, 5))
+
+    def upset_influx(self) -> None:
+        if self._influx_until < math.inf:
+            return
+        hangs = self._rng.random() < 0.4
+        self._influx.process.send_signal(signal.SIGSTOP if hangs else signal.SIGKILL)
+        if not hangs:
+            self._influx.stop()
+        self._counts["InfluxDB hung" if hangs else "InfluxDB killed"] += 1
+        self._influx_until = time.monotonic() + self._rng.uniform(2, 15)
+
+    def mend(self, *, everything: bool = False) -> None:
+        """Ends the upsets whose time is up."""
+        now = time.monotonic()
+        if self._nvml_until < (math.inf if everything else now):
+            self._rig.simulator.clear_faults()
+            self._nvml_until = math.inf
+            self._calm_from_now()
+        if self._influx_until < (math.inf if everything else now):
+            self._influx.start()
+            self._influx.process.send_signal(signal.SIGCONT)
+            self._influx_until = math.inf
+
+    def _calm_from_now(self) -> None:
+        if self._nvml_until == math.inf:
+            self._checks.calm_since = time.monotonic()
