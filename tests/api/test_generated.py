@@ -6,20 +6,15 @@ import shlex
 import socket
 import subprocess
 import sys
-
-import pytest
+from pathlib import Path
 
 from gpuwarden.sim import SimulatedGpu
 from programs import allocator
 from sim.harness import eventually
 
-CONFIG = """
-[parameters]
-"path.tenant" = "job"
-"""
+HOOKS = Path(__file__).with_name("generated_hooks.py")
 
 
-@pytest.mark.timeout(1800)
 def test_answers_agree_with_the_document(rig, tmp_path):
     token = secrets.token_hex(16)
     with socket.socket() as holder:  # It keeps other tests off the port.
@@ -31,13 +26,12 @@ def test_answers_agree_with_the_document(rig, tmp_path):
         )
     rig.run("--name job --cores 30 --memory 8Gi", allocator)
     eventually(lambda: rig.use("job"))
-    (tmp_path / "schemathesis.toml").write_text(CONFIG)
     command = [sys.executable, "-m", "schemathesis.cli", "run"]
     command += [f"http://127.0.0.1:{port}/openapi.json", "-H", f"Authorization: Bearer {token}"]
     command += ["--checks=all", "--seed=1", "--max-examples=10", "--no-color"]
     command += shlex.split(os.environ.get("SCHEMATHESIS_ARGS", ""))
-    done = subprocess.run(
-        command, cwd=tmp_path, env={"NO_PROXY": "*"}, capture_output=True, text=True
-    )
+    environment = {"NO_PROXY": "*", "SCHEMATHESIS_HOOKS": str(HOOKS)}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     print(done.stdout)
     assert done.returncode == 0, done.stderr
+    assert rig.events("limits_changed") and rig.events("gpu_changed")  # It got past the 404s.

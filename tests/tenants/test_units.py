@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuwarden.tenants.units import LARGEST_SIZE, Size, parse_cores, parse_size
+from gpuwarden.tenants.units import LARGEST_SIZE, Size, parse_cores, parse_size, parse_weight
 
 MIB, GIB = 1 << 20, 1 << 30
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=100)
@@ -44,6 +44,12 @@ def test_shares(value):
 def test_bad_shares(value):
     with pytest.raises(ValueError, match="1 to 100"):
         parse_cores(value)
+
+
+def test_a_weight_may_be_any_whole_json_number():
+    assert parse_weight(2.0) == 2
+    with pytest.raises(ValueError, match="whole number"):
+        parse_weight(2.5)
 
 
 @quick

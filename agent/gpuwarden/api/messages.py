@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, StrictBool, StrictInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
 
 from gpuwarden.node.views import TenantView
 from gpuwarden.tenants.gpu_settings import GpuSettings
@@ -15,6 +15,10 @@ DRAIN_HELP = "Accept a memory cap below current use, and refuse allocations unti
 
 class LimitsPatch(Limits):
     """Fields that are left out stay as they are. Null drops that field's override."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"anyOf": [{"required": [name]} for name in Limits.model_fields]}
+    )
 
     gpu: Annotated[str, Field(max_length=128)] | StrictInt | None = Field(
         None, description=GPU_HELP
@@ -31,6 +35,8 @@ class LimitsPatch(Limits):
 
 class GpuPatch(GpuSettings):
     """Fields that are left out stay as they are. Null drops that field's override."""
+
+    model_config = ConfigDict(json_schema_extra={"minProperties": 1})
 
     @model_validator(mode="after")
     def _check_not_empty(self) -> Self:

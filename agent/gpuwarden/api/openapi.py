@@ -24,6 +24,14 @@ def _content(model: type[BaseModel], media_type: str = "application/json") -> di
     return {"content": {media_type: {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}}}}
 
 
+def _not_null(schema: dict[str, Any]) -> dict[str, Any]:
+    """A query string has no null: the parameter is left out instead."""
+    if "anyOf" not in schema:
+        return schema
+    (kind,) = (each for each in schema["anyOf"] if each != {"type": "null"})
+    return {key: schema[key] for key in schema.keys() - {"anyOf", "default"}} | dict(kind)
+
+
 def _operation(route: Route) -> dict[str, Any]:
     in_path = {"in": "path", "required": True, "schema": {"type": "string"}}
     parameters = [
@@ -32,7 +40,7 @@ def _operation(route: Route) -> dict[str, Any]:
         if f"{{{name}}}" in route.path
     ]
     for name, schema in route.query.model_json_schema()["properties"].items():
-        parameters.append({"name": name, "in": "query", "schema": schema})
+        parameters.append({"name": name, "in": "query", "schema": _not_null(schema)})
     operation = {
         "operationId": route.handler.__name__,
         "summary": route.handler.__doc__ or route.handler.__name__,

@@ -40,13 +40,19 @@ def _not_boolean(value: object) -> object:
 
 NOT_BOOLEAN = BeforeValidator(_not_boolean)
 Seconds = Annotated[float, Field(ge=0, le=3600), NOT_BOOLEAN]
+# For the OpenAPI document: the plain spellings. The parsers take a few more.
+_PERCENTAGE = [
+    {"type": "integer", "minimum": 1, "maximum": 100},
+    {"type": "string", "pattern": r"^(100|[1-9][0-9]?)%?$"},
+]
+_SIZE_PATTERN = r"^([0-9]+(\.[0-9]+)?|\.[0-9]+) ?([kmgtKMGT][iI]?[bB]?|[bB]|%)$"
 Cores = Annotated[
     int,
     BeforeValidator(parse_cores),
     WithJsonSchema(
         {
             "description": "Percent of one GPU's time; 100 is no limit",
-            "anyOf": [{"type": "integer", "minimum": 1, "maximum": 100}, {"type": "string"}],
+            "anyOf": _PERCENTAGE,
             "examples": [30, "30%"],
         }
     ),
@@ -57,7 +63,7 @@ Ceiling = Annotated[
     WithJsonSchema(
         {
             "description": "The most that an elastic or weight-only tenant may use, in percent",
-            "anyOf": [{"type": "integer", "minimum": 1, "maximum": 100}, {"type": "string"}],
+            "anyOf": _PERCENTAGE,
         }
     ),
 ]
@@ -70,7 +76,14 @@ Memory = Annotated[
     Size,
     PlainValidator(parse_size),
     PlainSerializer(str, when_used="json"),
-    WithJsonSchema({"type": "string", "examples": ["8Gi", "20000Mi", "25%"]}),
+    WithJsonSchema(
+        {
+            "description": "From 1Mi to 1024Ti, or over 0% and up to 100% of the card",
+            "type": "string",
+            "pattern": _SIZE_PATTERN,
+            "examples": ["8Gi", "20000Mi", "25%"],
+        }
+    ),
 ]
 Name = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^\x00]*$")]
 

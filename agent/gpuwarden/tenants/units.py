@@ -89,7 +89,7 @@ def parse_ceiling(value: object) -> int:
 
 
 def parse_weight(value: object) -> int:
-    text = str(value).strip()
+    text = str(value).strip().removesuffix(".0")  # JSON does not tell 2 from 2.0.
     if not (re.fullmatch(r"[0-9]{1,20}", text) and 1 <= int(text) <= LARGEST_WEIGHT):
         raise ValueError(
             f"{_quoted(value)} is not a weight; write a whole number from 1 to {LARGEST_WEIGHT}"
