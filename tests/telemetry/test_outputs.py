@@ -4,10 +4,12 @@ import asyncio
 import math
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuwarden.telemetry import points, prometheus, reference
@@ -48,6 +50,18 @@ def test_each_field_keeps_its_type_and_the_unknown_is_left_out():
     assert points.line(row, 5) == f"{series} usage_percent=0.0,throttled=1i,processes=2i 5"
     assert points.line(tenant_row(usage_percent=None), 5) is None
     assert [sample.name for sample in samples(tenant_row(usage_percent=None, reason="x"))] == []
+
+
+def test_the_exposition_is_spelt_as_prometheus_client_spells_it():
+    rows = [
+        Row(GPU, CARD | {"model": "H200"}, {"utilization_percent": 90, "readable": True}),
+        tenant_row('a"b\\c\n训', usage_percent=1e-9, gpu_seconds=math.nan, processes=1),
+        tenant_row(memory_used_bytes=2**40, target_percent=math.inf, processes=1),
+    ]
+    text = prometheus.exposition(rows, hami_names=True)
+    families = list(text_string_to_metric_families(text.decode()))
+    assert text == generate_latest(SimpleNamespace(collect=lambda: families))
+    assert sum(len(family.samples) for family in families) > 8
 
 
 def test_increases_add_up_to_the_total_through_gaps_and_resets():
@@ -117,7 +131,8 @@ def test_history_is_bounded_keeps_gaps_and_forgets_tenants():
 
 def test_a_fault_in_collecting_neither_ends_the_feed_nor_leaves_stale_figures(caplog):
     feed = Feed(1, 60, hami_names=False)
-    feed.take(lambda: [tenant_row(usage_percent=30)])
+    feed.take(lambda: [[tenant_row(usage_percent=30)]])
+    assert asyncio.run(feed.exposition())
     for _ in range(2):
         feed.take(lambda: 1 / 0)
     assert asyncio.run(feed.exposition()) == b""

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from gpuwarden.control.model import Decision, Finding, Mode
@@ -40,8 +40,9 @@ class Rows:
         self._output_health = output_health
         self._began = self._collected_at = time.monotonic()
 
-    def collect(self) -> list[Row]:
-        rows = [Row(AGENT, self._node_tags, self._agent_values())]
+    def collect(self) -> Iterator[list[Row]]:
+        """A card at a time, so that the caller can let other work in between."""
+        rows, began = [Row(AGENT, self._node_tags, self._agent_values())], time.monotonic()
         for card in self._cards:
             tags = self._card_tags(card)
             model = card.identity.name if card.identity else None
@@ -51,8 +52,9 @@ class Rows:
                 own = {"tenant": tally.name, "tenant_id": tenant_id, **_pod_tags(tally.pod)}
                 values = {**_totals(tally), **self._tenant_values(tenant_id, card)}
                 rows.append(Row(TENANT, tags | own, values))
-        self._collected_at = time.monotonic()
-        return rows
+            yield rows
+            rows = []
+        self._collected_at = began
 
     def of_event(self, event: Event) -> Row:
         cards = (c for c in self._cards if c.identity and c.identity.uuid == event.gpu)

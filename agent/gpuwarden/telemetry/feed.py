@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gpuwarden.telemetry import points, prometheus
 from gpuwarden.telemetry.history import History
@@ -13,8 +13,11 @@ log = logging.getLogger(__name__)
 
 # So that timer jitter cannot put two points in one of a dashboard's buckets, and none in the next.
 PAST_THE_MARK = 0.02
+# Between cards: long enough for the loop to see a request through.
+BREATH = 0.002
 
 Sink = Callable[[Sequence[str]], None]
+Collect = Callable[[], Iterable[Sequence[Row]]]
 
 
 class Feed:
@@ -27,23 +30,33 @@ class Feed:
         self._increases = points.Increases()
         self._has_failed = False
 
-    async def run(self, collect: Callable[[], Sequence[Row]]) -> None:
+    async def run(self, collect: Collect) -> None:
         try:
             while True:
-                self.take(collect)
+                for _ in self._taking(collect):
+                    await asyncio.sleep(BREATH)
                 await asyncio.sleep(self.interval - time.time() % self.interval + PAST_THE_MARK)
         finally:
             self.take(collect)  # What the counters have gained since the last point.
 
-    def take(self, collect: Callable[[], Sequence[Row]]) -> None:
+    def take(self, collect: Collect) -> None:
+        list(self._taking(collect))
+
+    def _taking(self, collect: Collect) -> Iterator[None]:
+        """Yields where it may be interrupted."""
         try:
-            self._latest, self._exposition, now = collect(), None, time.time()
+            rows: list[Row] = []
+            now = time.time()
+            for part in collect():
+                rows += part
+                yield
+            self._latest, self._exposition = rows, None
             self.history.add(self._latest, now)
             if self.sink:
                 self.write(self._increases.of(self._latest), now)
         except Exception:
             # Ending here would end the agent, and with it every limit.
-            self._latest = ()
+            self._latest, self._exposition = (), None
             if not self._has_failed:
                 log.exception("metrics could not be collected; trying on")
             self._has_failed = True

@@ -1,12 +1,9 @@
 """Rows as Prometheus series, under our names and optionally HAMi's."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from prometheus_client import generate_latest
-from prometheus_client.core import Metric as Family
-from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from gpuwarden.telemetry.metrics import GPU, MEASUREMENTS, TENANT, Measurement, Metric, Row
 from gpuwarden.text import printable
@@ -23,18 +20,35 @@ HAMI_NAMES = (
 HAMI_NAMESPACE = "gpuwarden"
 
 _Labelled = list[tuple[dict[str, str], Row]]
+_Spelt = list[tuple[str, Row]]
 
 
 def series_name(measurement: Measurement, metric: Metric) -> str:
     return f"{measurement.name}_{metric.name}" + "_total" * (metric.kind == "counter")
 
 
-def _family(name: str, metric: Metric, rows: _Labelled) -> Family:
-    family = Family(name.removesuffix("_total"), metric.meaning, metric.kind)
+def _escaped(text: str) -> str:
+    return text.replace("\\", r"\\").replace("\n", r"\n")
+
+
+def _spelt_out(rows: _Labelled) -> _Spelt:
+    """Once a row. prometheus_client does it for every sample, which stalled a full node."""
+    spelt = []
     for labels, row in rows:
-        if isinstance(value := row.values.get(metric.name), int | float):
-            family.add_sample(name, labels, float(value))
-    return family
+        quoted = ((name, _escaped(text).replace('"', r"\"")) for name, text in labels.items())
+        pairs = ",".join(f'{name}="{text}"' for name, text in sorted(quoted))
+        spelt.append((pairs and f"{{{pairs}}}", row))
+    return spelt
+
+
+def _family(name: str, metric: Metric, rows: _Spelt) -> str:
+    samples = "".join(
+        f"{name}{labels} {floatToGoString(value)}\n"  # type: ignore[no-untyped-call]
+        for labels, row in rows
+        if isinstance(value := row.values.get(metric.name), (int, float))
+    )
+    head = f"# HELP {name} {_escaped(metric.meaning)}\n# TYPE {name} {metric.kind}\n"
+    return samples and head + samples
 
 
 def _in_hami_terms(measurement: Measurement, rows: _Labelled) -> _Labelled:
@@ -62,26 +76,17 @@ def _in_hami_terms(measurement: Measurement, rows: _Labelled) -> _Labelled:
     return relabelled
 
 
-@dataclass
-class _Rows(Collector):
-    rows: Sequence[Row]
-    hami_names: bool
-
-    def collect(self) -> Iterator[Family]:
-        return (family for family in self._families() if family.samples)
-
-    def _families(self) -> Iterator[Family]:
-        labelled: dict[str, _Labelled] = {measurement.name: [] for measurement in MEASUREMENTS}
-        for row in self.rows:
-            labels = {name: printable(value) for name, value in row.tags.items() if value}
-            labelled[row.measurement.name].append((labels, row))
-        for measurement in MEASUREMENTS:
-            for metric in measurement.metrics:
-                yield _family(series_name(measurement, metric), metric, labelled[measurement.name])
-        for name, measurement, field in HAMI_NAMES if self.hami_names else ():
-            metric = next(metric for metric in measurement.metrics if metric.name == field)
-            yield _family(name, metric, _in_hami_terms(measurement, labelled[measurement.name]))
-
-
 def exposition(rows: Sequence[Row], *, hami_names: bool) -> bytes:
-    return generate_latest(_Rows(rows, hami_names))
+    labelled: dict[str, _Labelled] = {measurement.name: [] for measurement in MEASUREMENTS}
+    for row in rows:
+        labels = {name: printable(value) for name, value in row.tags.items() if value}
+        labelled[row.measurement.name].append((labels, row))
+    families = []
+    for measurement in MEASUREMENTS:
+        spelt = _spelt_out(labelled[measurement.name])
+        families += [_family(series_name(measurement, m), m, spelt) for m in measurement.metrics]
+    for name, measurement, field in HAMI_NAMES if hami_names else ():
+        metric = next(metric for metric in measurement.metrics if metric.name == field)
+        spelt = _spelt_out(_in_hami_terms(measurement, labelled[measurement.name]))
+        families.append(_family(name, metric, spelt))
+    return "".join(families).encode()
