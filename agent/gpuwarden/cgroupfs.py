@@ -1,5 +1,6 @@
 """Reading cgroup membership, and making child cgroups in the v2 hierarchy."""
 
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,6 +32,12 @@ def contains(cgroup: str, path: str) -> bool:
     return cgroup in ("/", path) or path.startswith(cgroup + "/")
 
 
+def lineage(path: str) -> list[str]:
+    """Every cgroup that contains it, itself included."""
+    parts = path.split("/")
+    return ["/".join(parts[:end]) or "/" for end in range(1, len(parts) + 1)]
+
+
 @dataclass(frozen=True)
 class CgroupMounts:
     unified: Path | None
@@ -46,7 +53,7 @@ class CgroupMounts:
         """Tells a cgroup from a later one at the same path. None if there is no such cgroup."""
         for root in filter(None, (self.unified, *self.legacy)):
             with suppress(OSError):
-                return (root / cgroup.lstrip("/")).stat().st_ino
+                return os.stat(f"{root}/{cgroup}").st_ino  # noqa: PTH116 (a Path costs more)
         return None
 
     def folder(self, cgroup: str) -> Path:

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import logging
 import os
 import resource
@@ -177,6 +178,9 @@ async def _serve(
         )
         if not services.on_host:
             events.record("agent_problem", OUTSIDE_HOST)
+        # Otherwise each full collection walks every imported module, and stalls the loop.
+        gc.collect()
+        gc.freeze()
         notifier.tell("READY=1")
         stack.callback(notifier.tell, "STOPPING=1")
         restarted = "the pacer died or hung; its stops were undone and it was replaced"

@@ -24,6 +24,7 @@ from gpuwarden.node.memory_guard import MemoryGuard
 from gpuwarden.node.services import Holder, Holders, Services
 from gpuwarden.node.slices import Slices
 from gpuwarden.node.tallies import Tallies
+from gpuwarden.tenants.limits import EffectiveLimits
 from gpuwarden.tenants.terms import WATCHED_ONLY
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,8 @@ NVML_DEADLINE = 0.7
 # A reading older than this, as after the agent itself was stopped, is not acted on.
 FRESH_FOR = 0.7
 SHORTEST_REST = 0.02
+# Cards that sample together would tick back to back, and the API would wait for them all.
+STAGGER, STAGGERED_CARDS = 0.006, 8
 # A card is reported as sick or well only after this many ticks, so one slow call makes no event.
 TICKS_BEFORE_REPORT = 3
 EVASIONS = {
@@ -59,6 +62,8 @@ class Card:
         self._services = services
         self._device, self._worker = Device(index), Worker(f"nvml-{index}")
         self._state = State()
+        self._shown: dict[Pages, EffectiveLimits] = {}  # to tenants that are not on this card
+        self._shown_under: object = None
         self._reported_problems: list[str] = []
         self._ticks_unreported = 0
 
@@ -76,7 +81,9 @@ class Card:
             await self._guarded(self.tick)
             self.ticked_at = time.monotonic()
             # Reading just after NVML samples keeps the delay short and the shims' ledgers in step.
-            due = min(self.reading.next_sample_at or began + 1, began + SAMPLER_PERIOD * 1.05)
+            sampled = self.reading.next_sample_at or began + 1
+            stagger = self.index % STAGGERED_CARDS * STAGGER
+            due = min(sampled + stagger, began + SAMPLER_PERIOD * 1.05)
             due = max(due, time.monotonic() + SHORTEST_REST)
             while await self.slices.wanted_before(due):
                 await self._guarded(self._read_memory_early)
@@ -218,7 +225,9 @@ class Card:
         rate = terms.share or terms.ceiling
         return Decision(Mode.GATE, None, rate, standing=Standing(terms.priority))
 
-    def _presence(self, tenant_id: str, held: list[Holder], uuid: str) -> Presence:
+    def _presence(
+        self, tenant_id: str, held: list[Holder], uuid: str, elsewhere: set[str]
+    ) -> Presence:
         gates = self._services.gates
         gated = frozenset(h.process.pid for h in held if gates.is_gated(h.process, tenant_id))
         seating = gates.seatings.get(tenant_id)
@@ -228,7 +237,7 @@ class Card:
             gated=gated,
             ungated=frozenset(holder.process.pid for holder in held) - gated,
             ledger=seating.pages.ledger(self.index) if seating else None,
-            on_several_gpus=sum(tenant_id in h for h in self._services.holders.values()) > 1,
+            on_several_gpus=tenant_id in elsewhere,
             busy_until=seating.pages.busy_until(self.index) if seating else 0.0,
             knows_the_board=seating is not None and seating.pages.knows_the_board(),
             uncredited=any(holder.under_mps for holder in held),
@@ -237,7 +246,10 @@ class Card:
     def _control(self, uuid: str, reading: Reading, *, forget: bool) -> None:
         """With no process list nobody is paused, but what has been learnt is kept."""
         services, before = self._services, self.plan
-        tenants = {name: self._presence(name, held, uuid) for name, held in self.holders.items()}
+        elsewhere = set[str]().union(*(h for i, h in services.holders.items() if i != self.index))
+        tenants = {
+            name: self._presence(name, held, uuid, elsewhere) for name, held in self.holders.items()
+        }
         servers = frozenset(
             h.process.pid for held in self.holders.values() for h in held if h.is_mps_server
         )
@@ -249,8 +261,7 @@ class Card:
                 self._state = state
         else:
             self.plan = self.division.step(sample, self.holders, services.tuning, forget=forget)
-        for tenant_id, seating in services.gates.seatings.items():
-            self.publish(tenant_id, seating.pages)
+        self._publish_plan(uuid)
         wishes = {
             holder.process: self._wish(tenant_id, decision)
             for tenant_id, decision in self.plan.decisions.items()
@@ -265,6 +276,20 @@ class Card:
             if spent := self.plan.spent.get(tenant_id):
                 tally.gpu_seconds += spent.on_gpu
                 tally.throttled_seconds += spent.throttled
+
+    def _publish_plan(self, uuid: str) -> None:
+        """Most tenants are on other cards, and their pages for this one seldom change."""
+        services = self._services
+        under = (services.sharing.settings(uuid), self.plan.period, self.memory_total)
+        shown = self._shown if under == self._shown_under else {}
+        self._shown, self._shown_under = {}, under
+        for tenant_id, seating in services.gates.seatings.items():
+            pages = seating.pages
+            if self.instances is None and tenant_id not in self.plan.decisions:
+                limits = self._shown[pages] = services.registry.limits(tenant_id, uuid)
+                if shown.get(pages) is limits:
+                    continue
+            self.publish(tenant_id, pages)
 
     def _wish(self, tenant_id: str, decision: Decision) -> Wish:
         period = self._period(tenant_id)

@@ -53,12 +53,12 @@ class MemoryGuard:
         read_again: Callable[[], Awaitable[Holders | None]],
     ) -> None:
         """Acts only on what a second, fresh reading confirms."""
-        self._follow_caps(holders, card_bytes)
+        doubtful = self._follow_caps(holders, card_bytes)
         self._forget_settled(holders, card_bytes)
         if time.monotonic() < self._began + SHIMS_CALL_WITHIN:
             return
         suspects = [
-            tenant for tenant, held in holders.items() if self._judge(tenant, held, card_bytes)
+            tenant for tenant in doubtful if self._judge(tenant, holders[tenant], card_bytes)
         ]
         if not suspects:
             return
@@ -72,7 +72,9 @@ class MemoryGuard:
         limits = self._services.registry.limits(tenant_id, self._uuid)
         return limits.memory_cap(whole_for(held, card_bytes)) if limits.memory else None
 
-    def _follow_caps(self, holders: Holders, card_bytes: int | None) -> None:
+    def _follow_caps(self, holders: Holders, card_bytes: int | None) -> list[str]:
+        """Returns the tenants that are not known to fit."""
+        doubtful = []
         now, tenants = time.monotonic(), self._services.registry.tenants
         if now - self._checked_at > AWAY_AFTER:
             self._began, self._leeways = now, {}
@@ -84,7 +86,10 @@ class MemoryGuard:
             self._leeways[tenant] = leeway.advance(cap, used, self._services.allowance, now)
             if cap is None or (used is not None and used <= cap):
                 self._evicting.discard(tenant)
+            else:
+                doubtful.append(tenant)
         self._evicting &= holders.keys()
+        return doubtful
 
     def _first_leeway(self, now: float) -> Leeway:
         """What a tenant took while no agent answered, it may keep."""
@@ -104,6 +109,8 @@ class MemoryGuard:
 
     def _forget_settled(self, holders: Holders, card_bytes: int | None) -> None:
         """A process in its grace period is spared once its tenant no longer faces a kill."""
+        if not (self._told or self._warned or self._warned_of_mps):
+            return
         over, listed, endangered = set(), set(), set()
         for tenant, held in holders.items():
             processes = {holder.process for holder in held}

@@ -47,7 +47,7 @@ def share_in_words(terms: Terms, decision: Decision) -> str:
 
 
 def reasons_for(
-    tenant: Tenant, card: Card, uuid: str, decision: Decision, services: Services
+    tenant: Tenant, card: Card, uuid: str, decision: Decision, used: int | None, services: Services
 ) -> list[str]:
     if services.registry.is_protected(tenant):
         return ["never limited: it is the root cgroup or holds the agent"]
@@ -61,7 +61,7 @@ def reasons_for(
     for holder in card.holders[tenant.id]:
         if obstacle := services.pauser.obstacles.get(holder.process):
             reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
-    return reasons + _memory(tenant, card, limits, services)
+    return reasons + _memory(tenant, card, limits, used, services)
 
 
 def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services: Services) -> str:
@@ -83,14 +83,17 @@ def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services
     return share_in_words(terms, decision)
 
 
-def _memory(tenant: Tenant, card: Card, limits: EffectiveLimits, services: Services) -> list[str]:
+def _memory(
+    tenant: Tenant, card: Card, limits: EffectiveLimits, used: int | None, services: Services
+) -> list[str]:
     cap = limits.memory_cap(card.memory_for(tenant.id))
+    if not limits.memory or (cap and used is not None and used <= cap):
+        return []
     held = card.holders[tenant.id]
-    used = card.slices.memory_of(tenant.id, held)
     refused = not services.dry_run and all(
         services.gates.is_gated(h.process, tenant.id) for h in held
     )
-    if limits.memory and cap is None:
+    if cap is None:
         return ["memory is not capped: the card's size is unknown"]
     if cap and used is None:
         unseen = "only its shim caps memory" if refused else "memory is not capped"

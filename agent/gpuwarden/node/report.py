@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from gpuwarden.control.memory import total_memory
 from gpuwarden.control.model import Decision, Finding, Mode
@@ -38,6 +39,7 @@ def _percent(fraction: float | None) -> float | None:
     return None if fraction is None else round(fraction * 100, 1)
 
 
+@lru_cache(maxsize=512)
 def _limits_view(limits: EffectiveLimits) -> LimitsView:
     return LimitsView(
         cores=limits.cores,
@@ -180,15 +182,17 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
     held, limits = card.last_seen[tenant.id], services.registry.limits(tenant.id, uuid)
     terms = services.sharing.terms(tenant.id, uuid)
     share = None if terms.sharing is Sharing.OFF else terms.share
+    managed = [card.slices.managed(tenant.id, holder.process) for holder in held]
     if decision := card.plan.decisions.get(tenant.id):
-        reasons = reasons_for(tenant, card, uuid, decision, services)
+        used = total_memory([holder.memory for holder in held] + [m or 0 for m in managed])
+        reasons = reasons_for(tenant, card, uuid, decision, used, services)
     else:
-        held = [replace(holder, memory=None) for holder in held]
+        held, used = [replace(holder, memory=None) for holder in held], None
         gated = any(services.gates.is_gated(holder.process, tenant.id) for holder in held)
         target = share if gated else None
         decision = Decision(Mode.GATE if target else Mode.NONE, usage=None, target=target)
         reasons = ["unknown: the GPU cannot be read, so nothing is paused or killed"]
-    used, whole = card.slices.memory_of(tenant.id, held), card.memory_for(tenant.id)
+    whole = card.memory_for(tenant.id)
     cap = limits.memory_cap(whole)
     if cap and whole and card.instances is not None:
         cap = min(cap, whole)
@@ -215,10 +219,10 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
                 pid=holder.process.pid,
                 name=holder.process.name,
                 memory_bytes=holder.memory,
-                managed_bytes=card.slices.managed(tenant.id, holder.process),
+                managed_bytes=managed_bytes,
                 has_shim=services.gates.is_gated(holder.process, tenant.id),
                 instances=_names(holder.instances),
             )
-            for holder in held
+            for holder, managed_bytes in zip(held, managed, strict=True)
         ],
     )

@@ -31,6 +31,7 @@ class SharedCard:
     holders: "Holders" = field(default_factory=dict)  # as last read
     memory_total: int | None = None
     overbooked: frozenset[Resource] = frozenset()  # as last reported
+    reviewed: object = None  # what that was worked out from
     instance: str | None = None  # its own UUID, if it is one
     instances: dict[str, "SharedCard"] | None = None  # None while MIG is off
 
@@ -170,9 +171,14 @@ class CardSharing:
 
     def _report_overbooking(self, card: SharedCard) -> None:
         """Nobody asks before starting a container, so all that can be done is to say so."""
+        # Pods' grants change on their own, so with those it is worked out every time.
+        reviewed, card.reviewed = card.reviewed, self._basis(card)
+        if reviewed == card.reviewed and not self.reservations:
+            return
         room = self.room(card, afresh=False)
         if not card.overbooked.issuperset(room.overbooked()):
             room = self.room(card)  # One tenant may have just made way for another.
+            card.reviewed = None  # That asked /proc, which can change unseen.
         known, card.overbooked = card.overbooked, frozenset(room.overbooked())
         if card.overbooked - known:
             sums = "; ".join(map(room.describe_excess, room.overbooked()))
@@ -181,6 +187,12 @@ class CardSharing:
             message = f"{card.label} is overbooked: {sums}; {outcome}"
             self._events.record("overbooked", message, gpu=card.uuid)
 
+    def _basis(self, card: SharedCard) -> object:
+        processes = [
+            (key, h.process, h.untouchable) for key, held in card.holders.items() for h in held
+        ]
+        return self._registry.revision, self.settings(card.uuid), card.memory_total, processes
+
     def _counted(self, card: SharedCard, afresh: bool) -> Iterator[Tenant]:
-        tenants = self._registry.tenants.values()
+        tenants = (t for key, t in self._registry.tenants.items() if key in card.holders or t.run)
         return (tenant for tenant in tenants if self.counts_on(card, tenant, afresh=afresh))

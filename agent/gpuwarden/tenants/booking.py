@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, Self
 
 from gpuwarden.control.terms import Sharing
@@ -24,6 +25,7 @@ class Booking:
     memory: int = 0
 
     @classmethod
+    @lru_cache(maxsize=512)
     def of(
         cls, limits: EffectiveLimits, card: EffectiveGpuSettings, card_bytes: int | None
     ) -> Self:
@@ -34,8 +36,12 @@ class Booking:
 
     @classmethod
     def total(cls, bookings: Iterable["Booking"]) -> Self:
-        parts = list(bookings)
-        return cls(*(sum(getattr(part, resource) for part in parts) for resource in RESOURCES))
+        tenants, cores, memory = 0, 0.0, 0
+        for part in bookings:
+            tenants += part.tenants
+            cores += part.cores
+            memory += part.memory
+        return cls(tenants, cores, memory)
 
     @classmethod
     def most(cls, *parts: "Booking") -> Self:

@@ -1,7 +1,7 @@
 """How each GPU is shared: the operator's config, and the API's overrides of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -53,7 +53,7 @@ class GpuRule(GpuSettings):
 
 @dataclass(frozen=True)
 class EffectiveGpuSettings:
-    sources: Mapping[str, GpuSource]
+    sources: Mapping[str, GpuSource] = field(hash=False)
     policy: Sharing = Sharing.STRICT
     max_tenants: int | None = None
     equal_slices: bool = False

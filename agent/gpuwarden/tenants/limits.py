@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -110,13 +111,16 @@ class Limits(StrictModel):
         return self
 
     def given(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in Limits.model_fields}
+        values = {name: getattr(self, name) for name in _LIMIT_NAMES}
         return {name: value for name, value in values.items() if value is not None}
 
     def patched(self, patch: "Limits") -> "Limits":
         """Fields named in the patch replace ours; an explicit null removes one."""
         named = patch.model_fields_set & Limits.model_fields.keys()
         return Limits(**self.given() | {name: getattr(patch, name) for name in named})
+
+
+_LIMIT_NAMES = tuple(Limits.model_fields)  # which pydantic is slow to look up
 
 
 @dataclass(frozen=True)
@@ -131,6 +135,14 @@ class EffectiveLimits:
     ceiling: int | None = None
     policy: Sharing | None = None
     default_policy: Sharing | None = None  # for a card on which a container's own does not count
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.cores, self.memory, self.weight, self.priority, self.ceiling))
+
+    def __hash__(self) -> int:
+        """So that what follows from limits can be cached, since every tick asks for it."""
+        return self._hash
 
     @property
     def share(self) -> float | None:

@@ -34,6 +34,7 @@ class Registry:
         self._path, self._mounts, self._run = path, mounts, run
         self._boot_id = boot_id()
         self._own_cgroups = ["/", *cgroupfs.membership(os.getpid()).values()]
+        self._above_agent = {path for own in self._own_cgroups for path in cgroupfs.lineage(own)}
         # Held from a check to its write, so that two requests cannot both take the last room.
         self.changing = asyncio.Lock()
         self._effective: dict[str, dict[str | None, EffectiveLimits]] = {}
@@ -43,6 +44,7 @@ class Registry:
             for tenant in store.load(path)
             if tenant.run is None or tenant.run.boot_id == self._boot_id
         }
+        self.revision = 0  # rises when a tenant comes, goes or changes
         self._asked_about: set[str] = set()
         self._stopped: dict[str, Tenant] = {}  # containers with overrides, oldest first
         self.follow(policy)
@@ -73,10 +75,12 @@ class Registry:
         return tenant.cgroup is not None and self._holds_agent(tenant.cgroup)
 
     def limits(self, tenant_id: str, gpu: str | None) -> EffectiveLimits:
-        by_gpu = self._effective.setdefault(tenant_id, {})
-        if gpu not in by_gpu:
-            by_gpu[gpu] = self.limits_if(self.tenants[tenant_id], gpu)
-        return by_gpu[gpu]
+        try:
+            return self._effective[tenant_id][gpu]
+        except KeyError:
+            limits = self.limits_if(self.tenants[tenant_id], gpu)
+            self._effective.setdefault(tenant_id, {})[gpu] = limits
+            return limits
 
     def limits_if(
         self, tenant: Tenant, gpu: str | None, policy: Policy | None = None
@@ -88,16 +92,16 @@ class Registry:
             else (policy or self._policy).limits(tenant, gpu)
         )
 
-    def run_of(self, process: Process) -> Tenant | None:
+    def _run_of(self, process: Process, path: str) -> Tenant | None:
         """The innermost `run` that holds a process: by cgroup, or by descent where it has none."""
-        path = cgroupfs.membership(process.pid).get(cgroupfs.UNIFIED, "/")
         runs = [tenant for tenant in self.tenants.values() if tenant.run]
         by_descent = {t.run.process: t for t in runs if t.run and t.cgroup is None}
         if by_descent:
             for ancestor in ancestry(process):
                 if ancestor in by_descent:
                     return by_descent[ancestor]
-        holding = [t for t in runs if t.cgroup and cgroupfs.contains(t.cgroup, path)]
+        above = set(cgroupfs.lineage(path))
+        holding = [tenant for tenant in runs if tenant.cgroup in above]
         return max(holding, key=lambda tenant: len(tenant.cgroup or ""), default=None)
 
     def identify(self, process: Process, policy: Policy | None = None) -> Tenant:
@@ -181,6 +185,7 @@ class Registry:
             for tenant in ended:
                 on_forget(tenant.id)
                 del self.tenants[tenant.id]
+                self.revision += 1
                 self._effective.pop(tenant.id, None)
                 self._asked_about.discard(tenant.id)
                 if tenant.container and tenant.has_override:
@@ -194,10 +199,10 @@ class Registry:
             return ended
 
     def _locate(self, process: Process, policy: Policy) -> tuple[Tenant, Place | None]:
-        if run := self.run_of(process):
+        paths = cgroupfs.membership(process.pid)
+        if run := self._run_of(process, paths.get(cgroupfs.UNIFIED, "/")):
             return run, None
-        paths = cgroupfs.membership(process.pid).values()
-        cgroup, place = bounds(paths, policy.rules, self._run, self._holds_agent)
+        cgroup, place = bounds(paths.values(), policy.rules, self._run, self._holds_agent)
         tenant_id = "cg-" + hashlib.sha256(cgroup.encode()).hexdigest()[:10]
         known, incarnation = self.tenants.get(tenant_id), self._incarnation(cgroup)
         if known and (incarnation is None or known.incarnation in (None, incarnation)):
@@ -228,10 +233,11 @@ class Registry:
 
     def _adopt(self, tenant: Tenant) -> None:
         self.tenants[tenant.id] = tenant
+        self.revision += 1
         self._effective.pop(tenant.id, None)
 
     def _holds_agent(self, cgroup: str) -> bool:
-        return any(cgroupfs.contains(cgroup, own) for own in self._own_cgroups)
+        return cgroup in self._above_agent
 
     def _incarnation(self, cgroup: str) -> str | None:
         inode = self._mounts.inode(cgroup)

@@ -1,5 +1,7 @@
 """The terms that a tenant's limits come to on a card with given settings."""
 
+from functools import lru_cache
+
 from gpuwarden.control.terms import Priority, Sharing, Terms
 from gpuwarden.tenants.gpu_settings import EffectiveGpuSettings
 from gpuwarden.tenants.limits import EffectiveLimits
@@ -15,6 +17,7 @@ def _sharing(limits: EffectiveLimits, card: EffectiveGpuSettings) -> Sharing:
     return limits.policy or card.policy
 
 
+@lru_cache(maxsize=512)
 def terms_on(card: EffectiveGpuSettings, limits: EffectiveLimits) -> Terms:
     share = limits.share
     ceiling = None if limits.ceiling in (None, 100) else limits.ceiling / 100
