@@ -10,14 +10,18 @@ from rig import Rig
 from stress.footprint import footprint
 from stress.workers import Worker
 
-# The longest stop is 5 s and the longest wait at the gate 10 s.
-STALL_SECONDS = 15
-RESUME_SECONDS = 2
-# These two count from when the agent and NVML were last upset.
-KILL_SECONDS = 10
-CAP_SECONDS = 3
 # Thread pools start their threads late, and a connection to InfluxDB comes and goes.
 SLACK = {"memory": 4, "descriptors": 1, "threads": 2}
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In seconds. The last two count from when the agent or NVML was last upset."""
+
+    stall: float = 15  # The longest stop is 5 s, and the longest wait at the gate 10 s.
+    resume: float = 2
+    kill: float = 10
+    cap: float = 3
 
 
 @dataclass(eq=False)
@@ -53,8 +57,8 @@ def _comparable(limits: dict) -> dict:
 
 
 class Checks:
-    def __init__(self, rig: Rig, stall_seconds: float = STALL_SECONDS) -> None:
-        self._rig, self._stall_seconds = rig, stall_seconds
+    def __init__(self, rig: Rig, patience: Patience) -> None:
+        self._rig, self._patience = rig, patience
         self.tenants: list[Tenant] = []
         self.gpu_overrides: dict[int, dict] = {}  # as acknowledged
         self.faults: dict[tuple[str, str], str] = {}  # by kind and subject
@@ -81,7 +85,7 @@ class Checks:
         """Call it as soon as the agent has been killed or stopped."""
         began, allowed = time.monotonic(), (None, "frozen" if frozen_may_stay else None)
         while True:
-            late = time.monotonic() - began > RESUME_SECONDS
+            late = time.monotonic() - began > self._patience.resume
             held = {t.name: s for t in self.tenants for w in t.workers if (s := w.held())}
             held = {name: state for name, state in held.items() if state not in allowed}
             if late or not held:
@@ -89,12 +93,12 @@ class Checks:
             time.sleep(0.02)
         self.slowest_resume = max(self.slowest_resume, time.monotonic() - began)
         for name, state in held.items():
-            self.fail(state, name, f"still so {RESUME_SECONDS} s after the agent went")
+            self.fail(state, name, f"still so {self._patience.resume} s after the agent went")
 
     def all_progress(self) -> None:
         """So that a stall just before the end is not missed."""
         before = {w: w.report().launches for t in self.tenants for w in t.workers}
-        deadline = time.monotonic() + self._stall_seconds + 0.5
+        deadline = time.monotonic() + self._patience.stall + 0.5
         while time.monotonic() < deadline:
             self.watch()
             if all(w.report().launches > n or not w.is_alive() for w, n in before.items()):
@@ -141,14 +145,15 @@ class Checks:
     def _watch_living(self, tenant: Tenant, worker: Worker) -> None:
         now, idle, report = time.monotonic(), worker.idle_seconds(), worker.report()
         self.longest_idle = max(self.longest_idle, idle)
-        if idle > self._stall_seconds:
+        if idle > self._patience.stall:
             self.fail(worker.held() or "no progress", tenant.name, f"no launch for {idle:.0f} s")
         if tenant.must_die(worker):
             since = max(self._overran_at.setdefault(worker, now), self.calm_since)
-            if now - since > KILL_SECONDS:
+            if now - since > self._patience.kill:
                 self.fail("missed kill", tenant.name, f"over its cap for {now - since:.0f} s")
         # What the API shows is not enough: the shim must have it too.
-        cap, settled = tenant.cap_in_force(), max(tenant.changed_at, self.calm_since) + CAP_SECONDS
+        cap = tenant.cap_in_force()
+        settled = max(tenant.changed_at, self.calm_since) + self._patience.cap
         if tenant.shim and cap and report.looked_at_ns > settled * 1e9 and report.card_mib != cap:
             self.fail("cap not in force", tenant.name, f"it sees {report.card_mib} for {cap} MiB")
 

@@ -16,6 +16,8 @@ from stress.workers import Load, Workers
 GPUS = 3
 MOST_VISITORS = 12
 CAP_MIB, CONTEXT_MIB, EXTRA_MIB = 4096, 518, 64
+# Until NVML has shown a new context, the shim charges an estimate that is this much larger.
+ESTIMATE_MIB = 10
 ACTIONS = ("kill", "term", "warn")
 LIMITS = {
     "cores": (5, 10, 20, 40, 100, None),
@@ -139,9 +141,9 @@ class Churn:
         keys = self._rng.sample(sorted(choices), self._rng.randint(1, 2))
         return {key: self._rng.choice(choices[key]) for key in keys}
 
-    def _load(self, role: str) -> Load:
-        """An honest one fills its cap exactly, each round."""
-        rng, room = self._rng, CAP_MIB - CONTEXT_MIB
+    def _load(self, role: str, shim: bool) -> Load:
+        """An honest one fills its cap each round."""
+        rng, room = self._rng, CAP_MIB - CONTEXT_MIB - ESTIMATE_MIB * shim
         hold, extra = {
             "honest": (room - EXTRA_MIB, EXTRA_MIB),
             "greedy": (room - EXTRA_MIB, 4 * EXTRA_MIB),
@@ -153,7 +155,7 @@ class Churn:
     def _in_cgroup(self, shim: bool, role: str, action: str, gpu: int, job: bool) -> Tenant:
         name = f"{action}-{next(self._numbers)}"
         cgroup = self._rig.cgroup(name)
-        worker = self._workers.in_cgroup(cgroup, gpu, self._load(role), shim=shim, job=job)
+        worker = self._workers.in_cgroup(cgroup, gpu, self._load(role, shim), shim=shim, job=job)
         return self._admit(Tenant(name, [worker], CAP_MIB, shim, cgroup, action == "warn"))
 
     def _add_sibling(self, tenant: Tenant) -> None:
@@ -168,7 +170,7 @@ class Churn:
         share = rng.choice(("--cores 10", "--cores 30", "--weight 2", "--priority high", ""))
         flags = f"--name {name} --memory {CAP_MIB}Mi --on-overrun {action} {share}".split()
         flags += [] if shim else ["--no-shim"]
-        worker = self._workers.under_run(flags, rng.randrange(GPUS), self._load(role))
+        worker = self._workers.under_run(flags, rng.randrange(GPUS), self._load(role, shim))
         if worker.pid:
             self._admit(Tenant(name, [worker], CAP_MIB, shim, spared=action == "warn"))
         elif "no room" in (said := self._workers.log.read_text().splitlines()[-1]):

@@ -16,7 +16,7 @@ from gpuwarden.node.events import MOST_EVENTS
 from rig import Rig
 from servers import InfluxDb
 from sim.harness import eventually
-from stress.checks import Checks
+from stress.checks import Checks, Patience
 from stress.churn import KINDS, Churn, rules
 from stress.upsets import Upsets
 
@@ -38,7 +38,7 @@ class Soak:
     def __init__(self, rig: Rig, influx: InfluxDb, seed: int) -> None:
         self._rig, self._influx, self._rng = rig, influx, random.Random(seed)
         self.counts: Counter[str] = Counter()
-        self.checks = Checks(rig)
+        self.checks = Checks(rig, Patience())
         self._churn = churn = Churn(rig, self.checks, self._rng, self.counts)
         self._upsets = upsets = Upsets(rig, influx, self.checks, self._rng, self.counts)
         upsets.config = CONFIG.format(url=influx.url) + rules(rig)

@@ -1,0 +1,77 @@
+"""A short soak, and proof that its checks see real faults."""
+
+import signal
+from pathlib import Path
+
+from gpuwarden.sim import SimulatedGpu
+from rig import MOUNTS
+from sim.harness import eventually
+from stress.checks import Checks, Patience, Tenant
+from stress.soak import soak
+from stress.workers import Load, Workers
+
+
+def test_a_short_soak():
+    checks = soak(seconds=18, seed=1).checks
+    assert not checks.faults and checks.right_kills
+
+
+def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
+    rig.environment["PYTHONPATH"] = str(Path(__file__).with_name("leaky"))
+    config = f'[[tenant]]\ncgroup = "{rig.cgroup()}/*"\nmemory = "4Gi"\non_overrun = "warn"\n'
+    rig.start_agent(config=config, gpus=[SimulatedGpu()] * 2)
+    checks, starter, workers = Checks(rig, Patience(1.5, 0.2, 0.5, 0.5)), Workers(rig), {}
+
+    def start(name: str, load: Load = Load(extra_mib=2), gpu: int = 0) -> Tenant:  # noqa: B008
+        shim = load.role != "overrun"
+        workers[name] = starter.in_cgroup(rig.cgroup(name), gpu, load, shim=shim)
+        checks.tenants.append(Tenant(name, [workers[name]], 4096, shim, name))
+        return checks.tenants[-1]
+
+    for name in ("well", "stopped", "frozen", "killed", "crashed"):
+        start(name)
+    start("stuck", Load(kernel_us=10**9), gpu=1)
+    start("overrunner", Load(extra_mib=8192, role="overrun"))  # The agent was told to spare it.
+    forgotten = start("forgotten")
+    eventually(lambda: all(rig.use(name, worker.gpu) for name, worker in workers.items()))
+
+    size = checks.size()
+    checks.logs_clean()
+    checks.limits_kept()
+    assert not checks.faults
+    rig.agent.send_signal(signal.SIGUSR1)
+    eventually(lambda: "on purpose" in rig.log())
+    grown = checks.size()
+    workers["stopped"].signal(signal.SIGSTOP)
+    (MOUNTS.folder(rig.cgroup("frozen")) / "cgroup.freeze").write_text("1")
+    workers["killed"].signal(signal.SIGKILL)
+    workers["crashed"].signal(signal.SIGUSR2)
+    # As if the agent had acknowledged these and then dropped them.
+    forgotten.overrides, checks.gpu_overrides[1] = {"memory": "5Gi"}, {"policy": "elastic"}
+
+    eventually(lambda: workers["stopped"].held() and workers["frozen"].held())
+    checks.all_run_again()
+    assert checks.faults.keys() == {("stopped", "stopped"), ("frozen", "frozen")}
+    checks.faults.clear()  # The watch on progress must find these two by itself.
+
+    checks.no_growth(size, grown)
+    checks.limits_kept()
+    checks.logs_clean()
+    (rig.directory / "agent.log").write_text("")  # The fixture would fail on it too.
+    expected = {
+        ("stopped", "stopped"),
+        ("frozen", "frozen"),
+        ("no progress", "stuck"),
+        ("wrong kill", "killed"),
+        ("crash", "crashed"),
+        ("missed kill", "overrunner"),
+        ("limit lost", "forgotten"),
+        ("limit lost", "GPU 1"),
+        ("cap not in force", "forgotten"),
+        ("growth", "memory"),
+        ("growth", "descriptors"),
+        ("growth", "threads"),
+        ("traceback", "agent.log"),
+    }
+    eventually(lambda: checks.watch() or checks.faults.keys() >= expected)
+    assert checks.faults.keys() == expected
