@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+
+from gpuwarden.control.record import record, replace
 
 # Nobody who has work gets less, even if that has to come out of the guarantees.
 FLOOR = 0.01
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Bid:
     demand: float
     guarantee: float = 0.0
@@ -25,7 +26,7 @@ class Bid:
         return min(self.guarantee, self.need)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Portion:
     expected: float  # what is set aside for it; these add up to at most 1
     limit: float  # the same for one that wants more, and otherwise leaves room to grow into

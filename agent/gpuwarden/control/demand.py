@@ -1,8 +1,7 @@
 """How much of the GPU a tenant would use if nothing were in its way."""
 
-from dataclasses import dataclass
-
 from gpuwarden.control.model import Ledger
+from gpuwarden.control.record import record
 from gpuwarden.control.usage import smoothed
 
 HORIZON = 0.5
@@ -14,7 +13,7 @@ ALWAYS_THERE = 0.55
 HEADROOM = 1.25
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Demand:
     mean: float = 0.0
 

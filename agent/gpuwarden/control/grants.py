@@ -1,10 +1,10 @@
 """Turns the tenants' terms and demands into a target for each, and a standing among them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from gpuwarden.control.allocation import FLOOR, Bid, Portion, allocate
 from gpuwarden.control.model import Standing
+from gpuwarden.control.record import record
 from gpuwarden.control.terms import Priority, Sharing, Terms
 
 # Of the time that higher tenants leave. Their holds also cover the gaps between their launches, so
@@ -12,7 +12,7 @@ from gpuwarden.control.terms import Priority, Sharing, Terms
 SURE_PART = 0.5
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Applicant:
     terms: Terms
     demand: float
@@ -20,7 +20,7 @@ class Applicant:
     on_board: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Grant:
     target: float | None = None
     standing: Standing = Standing()

@@ -1,11 +1,11 @@
 """The part of a step that learns from a window of samples: usage, trims and trust."""
 
 import math
-from dataclasses import dataclass, replace
 
 from gpuwarden.control import mps
 from gpuwarden.control.loops import PauseLoop
 from gpuwarden.control.model import Ledger, Mode, Presence, Sample, Spent, Tuning, Window
+from gpuwarden.control.record import record, replace
 from gpuwarden.control.state import (
     ACTIVE_FOR,
     STALE_AFTER,
@@ -101,7 +101,7 @@ def _held(tenant: TenantState, ledger: Ledger | None) -> float:
     return 0.0 if tenant.target is None else 1 - tenant.pause.duty(tenant.target)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Evidence:
     now: float
     seconds: float

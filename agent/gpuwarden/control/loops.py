@@ -1,10 +1,10 @@
 """The two feedback loops: one sets a gate's rate, the other a pause's duty."""
 
 import math
-from dataclasses import dataclass
 
 from gpuwarden.control.model import Gains, Ledger
 from gpuwarden.control.pid import Pid, clamp
+from gpuwarden.control.record import record
 
 # The shim's accounting rarely falls short, so a gate is never trimmed below half of the share.
 LOWEST_GATE_TRIM = math.log(0.5)
@@ -29,7 +29,7 @@ def weighted(gains: Gains, weight: float) -> Gains:
     return Gains(gains.kp * weight, gains.ki * weight, gains.kd * weight)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class GateLoop:
     """Trims a gate by a factor, so that one set of gains suits every share."""
 
@@ -81,7 +81,7 @@ class GateLoop:
         return GateLoop(pid, binding, crowding)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class PauseLoop:
     """Trims a duty by addition. The integral is the tenant's debt, and can shut whole periods."""
 

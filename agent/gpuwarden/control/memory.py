@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+
+from gpuwarden.control.record import record
 
 # Allocations that were let through under the old cap may land this long after a change.
 LANDING_SECONDS = 5.0
@@ -10,7 +11,7 @@ LANDING_SECONDS = 5.0
 PERSISTENT_SECONDS = 2.0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Overrun:
     cap: int
     total: int
@@ -18,7 +19,7 @@ class Overrun:
     size: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Leeway:
     """How much a tenant's shims may hold without being taken for cheats.
 

@@ -1,20 +1,21 @@
 """What goes into a control step and what comes out. Shares are fractions; times are seconds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 
+from gpuwarden.control.record import record
 from gpuwarden.control.terms import Priority, Terms
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Gains:
     kp: float
     ki: float
     kd: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tuning:
     gate: Gains = Gains(kp=0.05, ki=1.0)
     pause: Gains = Gains(kp=0.2, ki=1.5)
@@ -22,7 +23,7 @@ class Tuning:
     solo_period: float = 0.0243
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Window:
     """NVML's samples since the last window: the device's busy fraction, by the pid credited."""
 
@@ -30,7 +31,7 @@ class Window:
     busy: Mapping[int, float]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Ledger:
     """A shim's counters: totals when read, or rates once differenced. The tenant can forge them."""
 
@@ -46,7 +47,7 @@ class Ledger:
         return self.dense + self.sparse
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Presence:
     """One tenant on one GPU."""
 
@@ -60,7 +61,7 @@ class Presence:
     uncredited: bool = False  # NVML never names its processes in a sample, as under MPS
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sample:
     now: float
     window: Window | None
@@ -89,7 +90,7 @@ class Finding(StrEnum):
     CANNOT_GIVE_WAY = "cannot_give_way"  # a higher tenant is there, but one of the two has no gate
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Turn:
     """A part of the period, as fractions of it."""
 
@@ -98,7 +99,7 @@ class Turn:
     strict: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Standing:
     """What a tenant's shims need to know to settle priority with their neighbours'."""
 
@@ -108,7 +109,7 @@ class Standing:
     yields: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Decision:
     mode: Mode
     usage: float | None
@@ -124,7 +125,7 @@ class Decision:
     lasting_rate: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Spent:
     """Seconds, in the window that a step has just learnt from."""
 
@@ -132,7 +133,7 @@ class Spent:
     throttled: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Plan:
     period: float
     busy: float | None = None

@@ -1,6 +1,6 @@
 """What a process holds beyond its shim's count: contexts, code and stacks, seen only in NVML."""
 
-from dataclasses import dataclass
+from gpuwarden.control.record import record
 
 MOST_BYTES = 1 << 48
 _WRAP = 1 << 64
@@ -8,7 +8,7 @@ _WRAP = 1 << 64
 STILL_ENOUGH = 16 << 20
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Seat:
     """One process's own figures for one GPU, as in gw_seat. A tenant can write anything here."""
 
@@ -20,7 +20,7 @@ class Seat:
     managed: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Overhead:
     bytes: int
     exact: bool

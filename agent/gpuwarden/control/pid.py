@@ -1,15 +1,16 @@
 """A PID controller whose output trims a feed-forward."""
 
-from dataclasses import dataclass
-
 from gpuwarden.control.model import Gains
+from gpuwarden.control.record import record
 
 
 def clamp(value: float, low: float, high: float) -> float:
-    return min(max(value, low), high)
+    """min(max(value, low), high), without the cost of two calls."""
+    raised = low if low > value else value
+    return high if high < raised else raised
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Pid:
     proportional: float = 0.0
     integral: float = 0.0

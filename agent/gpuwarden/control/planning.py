@@ -1,11 +1,11 @@
 """The part of a step that decides how each tenant is held, and when its turn is."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from gpuwarden.control import mps
 from gpuwarden.control.model import Decision, Finding, Mode, Plan, Presence, Sample, Tuning, Turn
 from gpuwarden.control.pid import clamp
+from gpuwarden.control.record import replace
 from gpuwarden.control.state import STALE_AFTER, State, TenantState, mode_of
 from gpuwarden.control.terms import Priority
 from gpuwarden.control.turns import Claim, lay_out, unlocked_period

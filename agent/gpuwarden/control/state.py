@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpuwarden.control.demand import Demand
 from gpuwarden.control.grants import Grant
 from gpuwarden.control.loops import GateLoop, PauseLoop
 from gpuwarden.control.model import Ledger, Mode, Presence
 from gpuwarden.control.pid import clamp
+from gpuwarden.control.record import record
 from gpuwarden.control.terms import Terms
 from gpuwarden.control.trust import Trust
 from gpuwarden.control.usage import Basis, Totals
@@ -20,7 +21,7 @@ UNGATED_FOR = 30.0
 LARGEST_LEDGER_RATE = 2.0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class TenantState:
     terms: Terms = Terms()
     grant: Grant = Grant()
@@ -43,7 +44,7 @@ class TenantState:
         return self.grant.target
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class State:
     tenants: Mapping[str, TenantState] = field(default_factory=dict)
     totals: Totals = Totals()

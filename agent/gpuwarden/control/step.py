@@ -1,10 +1,9 @@
 """One control step for one GPU: a sample in, a plan out."""
 
-from dataclasses import replace
-
 from gpuwarden.control.learning import learn, window_of
 from gpuwarden.control.model import Plan, Sample, Spent, Tuning
 from gpuwarden.control.planning import make_plan
+from gpuwarden.control.record import replace
 from gpuwarden.control.state import State, TenantState
 from gpuwarden.control.targeting import gauge_demand, set_targets
 
@@ -26,7 +25,7 @@ def _take_attendance(state: State, sample: Sample, tuning: Tuning) -> State:
     known |= {name: (now, tenant) for name, tenant in state.tenants.items()}
     tenants = {}
     for name in sample.tenants:
-        left_at, tenant = known.pop(name, (now, TenantState()))
+        left_at, tenant = known.pop(name) if name in known else (now, TenantState())
         if tenant.target is not None and now > left_at:
             rest = now - left_at
             tenant = replace(

@@ -1,12 +1,11 @@
 """The part of a step that gauges each tenant's demand, and sets its target."""
 
-from dataclasses import replace
-
 from gpuwarden.control import mps
 from gpuwarden.control.demand import INSATIABLE, seen_by_shim, seen_from_outside
 from gpuwarden.control.grants import Applicant, Grant, grant
 from gpuwarden.control.loops import PauseLoop
 from gpuwarden.control.model import Mode, Sample
+from gpuwarden.control.record import replace
 from gpuwarden.control.state import (
     ACTIVE_FOR,
     State,
@@ -60,7 +59,7 @@ def set_targets(state: State, sample: Sample) -> State:
         applicants[name] = Applicant(terms, tenant.demand.level, on_gate, on_board)
     grants = grant(applicants)
     tenants = {
-        name: _retarget(tenant, applicants[name].terms, grants.get(name, Grant()))
+        name: _retarget(tenant, applicants[name].terms, grants.get(name) or Grant())
         for name, tenant in state.tenants.items()
     }
     return replace(state, tenants=tenants)

@@ -1,7 +1,8 @@
 """What a tenant has been promised of one GPU's time. Shares are fractions."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+
+from gpuwarden.control.record import record
 
 
 class Sharing(StrEnum):
@@ -23,7 +24,7 @@ class Priority(StrEnum):
 _RANKS = {priority: rank for rank, priority in enumerate(Priority)}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Terms:
     share: float | None = None
     sharing: Sharing = Sharing.STRICT

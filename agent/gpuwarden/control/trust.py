@@ -1,7 +1,8 @@
 """Notices, from NVML alone, a tenant that gets past the way it is being held."""
 
 import math
-from dataclasses import dataclass, replace
+
+from gpuwarden.control.record import record, replace
 
 # GPU-seconds over the share. Far more than a burst, a long kernel or sampling noise amounts to.
 TOLERATED_EXCESS = 3.0
@@ -10,7 +11,7 @@ NOISY_MARGIN = 0.12
 PROBATION_SECONDS = 60.0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Trust:
     excess: float = 0.0
     evades_gate_until: float = -math.inf

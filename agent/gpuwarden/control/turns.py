@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from gpuwarden.control.model import Turn
 from gpuwarden.control.pid import clamp
+from gpuwarden.control.record import record
 
 SAMPLER_PERIOD = 0.2
 # An irrational number of periods a sample makes the sampling instants sweep the whole period.
@@ -17,7 +17,7 @@ FILLS_ITS_TURN = 0.75
 STRETCH = 0.3
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Claim:
     share: float
     allowed: float  # the rate or duty that gives it that share

@@ -7,10 +7,10 @@ whenever they add up to it.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from gpuwarden.control.model import Ledger
+from gpuwarden.control.record import record
 
 SMOOTHING_SECONDS = 1.0
 # Ledgers that miss the device's total by more than this leave someone out, or overlap in time.
@@ -28,7 +28,7 @@ def smoothed(mean: float | None, value: float, seconds: float, horizon: float) -
     return value if mean is None else value + (mean - value) * math.exp(-seconds / horizon)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Totals:
     """Recent means over the whole device."""
 
