@@ -86,8 +86,9 @@ def _pack_standing(standing: Standing) -> int:
 
 
 def _pack_turn(rate: float, turn: Turn) -> int:
-    fractions = (max(rate, 1 / _WHOLE), turn.start, turn.length)
-    word = sum(round(part * _WHOLE) << (_FRACTION_BITS * i) for i, part in enumerate(fractions))
+    word = round(max(rate, 1 / _WHOLE) * _WHOLE)
+    word += round(turn.start * _WHOLE) << _FRACTION_BITS
+    word += round(turn.length * _WHOLE) << 2 * _FRACTION_BITS
     return word | _STRICT if turn.strict else word
 
 
@@ -148,7 +149,10 @@ class Pages:
             self._words[_LIMITED] = reduce(or_, self._limited.values())
 
     def seat(self, slot: int, number: int) -> Seat:
-        raised, lowered, *sizes = struct.unpack_from("2Q4q", self._ledger, _seat_at(slot, number))
+        words = struct.unpack_from("2Q4q", self._ledger, _seat_at(slot, number))
+        raised, lowered, *sizes = words
+        if min(sizes) >= 0 and max(sizes) <= MOST_BYTES:
+            return Seat(*words)
         return Seat(raised, lowered, *(min(max(size, 0), MOST_BYTES) for size in sizes))
 
     def open_seat(self, number: int) -> None:
@@ -189,7 +193,7 @@ class Pages:
 
     def ledger(self, slot: int) -> Ledger:
         counters = struct.unpack_from("4Q40x2Q", self._ledger, slot * _GPU_LEDGER * 8)
-        return Ledger(*(counter / _NANOSECONDS for counter in counters))
+        return Ledger(*[counter / _NANOSECONDS for counter in counters])
 
     def busy_until(self, slot: int) -> float:
         until: int = struct.unpack_from("q", self._ledger, (slot * _GPU_LEDGER + _BUSY_UNTIL) * 8)[
