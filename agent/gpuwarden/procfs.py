@@ -1,6 +1,7 @@
 """Processes as /proc shows them, and signals that cannot reach a process that reused a pid."""
 
 import os
+import select
 import signal
 import socket
 import struct
@@ -10,6 +11,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 _HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
+
+
+class Pin:
+    """A pidfd, which tells that a process still lives for far less than reading /proc costs."""
+
+    def __init__(self, pid: int) -> None:
+        self.descriptor: int | None = os.pidfd_open(pid)
+        self._poll = select.poll()
+        self._poll.register(self.descriptor, select.POLLIN)
+
+    def holds(self) -> bool:
+        return self.descriptor is not None and not self._poll.poll(0)
+
+    def close(self) -> None:
+        descriptor, self.descriptor = self.descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,9 +40,13 @@ class Process:
     parent: int = field(default=0, compare=False)
     has_terminal: bool = field(default=False, compare=False)
     in_own_job: bool = field(default=False, compare=False)  # its group is not its session's first
+    pin: Pin | None = field(default=None, compare=False, repr=False)  # the census opens and closes
+
+    def __hash__(self) -> int:
+        return self.pid
 
     def is_alive(self) -> bool:
-        return find_process(self.pid) == self
+        return (self.pin is not None and self.pin.holds()) or find_process(self.pid) == self
 
     @contextmanager
     def pidfd(self) -> Iterator[int]:

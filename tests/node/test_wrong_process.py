@@ -157,3 +157,16 @@ def test_outside_the_hosts_pid_namespace_it_says_so_and_acts_on_nothing_doubtful
     assert untouched(process.pid) and not rig.client.request("GET", "/v1/tenants")["tenants"]
     doctor = rig.popen([*command, "doctor"])
     assert "--pid=host" in doctor.communicate(timeout=60)[0] and doctor.returncode == 1
+
+
+def test_a_known_process_is_dropped_the_moment_it_dies_and_leaves_no_descriptor(rig, tmp_path):
+    registry = Registry(tmp_path / "tenants.json", Policy([], Limits()), MOUNTS, tmp_path)
+    census, job = Census(registry, "pipe:"), rig.spawn(bystander)
+    before = os.listdir("/proc/self/fd")  # noqa: PTH208
+    process = census.gpu_user(job.pid, now=0).process
+    assert process.pin and census.gpu_user(job.pid, now=3).process.pin is process.pin
+    job.process.kill()
+    os.waitid(os.P_PID, job.pid, os.WEXITED | os.WNOWAIT)  # A zombie is dead too.
+    assert census.gpu_user(job.pid, now=3) is None and not process.is_alive()
+    assert not census.prune() and not process.is_alive()
+    assert len(os.listdir("/proc/self/fd")) == len(before)  # noqa: PTH208

@@ -1,10 +1,11 @@
 """The processes that the agent has met, each checked and placed in its tenant."""
 
 import os
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from gpuwarden.mps import MPS_PROGRAMS, MPS_SERVER
-from gpuwarden.procfs import Process, find_process, read_proc_file
+from gpuwarden.procfs import Pin, Process, find_process, read_proc_file
 from gpuwarden.tenants.registry import Registry
 
 REPLACE_AFTER = 2.0
@@ -19,6 +20,24 @@ class Member:
     holds_gpu: bool = False
     is_mps_server: bool = False
 
+    def refresh(self, process: Process) -> None:
+        """Its name, parent or terminal may have changed."""
+        pin = self.process.pin
+        self.process = replace(process, pin=pin) if pin else process
+
+    def pin(self) -> None:
+        """If that fails, /proc is read at each tick instead."""
+        with suppress(OSError):
+            pin = Pin(self.process.pid)
+            if self.process.is_alive():  # Still, so the pidfd is not of one that reused the pid.
+                self.process = replace(self.process, pin=pin)
+            else:
+                pin.close()
+
+    def unpin(self) -> None:
+        if self.process.pin:
+            self.process.pin.close()
+
 
 class Census:
     def __init__(self, registry: Registry, device_file_prefix: str) -> None:
@@ -28,6 +47,8 @@ class Census:
     def place(self, process: Process, now: float, *, afresh: bool = False) -> Member:
         member = self._members.get(process.pid)
         if member is None or member.process != process:
+            if member:
+                member.unpin()
             member = Member(process, self._registry.enrol(process).id, now, _untouchable(process))
             self._members[process.pid] = member
         elif afresh or now - member.placed_at > REPLACE_AFTER:
@@ -36,15 +57,18 @@ class Census:
             if tenant.run is None or tenant.cgroup is not None:
                 member.tenant_id = self._registry.enrol(process).id
             member.placed_at = now
-        member.process = process
+        member.refresh(process)
         return member
 
     def gpu_user(self, pid: int, now: float, *, afresh: bool = False) -> Member | None:
         """None for a pid that NVML lists but that is dead, invented, or now someone else's."""
+        known = self._members.get(pid)
+        recent = known and not afresh and now - known.placed_at <= REPLACE_AFTER
+        if known and recent and known.process.pin and known.process.pin.holds():
+            return known
         process = find_process(pid)
         if process is None:
             return None
-        known = self._members.get(pid)
         checked = known is not None and known.process == process and known.holds_gpu
         if not checked and (_is_thread(pid) or not process.has_open(self._device_file_prefix)):
             return None
@@ -52,12 +76,14 @@ class Census:
         if not checked:  # It may have been placed before it ran the program that it is now.
             member.is_mps_server = process.executable_name() == MPS_SERVER
             member.untouchable |= member.is_mps_server
+            member.pin()
         member.holds_gpu = True
         return member
 
     def prune(self) -> set[str]:
         """Forget dead processes, and return the tenants of the rest."""
-        self._members = {pid: m for pid, m in self._members.items() if m.process.is_alive()}
+        for pid in [pid for pid, member in self._members.items() if not member.process.is_alive()]:
+            self._members.pop(pid).unpin()
         return {member.tenant_id for member in self._members.values()}
 
 

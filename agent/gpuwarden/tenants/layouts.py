@@ -1,5 +1,6 @@
 """Which container a cgroup path belongs to, under each runtime and cgroup driver."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -79,6 +80,7 @@ def _place(cgroup: str, run: Path) -> Place | None:
             return Place(cgroup, match["id"], "containerd", found or KUBERNETES_NAMESPACE)
         return Place(cgroup, match["id"], None)
     plausible = all(map(_CONTAINERD_NAME.fullmatch, (parent, name)))
-    if plausible and (run / CONTAINERD_TASKS / parent / name).exists():
+    # Asked again and again for every process, and a Path costs more than the system call.
+    if plausible and os.access(f"{run}/{CONTAINERD_TASKS}/{parent}/{name}", os.F_OK):
         return Place(cgroup, name, "containerd", parent)
     return None
