@@ -4,6 +4,7 @@ import argparse
 import http.client
 import json
 import math
+import os
 import random
 import socket
 import statistics
@@ -139,6 +140,7 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     print(f"Simulated: {GPUS} GPUs. Figures are for the agent and its pacer together.")
+    print(f"{os.cpu_count()} cores, with a load average of {os.getloadavg()[0]:.1f} beforehand")
     few, many = (measure(count, options.seconds, options.repeats) for count in (FEW, MANY))
     targets = [
         ("CPU with no requests, %", many["quiet"], MOST_CPU_PERCENT),

@@ -62,7 +62,8 @@ class Card:
         self._services = services
         self._device, self._worker = Device(index), Worker(f"nvml-{index}")
         self._state = State()
-        self._shown: dict[Pages, EffectiveLimits] = {}  # to tenants that are not on this card
+        self._shown: dict[str, EffectiveLimits] = {}  # by tenant, what its page was written from
+        self._shown_revision: int | None = None
         self._shown_under: object = None
         self._reported_problems: list[str] = []
         self._ticks_unreported = 0
@@ -229,18 +230,24 @@ class Card:
         self, tenant_id: str, held: list[Holder], uuid: str, elsewhere: set[str]
     ) -> Presence:
         gates = self._services.gates
-        gated = frozenset(h.process.pid for h in held if gates.is_gated(h.process, tenant_id))
+        gated: list[int] = []
+        ungated: list[int] = []
+        untouchable, under_mps = True, False
+        for holder in held:
+            process = holder.process
+            (gated if gates.is_gated(process, tenant_id) else ungated).append(process.pid)
+            untouchable &= holder.untouchable
+            under_mps |= holder.under_mps
         seating = gates.seatings.get(tenant_id)
-        untouchable = all(holder.untouchable for holder in held)
         return Presence(
             terms=WATCHED_ONLY if untouchable else self._services.sharing.terms(tenant_id, uuid),
-            gated=gated,
-            ungated=frozenset(holder.process.pid for holder in held) - gated,
+            gated=frozenset(gated),
+            ungated=frozenset(ungated),
             ledger=seating.pages.ledger(self.index) if seating else None,
             on_several_gpus=tenant_id in elsewhere,
             busy_until=seating.pages.busy_until(self.index) if seating else 0.0,
             knows_the_board=seating is not None and seating.pages.knows_the_board(),
-            uncredited=any(holder.under_mps for holder in held),
+            uncredited=under_mps,
         )
 
     def _control(self, uuid: str, reading: Reading, *, forget: bool) -> None:
@@ -261,7 +268,7 @@ class Card:
                 self._state = state
         else:
             self.plan = self.division.step(sample, self.holders, services.tuning, forget=forget)
-        self._publish_plan(uuid)
+        self._publish_plan(uuid, before)
         wishes = {
             holder.process: self._wish(tenant_id, decision)
             for tenant_id, decision in self.plan.decisions.items()
@@ -277,19 +284,20 @@ class Card:
                 tally.gpu_seconds += spent.on_gpu
                 tally.throttled_seconds += spent.throttled
 
-    def _publish_plan(self, uuid: str) -> None:
+    def _publish_plan(self, uuid: str, before: Plan) -> None:
         """Most tenants are on other cards, and their pages for this one seldom change."""
-        services = self._services
-        under = (services.sharing.settings(uuid), self.plan.period, self.memory_total)
-        shown = self._shown if under == self._shown_under else {}
-        self._shown, self._shown_under = {}, under
-        for tenant_id, seating in services.gates.seatings.items():
-            pages = seating.pages
-            if self.instances is None and tenant_id not in self.plan.decisions:
-                limits = self._shown[pages] = services.registry.limits(tenant_id, uuid)
-                if shown.get(pages) is limits:
-                    continue
-            self.publish(tenant_id, pages)
+        services, seatings = self._services, self._services.gates.seatings
+        settings, revision = services.sharing.settings(uuid), services.registry.revision
+        under = (settings, self.plan.period, self.memory_total, self.instances)
+        if under != self._shown_under or self.instances is not None:
+            self._shown, self._shown_under, self._shown_revision = {}, under, None
+        stale = self.plan.decisions.keys() | before.decisions.keys()
+        if revision != self._shown_revision:
+            shown, self._shown_revision = self._shown, revision
+            self._shown = {name: services.registry.limits(name, uuid) for name in seatings}
+            stale |= {name for name, limits in self._shown.items() if shown.get(name) is not limits}
+        for tenant_id in stale & seatings.keys():
+            self.publish(tenant_id, seatings[tenant_id].pages)
 
     def _wish(self, tenant_id: str, decision: Decision) -> Wish:
         period = self._period(tenant_id)

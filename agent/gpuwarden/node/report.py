@@ -29,7 +29,7 @@ from gpuwarden.node.views import (
 from gpuwarden.telemetry.feed import Feed
 from gpuwarden.telemetry.metrics import GPU
 from gpuwarden.tenants.booking import RESOURCES
-from gpuwarden.tenants.limits import EffectiveLimits
+from gpuwarden.tenants.limits import MOST_CACHED, EffectiveLimits
 from gpuwarden.tenants.store import Tenant
 
 MOST_HISTORY_POINTS = 30_000  # about 50 ms of the loop that also runs control
@@ -39,7 +39,7 @@ def _percent(fraction: float | None) -> float | None:
     return None if fraction is None else round(fraction * 100, 1)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=MOST_CACHED)
 def _limits_view(limits: EffectiveLimits) -> LimitsView:
     return LimitsView(
         cores=limits.cores,

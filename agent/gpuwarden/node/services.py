@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from gpuwarden.control.model import Tuning
+from gpuwarden.control.record import record
 from gpuwarden.enforce.gates import Gates
 from gpuwarden.enforce.pauser import Pauser
 from gpuwarden.gpu.mig_model import Instance
@@ -14,7 +15,7 @@ from gpuwarden.tenants.census import Census
 from gpuwarden.tenants.registry import Registry
 
 
-@dataclass(frozen=True)
+@record
 class Holder:
     """A checked process on one GPU."""
 

@@ -194,5 +194,7 @@ class CardSharing:
         return self._registry.revision, self.settings(card.uuid), card.memory_total, processes
 
     def _counted(self, card: SharedCard, afresh: bool) -> Iterator[Tenant]:
-        tenants = (t for key, t in self._registry.tenants.items() if key in card.holders or t.run)
+        known = self._registry.tenants
+        tenants = [known[key] for key in card.holders if key in known]
+        tenants += (run for run in self._registry.runs() if run.id not in card.holders)
         return (tenant for tenant in tenants if self.counts_on(card, tenant, afresh=afresh))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gpuwarden.control.memory import total_memory
 from gpuwarden.control.overhead import Seat, reconcile
+from gpuwarden.control.record import record
 from gpuwarden.enforce.gates import Requests
 from gpuwarden.enforce.seating import Seating
 from gpuwarden.node.services import Holder, Holders, Services
@@ -21,7 +22,7 @@ GATHERING_SECONDS = 0.35
 REFUSAL_EVENT_INTERVAL = 10.0
 
 
-@dataclass(frozen=True)
+@record
 class Before:
     """One tenant's seats, just before NVML is read."""
 
@@ -128,8 +129,10 @@ class Slices:
         return any(self._services.gates.has_shim(process, tenant_id) for process in late)
 
     def _report_refusals(self, tenant_id: str, seating: Seating, uuid: str) -> None:
-        reported, now = self._reported.setdefault(tenant_id, _Reported()), time.monotonic()
         count, size = seating.pages.refusals(self._index)
+        if not count:
+            return
+        reported, now = self._reported.setdefault(tenant_id, _Reported()), time.monotonic()
         tenant = self._services.registry.tenants[tenant_id]
         if count > reported.tallied:
             self._tallies.of(tenant).refusals += count - reported.tallied

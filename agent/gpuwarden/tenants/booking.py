@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from gpuwarden.control.terms import Sharing
 from gpuwarden.tenants.gpu_settings import EffectiveGpuSettings
-from gpuwarden.tenants.limits import EffectiveLimits
+from gpuwarden.tenants.limits import MOST_CACHED, EffectiveLimits
 from gpuwarden.tenants.terms import terms_on
 from gpuwarden.text import MIB, mebibytes
 
@@ -25,7 +25,7 @@ class Booking:
     memory: int = 0
 
     @classmethod
-    @lru_cache(maxsize=512)
+    @lru_cache(maxsize=MOST_CACHED)
     def of(
         cls, limits: EffectiveLimits, card: EffectiveGpuSettings, card_bytes: int | None
     ) -> Self:

@@ -1,7 +1,7 @@
 """How each GPU is shared: the operator's config, and the API's overrides of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -51,9 +51,11 @@ class GpuRule(GpuSettings):
         return self.uuid == uuid if self.uuid else self.index == index
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EffectiveGpuSettings:
-    sources: Mapping[str, GpuSource] = field(hash=False)
+    """Hashed by identity, as a tenant's limits are."""
+
+    sources: Mapping[str, GpuSource]
     policy: Sharing = Sharing.STRICT
     max_tenants: int | None = None
     equal_slices: bool = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -31,6 +31,7 @@ from gpuwarden.tenants.units import (
 Source = Literal["default", "container", "config", "run", "api"]
 OverrunAction = Literal["kill", "term", "warn"]
 DEFAULT_GRACE_SECONDS = 10.0
+MOST_CACHED = 512  # different sets of limits
 
 
 def _not_boolean(value: object) -> object:
@@ -123,8 +124,10 @@ class Limits(StrictModel):
 _LIMIT_NAMES = tuple(Limits.model_fields)  # which pydantic is slow to look up
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EffectiveLimits:
+    """Hashed by identity, so that what every tick derives from them is cheap to cache."""
+
     sources: Mapping[str, Source]
     cores: int | None = None
     memory: Size | None = None
@@ -135,14 +138,6 @@ class EffectiveLimits:
     ceiling: int | None = None
     policy: Sharing | None = None
     default_policy: Sharing | None = None  # for a card on which a container's own does not count
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.cores, self.memory, self.weight, self.priority, self.ceiling))
-
-    def __hash__(self) -> int:
-        """So that what follows from limits can be cached, since every tick asks for it."""
-        return self._hash
 
     @property
     def share(self) -> float | None:
@@ -168,7 +163,13 @@ def combine(layers: Iterable[tuple[Source, Limits]]) -> EffectiveLimits:
     # A ceiling from one source may be below the cores from another.
     if values.get("ceiling", 100) < values.get("cores", 100) < 100:
         values[loser], sources[loser] = values[winner], sources[winner]
-    return EffectiveLimits(sources, **values)
+    return _shared(tuple(sources.items()), **values)
+
+
+@lru_cache(maxsize=MOST_CACHED)
+def _shared(sources: tuple[tuple[str, Source], ...], **values: Any) -> EffectiveLimits:
+    """Tenants with the same limits get one object, and so one entry in each cache."""
+    return EffectiveLimits(dict(sources), **values)
 
 
 def explain(error: ValidationError, most: int = 3) -> str:

@@ -45,6 +45,7 @@ class Registry:
             if tenant.run is None or tenant.run.boot_id == self._boot_id
         }
         self.revision = 0  # rises when a tenant comes, goes or changes
+        self._run_ids: dict[str, None] = {}  # in order, and kept so that none need be searched for
         self._asked_about: set[str] = set()
         self._stopped: dict[str, Tenant] = {}  # containers with overrides, oldest first
         self.follow(policy)
@@ -92,9 +93,12 @@ class Registry:
             else (policy or self._policy).limits(tenant, gpu)
         )
 
+    def runs(self) -> list[Tenant]:
+        return [self.tenants[tenant_id] for tenant_id in self._run_ids]
+
     def _run_of(self, process: Process, path: str) -> Tenant | None:
         """The innermost `run` that holds a process: by cgroup, or by descent where it has none."""
-        runs = [tenant for tenant in self.tenants.values() if tenant.run]
+        runs = self.runs()
         by_descent = {t.run.process: t for t in runs if t.run and t.cgroup is None}
         if by_descent:
             for ancestor in ancestry(process):
@@ -185,6 +189,7 @@ class Registry:
             for tenant in ended:
                 on_forget(tenant.id)
                 del self.tenants[tenant.id]
+                self._run_ids.pop(tenant.id, None)
                 self.revision += 1
                 self._effective.pop(tenant.id, None)
                 self._asked_about.discard(tenant.id)
@@ -233,6 +238,8 @@ class Registry:
 
     def _adopt(self, tenant: Tenant) -> None:
         self.tenants[tenant.id] = tenant
+        if tenant.run:
+            self._run_ids[tenant.id] = None
         self.revision += 1
         self._effective.pop(tenant.id, None)
 

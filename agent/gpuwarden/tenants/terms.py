@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from gpuwarden.control.terms import Priority, Sharing, Terms
 from gpuwarden.tenants.gpu_settings import EffectiveGpuSettings
-from gpuwarden.tenants.limits import EffectiveLimits
+from gpuwarden.tenants.limits import MOST_CACHED, EffectiveLimits
 
 WATCHED_ONLY = Terms(sharing=Sharing.OFF, has_limits=False)
 
@@ -17,7 +17,7 @@ def _sharing(limits: EffectiveLimits, card: EffectiveGpuSettings) -> Sharing:
     return limits.policy or card.policy
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=MOST_CACHED)
 def terms_on(card: EffectiveGpuSettings, limits: EffectiveLimits) -> Terms:
     share = limits.share
     ceiling = None if limits.ceiling in (None, 100) else limits.ceiling / 100
