@@ -23,13 +23,13 @@ def before_call(context, case, kwargs):
 
 def _is_spelt_loosely(key, value) -> bool:
     """The API takes "2" for 2, and 1 or "yes" for true, as the config and the flags do."""
-    if key in ("admission", "equal_slices") and value in (0, 1) and not isinstance(value, bool):
-        return True
-    if not isinstance(value, str):
-        return False
     if key in ("admission", "equal_slices"):
-        return True
-    return key not in ("gpu", "name", "command") and bool(re.match(r"\s*[+.0-9]", value))
+        return isinstance(value, str) or (value in (0, 1) and not isinstance(value, bool))
+    if not isinstance(value, str) or key in ("gpu", "name", "command"):
+        return False
+    if key == "memory":
+        return value != value.strip()
+    return bool(re.fullmatch(r"\s*\+?[.0-9]+\s*", value))
 
 
 @schemathesis.hook
