@@ -70,7 +70,9 @@ class MemoryGuard:
 
     def _cap(self, tenant_id: str, held: list[Holder], card_bytes: int | None) -> int | None:
         limits = self._services.registry.limits(tenant_id, self._uuid)
-        return limits.memory_cap(whole_for(held, card_bytes)) if limits.memory else None
+        if limits.memory and limits.memory.is_percent:
+            card_bytes = whole_for(held, card_bytes)
+        return limits.memory_cap(card_bytes)
 
     def _follow_caps(self, holders: Holders, card_bytes: int | None) -> list[str]:
         """Returns the tenants that are not known to fit."""

@@ -53,8 +53,9 @@ def reasons_for(
         return ["never limited: it is the root cgroup or holds the agent"]
     limits = services.registry.limits(tenant.id, uuid)
     reasons = [_compute(tenant, card, uuid, decision, services)]
-    remarks = REMARKS if card.instances is None else MIG_REMARKS
-    reasons += [remark for finding, remark in remarks.items() if finding in decision.findings]
+    if findings := decision.findings:
+        remarks = REMARKS if card.instances is None else MIG_REMARKS
+        reasons += [remark for finding, remark in remarks.items() if finding in findings]
     reasons += card.division.remarks.get(tenant.id, [])
     if tenant.container and not tenant.container.is_read:
         reasons.append(f"its own limits are unknown until {tenant.container.runtime} answers")

@@ -194,12 +194,13 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
         reasons = ["unknown: the GPU cannot be read, so nothing is paused or killed"]
     whole = card.memory_for(tenant.id)
     cap = limits.memory_cap(whole)
-    if cap and whole and card.instances is not None:
+    on_mig = card.instances is not None
+    if cap and whole and on_mig:
         cap = min(cap, whole)
     return UsageView(
         uuid=uuid,
         index=card.index,
-        instances=_names(instances_of(held)),
+        instances=_names(instances_of(held)) if on_mig else [],
         limits=_limits_view(limits),
         usage=_percent(decision.usage),
         policy=terms.sharing,
@@ -221,7 +222,7 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
                 memory_bytes=holder.memory,
                 managed_bytes=managed_bytes,
                 has_shim=services.gates.is_gated(holder.process, tenant.id),
-                instances=_names(holder.instances),
+                instances=_names(holder.instances) if on_mig else [],
             )
             for holder, managed_bytes in zip(held, managed, strict=True)
         ],

@@ -3,10 +3,11 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import fields
 
 from gpuwarden.control.model import Decision, Finding, Mode
 from gpuwarden.control.terms import Priority
+from gpuwarden.control.vitals import Activity, Vitals
 from gpuwarden.node.card import Card
 from gpuwarden.node.report import gpu_view, usage_view
 from gpuwarden.node.services import Services
@@ -80,8 +81,9 @@ class Rows:
         }
 
     def _gpu_values(self, card: Card) -> Values:
-        view, vitals = gpu_view(card, self._services, afresh=False), asdict(card.vitals)
-        activity = vitals.pop("activity")
+        view = gpu_view(card, self._services, afresh=False)
+        vitals, activity = _flat(view.vitals), _flat(view.vitals.activity)
+        del vitals["activity"]
         return {
             "readable": view.managed,
             "tenants": len(card.holders) if view.managed else None,
@@ -128,6 +130,11 @@ class Rows:
             values |= {"gives_way": Finding.GIVES_WAY in decision.findings}
             values |= {"processes": len(view.processes), **_pid_terms(decision)}
         return values
+
+
+def _flat(readings: Vitals | Activity) -> dict[str, Value]:
+    """`asdict` would make a deep copy of each value."""
+    return {each.name: getattr(readings, each.name) for each in fields(readings)}
 
 
 def _pod_tags(pod: PodRef | None) -> dict[str, str | None]:

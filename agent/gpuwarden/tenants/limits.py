@@ -112,8 +112,8 @@ class Limits(StrictModel):
         return self
 
     def given(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in _LIMIT_NAMES}
-        return {name: value for name, value in values.items() if value is not None}
+        values = vars(self)
+        return {name: values[name] for name in _LIMIT_NAMES if values[name] is not None}
 
     def patched(self, patch: "Limits") -> "Limits":
         """Fields named in the patch replace ours; an explicit null removes one."""
