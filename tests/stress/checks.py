@@ -11,7 +11,9 @@ from stress.footprint import footprint
 from stress.workers import Worker
 
 # Thread pools start their threads late, and a connection to InfluxDB comes and goes.
-SLACK = {"memory": 4, "descriptors": 1, "threads": 2}
+SLACK = {"memory": 2, "descriptors": 1, "threads": 2}
+# A new agent's bounded caches and heaps take about 5 MiB, and over three minutes, to fill.
+WARM_AFTER_SECONDS, WARMING_MIB = 240, 6
 
 
 @dataclass(frozen=True)
@@ -131,8 +133,10 @@ class Checks:
             time.sleep(0.05)
         return {key: min(reading[key] for reading in readings) for key in SLACK}
 
-    def no_growth(self, first: dict[str, float], last: dict[str, float]) -> None:
-        for key, slack in SLACK.items():
+    def no_growth(self, first: dict[str, float], last: dict[str, float], age: float) -> None:
+        """`age` is the agent's at the first reading, in seconds."""
+        warming = {"memory": WARMING_MIB} if age < WARM_AFTER_SECONDS else {}
+        for key, slack in (SLACK | warming).items():
             if last[key] > first[key] + slack:
                 self.fail("growth", key, f"from {first[key]:.1f} to {last[key]:.1f}")
 

@@ -22,7 +22,7 @@ from stress.upsets import Upsets
 
 STEP_SECONDS = 0.2
 # As parts of the run: the agent's last life begins, and its size is first taken.
-LAST_LIFE, BASELINE = 0.4, 0.6
+LAST_LIFE, BASELINE = 0.375, 0.6
 CONFIG = """
 [gpus]
 max_cores = 300
@@ -66,10 +66,10 @@ class Soak:
         if seconds >= 120:
             self._fill_events()
         self._stir(began + BASELINE * seconds, self._weights)
-        first = self._size_at_rest()
+        first, age = self._size_at_rest(), time.monotonic() - last_life
         self._stir(max(began + seconds - 3, time.monotonic() + 2), self._weights)
         last = self._size_at_rest()
-        checks.no_growth(first, last)
+        checks.no_growth(first, last, age)
         checks.limits_kept()
         self._expect_points()
         print(f"the agent's last life: {time.monotonic() - last_life:.0f} s")

@@ -6,7 +6,7 @@ from pathlib import Path
 from gpuwarden.sim import SimulatedGpu
 from rig import MOUNTS
 from sim.harness import eventually
-from stress.checks import Checks, Patience, Tenant
+from stress.checks import WARM_AFTER_SECONDS, Checks, Patience, Tenant
 from stress.soak import soak
 from stress.workers import Load, Workers
 
@@ -54,7 +54,7 @@ def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
     assert checks.faults.keys() == {("stopped", "stopped"), ("frozen", "frozen")}
     checks.faults.clear()  # The watch on progress must find these two by itself.
 
-    checks.no_growth(size, grown)
+    checks.no_growth(size, grown, WARM_AFTER_SECONDS)
     checks.limits_kept()
     checks.logs_clean()
     (rig.directory / "agent.log").write_text("")  # The fixture would fail on it too.
