@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import logging
 import os
 import resource
@@ -183,6 +184,9 @@ async def _serve(
             events.record("agent_problem", OUTSIDE_HOST)
         if not sees_cgroup_of_init():
             events.record("agent_problem", PRIVATE_CGROUPS)
+        # Otherwise each full collection walks every imported module, and stalls the loop.
+        gc.collect()
+        gc.freeze()
         notifier.tell("READY=1")
         stack.callback(notifier.tell, "STOPPING=1")
         restarted = "the pacer died or hung; its stops were undone and it was replaced"

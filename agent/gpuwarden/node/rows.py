@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields
 
 from gpuwarden.control.model import Decision, Finding, Mode
 from gpuwarden.control.terms import Priority
+from gpuwarden.control.vitals import Activity, Vitals
 from gpuwarden.node.card import Card
 from gpuwarden.node.report import gpu_view, usage_view
 from gpuwarden.node.services import Services
@@ -40,8 +41,9 @@ class Rows:
         self._output_health = output_health
         self._began = self._collected_at = time.monotonic()
 
-    def collect(self) -> list[Row]:
-        rows = [Row(AGENT, self._node_tags, self._agent_values())]
+    def collect(self) -> Iterator[list[Row]]:
+        """A card at a time, so that the caller can let other work in between."""
+        rows, began = [Row(AGENT, self._node_tags, self._agent_values())], time.monotonic()
         for card in self._cards:
             tags = self._card_tags(card)
             model = card.identity.name if card.identity else None
@@ -51,8 +53,9 @@ class Rows:
                 own = {"tenant": tally.name, "tenant_id": tenant_id, **_pod_tags(tally.pod)}
                 values = {**_totals(tally), **self._tenant_values(tenant_id, card)}
                 rows.append(Row(TENANT, tags | own, values))
-        self._collected_at = time.monotonic()
-        return rows
+            yield rows
+            rows = []
+        self._collected_at = began
 
     def of_event(self, event: Event) -> Row:
         cards = (c for c in self._cards if c.identity and c.identity.uuid == event.gpu)
@@ -78,8 +81,9 @@ class Rows:
         }
 
     def _gpu_values(self, card: Card) -> Values:
-        view, vitals = gpu_view(card, self._services, afresh=False), asdict(card.vitals)
-        activity = vitals.pop("activity")
+        view = gpu_view(card, self._services, afresh=False)
+        vitals, activity = _flat(view.vitals), _flat(view.vitals.activity)
+        del vitals["activity"]
         return {
             "readable": view.managed,
             "tenants": len(card.holders) if view.managed else None,
@@ -126,6 +130,11 @@ class Rows:
             values |= {"gives_way": Finding.GIVES_WAY in decision.findings}
             values |= {"processes": len(view.processes), **_pid_terms(decision)}
         return values
+
+
+def _flat(readings: Vitals | Activity) -> dict[str, Value]:
+    """`asdict` would make a deep copy of each value."""
+    return {each.name: getattr(readings, each.name) for each in fields(readings)}
 
 
 def _pod_tags(pod: PodRef | None) -> dict[str, str | None]:

@@ -51,8 +51,10 @@ class GpuRule(GpuSettings):
         return self.uuid == uuid if self.uuid else self.index == index
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EffectiveGpuSettings:
+    """Hashed by identity, as a tenant's limits are."""
+
     sources: Mapping[str, GpuSource]
     policy: Sharing = Sharing.STRICT
     max_tenants: int | None = None

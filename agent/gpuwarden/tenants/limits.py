@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -30,6 +31,7 @@ from gpuwarden.tenants.units import (
 Source = Literal["default", "container", "config", "run", "api"]
 OverrunAction = Literal["kill", "term", "warn"]
 DEFAULT_GRACE_SECONDS = 10.0
+MOST_CACHED = 512  # different sets of limits
 
 
 def _not_boolean(value: object) -> object:
@@ -40,13 +42,19 @@ def _not_boolean(value: object) -> object:
 
 NOT_BOOLEAN = BeforeValidator(_not_boolean)
 Seconds = Annotated[float, Field(ge=0, le=3600), NOT_BOOLEAN]
+# For the OpenAPI document: the plain spellings. The parsers take a few more.
+_PERCENTAGE = [
+    {"type": "integer", "minimum": 1, "maximum": 100},
+    {"type": "string", "pattern": r"^(100|[1-9][0-9]?)%?$"},
+]
+_SIZE_PATTERN = r"^([0-9]+(\.[0-9]+)?|\.[0-9]+) ?([kmgtKMGT][iI]?[bB]?|[bB]|%)$"
 Cores = Annotated[
     int,
     BeforeValidator(parse_cores),
     WithJsonSchema(
         {
             "description": "Percent of one GPU's time; 100 is no limit",
-            "anyOf": [{"type": "integer", "minimum": 1, "maximum": 100}, {"type": "string"}],
+            "anyOf": _PERCENTAGE,
             "examples": [30, "30%"],
         }
     ),
@@ -57,7 +65,7 @@ Ceiling = Annotated[
     WithJsonSchema(
         {
             "description": "The most that an elastic or weight-only tenant may use, in percent",
-            "anyOf": [{"type": "integer", "minimum": 1, "maximum": 100}, {"type": "string"}],
+            "anyOf": _PERCENTAGE,
         }
     ),
 ]
@@ -70,7 +78,14 @@ Memory = Annotated[
     Size,
     PlainValidator(parse_size),
     PlainSerializer(str, when_used="json"),
-    WithJsonSchema({"type": "string", "examples": ["8Gi", "20000Mi", "25%"]}),
+    WithJsonSchema(
+        {
+            "description": "From 1Mi to 1024Ti, or over 0% and up to 100% of the card",
+            "type": "string",
+            "pattern": _SIZE_PATTERN,
+            "examples": ["8Gi", "20000Mi", "25%"],
+        }
+    ),
 ]
 Name = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^\x00]*$")]
 
@@ -97,8 +112,8 @@ class Limits(StrictModel):
         return self
 
     def given(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in Limits.model_fields}
-        return {name: value for name, value in values.items() if value is not None}
+        values = vars(self)
+        return {name: values[name] for name in _LIMIT_NAMES if values[name] is not None}
 
     def patched(self, patch: "Limits") -> "Limits":
         """Fields named in the patch replace ours; an explicit null removes one."""
@@ -106,8 +121,13 @@ class Limits(StrictModel):
         return Limits(**self.given() | {name: getattr(patch, name) for name in named})
 
 
-@dataclass(frozen=True)
+_LIMIT_NAMES = tuple(Limits.model_fields)  # which pydantic is slow to look up
+
+
+@dataclass(frozen=True, eq=False)
 class EffectiveLimits:
+    """Hashed by identity, so that what every tick derives from them is cheap to cache."""
+
     sources: Mapping[str, Source]
     cores: int | None = None
     memory: Size | None = None
@@ -143,7 +163,13 @@ def combine(layers: Iterable[tuple[Source, Limits]]) -> EffectiveLimits:
     # A ceiling from one source may be below the cores from another.
     if values.get("ceiling", 100) < values.get("cores", 100) < 100:
         values[loser], sources[loser] = values[winner], sources[winner]
-    return EffectiveLimits(sources, **values)
+    return _shared(tuple(sources.items()), **values)
+
+
+@lru_cache(maxsize=MOST_CACHED)
+def _shared(sources: tuple[tuple[str, Source], ...], **values: Any) -> EffectiveLimits:
+    """Tenants with the same limits get one object, and so one entry in each cache."""
+    return EffectiveLimits(dict(sources), **values)
 
 
 def explain(error: ValidationError, most: int = 3) -> str:
