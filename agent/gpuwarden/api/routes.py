@@ -59,10 +59,12 @@ async def change_gpu(call: Call) -> views.GpuView:
     return gpu_view(await call.node.override_gpu(call.gpu, call.body), call.node.services)
 
 
-async def list_tenants(call: Call) -> views.TenantList:
+async def list_tenants(call: Call) -> str:
     """Every tenant, with its limits and usage."""
     tenants = sorted(call.node.services.registry.tenants.values(), key=lambda t: (t.name, t.id))
-    return views.TenantList(tenants=[call.node.view(tenant) for tenant in tenants])
+    # Each view is dropped once it is written. Hundreds at once would set the collector off.
+    texts = (call.node.view(tenant).model_dump_json() for tenant in tenants)
+    return f'{{"tenants":[{",".join(texts)}]}}'
 
 
 async def get_tenant(call: Call) -> views.TenantView:
@@ -127,7 +129,7 @@ async def history(call: Call) -> views.HistoryView:
 class Route:
     method: str
     path: str
-    handler: Callable[[Call], Awaitable[BaseModel]]
+    handler: Callable[[Call], Awaitable[BaseModel | str]]  # the answer, or its JSON
     answer: type[BaseModel]
     query: type[BaseModel] = messages.NoQuery
     body: type[BaseModel] | None = None
