@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -161,6 +162,27 @@ def test_a_job_survives_its_launcher_leaving_while_it_is_held(rig):
     launcher.say()
     launcher.process.wait(10)
     assert stays(job.is_alive, 0.5)
+
+
+def leaves_its_group() -> None:
+    threading.Thread(target=lambda: sys.stdin.readline() and os.setpgrp()).start()
+    busy(MS, 1)
+
+
+def launches_one_that_leaves_its_group() -> None:
+    subprocess.run(python_call(leaves_its_group))
+
+
+def test_a_process_that_becomes_a_job_while_it_is_paused_is_frozen_from_then_on(rig):
+    """Signals would have it killed by SIGHUP if its launcher left during a stop."""
+    box = rig.cgroup("box")
+    rig.start_agent(config=f'[[tenant]]\ncgroup = "{box}"\ncores = 5')
+    launcher = rig.spawn(launches_one_that_leaves_its_group, cgroup=box)
+    pid = int(launcher.line())
+    eventually(lambda: is_stopped(pid))
+    launcher.say()
+    eventually(lambda: cgroup_of(pid) != box and is_frozen(cgroup_of(pid)))
+    assert stays(lambda: not is_stopped(pid), 0.5)
 
 
 def ends_slowly() -> None:

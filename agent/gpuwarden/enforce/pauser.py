@@ -28,8 +28,9 @@ class Pauser:
         for process in before - wishes.keys():
             del self._wishes[process][gpu_index]
         for process, wish in wishes.items():
-            self._wishes.setdefault(process, {})[gpu_index] = wish
-        for process in before | wishes.keys():
+            # The new key, since it may have got a terminal or a process group since the last.
+            self._wishes[process] = self._wishes.pop(process, {}) | {gpu_index: wish}
+        for process in (*wishes, *(before - wishes.keys())):
             self._carry_out(process)
 
     def release_all(self) -> None:
