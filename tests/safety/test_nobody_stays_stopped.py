@@ -1,5 +1,6 @@
 """Whatever happens to the agent or the pacer, a paused tenant runs again."""
 
+import asyncio
 import ctypes
 import os
 import signal
@@ -7,7 +8,9 @@ import struct
 from pathlib import Path
 
 import pytest
+import uvloop
 
+from gpuwarden.enforce.pacer import Pacer
 from gpuwarden.procfs import boot_id, find_process
 from programs import MS, busy, spins_for_ever
 from rig import is_stopped, stays
@@ -137,3 +140,22 @@ def test_a_debuggers_visit_does_not_leave_it_stopped(node, held):
     assert int(pending, 16) == 1 << (signal.SIGSTOP - 1)
     node.stop_agent()
     assert runs_freely(held)
+
+
+def test_a_dead_pacer_is_replaced_without_waiting_for_the_next_check(tmp_path, monkeypatch):
+    """If the agent died too in that wait, a frozen job would stay so."""
+    monkeypatch.setattr("gpuwarden.enforce.pacer.CHECK_INTERVAL", 3600)
+
+    async def kill_it_twice() -> None:
+        pacer, restarts = Pacer(tmp_path / "journal", 5), asyncio.Queue()
+        await pacer.start()
+        supervisor = asyncio.create_task(pacer.supervise(lambda: restarts.put_nowait(None)))
+        try:
+            for _ in range(2):
+                pacer._child.kill()
+                await asyncio.wait_for(restarts.get(), 10)
+        finally:
+            supervisor.cancel()
+            await pacer.stop()
+
+    uvloop.run(kill_it_twice())

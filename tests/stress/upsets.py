@@ -12,6 +12,7 @@ import pynvml
 from gpuwarden.sim import SimulatedGpu
 from rig import Rig
 from servers import InfluxDb
+from sim.harness import eventually
 from stress.checks import Checks
 from stress.churn import GPUS
 
@@ -60,8 +61,10 @@ class Upsets:
         self._counts["agent hung"] += 1
 
     def kill_pacer(self) -> None:
+        """Waits for the next, since losing both is `kill_agent`'s case, with its own promise."""
         if pacer := self._rig.pacer_pid():
             os.kill(pacer, signal.SIGKILL)
+            eventually(lambda: self._rig.pacer_pid() not in (None, pacer))
             self._counts["pacer killed"] += 1
 
     def upset_nvml(self, kind: str = "") -> None:

@@ -7,7 +7,7 @@ import struct
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from gpuwarden.procfs import Process
 _ORDER = struct.Struct("qqqqqQ")  # struct order in native/pacer/order.h, up to the cgroup
 _NANOSECONDS = 1e9
 CHECK_INTERVAL = 0.4
+REST_AFTER_RESTART = 0.05  # so that one that always dies cannot take the whole loop
 ANSWER_PATIENCE = 0.5
 START_PATIENCE = 5.0
 
@@ -76,11 +77,26 @@ class Pacer:
 
     async def supervise(self, on_restart: Callable[[], None]) -> None:
         while True:
-            await asyncio.sleep(CHECK_INTERVAL)
+            await self._rest_while_it_lives()
             if not self._is_healthy():
                 await self._end(patience=0)
                 await self.start()
                 on_restart()
+                await asyncio.sleep(REST_AFTER_RESTART)
+
+    async def _rest_while_it_lives(self) -> None:
+        """Until it is replaced, nothing would thaw a frozen job if the agent died too."""
+        if self._child is None or self._child.poll() is not None:
+            return
+        loop, died = asyncio.get_running_loop(), asyncio.Event()
+        with ExitStack() as stack, suppress(TimeoutError):
+            with suppress(OSError):  # With no descriptor to spare, the next check finds it.
+                pidfd = os.pidfd_open(self._child.pid)
+                stack.callback(os.close, pidfd)
+                loop.add_reader(pidfd, died.set)
+                stack.callback(loop.remove_reader, pidfd)
+            async with asyncio.timeout(CHECK_INTERVAL):
+                await died.wait()
 
     def order(self, process: Process, pace: Pace | None, cgroup: Path | None = None) -> None:
         """An order lapses after a second, so losing one errs toward letting the process run."""
