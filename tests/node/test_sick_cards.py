@@ -8,6 +8,7 @@ import pytest
 from pynvml import NVML_ERROR_UNKNOWN
 
 from gpuwarden.sim import SimulatedGpu
+from memory.remote import Remote, serve
 from programs import allocator
 from rig import GPUWARDEN, Rig, stays
 from sim.harness import eventually
@@ -150,3 +151,14 @@ def test_a_card_with_no_memory_figure(rig):
     assert "size is unknown" in rig.use("job")["reason"]
     assert_kills_on(rig, 0)
     assert stays(job.is_alive, 0.3)
+
+
+def test_a_cap_in_percent_reaches_a_card_that_the_tenant_is_not_on_once_its_size_is_known(rig):
+    rig.simulator.start([SimulatedGpu(memory_mib=8000)] * 2)
+    rig.simulator.fail_nvml("nvmlDeviceGetMemoryInfo", NVML_ERROR_UNKNOWN, 1)
+    rig.start_agent()
+    process = Remote(rig.run("--name job --memory 25%", serve))
+    eventually(lambda: rig.use("job"))
+    assert (process("total(0)"), process("total(1)")) == (2000, 8000)
+    rig.simulator.clear_faults()
+    eventually(lambda: process("total(1)") == 2000)
