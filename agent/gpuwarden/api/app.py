@@ -129,7 +129,9 @@ def make_app(
         tenant, gpu = (request.match_info.get(key, "") for key in ("tenant", "gpu"))
         call = Call(node, reloader, simulation, caller, tenant, gpu, query, body)
         answer = await route.handler(call)
-        return web.json_response(text=answer if isinstance(answer, str) else answer.model_dump_json())
+        return web.json_response(
+            text=answer if isinstance(answer, str) else answer.model_dump_json()
+        )
 
     async def serve_openapi(_request: web.Request) -> web.Response:
         return web.json_response(openapi.document())
