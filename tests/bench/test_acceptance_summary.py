@@ -136,6 +136,18 @@ def test_the_side_by_side_table_hides_no_failure():
     assert "| Share error, points | +2.0 | +2.0 \N{DOUBLE DAGGER} | failed |" in page
 
 
+def test_the_side_by_side_table_shows_what_a_limit_costs_in_latency():
+    def page(tenant, trace):
+        card, everything = metadata(tenant), runs("alone", [trace] * 3) + runs("gate", [trace] * 3)
+        return dict(documents(card, summarise(card, everything), everything))["summary.md"]
+
+    served = page(SERVER, serving(0.008))
+    assert "| a (e) | First token p50, ms | 2.00 |" in served
+    assert "| a (e) | Per token p99, ms | 6.00 |" in served
+    stepped = page(LOOP, Trace(unit="steps", stamps=[(n / 100, n) for n in range(600)]))
+    assert "| a at 30 (e) | p99 of a step, ms | 10.00 |" in stepped
+
+
 @pytest.mark.parametrize(("burst", "is_marked"), [(1, False), (3, True)])
 def test_a_share_that_was_sampled_before_it_settled_is_marked(burst, is_marked):
     card, everything = metadata(LOOP), ALONE + runs("gate", [working(30, burst)] * 3)

@@ -11,16 +11,21 @@ NO_EFFECT, INCOMPLETE, UNSETTLED = "\N{DAGGER}", "\N{DOUBLE DAGGER}", "\N{SECTIO
 FOOTNOTES = {
     NO_EFFECT: "The path's limit had no effect in these runs: a tenant did as much as with none.",
     INCOMPLETE: "Not every repeat completed.",
-    UNSETTLED: "The share had not settled when the sample began. A longer warm-up may do better.",
+    UNSETTLED: "The work had not settled on the share when the sample began. "
+    "If its plot is still moving, lengthen the warm-up.",
 }
 
 
 def headlines(tenant: Tenant) -> tuple[str, ...]:
     if tenant.serves:
-        return "p50_ms", "p99_ms", "p99_amplification"
+        return "p50_ms", "p99_ms", "p99_amplification", "first_token_p50_ms", "per_token_p99_ms"
     if tenant.target:
-        return "share_error", "settling_seconds"
+        return "share_error", "settling_seconds", "p99_ms"
     return ("p99_amplification", "work") if tenant.command else ("overhead", "work")
+
+
+def label(tenant: Tenant, figure: str) -> str:
+    return "p99 of a step, ms" if figure == "p99_ms" and not tenant.serves else LABELS[figure]
 
 
 def subject(experiment: Experiment, tenant: Tenant) -> str:
@@ -55,7 +60,8 @@ def blocks(suite: Suite, summary: Summary) -> Iterator[Block]:
             for figure in headlines(tenant):
                 if any(figure in row.stats for row in rows.values()):
                     cells = [cell(rows.get(path), figure, unlimited, warm_up) for path in paths]
-                    lines.append([Cell(subject(experiment, tenant)), Cell(LABELS[figure]), *cells])
+                    names = subject(experiment, tenant), label(tenant, figure)
+                    lines.append([*map(Cell, names), *cells])
             if cores := tenant.cores_without_priority:
                 who = subject(experiment, tenant)
                 notes.append(
