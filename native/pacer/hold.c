@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "journal.h"
-#include "procfs.h"
 
 #define BIT(signal) (UINT64_C(1) << ((signal) - 1))
 
@@ -51,10 +50,8 @@ static bool stop_by_signal(struct hold *hold) {
 
 /* A stop signal sent to a process that is already stopped stays pending. That is how we learn that
  * someone else wants it stopped too. */
-static void resume_by_signal(int64_t pid, int pidfd) {
+static void resume_by_signal(int pidfd, struct process_status status) {
   static const int job_control[] = {SIGTSTP, SIGTTIN, SIGTTOU};
-  struct process_status status = {0};
-  process_status(pid, &status);
   if (status.stopped && status.pending & BIT(SIGSTOP)) return;
   pidfd_signal(pidfd, SIGCONT);
   /* SIGCONT discards these. The process may have handlers for them, so it must get them itself. */
@@ -69,10 +66,14 @@ static bool stopped_by_another(int64_t pid) {
   return status.stopped || status.in_debugger || status.pending & BIT(SIGSTOP);
 }
 
-bool hold_keeps_it_from_ending(const struct hold *hold) {
-  struct process_status status;
-  return hold->held && process_status(hold->target.pid, &status) &&
-         status.pending & (BIT(SIGTERM) | BIT(SIGINT) | BIT(SIGHUP) | BIT(SIGQUIT));
+struct process_status hold_status(const struct hold *hold) {
+  struct process_status status = {0};
+  if (hold->held) process_status(hold->target.pid, &status);
+  return status;
+}
+
+bool is_asked_to_end(struct process_status status) {
+  return status.pending & (BIT(SIGTERM) | BIT(SIGINT) | BIT(SIGHUP) | BIT(SIGQUIT));
 }
 
 void hold_stop(struct hold *hold) {
@@ -83,12 +84,12 @@ void hold_stop(struct hold *hold) {
   if (!hold->held) journal_erase(hold->slot);
 }
 
-void hold_resume(struct hold *hold) {
+void hold_resume(struct hold *hold, struct process_status status) {
   if (!hold->held) return;
   if (*hold->target.cgroup) {
     set_frozen(hold->target.cgroup, false);
   } else {
-    resume_by_signal(hold->target.pid, hold->pidfd);
+    resume_by_signal(hold->pidfd, status);
     disarm_tripwire(hold);
   }
   hold->held = false;
@@ -99,7 +100,9 @@ bool hold_undo(const struct target *target) {
   if (*target->cgroup) return set_frozen(target->cgroup, false);
   int pidfd = process_open(target->pid, target->start_ticks);
   if (pidfd < 0) return false;
-  resume_by_signal(target->pid, pidfd);
+  struct process_status status = {0};
+  process_status(target->pid, &status);
+  resume_by_signal(pidfd, status);
   close(pidfd);
   return true;
 }

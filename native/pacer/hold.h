@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "order.h"
+#include "procfs.h"
 
 struct hold {
   struct target target;
@@ -16,10 +17,13 @@ struct hold {
 
 /* Does nothing to a process that someone else has stopped, or if the stop cannot be recorded. */
 void hold_stop(struct hold *hold);
-void hold_resume(struct hold *hold);
 
-/* Whether it is held with a signal pending that asks it to end. */
-bool hold_keeps_it_from_ending(const struct hold *hold);
+/* All clear unless it is held. Reading this is the largest cost of a turn, so it is passed on. */
+struct process_status hold_status(const struct hold *hold);
+
+/* The status must have just been read. */
+void hold_resume(struct hold *hold, struct process_status status);
+bool is_asked_to_end(struct process_status status);
 
 /* Undoes a stop that an earlier pacer recorded. False if the process is gone. */
 bool hold_undo(const struct target *target);

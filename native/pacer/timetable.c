@@ -29,7 +29,7 @@ static struct paced *table[JOURNAL_SLOTS];
 static int slots_used;
 
 static void drop(int slot) {
-  hold_resume(&table[slot]->hold);
+  hold_resume(&table[slot]->hold, hold_status(&table[slot]->hold));
   close(table[slot]->hold.pidfd);
   free(table[slot]);
   table[slot] = NULL;
@@ -77,10 +77,10 @@ void timetable_obey(const struct order *order, int pidfd, int64_t now) {
   }
 }
 
-static void begin_turn(struct paced *paced, int64_t now) {
+static void begin_turn(struct paced *paced, int64_t now, bool asked_to_end) {
   /* The nearest start to a period from now, so that a moved turn is neither doubled nor lost. */
   paced->next_turn = turn_began(now + paced->period * 3 / 2, paced->period, paced->offset);
-  if (now >= paced->may_end_after && hold_keeps_it_from_ending(&paced->hold)) {
+  if (now >= paced->may_end_after && asked_to_end) {
     paced->may_end_after = now + BETWEEN_ENDINGS;
     paced->run_until = now + TIME_TO_END;
   }
@@ -95,10 +95,12 @@ static void begin_turn(struct paced *paced, int64_t now) {
 }
 
 static int64_t advance(struct paced *paced, int64_t now) {
-  if (now >= paced->next_turn) begin_turn(paced, now);
+  struct process_status status = {0};
+  if (now >= paced->next_turn || now < paced->run_until) status = hold_status(&paced->hold);
+  if (now >= paced->next_turn) begin_turn(paced, now, is_asked_to_end(status));
   int64_t wake = min_ns(paced->next_turn, paced->lease_end);
   if (now < paced->run_until) {
-    hold_resume(&paced->hold);
+    hold_resume(&paced->hold, status);
     return min_ns(wake, paced->run_until);
   }
   hold_stop(&paced->hold);
