@@ -12,6 +12,8 @@ LOWEST_GATE_TRIM = math.log(0.5)
 REGULAR_WITHIN = 0.5
 # Time in tiny kernels is known to be overstated several times over, so it is corrected faster.
 SPARSE_GATE_WEIGHT = 3.0
+# Over a window of several samples, that weight would overshoot.
+LARGEST_WEIGHTED_SECONDS = 0.7
 # GPU-seconds of overuse that a paused tenant can be made to repay.
 LARGEST_DEBT = 3.0
 # A tenant that is still busy after this long without a turn is waiting for something that we have
@@ -76,6 +78,7 @@ class GateLoop:
             return GateLoop(self.pid.held(), binding, self.crowding)
         sparseness = ledger.sparse / ledger.charged if ledger.sparse else 0.0
         weight = NOISY_WEIGHT if noisy else 1 + (SPARSE_GATE_WEIGHT - 1) * sparseness
+        weight = min(weight, max(LARGEST_WEIGHTED_SECONDS / seconds, 1.0))
         pid = self.pid.updated(weighted(gains, weight), error, seconds, low, -math.log(target))
         crowding = self.crowding + pid.integral - self.pid.integral if noisy else 0.0
         return GateLoop(pid, binding, crowding)

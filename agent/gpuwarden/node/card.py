@@ -11,6 +11,7 @@ from gpuwarden.control.state import State
 from gpuwarden.control.step import step
 from gpuwarden.control.terms import Sharing
 from gpuwarden.control.turns import SAMPLER_PERIOD, unlocked_period
+from gpuwarden.control.urgency import can_wait
 from gpuwarden.control.vitals import Vitals
 from gpuwarden.enforce.pacer import Pace
 from gpuwarden.enforce.pages import Pages
@@ -18,6 +19,7 @@ from gpuwarden.enforce.pauser import Wish
 from gpuwarden.gpu.mig_model import Instance
 from gpuwarden.gpu.nvml import Device, Identity, NvmlError, Reading
 from gpuwarden.gpu.worker import Worker
+from gpuwarden.node.calm import Calm
 from gpuwarden.node.division import Division
 from gpuwarden.node.instances import describe_layout, whole_for, whole_on_arrival
 from gpuwarden.node.memory_guard import MemoryGuard
@@ -62,6 +64,7 @@ class Card:
         self._services = services
         self._device, self._worker = Device(index), Worker(f"nvml-{index}")
         self._state = State()
+        self._calm, self._glances = Calm(services, index), 0
         self._shown: dict[str, EffectiveLimits] = {}  # by tenant, what its page was written from
         self._shown_revision: int | None = None
         self._shown_under: object = None
@@ -79,10 +82,10 @@ class Card:
     async def run(self) -> None:
         while True:
             began = time.monotonic()
-            await self._guarded(self.tick)
+            await self._guarded(self._glance_or_tick)
             self.ticked_at = time.monotonic()
             # Reading just after NVML samples keeps the delay short and the shims' ledgers in step.
-            sampled = self.reading.next_sample_at or began + 1
+            sampled = (self.reading.next_sample_at or began + 1) + self._glances * SAMPLER_PERIOD
             stagger = self.index % STAGGERED_CARDS * STAGGER
             due = min(sampled + stagger, began + SAMPLER_PERIOD * 1.05)
             due = max(due, time.monotonic() + SHORTEST_REST)
@@ -114,6 +117,8 @@ class Card:
                     self._services, self.index, uuid, self.tallies, reading.taken_at
                 )
             await self.guard.check(holders, self.memory_total, self._read_holders_again)
+            waits = self.guard.all_fit and can_wait(self._state)
+            self._calm.note_tick(reading, self.identity.uuid, can_wait=waits)
 
     def publish(self, tenant_id: str, pages: Pages) -> None:
         """A tenant that is not on this card yet gets its plain share, for its first launch."""
@@ -158,7 +163,17 @@ class Card:
             if self.anomalies["internal_errors"] == 1:
                 log.exception("GPU %d: control failed; trying on", self.index)
 
+    async def _glance_or_tick(self) -> None:
+        if self.identity and self._calm.allows_a_glance(time.monotonic()):
+            glance = await self._read(self._device.read_processes)
+            if self._calm.holds(glance, self.identity.uuid):
+                self._glances += 1
+                return
+        self._glances = 0
+        await self.tick()
+
     async def _read_memory_early(self) -> None:
+        self._calm.disturb(time.monotonic())
         seats = self.slices.begin()
         if self.identity is None:
             return

@@ -33,6 +33,7 @@ class MemoryGuard:
         self._leeways: dict[str, Leeway] = {}
         self._tallies, self._began = tallies, began
         self._checked_at = math.inf
+        self.all_fit = False  # at the last check
 
     def expect_change(self, tenant_id: str, old_cap: int | None) -> None:
         """For a tenant that came since the last reading, and may have filled its old cap."""
@@ -54,6 +55,7 @@ class MemoryGuard:
     ) -> None:
         """Acts only on what a second, fresh reading confirms."""
         doubtful = self._follow_caps(holders, card_bytes)
+        self.all_fit = not doubtful
         self._forget_settled(holders, card_bytes)
         if time.monotonic() < self._began + SHIMS_CALL_WITHIN:
             return

@@ -1,0 +1,27 @@
+"""Whether a card's next step can be put off for two samples without breaking a promise."""
+
+from gpuwarden.control.state import State
+from gpuwarden.control.usage import Basis
+
+# A target this far over a guarantee is borrowed time, and a demand this far under it is lent.
+NOTICEABLE = 0.005
+
+
+def can_wait(state: State) -> bool:
+    return not (_is_steered_at_full_gain(state) or _has_a_guarantee_on_loan(state))
+
+
+def _is_steered_at_full_gain(state: State) -> bool:
+    """A pause that is trimmed by an exact reading would swing if it were trimmed less often."""
+    return state.basis is Basis.ALONE and not all(t.pause.idle for t in state.tenants.values())
+
+
+def _has_a_guarantee_on_loan(state: State) -> bool:
+    """Its owner may wake at any time, and must then have it back within half a second."""
+    held = [(tenant.target, tenant) for tenant in state.tenants.values() if tenant.target]
+    lent = any(t.demand.level < t.terms.guarantee - NOTICEABLE for _, t in held)
+    if not lent:
+        return False
+    # Shares that add up to more than the card shrink when one more tenant wants its own.
+    overbooked = sum(tenant.terms.guarantee for _, tenant in held) > 1 + NOTICEABLE
+    return overbooked or any(target > t.terms.guarantee + NOTICEABLE for target, t in held)

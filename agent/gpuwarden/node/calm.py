@@ -1,0 +1,64 @@
+"""Tells when a card's tick can be a glance at its process list, which is most of a full node's.
+
+NVML names one tenant in each sample, so on a crowded card a step learns little from any one.
+"""
+
+import math
+
+from gpuwarden.gpu.nvml import Reading
+from gpuwarden.node.services import Services
+
+# With fewer, on the card or on the node, a full tick is cheap enough.
+CROWDED_CARD, CROWDED_NODE = 8, 32
+# Longer than a shim is ever muted, and than the gate takes to settle.
+CALM_AFTER = 1.5
+# Every third tick is in full, so that the pacer's orders are renewed well within their second.
+GLANCES_FOR = 0.5
+
+
+class Calm:
+    def __init__(self, services: Services, index: int) -> None:
+        self._services, self._index = services, index
+        self._scene: object = None
+        self._disturbed_at = self._glances_until = -math.inf
+
+    def disturb(self, now: float) -> None:
+        self._disturbed_at = now
+
+    def note_tick(self, reading: Reading, uuid: str, *, can_wait: bool) -> None:
+        """`can_wait` if neither the controller nor the guard has anything under way."""
+        scene = self._scene_of(reading, uuid) if self._is_crowded() else None
+        if scene is None or scene != self._scene:
+            self.disturb(reading.taken_at)
+        self._scene = scene
+        is_sampled = reading.window is not None
+        self._glances_until = reading.taken_at + GLANCES_FOR * (can_wait and is_sampled)
+
+    def allows_a_glance(self, now: float) -> bool:
+        return self._disturbed_at + CALM_AFTER < now < self._glances_until
+
+    def holds(self, glance: Reading, uuid: str) -> bool:
+        """Whether the same processes hold the same memory, under the same limits and shims."""
+        if self._scene_of(glance, uuid) == self._scene:
+            return True
+        self.disturb(glance.taken_at)
+        return False
+
+    def _is_crowded(self) -> bool:
+        holders = self._services.holders
+        on_node = sum(map(len, holders.values()))
+        return len(holders[self._index]) >= CROWDED_CARD and on_node >= CROWDED_NODE
+
+    def _scene_of(self, reading: Reading, uuid: str) -> object:
+        services = self._services
+        # A process that has been told to end must at once be free of every card's pause.
+        if reading.processes is None or reading.problems or services.ending:
+            return None
+        tenants = [
+            (
+                services.registry.limits(name, uuid),
+                [services.gates.is_gated(holder.process, name) for holder in held],
+            )
+            for name, held in services.holders[self._index].items()
+        ]
+        return reading.processes, reading.mps_clients, services.sharing.settings(uuid), tenants

@@ -1,0 +1,60 @@
+"""When a step may be put off, and that the gate's loop is stable if it is."""
+
+import pytest
+
+from control.model_card import Card
+from gpuwarden.control.loops import GateLoop
+from gpuwarden.control.model import Ledger, Presence, Tuning
+from gpuwarden.control.terms import Sharing, Terms
+from gpuwarden.control.urgency import can_wait
+
+
+def gated(pid, share, sharing=Sharing.STRICT):
+    return Presence(Terms(share, sharing), gated=frozenset({pid}), ledger=Ledger())
+
+
+def after_working(card, *names):
+    for _ in range(20):
+        rates = {name: card.plan.decisions[name].gate_rate for name in names}
+        charges = {name: Ledger(rate, held=1 - rate) for name, rate in rates.items()}
+        card.tick({1: min(sum(rates.values()), 1)}, **charges)
+    return card.state
+
+
+@pytest.mark.parametrize(
+    ("share", "sharing", "working", "waits"),
+    [
+        (0.4, Sharing.STRICT, "ab", True),
+        (0.4, Sharing.STRICT, "a", True),
+        (0.4, Sharing.ELASTIC, "ab", True),
+        (0.4, Sharing.ELASTIC, "a", False),
+        (0.8, Sharing.STRICT, "ab", True),
+        (0.8, Sharing.STRICT, "a", False),
+    ],
+)
+def test_it_cannot_wait_while_another_has_time_that_is_an_idle_tenants(
+    share, sharing, working, waits
+):
+    card = Card(a=gated(1, share, sharing), b=gated(2, share, sharing))
+    assert can_wait(after_working(card, *working)) == waits
+
+
+def test_it_cannot_wait_while_a_paused_tenant_is_alone_at_work():
+    card = Card(a=Presence(Terms(0.3), ungated=frozenset({1})))
+    assert can_wait(card.state)
+    card.run_paused(need=1, ticks=10)
+    assert not can_wait(card.state)
+
+
+@pytest.mark.parametrize("seconds", [0.2, 0.6, 0.8])
+def test_the_gate_closes_in_on_its_share_however_long_the_windows(seconds):
+    """The ledger overstates this load's kernels by half."""
+    loop, usages = GateLoop(), []
+    for _ in range(round(6 / seconds)):
+        rate = loop.rate(0.1)
+        usages.append(rate / 1.5)
+        ledger = Ledger(sparse=rate, held=1 - rate)
+        loop = loop.updated(
+            Tuning().gate, 0.1, usages[-1], ledger, seconds, noisy=False, confined=False
+        )
+    assert usages[-1] == pytest.approx(0.1, abs=0.001) and max(usages) < 0.102
