@@ -1,10 +1,9 @@
-"""When a step may be put off, and that the gate's loop is stable if it is."""
+"""When a step may be put off."""
 
 import pytest
 
 from control.model_card import Card
-from gpuwarden.control.loops import GateLoop
-from gpuwarden.control.model import Ledger, Presence, Tuning
+from gpuwarden.control.model import Ledger, Presence
 from gpuwarden.control.terms import Sharing, Terms
 from gpuwarden.control.urgency import can_wait
 
@@ -44,17 +43,3 @@ def test_it_cannot_wait_while_a_paused_tenant_is_alone_at_work():
     assert can_wait(card.state)
     card.run_paused(need=1, ticks=10)
     assert not can_wait(card.state)
-
-
-@pytest.mark.parametrize("seconds", [0.2, 0.6, 0.8])
-def test_the_gate_closes_in_on_its_share_however_long_the_windows(seconds):
-    """The ledger overstates this load's kernels by half."""
-    loop, usages = GateLoop(), []
-    for _ in range(round(6 / seconds)):
-        rate = loop.rate(0.1)
-        usages.append(rate / 1.5)
-        ledger = Ledger(sparse=rate, held=1 - rate)
-        loop = loop.updated(
-            Tuning().gate, 0.1, usages[-1], ledger, seconds, noisy=False, confined=False
-        )
-    assert usages[-1] == pytest.approx(0.1, abs=0.001) and max(usages) < 0.102

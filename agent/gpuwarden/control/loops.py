@@ -23,6 +23,8 @@ DRAINED_AFTER = 1.5
 REPRIEVE_SECONDS = 300.0
 # One-pid-a-sample readings are so noisy that they may only nudge.
 NOISY_WEIGHT = 0.15
+# A smaller share is credited more seldom, and each credit is a larger multiple of it.
+OFTEN_SAMPLED = 0.3
 # With one sample each 0.2 s, a busy tenant is credited about once in 0.2 / share seconds.
 NOISY_SILENCE = 0.6
 
@@ -77,7 +79,8 @@ class GateLoop:
         else:
             return GateLoop(self.pid.held(), binding, self.crowding)
         sparseness = ledger.sparse / ledger.charged if ledger.sparse else 0.0
-        weight = NOISY_WEIGHT if noisy else 1 + (SPARSE_GATE_WEIGHT - 1) * sparseness
+        nudge = NOISY_WEIGHT * min(target / OFTEN_SAMPLED, 1.0)
+        weight = nudge if noisy else 1 + (SPARSE_GATE_WEIGHT - 1) * sparseness
         weight = min(weight, max(LARGEST_WEIGHTED_SECONDS / seconds, 1.0))
         pid = self.pid.updated(weighted(gains, weight), error, seconds, low, -math.log(target))
         crowding = self.crowding + pid.integral - self.pid.integral if noisy else 0.0
