@@ -33,6 +33,17 @@ def test_it_measures_a_well_node_and_notices_a_crowded_one(node):
     assert (code, found["measure"]["verdict"]) == (1, "fail")
 
 
+@pytest.mark.parametrize(
+    ("settings", "share"),
+    [("policy = 'elastic'", 30), ("equal_slices = true\nmax_tenants = 5", 20)],
+)
+def test_it_measures_however_the_card_is_shared(rig, settings, share):
+    rig.start_agent(config=f"[gpus]\n{settings}")
+    _, found = examine(rig, "--measure")
+    got = re.search(rf"held to {share} did ([\d.]+) %", found["measure"]["fact"])
+    assert float(got[1]) == pytest.approx(share, abs=8)
+
+
 def test_each_fault_comes_with_a_remedy(rig):
     (rig.directory / "bad.toml").write_text("[default]\ncores = 0")
     code, found = examine(rig, "--measure", "--config", str(rig.directory / "bad.toml"))

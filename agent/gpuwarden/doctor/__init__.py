@@ -43,7 +43,7 @@ def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Fin
     yield from containers.check_shim()
     yield from containers.check_runtimes(settings.run_folder)
     if measure and health:
-        yield from running.measure(simulated=health["simulated"])
+        yield from running.measure(client, simulated=health["simulated"])
     elif measure:
         yield fail("measure", "there is no agent to hold a load", "start one first")
 

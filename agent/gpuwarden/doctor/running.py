@@ -10,6 +10,7 @@ from typing import Any
 from gpuwarden import __version__
 from gpuwarden.api.client import Client
 from gpuwarden.doctor.findings import Finding, fail, ok, warn
+from gpuwarden.errors import UserError
 
 GPUWARDEN = (sys.executable, "-m", "gpuwarden")
 SHARE, WITHIN = 30, 3
@@ -59,9 +60,22 @@ def check_influxdb(client: Client) -> Iterator[Finding]:
         yield warn("InfluxDB", "the last write has not succeeded", "try again in a few seconds")
 
 
-def measure(*, simulated: bool) -> Iterator[Finding]:
+def _share_to_measure(client: Client) -> int:
+    """An equal slice would hold the load below the usual share."""
+    gpus = client.request("GET", "/v1/gpus")["gpus"]
+    slices = [100 // (gpu["max_tenants"] or 1) for gpu in gpus if gpu.get("equal_slices")]
+    return max(1, min([SHARE, *slices]))
+
+
+def measure(client: Client, *, simulated: bool) -> Iterator[Finding]:
+    try:
+        share = _share_to_measure(client)
+    except UserError as error:
+        yield fail("measure", str(error), "see the agent's log")
+        return
     load = [*GPUWARDEN, "load", "--seconds", str(LOAD_SECONDS)]
-    flags = ["--name", f"doctor-{os.getpid()}", "--cores", str(SHARE)]
+    # Strict, or on an elastic card the load would rightly take all the idle time.
+    flags = ["--name", f"doctor-{os.getpid()}", "--cores", str(share), "--policy", "strict"]
     pipe = subprocess.PIPE
     with subprocess.Popen(
         [*GPUWARDEN, "run", *flags, "--", *load], stdout=pipe, stderr=pipe, text=True
@@ -78,8 +92,8 @@ def measure(*, simulated: bool) -> Iterator[Finding]:
         return
     first, last = reports[SETTLE_REPORTS - 1], reports[-1]
     got = 100 * (last["work"] - first["work"]) / (last["t"] - first["t"])
-    fact = f"a load held to {SHARE} did {got:.1f} % of the GPU's work{' (simulated)' * simulated}"
-    if abs(got - SHARE) <= WITHIN:
+    fact = f"a load held to {share} did {got:.1f} % of the GPU's work{' (simulated)' * simulated}"
+    if abs(got - share) <= WITHIN:
         yield ok("measure", fact)
     else:
         yield fail(
