@@ -24,7 +24,7 @@ def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Fin
     settings, client, health = ContainerSettings(), Client(paths.api_socket, timeout=5), None
     try:
         settings = load_config(config).containers
-        yield ok("config", str(config or "none, so the defaults apply"))
+        yield ok("config", str(config or "none found; if the agent has one, give it with --config"))
     except UserError as error:
         yield fail("config", str(error), "correct it; the agent will not start with it")
     try:

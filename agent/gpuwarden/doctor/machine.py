@@ -25,7 +25,8 @@ def check_driver() -> Iterator[Finding]:
         return
     except UserError as error:
         fact, _, remedy = str(error).partition("; ")
-        yield fail("driver", fact, remedy)
+        # That flag is the agent's; doctor follows whichever driver the agent uses.
+        yield fail("driver", fact, remedy.replace("--simulate", "`gpuwarden agent --simulate`"))
         return
     yield judge_version(found.driver)
     for index, card in enumerate(found.cards):

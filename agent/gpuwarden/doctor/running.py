@@ -88,7 +88,10 @@ def measure(client: Client, *, simulated: bool) -> Iterator[Finding]:
     reports = [json.loads(line) for line in output.splitlines()]
     if job.returncode or len(reports) <= SETTLE_REPORTS:
         cause = errors.strip().rpartition("\n")[2].removeprefix("gpuwarden: ")
-        yield fail("measure", f"the load failed: {cause}", "mend what is listed above first")
+        if cause.startswith("no room"):
+            yield fail("measure", cause.partition("; ")[0], "try again when the card has room")
+        else:
+            yield fail("measure", f"the load failed: {cause}", "mend what is listed above first")
         return
     first, last = reports[SETTLE_REPORTS - 1], reports[-1]
     got = 100 * (last["work"] - first["work"]) / (last["t"] - first["t"])
