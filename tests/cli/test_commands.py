@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from programs import allocator
+from programs import allocator, busy
 from rig import GPUWARDEN
 from sim.harness import eventually
 
@@ -85,6 +85,14 @@ def test_status_fits_80_columns(job):
     lines = job.cli("status", env=job.environment | {"COLUMNS": "80"}).stdout.splitlines()
     assert "Simulated" in lines[0] and max(map(len, lines)) <= 80
     assert any("/ 30" in line and "518 / 8192" in line and "gate" in line for line in lines)
+
+
+def test_status_shows_a_target_that_is_not_the_share(node):
+    node.run("--name job --cores 30", busy, 5_000_000, 100).line()
+    eventually(lambda: node.use("job").get("target") == 30)
+    assert "target" not in node.cli("status").stdout
+    node.set("job", policy="elastic", ceiling=70)
+    eventually(lambda: "target 70" in node.cli("status").stdout)
 
 
 def test_following_events_until_ctrl_c(job):

@@ -103,8 +103,8 @@ def _rows(tenant: Document, all_readable: bool) -> list[tuple[str, ...]]:
     return [row for use in tenant["gpus"] for row in _rows_on_gpu(use)]
 
 
-def _terms_rows(limits: Document) -> list[tuple[str, ...]]:
-    words = terms_in_words(limits)
+def _terms_rows(limits: Document, target: str = "") -> list[tuple[str, ...]]:
+    words = ", ".join(filter(None, (target, terms_in_words(limits))))
     return [("", "", "", "", "", words)] if words else []
 
 
@@ -123,6 +123,8 @@ def _rows_on_gpu(use: Document) -> list[tuple[str, ...]]:
     largest = sorted(use["processes"], key=lambda process: -(process["memory_bytes"] or 0))
     hidden = len(largest) - MOST_PROCESSES
     share = use.get("guarantee") or use["limits"]["cores"]
+    target = use.get("target")
+    moved = target is not None and _percent(target) != _percent(share)
     places = [_instance_label(use["index"], each) for each in use.get("instances", ())]
     return [
         (
@@ -134,7 +136,7 @@ def _rows_on_gpu(use: Document) -> list[tuple[str, ...]]:
             use["enforcement"],
             use["reason"] + refused,
         ),
-        *_terms_rows(use["limits"]),
+        *_terms_rows(use["limits"], f"target {_percent(target)}" if moved else ""),
         *map(_process_row, largest[:MOST_PROCESSES]),
         *[("", "", "", "", "", f"and {hidden} more; see --json")] * (hidden > 0),
     ]
