@@ -306,6 +306,13 @@ def check(file: Path) -> None:
     print(json.dumps(config.model_dump(mode="json", exclude_none=True), indent=2))
 
 
+def _misuse(error: typer.TyperException) -> str:
+    message = error.format_message().replace("Value error, ", "").rstrip(".")
+    context = getattr(error, "ctx", None)
+    command = context.command_path if context else "gpuwarden COMMAND"
+    return f"{message}{'' if message.endswith('?') else '.'} See `{command} --help`."
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Line by line, so that a failed write is met here and not while Python exits.
@@ -316,8 +323,7 @@ def main() -> None:
         print(f"gpuwarden: {printable(str(error))}", file=sys.stderr)
         code = error.exit_code
     except typer.TyperException as error:
-        message = printable(error.format_message()).rstrip(".")
-        print(f"gpuwarden: {message}. See --help.", file=sys.stderr)
+        print(f"gpuwarden: {printable(_misuse(error))}", file=sys.stderr)
         code = error.exit_code
     except OSError as error:
         print(f"gpuwarden: {printable(str(error))}", file=sys.stderr)

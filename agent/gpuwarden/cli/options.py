@@ -33,7 +33,9 @@ OnOverrun = Annotated[
     Literal["kill", "term", "warn"] | None,
     typer.Option(help="Over the cap: kill (the default), SIGTERM and then kill, or only warn."),
 ]
-Grace = Annotated[float | None, typer.Option(help="Time from SIGTERM to the kill (default 10).")]
+Grace = Annotated[
+    float | None, typer.Option(min=0, max=3600, help="Time from SIGTERM to the kill (default 10).")
+]
 Weight = Annotated[
     str | None,
     typer.Option(metavar="NUMBER", help="Its part of the time that no share claims, 1 to 99999."),
