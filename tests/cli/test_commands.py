@@ -138,3 +138,14 @@ def test_release_with_nothing_stopped(rig):
     rig.stop_agent()
     done = rig.cli("release")
     assert (done.returncode, done.stdout) == (0, "Nothing is left stopped.\n")
+
+
+def test_short_help(rig):
+    listing = rig.cli("-h", env=rig.environment | {"COLUMNS": "80"}).stdout
+    commands = listing.partition("Commands:")[2]
+    assert commands.split()[0] == "demo" and "..." not in commands
+    assert "--policy" in rig.cli("gpu", "set", "-h").stdout
+
+
+def test_run_leaves_short_help_to_its_command(shared):
+    assert shared.cli("run", "echo", "-h").stdout == "-h\n"

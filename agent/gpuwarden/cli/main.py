@@ -38,6 +38,7 @@ from gpuwarden.text import printable
 app = typer.Typer(
     help="Hold containers and jobs to their share of an NVIDIA GPU.",
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -45,7 +46,6 @@ config_app = typer.Typer(help="Work with config files.", rich_markup_mode=None)
 app.add_typer(config_app, name="config")
 app.add_typer(gpu_app, name="gpu")
 app.add_typer(mig_app, name="mig")
-app.command()(bench)
 
 
 @app.callback(invoke_without_command=True)
@@ -151,7 +151,7 @@ def run(
     grace_seconds: Grace = None,
     no_shim: Annotated[bool, typer.Option("--no-shim", help="Pause it from outside.")] = False,
 ) -> None:
-    """Run a command as a tenant, passing on its stdio, signals and exit code."""
+    """Run a command as a tenant. Its stdio, signals and exit code are passed on."""
     from gpuwarden.cli.run import run_tenant
 
     request = checked_limits(
@@ -239,7 +239,7 @@ def top(
 
 @app.command()
 def dashboards(folder: Path) -> None:
-    """Copy the Grafana dashboards, alerts and compose file into a new folder."""
+    """Copy the Grafana files into a new folder. They are dashboards, alerts and a compose file."""
     from gpuwarden.cli.dashboards import copy_dashboards
 
     copy_dashboards(folder)
@@ -270,6 +270,9 @@ def load(
         print(json.dumps({"t": round(t, 4), "work": round(work, 4)}), flush=True)
 
     run_load(kind, seconds, report, interval)
+
+
+app.command(short_help="Compare the ways of sharing a GPU on this node.")(bench)
 
 
 @app.command()
