@@ -84,6 +84,11 @@ def test_set_and_events(job):
     assert [json.loads(line)["kind"] for line in lines] == ["run_started", *["limits_changed"] * 3]
 
 
+def test_events_of_an_unknown_tenant(job):
+    assert_refused(job.cli("events", "--tenant", "jbo"), 0, "no recent event is about 'jbo'")
+    assert job.cli("events", "--tenant", "job").stderr == ""
+
+
 def test_status_fits_80_columns(job):
     lines = job.cli("status", env=job.environment | {"COLUMNS": "80"}).stdout.splitlines()
     assert "Simulated" in lines[0] and max(map(len, lines)) <= 80

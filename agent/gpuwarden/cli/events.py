@@ -1,6 +1,7 @@
 """`gpuwarden events`."""
 
 import json
+import sys
 import time
 from datetime import datetime
 from typing import Any
@@ -26,5 +27,8 @@ def print_events(client: Client, tenant: str | None, *, follow: bool, as_json: b
             print(json.dumps(event) if as_json else _line(event), flush=True)
             query["after"] = event["sequence"]
         if not follow:
+            # Not an error, since the tenant may be real and its events long gone.
+            if tenant is not None and "after" not in query:
+                print(f"gpuwarden: no recent event is about {tenant!r}", file=sys.stderr)
             return
         time.sleep(POLL_INTERVAL)
