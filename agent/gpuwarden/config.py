@@ -7,7 +7,7 @@ import re
 import ssl
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -39,6 +39,7 @@ _DEFAULTS = Tuning()
 _MISSPELT_VARIABLE = re.compile(
     r"(GPUWARDEN_(?:DEFAULT|CONTROL|GPUS|INFLUXDB(?=_(?:URL|TOKEN|BUCKET|ORG))))_([^_].*)"
 )
+_BARE_VALUE = re.compile(r"\s*[\w.]+\s*=\s*[\w/.%*][^\"'#]*(#.*)?")
 
 
 def _check_host(host: str) -> str:
@@ -288,18 +289,51 @@ def read_text(path: Path) -> str:
         raise BadInputError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
 
 
-def load_config(path: Path | None) -> Config:
+def _read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        document = tomllib.loads(read_text(path)) if path else {}
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadInputError(f"{path}: not valid TOML: {error}") from None
+        # The line itself is never quoted, since it may hold a token.
+        place = re.match(r"(?:Invalid value|Expected newline).*at line (\d+)", str(error))
+        is_bare = place and _BARE_VALUE.fullmatch(text.split("\n")[int(place[1]) - 1])
+        hint = '; text needs quotes, as in memory = "8Gi"' if is_bare else ""
+        raise BadInputError(f"{path}: not valid TOML: {error}{hint}") from None
+
+
+def _keys_beside(location: tuple[int | str, ...]) -> str:
+    """The keys of the table that holds this one."""
+    model: Any = Config
+    for part in location[:-1]:
+        model = get_args(model)[0] if isinstance(part, int) else model.model_fields[part].annotation
+    return ", ".join(model.model_fields)
+
+
+def _refusal(error: ValidationError, path: Path | None) -> str:
+    problems, message = error.errors(), explain(error)
+    if all(
+        p["type"] == "extra_forbidden" and p["loc"][:-1] == problems[0]["loc"][:-1]
+        for p in problems
+    ):
+        message += f"; use {_keys_beside(problems[0]['loc'])}"
+    # A problem with no location is between sections, so any of them may be the cause.
+    sections = {key for p in problems for key in p["loc"][:1] or Config.model_fields}
+    names = {f"GPUWARDEN_{section}".upper() for section in sections}
+    variables = sorted(name for name in os.environ if name.upper().partition("__")[0] in names)
+    if not variables:
+        return f"{path}: {message}"
+    return f"{message} (in {' or '.join([str(path), *variables] if path else variables)})"
+
+
+def load_config(path: Path | None) -> Config:
+    document = _read_toml(path) if path else {}
     # Checked here because pydantic-settings would take a key such as _env_file as an option.
     for key in document.keys() - Config.model_fields.keys():
         raise BadInputError(f"{path}: {key}: unknown key; use {', '.join(Config.model_fields)}")
     if isinstance(document.get("tenant"), dict):
         raise BadInputError(f"{path}: tenant: write [[tenant]], with two brackets, over each rule")
-    if isinstance(document.get("gpu"), dict):
-        raise BadInputError(f"{path}: gpu: write [gpus] for all cards, or [[gpu]] over each one")
+    if isinstance(document.get("gpu"), dict) or isinstance(document.get("gpus"), list):
+        raise BadInputError(f"{path}: write [gpus] for all cards, or [[gpu]] over each one")
     for name in os.environ:
         if match := _MISSPELT_VARIABLE.fullmatch(name):
             raise BadInputError(f"{name} is not a setting; write {match[1]}__{match[2]}")
@@ -308,10 +342,10 @@ def load_config(path: Path | None) -> Config:
             raise BadInputError(f"{name}: unknown section; use {', '.join(Config.model_fields)}")
     try:
         config = Config(**document)
-    except (ValidationError, SettingsError) as error:
-        where = f"{path} or GPUWARDEN_* variables" if path else "GPUWARDEN_* variables"
-        problem = explain(error) if isinstance(error, ValidationError) else error
-        raise BadInputError(f"{problem} (in {where})") from None
+    except ValidationError as error:
+        raise BadInputError(_refusal(error, path)) from None
+    except SettingsError as error:
+        raise BadInputError(f"{error} (in GPUWARDEN_* variables)") from None
     if config.api.port is not None:
         config.api.bearer_token()
     return config

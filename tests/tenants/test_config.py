@@ -48,7 +48,12 @@ def test_a_variable_turns_admission_off(load, monkeypatch):
     [
         ("[defaults]\ncores = 30", "defaults: unknown key"),
         ("_env_file = 'x'", "_env_file: unknown key"),
-        ("[default]\ncore = 30", "default.core: unknown key"),
+        ("[default]\ncore = 30", "config.toml: default.core: unknown key; use cores, memory"),
+        ("[control.gate]\nburst = 1", "unknown key; use kp, ki, kd, burst_ms"),
+        ("[[tenant]]\nservice = 'a'", "cgroup, unit, slurm_job"),
+        ("[default]\r\nmemory = 8Gi\r\n", "text needs quotes"),
+        ("[default]\npriority = high  # it's urgent", "text needs quotes"),
+        ("[[gpus]]\npolicy = 'off'", "write [gpus] for all cards"),
         ("[default]\nmemory = 8000", "default.memory: 8000 has no unit"),
         ("[default]\nweight = 0", "default.weight: 0 is not a weight"),
         ("[default]\ncores = 30\nceiling = 20", "default: a ceiling of 20 is below"),
@@ -91,7 +96,7 @@ def test_variables_override_single_keys(load, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "named"),
     [
-        ("GPUWARDEN_DEFAULT__CORES", "default.cores"),
+        ("GPUWARDEN_DEFAULT__CORES", "default.cores.* or GPUWARDEN_DEFAULT__CORES"),
         ("GPUWARDEN_DEFAULT__CORS", "default.cors: unknown key"),
         ("GPUWARDEN_DEFAULT_CORES", "write GPUWARDEN_DEFAULT__CORES"),
         ("GPUWARDEN_TENANT", "tenant"),
