@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from programs import allocator
+from programs import allocator, busy
 from rig import GPUWARDEN
 from sim.harness import eventually
 
@@ -34,7 +34,10 @@ def assert_refused(done, code, cause):
         ("gpu set 0", 2, "--reset"),
         ("run --cores 30", 2, "COMMAND"),
         ("set job", 2, "--reset"),
-        ("stats", 2, "stats"),
+        ("stats", 2, "'status'? See `gpuwarden --help`."),
+        ("gpu set 0 --polcy off", 2, "See `gpuwarden gpu set --help`."),
+        ("set job --priority High", 2, "'--priority': 'High' is not one of"),
+        ("set job --grace-seconds -1", 2, "--grace-seconds"),
         ("load --kind heavy", 2, "heavy"),
         ("demo --simulate --seconds nan", 2, "--seconds"),
         ("config check /no/such.toml", 2, "/no/such.toml"),
@@ -81,10 +84,23 @@ def test_set_and_events(job):
     assert [json.loads(line)["kind"] for line in lines] == ["run_started", *["limits_changed"] * 3]
 
 
+def test_events_of_an_unknown_tenant(job):
+    assert_refused(job.cli("events", "--tenant", "jbo"), 0, "no recent event is about 'jbo'")
+    assert job.cli("events", "--tenant", "job").stderr == ""
+
+
 def test_status_fits_80_columns(job):
     lines = job.cli("status", env=job.environment | {"COLUMNS": "80"}).stdout.splitlines()
     assert "Simulated" in lines[0] and max(map(len, lines)) <= 80
     assert any("/ 30" in line and "518 / 8192" in line and "gate" in line for line in lines)
+
+
+def test_status_shows_a_target_that_is_not_the_share(node):
+    node.run("--name job --cores 30", busy, 5_000_000, 100).line()
+    eventually(lambda: node.use("job").get("target") == 30)
+    assert "target" not in node.cli("status").stdout
+    node.set("job", policy="elastic", ceiling=70)
+    eventually(lambda: "target 70" in node.cli("status").stdout)
 
 
 def test_following_events_until_ctrl_c(job):
@@ -127,3 +143,14 @@ def test_release_with_nothing_stopped(rig):
     rig.stop_agent()
     done = rig.cli("release")
     assert (done.returncode, done.stdout) == (0, "Nothing is left stopped.\n")
+
+
+def test_short_help(rig):
+    listing = rig.cli("-h", env=rig.environment | {"COLUMNS": "80"}).stdout
+    commands = listing.partition("Commands:")[2]
+    assert commands.split()[0] == "demo" and "..." not in commands
+    assert "--policy" in rig.cli("gpu", "set", "-h").stdout
+
+
+def test_run_leaves_short_help_to_its_command(shared):
+    assert shared.cli("run", "echo", "-h").stdout == "-h\n"

@@ -7,6 +7,7 @@ import pynvml
 import pytest
 
 from gpuwarden.doctor import machine
+from gpuwarden.errors import UserError
 from gpuwarden.gpu.survey import CardSurvey
 from programs import busy
 from servers import InfluxDb
@@ -33,6 +34,17 @@ def test_it_measures_a_well_node_and_notices_a_crowded_one(node):
     assert (code, found["measure"]["verdict"]) == (1, "fail")
 
 
+@pytest.mark.parametrize(
+    ("settings", "share"),
+    [("policy = 'elastic'", 30), ("equal_slices = true\nmax_tenants = 5", 20)],
+)
+def test_it_measures_however_the_card_is_shared(rig, settings, share):
+    rig.start_agent(config=f"[gpus]\n{settings}")
+    _, found = examine(rig, "--measure")
+    got = re.search(rf"held to {share} did ([\d.]+) %", found["measure"]["fact"])
+    assert float(got[1]) == pytest.approx(share, abs=8)
+
+
 def test_each_fault_comes_with_a_remedy(rig):
     (rig.directory / "bad.toml").write_text("[default]\ncores = 0")
     code, found = examine(rig, "--measure", "--config", str(rig.directory / "bad.toml"))
@@ -51,3 +63,19 @@ def test_an_old_driver_and_mig_are_warned_of():
     assert [machine.judge_version(v).verdict for v in ("470.82", "525.60.13")] == ["warn", "ok"]
     [finding] = machine.judge_card(1, CardSurvey("A100", None, "Not Supported", in_mig_mode=True))
     assert (finding.check, finding.verdict) == ("MIG", "warn")
+
+
+def test_it_does_not_guess_the_agents_config_or_blame_a_full_card(rig):
+    rig.start_agent(config="[gpus]\nmax_cores = 10")
+    _, found = examine(rig, "--measure")
+    assert "--config" in found["config"]["fact"]
+    assert found["measure"]["fact"].startswith("no room") and "room" in found["measure"]["remedy"]
+
+
+def test_with_no_driver_it_names_the_command_that_simulates(monkeypatch):
+    def survey():
+        raise UserError("NVML cannot start; install the NVIDIA driver, or use --simulate")
+
+    monkeypatch.setattr(machine, "survey", survey)
+    [finding] = machine.check_driver()
+    assert finding.remedy.endswith("`gpuwarden agent --simulate`")
