@@ -51,6 +51,23 @@ def test_only_its_own_limit_makes_a_sliver_a_matter_of_trust(terms, evades):
     assert (Finding.EVADES_GATE in findings) == evades
 
 
+@pytest.mark.parametrize(("share", "takes_turns"), [(0.2, True), (None, False)])
+def test_a_high_tenant_that_never_rests_takes_turns_with_one_that_has_a_share(share, takes_turns):
+    card = Card(a=gated("a", Terms(share)), b=gated("b", HIGH))
+
+    def posts_after(ticks, b):
+        for _ in range(ticks):
+            card.tick({2: 1.0}, a=Ledger(0.2, held=0.8), b=b)
+        return card.plan.decisions["b"].standing.posts
+
+    assert posts_after(8, Ledger(0.8, held=0.2))  # So far it could be a burst.
+    assert posts_after(5, Ledger(0.8, held=0.2)) != takes_turns
+    turns = [decision.turn for decision in card.plan.decisions.values()]
+    assert [turn.strict for turn in turns] == [takes_turns] * 2
+    assert [turn.length for turn in turns] == pytest.approx([0.2, 0.8] if takes_turns else [1, 1])
+    assert posts_after(1, Ledger(0.3))
+
+
 def test_a_tenant_with_no_limit_and_no_shim_is_never_paused_for_a_higher_one():
     outsider = Presence(Terms(has_limits=False), ungated=frozenset({1}))
     card = Card(a=outsider, b=gated("b", HIGH))

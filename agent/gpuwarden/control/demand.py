@@ -7,6 +7,7 @@ from gpuwarden.control.usage import smoothed
 HORIZON = 0.5
 # A load that waits for each launch never quite fills a card, but can use whatever it is given.
 INSATIABLE = 0.88
+LONGEST_BURST = 2.0
 NEGLIGIBLE = 0.005
 ALWAYS_THERE = 0.55
 # Of a tenant that is seen only from outside, so that what is set aside for it can grow.
@@ -16,6 +17,11 @@ HEADROOM = 1.25
 @record
 class Demand:
     mean: float = 0.0
+    insatiable_for: float = 0.0
+
+    @property
+    def is_relentless(self) -> bool:
+        return self.insatiable_for >= LONGEST_BURST
 
     @property
     def level(self) -> float:
@@ -23,7 +29,10 @@ class Demand:
 
     def updated(self, seen: float, seconds: float) -> "Demand":
         """One that wakes up hungry is believed at once, so that it soon has its guarantee."""
-        return Demand(1.0 if seen >= INSATIABLE else smoothed(self.mean, seen, seconds, HORIZON))
+        mean = 1.0 if seen >= INSATIABLE else smoothed(self.mean, seen, seconds, HORIZON)
+        # One long look, as after an outage, does not make a burst relentless.
+        lasted = self.insatiable_for + min(seconds, LONGEST_BURST / 2)
+        return Demand(mean, lasted if mean >= INSATIABLE else 0.0)
 
 
 def seen_by_shim(rates: Ledger, sparse_density: float, guarantee: float) -> float:

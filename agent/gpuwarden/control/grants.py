@@ -6,6 +6,7 @@ from gpuwarden.control.allocation import FLOOR, Bid, Portion, allocate
 from gpuwarden.control.model import Standing
 from gpuwarden.control.record import record
 from gpuwarden.control.terms import Priority, Sharing, Terms
+from gpuwarden.control.turns import FULL
 
 # Of the time that higher tenants leave. Their holds also cover the gaps between their launches, so
 # one that launches a little, all the time, would otherwise keep the card idle.
@@ -18,6 +19,7 @@ class Applicant:
     demand: float
     on_gate: bool
     on_board: bool
+    relentless: bool = False
 
 
 @record
@@ -27,6 +29,7 @@ class Grant:
     # It is expected to run into its target, so it gets a turn before it has been seen to.
     hungry: bool = False
     cannot_give_way: bool = False
+    takes_turns_with: Priority | None = None  # a lower class, in place of holding it back
 
 
 def grant(applicants: Mapping[str, Applicant]) -> dict[str, Grant]:
@@ -43,10 +46,11 @@ def grant(applicants: Mapping[str, Applicant]) -> dict[str, Grant]:
     grants = {}
     for name, bid in bids.items():
         on_board, target = name in boarded, portions[name].limit
+        crowded = _crowded_class(name, applicants, portions) if on_board else None
         standing = Standing(
             applicants[name].terms.priority,
             guarantee=max(min(bid.guarantee, target), SURE_PART * portions[name].expected, FLOOR),
-            posts=on_board and min(ranks_on_board) < bid.rank,
+            posts=on_board and min(ranks_on_board) < bid.rank and crowded is None,
             yields=on_board and max(ranks_on_board) > bid.rank,
         )
         if standing.yields and not any(bids[n].rank <= bid.rank for n in hungry - {name}):
@@ -57,6 +61,7 @@ def grant(applicants: Mapping[str, Applicant]) -> dict[str, Grant]:
             standing,
             hungry=bid.demand > target + FLOOR / 2,
             cannot_give_way=any(rank > bid.rank for rank in unheard),
+            takes_turns_with=crowded,
         )
     return grants
 
@@ -81,6 +86,26 @@ def _bid(applicant: Applicant) -> Bid:
     return Bid(
         applicant.demand, terms.guarantee, terms.most, terms.weight or 1, terms.priority.rank
     )
+
+
+def _crowded_class(
+    name: str, applicants: Mapping[str, Applicant], portions: Mapping[str, Portion]
+) -> Priority | None:
+    """The lowest class that has a share which this tenant, never resting, would cut into.
+
+    On a full card the board hands over too late and too often for that share to be met. A tenant
+    with a standing backlog gains no latency from it either.
+    """
+    own = applicants[name]
+    if not own.relentless or sum(portion.expected for portion in portions.values()) < FULL:
+        return None
+    owed = (
+        other.terms.priority
+        for other in applicants.values()
+        if other.on_board and other.demand >= other.terms.guarantee > 0
+    )
+    lower = [priority for priority in owed if priority.rank < own.terms.priority.rank]
+    return min(lower, key=lambda priority: priority.rank, default=None)
 
 
 def _left_to_the_board(

@@ -28,7 +28,7 @@ def make_plan(state: State, sample: Sample, tuning: Tuning) -> tuple[State, Plan
         decisions[name] = decision
         if decision.throttled and decision.target is not None:
             claims[name] = _claim(tenants[name], decision, decision.target)
-    for name, turn in _turns(claims, decisions).items():
+    for name, turn in _turns(claims, decisions, tenants).items():
         rate = decisions[name].gate_rate
         if turn.strict and tenants[name].grant.hungry:  # An old trim must not leave its turn idle.
             rate = max(rate or 0.0, claims[name].share)
@@ -92,13 +92,18 @@ def _claim(tenant: TenantState, decision: Decision, target: float) -> Claim:
     return Claim(target, tenant.gate.rate(target), charged, not decision.standing.posts)
 
 
-def _turns(claims: Mapping[str, Claim], decisions: Mapping[str, Decision]) -> dict[str, Turn]:
+def _turns(
+    claims: Mapping[str, Claim],
+    decisions: Mapping[str, Decision],
+    tenants: Mapping[str, TenantState],
+) -> dict[str, Turn]:
     """Gates settle priority between themselves, so each class can have the whole period."""
     if any(decisions[name].mode is Mode.PAUSE for name in claims):
         return lay_out(claims)
     classes: dict[Priority, dict[str, Claim]] = {}
     for name, claim in claims.items():
-        classes.setdefault(decisions[name].standing.priority, {})[name] = claim
+        among = tenants[name].grant.takes_turns_with or decisions[name].standing.priority
+        classes.setdefault(among, {})[name] = claim
     return {name: turn for peers in classes.values() for name, turn in lay_out(peers).items()}
 
 

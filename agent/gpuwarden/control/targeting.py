@@ -56,7 +56,8 @@ def set_targets(state: State, sample: Sample) -> State:
         if name in unsampled and not on_gate and terms.share is None:
             terms = replace(terms, has_limits=False)  # Nothing could tell how much to pause it.
         on_board = on_gate and presence.knows_the_board
-        applicants[name] = Applicant(terms, tenant.demand.level, on_gate, on_board)
+        demand = tenant.demand
+        applicants[name] = Applicant(terms, demand.level, on_gate, on_board, demand.is_relentless)
     grants = grant(applicants)
     tenants = {
         name: _retarget(tenant, applicants[name].terms, grants.get(name) or Grant())
