@@ -189,7 +189,7 @@ async def _serve(
         gc.freeze()
         notifier.tell("READY=1")
         stack.callback(notifier.tell, "STOPPING=1")
-        restarted = "the pacer died or hung; its stops were undone and it was replaced"
+        restarted = "the pacer died, hung, or was ended by `release`; it was replaced"
         await _until_one_ends(
             [
                 stop.wait(),

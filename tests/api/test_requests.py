@@ -50,7 +50,7 @@ def test_the_openapi_document_is_valid_and_lists_what_is_served(shared):
     for path in (path for verb, path in listed if verb == "GET" and path != "/metrics"):
         schema = document["paths"][path]["get"]["responses"]["200"]["content"]["application/json"]
         model = document["components"]["schemas"][schema["schema"]["$ref"].rpartition("/")[2]]
-        answer = shared.client.request("GET", path.format(tenant="job"))
+        answer = shared.client.request("GET", path.format(tenant="job", gpu=0))
         assert answer.keys() == model["properties"].keys()
 
 
@@ -60,6 +60,7 @@ REFUSALS = [
     ("PATCH", LIMITS, '{"weight": 100000}', 422, "weight: 100000 is not a weight"),
     ("PATCH", LIMITS, '{"priority": 0}', 422, "priority"),
     ("PATCH", LIMITS, '{"cores": 60, "ceiling": 50}', 422, "ceiling of 50 is below"),
+    ("GET", "/v1/gpus/2", None, 404, "no GPU has the index or UUID '2'"),
     ("PATCH", "/v1/gpus/0", "{}", 422, "nothing to change"),
     ("PATCH", "/v1/gpus/0", '{"policy": "fair"}', 422, "'elastic'"),
     ("PATCH", "/v1/gpus/0", '{"max_tenants": true}', 422, "max_tenants"),
@@ -157,3 +158,10 @@ def test_odd_names_stay_text(shared):
     for run in runs:
         run.stdin.close()
         assert run.wait(10) == 0
+
+
+def test_one_gpu_is_found_by_its_index_or_its_uuid(job):
+    uuid = job.client.request("GET", "/v1/gpus")["gpus"][1]["uuid"]
+    for name in ("1", uuid):
+        found = job.client.request("GET", f"/v1/gpus/{name}")
+        assert (found["index"], found["uuid"]) == (1, uuid)

@@ -54,6 +54,11 @@ async def list_gpus(call: Call) -> views.GpuList:
     )
 
 
+async def get_gpu(call: Call) -> views.GpuView:
+    """One GPU, by index or UUID."""
+    return gpu_view(call.node.card(call.gpu), call.node.services)
+
+
 async def change_gpu(call: Call) -> views.GpuView:
     """Override how a GPU is shared. The change is on disk before the answer."""
     return gpu_view(await call.node.override_gpu(call.gpu, call.body), call.node.services)
@@ -139,6 +144,7 @@ _LIMITS = "/v1/tenants/{tenant}/limits"
 ROUTES = (
     Route("GET", "/healthz", health, views.Health),
     Route("GET", "/v1/gpus", list_gpus, views.GpuList),
+    Route("GET", "/v1/gpus/{gpu}", get_gpu, views.GpuView),
     Route("PATCH", "/v1/gpus/{gpu}", change_gpu, views.GpuView, body=messages.GpuPatch),
     Route("GET", "/v1/tenants", list_tenants, views.TenantList),
     Route("GET", "/v1/tenants/{tenant}", get_tenant, views.TenantView),

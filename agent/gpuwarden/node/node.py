@@ -80,6 +80,9 @@ class Node:
     def view(self, tenant: Tenant) -> TenantView:
         return tenant_view(tenant, self.cards, self.services)
 
+    def card(self, gpu: str) -> Card:
+        return self.cards[self.services.sharing.cards[self._uuid_of(gpu)].index]
+
     def refuse_limited_caller(self, caller: Process | None) -> None:
         """Being in the API's group must not let a tenant lift its own limits."""
         if caller is None:
