@@ -159,3 +159,15 @@ def test_a_gpu_in_use_is_refused_unless_that_is_allowed(bench, tmp_path):
     assert process.returncode == 0, output
     card = bench.read("metadata")
     assert card["simulated"] and card["anomalies"][0]["kind"] == "interference"
+
+
+def test_two_servers_have_arrivals_of_their_own_on_every_path(bench):
+    servers = SERVER + SERVER.replace('"s"', '"t"')
+    output = bench.start(QUICK + servers, "--simulate", "--paths", "unmanaged").communicate()[0]
+    seen = {}
+    for file in bench.folder.glob("out/raw/*.json"):
+        run = json.loads(file.read_text())
+        for name, trace in run["traces"].items():
+            moments = tuple(each["arrived"] for each in trace["answers"])
+            assert seen.setdefault((name, run["repeat"]), moments) == moments
+    assert len(set(seen.values())) == 6, output

@@ -72,7 +72,8 @@ class Deployment:
             worker.stamps.clear()
             worker.reports.pop("served", None)
             if tenant.serves:
-                worker.send(f"arrivals {run.repeat} {warm_up} {sample}")
+                seed = self.job.seed(tenant, run.repeat)
+                worker.send(f"arrivals {seed} {warm_up} {sample}")
             starts[tenant.name] = worker.go()
         began = max(starts.values())
         window = Window(began + warm_up, began + warm_up + sample)

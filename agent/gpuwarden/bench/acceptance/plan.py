@@ -9,6 +9,7 @@ from gpuwarden.bench.acceptance.spec import Experiment, Suite, Tenant
 AGENT_PATHS = ("gate", "pause")
 # A load with no controller above it only has to get its clocks up.
 SHORT_WARM_UP = 0.25
+SEEDS_A_SERVER = 1000  # More than there can be repeats.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Job:
         if experiment.alone_seconds and is_bare and not first.serves and first.load != "command":
             return 0, min(SHORT_WARM_UP, experiment.warm_up_seconds), experiment.alone_seconds
         return experiment.rest_seconds, experiment.warm_up_seconds, experiment.sample_seconds
+
+    def seed(self, server: Tenant, repeat: int) -> int:
+        """The same on every path. Servers that shared one would be asked at the same instants."""
+        servers = [each for each in self.experiment.tenant if each.serves]
+        return SEEDS_A_SERVER * servers.index(server) + repeat
 
     @property
     def seconds(self) -> float:
