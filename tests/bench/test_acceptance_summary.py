@@ -166,3 +166,12 @@ def test_users_text_stays_text_and_every_page_says_simulated():
     plot = pages["plots/e.a.share.svg"]
     assert plot in pages["report.html"]
     assert len(ElementTree.fromstring(plot).findall("{*}polyline")) == 1
+
+
+def test_a_repeat_that_was_too_slow_for_a_percentile_is_not_left_out_of_it():
+    def stepping(seconds):
+        return Trace(unit="steps", stamps=[(n * seconds, n) for n in range(100)])
+
+    gate = runs("gate", map(stepping, (0.1, 0.5, 0.5)))
+    stats = summarise(metadata(LOOP), gate).rows[1].stats
+    assert stats["p50_ms"].median == 500 and "p95_ms" not in stats

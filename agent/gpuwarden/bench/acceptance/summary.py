@@ -66,9 +66,11 @@ def runs_of(runs: Sequence[Run], experiment: Experiment, tenant: Tenant, path: s
 
 
 def stats_of(repeats: Sequence[Figures]) -> dict[str, Stat]:
+    """Only what every repeat has. One with too few samples is the slow one, and would be missed."""
     stats = {}
     for name in dict.fromkeys(name for each in repeats for name in each):
-        if values := [value for each in repeats if (value := each.get(name)) is not None]:
+        values = [value for each in repeats if (value := each.get(name)) is not None]
+        if len(values) == len(repeats):
             stats[name] = Stat(median(values), min(values), max(values), len(values))
     return stats
 
@@ -129,11 +131,11 @@ def mark_idle_limits(rows: Sequence[Row], tenant: Tenant, band: float) -> None:
             row.limit_had_no_effect = work[row.path] > max(limit + band, unlimited)
 
 
-def judge(row: Row, figure: str, bound: float, repeats: int) -> Check:
+def judge(row: Row, figure: str, bound: float) -> Check:
     stat = row.stats.get(figure)
     if row.status != "ok":
         return Check(row, figure, bound, None, "unknown", row.status)
-    if stat is None or stat.repeats < repeats:
+    if stat is None:
         why = "a repeat has too few samples or seconds for it, or no run alone to compare with"
         return Check(row, figure, bound, None, "unknown", why)
     size = abs(stat.median) if figure == "share_error" else stat.median
@@ -154,7 +156,6 @@ def summarise(metadata: Metadata, runs: Sequence[Run]) -> Summary:
                 absent = Row(experiment.name, threshold.tenant, path, status="not run")
                 row = rows.get((threshold.tenant, path), absent)
                 summary.checks += [
-                    judge(row, figure, bound, metadata.suite.repeats)
-                    for figure, bound in threshold.bounds().items()
+                    judge(row, figure, bound) for figure, bound in threshold.bounds().items()
                 ]
     return summary

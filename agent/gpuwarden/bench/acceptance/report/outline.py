@@ -14,7 +14,7 @@ SIMULATED = "These figures are simulated. They show how gpuwarden works, not how
 LEGEND = (
     "Each figure is the median of the repeats, with their range. "
     "Work is completed work, in percent of the same tenant's alone. "
-    "A dash is unknown: a p99 needs 100 samples, and a p99.9 needs 1,000. "
+    "A dash is unknown: a p99 needs 100 samples in every repeat, and a p99.9 needs 1,000. "
     "Never means not within the run."
 )
 
