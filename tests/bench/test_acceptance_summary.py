@@ -175,3 +175,11 @@ def test_a_repeat_that_was_too_slow_for_a_percentile_is_not_left_out_of_it():
     gate = runs("gate", map(stepping, (0.1, 0.5, 0.5)))
     stats = summarise(metadata(LOOP), gate).rows[1].stats
     assert stats["p50_ms"].median == 500 and "p95_ms" not in stats
+
+
+@pytest.mark.parametrize(("rate", "successes", "errors"), [(50, 9, 10), (50, 0, None), (0, 0, 100)])
+def test_a_commands_errors_are_rated_only_against_known_successes(rate, successes, errors):
+    trace = working(rate)
+    trace.operations = [(3, None), *[(3, 0.01)] * successes]
+    card = metadata({"name": "a", "load": "command", "command": ["job"]}, error_rate=20)
+    assert summarise(card, runs("gate", [trace] * 3)).checks[0].measured == errors

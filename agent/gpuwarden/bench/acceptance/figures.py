@@ -36,6 +36,10 @@ def latencies(tenant: Tenant, trace: Trace, window: Window) -> list[float]:
         asked = (each for each in trace.answers if window.start <= each.arrived < window.end)
         return [each.tokens[-1] - each.arrived if each.tokens else math.inf for each in asked]
     if tenant.load == "command":
+        # If it works but times nothing, its failures are not all of its operations.
+        is_timed = any(seconds is not None for _, seconds in trace.operations)
+        if not is_timed and series.work_rate(trace.stamps, window) > 0:
+            return []
         ended = (seconds for at, seconds in trace.operations if window.start <= at < window.end)
         return [math.inf if seconds is None else seconds for seconds in ended]
     steps = pairwise(at for at, _ in trace.stamps)
