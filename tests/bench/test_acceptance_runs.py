@@ -111,6 +111,7 @@ def test_a_run_that_hangs_is_not_tried_again(bench):
     process = bench.start("paths = []\ntimeout_seconds = 1\n" + QUICK + tenant, "--simulate")
     output = process.communicate()[0]
     assert process.returncode == 1 and "nothing was measured" in output
+    assert "or set progress = false" in output
     assert [each["kind"] for each in bench.read("metadata")["anomalies"]] == ["timeout"]
     assert bench.read("summary")["results"][0]["status"] == "failed: 0 of 3 repeats completed"
 
@@ -171,3 +172,15 @@ def test_two_servers_have_arrivals_of_their_own_on_every_path(bench):
             moments = tuple(each["arrived"] for each in trace["answers"])
             assert seen.setdefault((name, run["repeat"]), moments) == moments
     assert len(set(seen.values())) == 6, output
+
+
+@pytest.mark.parametrize(
+    ("step", "code", "said"), [(-1, 1, "work fell from 900 to 899"), (0, 0, "did not grow")]
+)
+def test_work_that_is_not_a_total_is_pointed_out(bench, step, code, said):
+    job = f'i=900; while :; do echo "{{\\"work\\": $i}}"; i=$((i + {step})); sleep 0.01; done'
+    tenant = STEADY.replace("steady", "command") + f"command = {json.dumps(['sh', '-c', job])}\n"
+    process = bench.start("paths = []\n" + QUICK + tenant, "--simulate")
+    output = process.communicate()[0]
+    assert process.returncode == code, output
+    assert said in bench.read("metadata")["anomalies"][0]["detail"]

@@ -13,10 +13,10 @@ from typing import Any
 from gpuwarden.bench.acceptance.card import SLOWDOWNS
 from gpuwarden.bench.acceptance.paths import Note, Unmanaged
 from gpuwarden.bench.acceptance.plan import Job
-from gpuwarden.bench.acceptance.records import Answer, Run, Trace
+from gpuwarden.bench.acceptance.records import Answer, Run, Trace, kind_of_failure
 from gpuwarden.bench.acceptance.spec import Tenant
-from gpuwarden.bench.processes import Process, sleep_until, wait_until
-from gpuwarden.bench.series import Window, values_in
+from gpuwarden.bench.processes import BenchError, Process, sleep_until, wait_until
+from gpuwarden.bench.series import Window, values_in, work_rate
 from gpuwarden.bench.workers import Worker, dismiss, seconds_left
 
 TENANT = [sys.executable, "-m", "gpuwarden.bench.acceptance.tenant"]
@@ -74,7 +74,7 @@ class Deployment:
             if tenant.serves:
                 seed = self.job.seed(tenant, run.repeat)
                 worker.send(f"arrivals {seed} {warm_up} {sample}")
-            starts[tenant.name] = worker.go()
+            starts[tenant.name] = set_going(tenant, worker)
         began = max(starts.values())
         window = Window(began + warm_up, began + warm_up + sample)
         sleep_until(window.start)
@@ -137,6 +137,16 @@ def starting_order(member: tuple[Tenant, Worker]) -> tuple[bool, bool]:
     return member[0].load != "command", member[0].serves
 
 
+def set_going(tenant: Tenant, worker: Worker) -> float:
+    try:
+        return worker.go()
+    except BenchError as error:
+        if tenant.command and kind_of_failure(str(error)) == "timeout":
+            advice = 'have it print lines such as {"work": 1}, or set progress = false'
+            raise BenchError(f"{str(error).rstrip(': ')}; {advice}") from None
+        raise
+
+
 def trace_of(worker: Worker, origin: float) -> Trace:
     def since(moment: float) -> float:
         return round(moment - origin, 6)
@@ -159,4 +169,6 @@ def oddities(run: Run) -> list[Note]:
     for name, trace in run.traces.items():
         if lost := sum(not answer.tokens for answer in trace.answers):
             notes.append(("timeout", f"{name} fell behind and left {lost} requests unanswered"))
+        if trace.stamps and not trace.answers and not work_rate(trace.stamps, run.window):
+            notes.append(("failure", f"the total work of {name} did not grow in the sample"))
     return notes

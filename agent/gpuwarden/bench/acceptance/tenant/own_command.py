@@ -40,11 +40,12 @@ class OwnCommand(Load):
         super().__init__()
         self._command: list[str] = settings["command"]
         self._has_progress: bool = settings["progress"]
+        self._work = 0.0
         # Its orphans come to us, and so can be ended.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def run(self, channel: Channel) -> None:
-        self.operations = []
+        self.operations, self._work = [], 0.0
         try:
             child = subprocess.Popen(
                 self._command,
@@ -88,7 +89,13 @@ class OwnCommand(Load):
         for line in lines:
             fields = progress_in(line)
             work, latency = number(fields.get("work")), number(fields.get("latency"))
-            total = total if work is None else work
+            if work is not None:
+                if work < self._work:
+                    raise UserError(
+                        f"the command's work fell from {self._work:.12g} to {work:.12g}; "
+                        "it must be the total so far"
+                    )
+                total = self._work = work
             if fields.get("error"):
                 self.operations.append((now, None))
             elif latency is not None:
