@@ -10,6 +10,9 @@ from gpuwarden.bench.acceptance.tenant.loops import arrivals
 from gpuwarden.cli.main import main
 
 GOOD = '[[experiment]]\nname = "e"\n[[experiment.tenant]]\nname = "a"\nload = "steady"\n'
+SERVING = GOOD.replace("steady", "requests")
+COMMAND = GOOD.replace("steady", "command") + 'command = ["job"]\n'
+BRIEF = GOOD.replace('"e"', '"e"\nwarm_up_seconds = 0\nsample_seconds = 1')
 THRESHOLD = '[[experiment.threshold]]\ntenant = "a"\n'
 
 
@@ -54,6 +57,12 @@ def test_a_file_from_windows_is_fine(bench):
         (GOOD.replace("[[experiment.tenant]]", "[experiment.tenant]"), "[[experiment.tenant]]"),
         (GOOD.replace("steady", "command") + 'command = "sh job"', "command is a list"),
         (GOOD + THRESHOLD + "overhead = 3", "needs the load tiny"),
+        (GOOD + THRESHOLD + "error_rate = 0", "error_rate needs a load of"),
+        (SERVING + THRESHOLD + "p999_ms = 9", "needs 1000 samples, and would have 500"),
+        (SERVING + "rate = 3\n" + THRESHOLD + "per_token_p99_ms = 9", "would have 90"),
+        (SERVING + THRESHOLD + 'paths = ["alone"]\np99_amplification = 2', "other than alone"),
+        (COMMAND + "progress = false\n" + THRESHOLD + "p50_ms = 9", "prints its progress"),
+        (BRIEF + "cores = 30\n" + THRESHOLD + "settling_seconds = 1", "needs 1.5 s"),
         (GOOD.replace('"e"', '"e"\npaths = ["gaet"]'), "experiment[0].paths: 'gaet'"),
     ],
 )

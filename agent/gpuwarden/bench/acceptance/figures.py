@@ -7,15 +7,10 @@ from statistics import fmean
 
 from gpuwarden.bench import series
 from gpuwarden.bench.acceptance.records import Run, Trace
-from gpuwarden.bench.acceptance.spec import Tenant
+from gpuwarden.bench.acceptance.spec import HELD_SECONDS, PERCENTILES, SHARE_WINDOW, Tenant
 from gpuwarden.bench.series import Point, Window
 
-# Each percentile, and the fewest samples of which it is not merely the largest.
-PERCENTILES = {"p50": (50, 2), "p95": (95, 20), "p99": (99, 100), "p999": (99.9, 1000)}
-SHARE_WINDOW = 1.0
 SLIDE_SECONDS = 0.05
-# A share that only passes through the band at the end has not settled.
-HELD_SECONDS = 0.5
 
 Figures = dict[str, float | None]
 

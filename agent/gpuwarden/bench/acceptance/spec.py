@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_origin
 
@@ -32,6 +32,13 @@ PARAMETERS = {
     **dict.fromkeys(NEIGHBOURS, ("strength",)),
 }
 LOAD_KEYS = {key for keys in PARAMETERS.values() for key in keys}
+
+# Each percentile, and the fewest samples of which it is not merely the largest.
+PERCENTILES = {"p50": (50, 2), "p95": (95, 20), "p99": (99, 100), "p999": (99.9, 1000)}
+SHARE_WINDOW = 1.0
+# A share that only passes through the band at the end has not settled.
+HELD_SECONDS = 0.5
+AGAINST_ALONE = ("p99_amplification", "overhead", "share_error", "settling_seconds")
 
 # The keys that hold tables, and each one's header.
 HEADERS = {
@@ -186,13 +193,33 @@ class Experiment(Table):
             if (tenant := tenants.get(threshold.tenant)) is None:
                 raise ValueError(f"{key}.tenant: use one of {', '.join(tenants)}")
             for bound in threshold.bounds():
-                if bound in ("share_error", "settling_seconds") and tenant.target is None:
-                    raise ValueError(f"{key}.{bound} needs a tenant with cores that is never idle")
-                if bound == "overhead" and tenant.load != "tiny":
-                    raise ValueError(f"{key}.{bound} needs the load tiny")
-                if "token" in bound and not tenant.serves:
-                    raise ValueError(f"{key}.{bound} needs a load of {' or '.join(SERVERS)}")
+                for need in self._unmet_needs(bound, tenant, threshold.paths):
+                    raise ValueError(f"{key}.{bound} needs {need}")
         return self
+
+    def _unmet_needs(self, bound: str, tenant: Tenant, paths: list[str]) -> Iterator[str]:
+        """Why the figure is sure to be unknown, which is better heard before the run than after."""
+        if not tenant.progress:
+            yield "a command that prints its progress"
+        if bound in ("share_error", "settling_seconds") and tenant.target is None:
+            yield "a tenant with cores that is never idle"
+        if bound == "overhead" and tenant.load != "tiny":
+            yield "the load tiny"
+        if "token" in bound and not tenant.serves:
+            yield f"a load of {' or '.join(SERVERS)}"
+        if bound == "error_rate" and not (tenant.serves or tenant.command):
+            yield f"a load of {', '.join(SERVERS)} or command"
+        if bound in AGAINST_ALONE and "alone" in paths:
+            yield "a path other than alone"
+        shortest = SHARE_WINDOW + HELD_SECONDS
+        if bound == "settling_seconds" and self.warm_up_seconds + self.sample_seconds < shortest:
+            yield f"{shortest:g} s of warm-up and sample together"
+        if tenant.serves:
+            samples = round(tenant.rate * self.sample_seconds)
+            samples *= tenant.tokens - 1 if bound.startswith("per_token") else 1
+            for name, (_, least) in PERCENTILES.items():
+                if name in bound.split("_") and samples < least:
+                    yield f"{least} samples, and would have {samples}; raise rate or sample_seconds"
 
 
 class Peer(Table):

@@ -10,7 +10,7 @@ from gpuwarden.bench.acceptance.report import svg
 from gpuwarden.bench.acceptance.report.blocks import Plot
 from gpuwarden.bench.acceptance.report.svg import Bar, Line
 from gpuwarden.bench.acceptance.report.tables import number
-from gpuwarden.bench.acceptance.spec import Experiment, Tenant
+from gpuwarden.bench.acceptance.spec import SHARE_WINDOW, Experiment, Tenant
 from gpuwarden.bench.acceptance.summary import Row, runs_of
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
@@ -57,7 +57,7 @@ def share_lines(
             stamps = done[0].traces[tenant.name].stamps
             shares = figures.share_over_time(stamps, done[0].end, alone.median)
             shares = shares[:: len(shares) // MOST_POINTS + 1]
-            if points := [(at + figures.SHARE_WINDOW / 2, share) for at, share in shares]:
+            if points := [(at + SHARE_WINDOW / 2, share) for at, share in shares]:
                 yield Line(label(row), colour(metadata, row.path), points, bold=row.path == "gate")
 
 
@@ -84,9 +84,7 @@ def of_tenant(
     spread = f"Median and range of the repeats. {where}"
     if tenant.target and (lines := list(share_lines(metadata, rows, runs, experiment, tenant))):
         file, title = named("share", f" held to {tenant.target} %: share against time")
-        note = (
-            f"Completed work in a sliding {figures.SHARE_WINDOW:g} s window, first repeat. {where}"
-        )
+        note = f"Completed work in a sliding {SHARE_WINDOW:g} s window, first repeat. {where}"
         end = experiment.warm_up_seconds + experiment.sample_seconds
         yield Plot(file, title, svg.line_chart(title, note, lines, end, tenant.target))
     if tenant.serves or tenant.command:
