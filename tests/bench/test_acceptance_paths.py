@@ -6,7 +6,7 @@ import pytest
 
 from gpuwarden.bench.acceptance.paths import Mig, UnderMps
 from gpuwarden.bench.acceptance.peers import UnderPeer
-from gpuwarden.bench.acceptance.spec import Experiment, Peer
+from gpuwarden.bench.acceptance.spec import Experiment, Peer, Tenant
 from gpuwarden.bench.processes import BenchError, UnavailableError
 
 EXPERIMENT = Experiment(
@@ -79,3 +79,14 @@ def test_a_peer_that_says_it_gave_up_fails_the_run(site):
     log.write_text("Initialized\nSET_TASK_PID FAILED\n")
     with pytest.raises(BenchError, match="gave up limiting batch"):
         path.inspect(running)
+
+
+def test_a_tenant_that_ran_outside_mps_fails_the_run(site):
+    path = UnderMps("mps", site)
+    path._mps = SimpleNamespace(find_server=lambda: None, clients=lambda: [7])
+    server, batch = ((tenant, None) for tenant in EXPERIMENT.tenant)
+    command = Tenant(name="c", load="command", command=["job"]), None
+    assert path.inspect([server]) == []
+    assert path.inspect([server, command]) == [("failure", "MPS listed 1 clients for 2 tenants")]
+    with pytest.raises(BenchError, match="ran without it"):
+        path.inspect([server, batch])

@@ -192,9 +192,11 @@ class UnderMps(Unmanaged):
         # A client that cannot reach the daemon runs without MPS, and says nothing.
         self._mps.find_server()
         clients = len(self._mps.clients())
-        if clients < len(running):
-            return [("failure", f"MPS listed {clients} clients for {len(running)} tenants")]
-        return []
+        listed = f"MPS listed {clients} clients for {len(running)} tenants"
+        # A user's command need not use the GPU at all.
+        if clients < sum(not tenant.command for tenant, _ in running):
+            raise BenchError(f"{listed}, so some ran without it")
+        return [("failure", listed)] if clients < len(running) else []
 
     def helpers(self) -> set[int]:
         return {self._mps.server.pid} if self._mps.server else set()
