@@ -130,14 +130,15 @@ def test_each_neighbour_does_work(bench):
     assert all(row["figures"]["throughput"]["high"] > 0 for row in rows[:2])
 
 
-def test_ctrl_c_keeps_the_results_and_leaves_nothing(bench):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGQUIT])
+def test_ctrl_c_keeps_the_results_and_leaves_nothing(bench, number):
     process = bench.start("repeats = 100\n" + QUICK + STEADY, "--simulate", "--paths", "pause")
     assert "200 runs" in process.stdout.readline()
     assert "pause, repeat 1" in process.stdout.readline()
     assert len(bench.leftovers()) > 4
-    os.killpg(process.pid, signal.SIGINT)
+    os.killpg(process.pid, number)
     output = process.communicate()[0]
-    assert process.returncode == 130 and "Traceback" not in output
+    assert process.returncode == 128 + number and "Traceback" not in output
     assert bench.read("summary")["state"] == "interrupted"
     assert bench.read("raw/0001-e-pause-1")["traces"]["a"]["stamps"]
 
