@@ -53,6 +53,7 @@ def test_a_file_from_windows_is_fine(bench):
         (GOOD + '[[peer]]\nname = "x"', "peer[0]"),
         (GOOD.replace('"e"', '"../e"'), "experiment[0].name"),
         ("title = ", "not valid TOML"),
+        pytest.param("repeats = " + "9" * 5000, "not valid TOML", id="endless number"),
         ("", "[[experiment]]"),
         (GOOD.replace("[[experiment.tenant]]", "[experiment.tenant]"), "[[experiment.tenant]]"),
         (GOOD.replace("steady", "command") + 'command = "sh job"', "command is a list"),
@@ -103,3 +104,10 @@ def test_arrivals_depend_only_on_the_seed():
     moments = arrivals(1, 50, [1, 2])
     assert moments == arrivals(1, 50, [1, 2]) == sorted(moments) != arrivals(2, 50, [1, 2])
     assert sum(1 <= each < 3 for each in moments) == 100
+
+
+def test_a_library_may_be_at_home_or_a_broken_link(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (loop := tmp_path / "loop.so").symlink_to("loop.so")
+    suite = files.adjusted(example("default"), None, ["hami-core=~/loop.so"])
+    assert suite.peers()["hami-core"].library == str(loop)
