@@ -145,7 +145,7 @@ def test_the_side_by_side_table_shows_what_a_limit_costs_in_latency():
     assert "| a (e) | First token p50, ms | 2.00 |" in served
     assert "| a (e) | Per token p99, ms | 6.00 |" in served
     stepped = page(LOOP, Trace(unit="steps", stamps=[(n / 100, n) for n in range(600)]))
-    assert "| a at 30 (e) | p99 of a step, ms | 10.00 |" in stepped
+    assert "| a at 30 (e) | p99 of a step, ms | 10.00 \N{DAGGER} |" in stepped
 
 
 @pytest.mark.parametrize(("burst", "is_marked"), [(1, False), (3, True)])
