@@ -111,6 +111,7 @@ def test_a_run_that_hangs_is_not_tried_again(bench):
     process = bench.start("paths = []\ntimeout_seconds = 1\n" + QUICK + tenant, "--simulate")
     output = process.communicate()[0]
     assert process.returncode == 1 and "nothing was measured" in output
+    assert "or set progress = false" in output
     assert [each["kind"] for each in bench.read("metadata")["anomalies"]] == ["timeout"]
     assert bench.read("summary")["results"][0]["status"] == "failed: 0 of 3 repeats completed"
 
@@ -129,14 +130,15 @@ def test_each_neighbour_does_work(bench):
     assert all(row["figures"]["throughput"]["high"] > 0 for row in rows[:2])
 
 
-def test_ctrl_c_keeps_the_results_and_leaves_nothing(bench):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGQUIT])
+def test_ctrl_c_keeps_the_results_and_leaves_nothing(bench, number):
     process = bench.start("repeats = 100\n" + QUICK + STEADY, "--simulate", "--paths", "pause")
     assert "200 runs" in process.stdout.readline()
     assert "pause, repeat 1" in process.stdout.readline()
     assert len(bench.leftovers()) > 4
-    os.killpg(process.pid, signal.SIGINT)
+    os.killpg(process.pid, number)
     output = process.communicate()[0]
-    assert process.returncode == 130 and "Traceback" not in output
+    assert process.returncode == 128 + number and "Traceback" not in output
     assert bench.read("summary")["state"] == "interrupted"
     assert bench.read("raw/0001-e-pause-1")["traces"]["a"]["stamps"]
 
@@ -159,3 +161,27 @@ def test_a_gpu_in_use_is_refused_unless_that_is_allowed(bench, tmp_path):
     assert process.returncode == 0, output
     card = bench.read("metadata")
     assert card["simulated"] and card["anomalies"][0]["kind"] == "interference"
+
+
+def test_two_servers_have_arrivals_of_their_own_on_every_path(bench):
+    servers = SERVER + SERVER.replace('"s"', '"t"')
+    output = bench.start(QUICK + servers, "--simulate", "--paths", "unmanaged").communicate()[0]
+    seen = {}
+    for file in bench.folder.glob("out/raw/*.json"):
+        run = json.loads(file.read_text())
+        for name, trace in run["traces"].items():
+            moments = tuple(each["arrived"] for each in trace["answers"])
+            assert seen.setdefault((name, run["repeat"]), moments) == moments
+    assert len(set(seen.values())) == 6, output
+
+
+@pytest.mark.parametrize(
+    ("step", "code", "said"), [(-1, 1, "work fell from 900 to 899"), (0, 0, "did not grow")]
+)
+def test_work_that_is_not_a_total_is_pointed_out(bench, step, code, said):
+    job = f'i=900; while :; do echo "{{\\"work\\": $i}}"; i=$((i + {step})); sleep 0.01; done'
+    tenant = STEADY.replace("steady", "command") + f"command = {json.dumps(['sh', '-c', job])}\n"
+    process = bench.start("paths = []\n" + QUICK + tenant, "--simulate")
+    output = process.communicate()[0]
+    assert process.returncode == code, output
+    assert said in bench.read("metadata")["anomalies"][0]["detail"]

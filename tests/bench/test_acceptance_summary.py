@@ -145,7 +145,7 @@ def test_the_side_by_side_table_shows_what_a_limit_costs_in_latency():
     assert "| a (e) | First token p50, ms | 2.00 |" in served
     assert "| a (e) | Per token p99, ms | 6.00 |" in served
     stepped = page(LOOP, Trace(unit="steps", stamps=[(n / 100, n) for n in range(600)]))
-    assert "| a at 30 (e) | p99 of a step, ms | 10.00 |" in stepped
+    assert "| a at 30 (e) | p99 of a step, ms | 10.00 \N{DAGGER} |" in stepped
 
 
 @pytest.mark.parametrize(("burst", "is_marked"), [(1, False), (3, True)])
@@ -166,3 +166,20 @@ def test_users_text_stays_text_and_every_page_says_simulated():
     plot = pages["plots/e.a.share.svg"]
     assert plot in pages["report.html"]
     assert len(ElementTree.fromstring(plot).findall("{*}polyline")) == 1
+
+
+def test_a_repeat_that_was_too_slow_for_a_percentile_is_not_left_out_of_it():
+    def stepping(seconds):
+        return Trace(unit="steps", stamps=[(n * seconds, n) for n in range(100)])
+
+    gate = runs("gate", map(stepping, (0.1, 0.5, 0.5)))
+    stats = summarise(metadata(LOOP), gate).rows[1].stats
+    assert stats["p50_ms"].median == 500 and "p95_ms" not in stats
+
+
+@pytest.mark.parametrize(("rate", "successes", "errors"), [(50, 9, 10), (50, 0, None), (0, 0, 100)])
+def test_a_commands_errors_are_rated_only_against_known_successes(rate, successes, errors):
+    trace = working(rate)
+    trace.operations = [(3, None), *[(3, 0.01)] * successes]
+    card = metadata({"name": "a", "load": "command", "command": ["job"]}, error_rate=20)
+    assert summarise(card, runs("gate", [trace] * 3)).checks[0].measured == errors

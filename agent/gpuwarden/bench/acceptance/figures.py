@@ -7,15 +7,10 @@ from statistics import fmean
 
 from gpuwarden.bench import series
 from gpuwarden.bench.acceptance.records import Run, Trace
-from gpuwarden.bench.acceptance.spec import Tenant
+from gpuwarden.bench.acceptance.spec import HELD_SECONDS, PERCENTILES, SHARE_WINDOW, Tenant
 from gpuwarden.bench.series import Point, Window
 
-# Each percentile, and the fewest samples of which it is not merely the largest.
-PERCENTILES = {"p50": (50, 2), "p95": (95, 20), "p99": (99, 100), "p999": (99.9, 1000)}
-SHARE_WINDOW = 1.0
 SLIDE_SECONDS = 0.05
-# A share that only passes through the band at the end has not settled.
-HELD_SECONDS = 0.5
 
 Figures = dict[str, float | None]
 
@@ -36,6 +31,10 @@ def latencies(tenant: Tenant, trace: Trace, window: Window) -> list[float]:
         asked = (each for each in trace.answers if window.start <= each.arrived < window.end)
         return [each.tokens[-1] - each.arrived if each.tokens else math.inf for each in asked]
     if tenant.load == "command":
+        # If it works but times nothing, its failures are not all of its operations.
+        is_timed = any(seconds is not None for _, seconds in trace.operations)
+        if not is_timed and series.work_rate(trace.stamps, window) > 0:
+            return []
         ended = (seconds for at, seconds in trace.operations if window.start <= at < window.end)
         return [math.inf if seconds is None else seconds for seconds in ended]
     steps = pairwise(at for at, _ in trace.stamps)
