@@ -109,7 +109,10 @@ static bool join_streak(struct launch *launch) {
   pthread_t self = pthread_self();
   if (!pthread_equal(streak_thread, self)) return false;
   struct context *context = context_lock(streak_context);
-  if (!context) return true;
+  if (!context) { /* The next launch may be on a context whose lock is not stuck. */
+    atomic_store_explicit(&streak_thread, 0, memory_order_relaxed);
+    return true;
+  }
   struct lane *lane = lane_find(context, launch->stream);
   struct streak *streak = lane ? &lane->open.streak : NULL;
   bool joined = streak && streak->left && pthread_equal(streak->thread, self) &&
