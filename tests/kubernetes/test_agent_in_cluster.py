@@ -224,4 +224,4 @@ def test_the_libraries_are_loaded_only_when_needed_and_missed_clearly():
         sys.modules["kubernetes_asyncio"] = None
         kubernetes.load(config.KubernetesSettings(mode="follow"))"""
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stderr.endswith("run `pip install 'gpuwarden[kubernetes]'`\n")
+    assert result.stderr.endswith("run `pip install '.[kubernetes]'`\n")

@@ -31,6 +31,6 @@ def load(settings: KubernetesSettings) -> Join:
     except ImportError as error:
         raise UserError(
             f"kubernetes.mode needs libraries that are missing ({error}); "
-            "run `pip install 'gpuwarden[kubernetes]'`"
+            "in a clone, run `pip install '.[kubernetes]'`"
         ) from None
     return join
