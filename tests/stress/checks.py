@@ -11,9 +11,12 @@ from stress.footprint import footprint
 from stress.workers import Worker
 
 # Thread pools start their threads late, and a connection to InfluxDB comes and goes.
-SLACK = {"memory": 2, "descriptors": 1, "threads": 2}
+# The pacer holds up to three descriptors for each process that it is pausing.
+SLACK = {"memory": 2, "descriptors": 1, "threads": 2, "pacer's descriptors": 9}
 # A new agent's bounded caches and heaps take about 5 MiB, and over three minutes, to fill.
 WARM_AFTER_SECONDS, WARMING_MIB = 240, 6
+FREE_FOR = 0.25  # Longer than a period, so that no one is merely having a turn.
+SHARE_WITHIN = 5
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Patience:
     resume: float = 2
     kill: float = 10
     cap: float = 3
+    share: float = 15
 
 
 @dataclass(eq=False)
@@ -36,6 +40,7 @@ class Tenant:
     spared: bool = False  # its overruns only raise a warning
     overrides: dict = field(default_factory=dict)  # as acknowledged
     changed_at: float = field(default_factory=time.monotonic)
+    fixed_share: int | None = None  # if it has a card to itself, and is never changed again
 
     def must_die(self, worker: Worker) -> bool:
         return bool(worker.report().overran) and not self.spared
@@ -86,15 +91,14 @@ class Checks:
     def all_run_again(self, frozen_may_stay: bool = False) -> None:
         """Call it as soon as the agent has been killed or stopped."""
         began, allowed = time.monotonic(), (None, "frozen" if frozen_may_stay else None)
-        while True:
-            late = time.monotonic() - began > self._patience.resume
+        held_at, late = began, {}
+        while not late and (now := time.monotonic()) - held_at < FREE_FOR:
             held = {t.name: s for t in self.tenants for w in t.workers if (s := w.held())}
-            held = {name: state for name, state in held.items() if state not in allowed}
-            if late or not held:
-                break
+            if held := {name: state for name, state in held.items() if state not in allowed}:
+                held_at, late = now, held if now - began > self._patience.resume else {}
             time.sleep(0.02)
-        self.slowest_resume = max(self.slowest_resume, time.monotonic() - began)
-        for name, state in held.items():
+        self.slowest_resume = max(self.slowest_resume, held_at - began)
+        for name, state in late.items():
             self.fail(state, name, f"still so {self._patience.resume} s after the agent went")
 
     def all_progress(self) -> None:
@@ -124,12 +128,26 @@ class Checks:
             if gpu["uuid"] and found != wanted:
                 self.fail("limit lost", f"GPU {gpu['index']}", f"{found} for {wanted}")
 
+    def shares_in_force(self) -> None:
+        """By the card's true figure, since the API could show a share that nothing enforces."""
+        for tenant in (each for each in self.tenants if each.fixed_share):
+            worker, deadline = tenant.workers[0], time.monotonic() + self._patience.share
+            while True:
+                (got,) = self._rig.shares(worker.pid, seconds=1, gpu=worker.gpu)
+                if abs(got - tenant.fixed_share) <= SHARE_WITHIN:
+                    break
+                if time.monotonic() > deadline:
+                    detail = f"it gets {got:.0f} for {tenant.fixed_share}"
+                    self.fail("share not in force", tenant.name, detail)
+                    break
+
     def size(self) -> dict[str, float]:
         """The least of several readings, which leaves out what is open only for a moment."""
         pids, readings = (self._rig.agent.pid, self._rig.pacer_pid()), []
         for _ in range(10):
-            # The pacer's descriptors come and go with each stop, so only its memory counts.
-            readings.append(footprint(pids[0]) | {"memory": footprint(*pids)["memory"]})
+            agent, pacer = map(footprint, pids)
+            memory = agent["memory"] + pacer["memory"]
+            readings.append(agent | {"memory": memory, "pacer's descriptors": pacer["descriptors"]})
             time.sleep(0.05)
         return {key: min(reading[key] for reading in readings) for key in SLACK}
 

@@ -10,10 +10,11 @@ from collections import Counter
 from gpuwarden import cgroupfs
 from gpuwarden.api.client import gpu_path, tenant_path
 from rig import MOUNTS, Rig
+from sim.harness import eventually
 from stress.checks import Checks, Tenant
 from stress.workers import Load, Workers
 
-GPUS = 3
+GPUS, WITNESSES = 3, 2
 MOST_VISITORS = 12
 CAP_MIB, CONTEXT_MIB, EXTRA_MIB = 4096, 518, 64
 # Until NVML has shown a new context, the shim charges an estimate that is this much larger.
@@ -67,6 +68,17 @@ class Churn:
         ):
             self._residents.append(self._in_cgroup(shim, role, "kill", number % GPUS, job))
 
+    def settle_witnesses(self) -> None:
+        """Each has a card to itself and one share throughout: from `run`, and from the API."""
+        worker = self._workers.under_run(["--name", "witness", "--cores", "20"], GPUS, Load())
+        gated = self._admit(Tenant("witness", [worker], None, shim=True, fixed_share=20))
+        name, cgroup = "kill-witness", self._rig.cgroup("kill-witness")
+        worker = self._workers.in_cgroup(cgroup, GPUS + 1, Load(2000, 2), shim=False)
+        paused = self._admit(Tenant(name, [worker], CAP_MIB, False, cgroup, fixed_share=40))
+        eventually(lambda: self._rig.use(name, GPUS + 1))
+        self.patch(paused, {"cores": 40})
+        self._residents += [gated, paused]
+
     def arrive(self, kind: tuple[bool, str] | None = None) -> None:
         rng = self._rng
         if len(self._visitors()) >= MOST_VISITORS:
@@ -96,20 +108,20 @@ class Churn:
                 self._end(tenant)
 
     def change_limits(self) -> None:
-        tenant = self._rng.choice(self._checks.tenants)
+        tenant = self._any_changeable()
         patch = self._some_of(LIMITS)
         if any(worker.load.role == "overrun" for worker in tenant.workers):
             patch.pop("memory", None)
         self.patch(tenant, patch or {"weight": 3})
 
     def drop_limits(self) -> None:
-        tenant = self._rng.choice(self._checks.tenants)
+        tenant = self._any_changeable()
         if self._ask("DELETE", f"{tenant_path(tenant.name)}/limits", None, "overrides dropped"):
             tenant.overrides, tenant.changed_at = {}, time.monotonic()
 
     def squeeze(self) -> None:
         """A cap far below use. It must be refused, or with `drain` kill nobody."""
-        tenant = self._rng.choice(self._checks.tenants)
+        tenant = self._any_changeable()
         gpus = self._rig.client.exchange("GET", tenant_path(tenant.name))[1].get("gpus", [])
         roles = {worker.load.role for worker in tenant.workers}
         if "overrun" in roles or tenant.spared:
@@ -183,6 +195,9 @@ class Churn:
         way = "gate" if tenant.shim else "pause"
         self._counts[f"tenants: {tenant.workers[0].load.role}, {way}"] += 1
         return tenant
+
+    def _any_changeable(self) -> Tenant:
+        return self._rng.choice([t for t in self._checks.tenants if not t.fixed_share])
 
     def _visitors(self) -> list[Tenant]:
         return [t for t in self._checks.tenants if t not in self._residents]

@@ -60,6 +60,7 @@ class Soak:
         began, checks, upsets = time.monotonic(), self.checks, self._upsets
         upsets.start_agent()
         self._churn.settle_residents()
+        self._churn.settle_witnesses()
         self._one_of_each()
         self._stir(began + LAST_LIFE * seconds, self._weights | {self._change_and_kill: 2})
         last_life = time.monotonic()
@@ -67,10 +68,13 @@ class Soak:
             self._fill_events()
         self._stir(began + BASELINE * seconds, self._weights)
         first, age = self._size_at_rest(), time.monotonic() - last_life
-        self._stir(max(began + seconds - 3, time.monotonic() + 2), self._weights)
+        # One pacer lives from here on, or a leak in it could not show.
+        until = max(began + seconds - 5, time.monotonic() + 2)
+        self._stir(until, self._weights | {upsets.kill_pacer: 0})
         last = self._size_at_rest()
         checks.no_growth(first, last, age)
         checks.limits_kept()
+        checks.shares_in_force()
         self._expect_points()
         print(f"the agent's last life: {time.monotonic() - last_life:.0f} s")
         for key in first:

@@ -12,15 +12,15 @@ from stress.workers import Load, Workers
 
 
 def test_a_short_soak():
-    checks = soak(seconds=18, seed=1).checks
-    assert not checks.faults and checks.right_kills
+    run = soak(seconds=20, seed=1)
+    assert not run.checks.faults and run.checks.right_kills and run.counts["limit changes"]
 
 
 def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
     rig.environment["PYTHONPATH"] = str(Path(__file__).with_name("leaky"))
     config = f'[[tenant]]\ncgroup = "{rig.cgroup()}/*"\nmemory = "4Gi"\non_overrun = "warn"\n'
     rig.start_agent(config=config, gpus=[SimulatedGpu()] * 2)
-    checks, starter, workers = Checks(rig, Patience(1.5, 0.2, 0.5, 0.5)), Workers(rig), {}
+    checks, starter, workers = Checks(rig, Patience(1.5, 0.2, 0.5, 0.5, 0)), Workers(rig), {}
 
     def start(name: str, load: Load = Load(extra_mib=2), gpu: int = 0) -> Tenant:  # noqa: B008
         shim = load.role != "overrun"
@@ -54,6 +54,8 @@ def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
     assert checks.faults.keys() == {("stopped", "stopped"), ("frozen", "frozen")}
     checks.faults.clear()  # The watch on progress must find these two by itself.
 
+    forgotten.fixed_share = 2
+    checks.shares_in_force()
     checks.no_growth(size, grown, WARM_AFTER_SECONDS)
     checks.limits_kept()
     checks.logs_clean()
@@ -68,6 +70,7 @@ def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
         ("limit lost", "forgotten"),
         ("limit lost", "GPU 1"),
         ("cap not in force", "forgotten"),
+        ("share not in force", "forgotten"),
         ("growth", "memory"),
         ("growth", "descriptors"),
         ("growth", "threads"),

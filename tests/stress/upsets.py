@@ -14,7 +14,7 @@ from rig import Rig
 from servers import InfluxDb
 from sim.harness import eventually
 from stress.checks import Checks
-from stress.churn import GPUS
+from stress.churn import GPUS, WITNESSES
 
 CALLS = (
     "nvmlDeviceGetComputeRunningProcesses",
@@ -36,7 +36,7 @@ class Upsets:
         self.config = ""
 
     def start_agent(self) -> None:
-        self._rig.start_agent(config=self.config, gpus=[SimulatedGpu()] * GPUS)
+        self._rig.start_agent(config=self.config, gpus=[SimulatedGpu()] * (GPUS + WITNESSES))
         self._calm_from_now()
 
     def kill_agent(self) -> None:
