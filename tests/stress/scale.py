@@ -16,7 +16,7 @@ from contextlib import closing
 from gpuwarden.sim import SimulatedGpu
 from rig import Rig
 from sim.harness import eventually, sleep_until
-from stress.footprint import cpu_seconds, status
+from stress.footprint import cpu_seconds, status, stolen_seconds
 from stress.workers import Load, Workers
 
 GPUS, FEW, MANY = 8, 16, 160
@@ -94,6 +94,7 @@ def measure(count: int, seconds: float, repeats: int) -> dict:
         workers = populate(rig, count)
         pids = [rig.agent.pid, rig.pacer_pid()]
         quiet, driven, took = [], [], defaultdict(list)
+        began, stolen = time.monotonic(), stolen_seconds()
         for _ in range(repeats):
             before = [worker.report().launches for worker in workers]
             quiet.append(cpu_percent(pids, lambda: time.sleep(seconds / 2))[0])
@@ -103,6 +104,7 @@ def measure(count: int, seconds: float, repeats: int) -> dict:
                 took[route] += values
             # An agent that has stopped doing its job would be cheap.
             assert all(w.report().launches > b for w, b in zip(workers, before, strict=True))
+        stolen = 100 * (stolen_seconds() - stolen) / (time.monotonic() - began) / os.cpu_count()
         modes = [tenant["gpus"][0]["enforcement"] for tenant in tenants(rig)]
         assert "none" not in modes and "Traceback" not in rig.log(), rig.log()
         mib = sum(status(pid, "VmHWM") for pid in pids) / 1024
@@ -115,6 +117,7 @@ def measure(count: int, seconds: float, repeats: int) -> dict:
             f"  CPU, {label}: {statistics.median(totals):.1f} % of a core "
             f"({totals[0]:.1f} to {totals[-1]:.1f}), of which the pacer {pacer:.1f}"
         )
+    print(f"  stolen by the hypervisor: {stolen:.1f} % of each core")
     print(f"  peak memory: {mib:.0f} MiB")
     for route, rate in RATES.items():
         values = took[route]
