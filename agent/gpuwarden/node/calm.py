@@ -27,7 +27,7 @@ class Calm:
 
     def note_tick(self, reading: Reading, uuid: str, *, can_wait: bool) -> None:
         """`can_wait` if neither the controller nor the guard has anything under way."""
-        scene = self._scene_of(reading, uuid) if self._is_crowded() else None
+        scene = self._scene_of(reading, uuid) if self.is_crowded() else None
         if scene is None or scene != self._scene:
             self.disturb(reading.taken_at)
         self._scene = scene
@@ -44,10 +44,10 @@ class Calm:
         self.disturb(glance.taken_at)
         return False
 
-    def _is_crowded(self) -> bool:
+    def is_crowded(self) -> bool:
         holders = self._services.holders
         on_node = sum(map(len, holders.values()))
-        return len(holders[self._index]) >= CROWDED_CARD and on_node >= CROWDED_NODE
+        return len(holders.get(self._index, ())) >= CROWDED_CARD and on_node >= CROWDED_NODE
 
     def _scene_of(self, reading: Reading, uuid: str) -> object:
         services = self._services

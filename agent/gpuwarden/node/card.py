@@ -36,7 +36,7 @@ NVML_DEADLINE = 0.7
 FRESH_FOR = 0.7
 SHORTEST_REST = 0.02
 # Cards that sample together would tick back to back, and the API would wait for them all.
-STAGGER, STAGGERED_CARDS = 0.006, 8
+STAGGER, CROWDED_STAGGER, STAGGERED_CARDS = 0.006, 0.016, 8
 # A card is reported as sick or well only after this many ticks, so one slow call makes no event.
 TICKS_BEFORE_REPORT = 3
 EVASIONS = {
@@ -86,7 +86,8 @@ class Card:
             self.ticked_at = time.monotonic()
             # Reading just after NVML samples keeps the delay short and the shims' ledgers in step.
             sampled = (self.reading.next_sample_at or began + 1) + self._glances * SAMPLER_PERIOD
-            stagger = self.index % STAGGERED_CARDS * STAGGER
+            apart = CROWDED_STAGGER if self._calm.is_crowded() else STAGGER
+            stagger = self.index % STAGGERED_CARDS * apart
             due = min(sampled + stagger, began + SAMPLER_PERIOD * 1.05)
             due = max(due, time.monotonic() + SHORTEST_REST)
             while await self.slices.wanted_before(due):
