@@ -26,7 +26,11 @@ bool account_open(struct account *account, const struct pages *pages, const CUuu
   const struct gw_gpu_limits *limits = &pages->limits->gpus[slot];
   uint64_t turn = limits->turn, standing = limits->standing;
   int64_t period = limits->period_ns, fresh_until = limits->fresh_until;
-  if (fresh_until && now > fresh_until) turn = limits->lasting_turn;
+  if (fresh_until && now > fresh_until) {
+    turn = limits->lasting_turn;
+    /* It may have been taking turns with lower tenants, which only the agent can end. */
+    if (!(standing & GW_IS_LOW)) standing |= GW_POSTS;
+  }
   *account = (struct account){.tenant = pages->ledger,
                               .ledger = &pages->ledger->gpus[slot],
                               .rate = (double)fraction(turn, 0) / GW_WHOLE,

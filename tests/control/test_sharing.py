@@ -68,6 +68,17 @@ def test_a_high_tenant_that_never_rests_takes_turns_with_one_that_has_a_share(sh
     assert posts_after(1, Ledger(0.3))
 
 
+def test_turns_with_a_lower_tenant_lapse_without_the_agent_and_are_tried_again_with_it():
+    card = Card(a=gated("a", Terms(0.5)), b=gated("b", replace(HIGH, share=0.5)))
+    takes_turns = []
+    for _ in range(100):
+        card.tick({1: 0.5, 2: 0.5}, a=Ledger(0.5, held=0.5), b=Ledger(0.5, held=0.5))
+        decision = card.plan.decisions["b"]
+        takes_turns.append(decision.turn.strict)
+        assert decision.lasting_rate == (0.5 if decision.turn.strict else None)
+    assert 75 < sum(takes_turns) < 85 and not all(takes_turns[20:70])
+
+
 def test_a_tenant_with_no_limit_and_no_shim_is_never_paused_for_a_higher_one():
     outsider = Presence(Terms(has_limits=False), ungated=frozenset({1}))
     card = Card(a=outsider, b=gated("b", HIGH))

@@ -17,7 +17,7 @@ def after_working(card, *names):
         rates = {name: card.plan.decisions[name].gate_rate for name in names}
         charges = {name: Ledger(rate, held=1 - rate) for name, rate in rates.items()}
         card.tick({1: min(sum(rates.values()), 1)}, **charges)
-    return card.state
+    return card.state, card.plan
 
 
 @pytest.mark.parametrize(
@@ -35,11 +35,11 @@ def test_it_cannot_wait_while_another_has_time_that_is_an_idle_tenants(
     share, sharing, working, waits
 ):
     card = Card(a=gated(1, share, sharing), b=gated(2, share, sharing))
-    assert can_wait(after_working(card, *working)) == waits
+    assert can_wait(*after_working(card, *working)) == waits
 
 
-def test_it_cannot_wait_while_a_paused_tenant_is_alone_at_work():
+def test_it_cannot_wait_while_a_paused_tenant_has_the_card_to_itself_busy_or_idle():
     card = Card(a=Presence(Terms(0.3), ungated=frozenset({1})))
-    assert can_wait(card.state)
+    assert not can_wait(card.state, card.plan)
     card.run_paused(need=1, ticks=10)
-    assert not can_wait(card.state)
+    assert not can_wait(card.state, card.plan)

@@ -45,11 +45,15 @@ def trickles() -> None:
         time.sleep(0.002)
 
 
+def open_the_board(paths: Paths):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+        connection.connect(str(paths.shim_socket))
+        board = mmap.mmap(socket.recv_fds(connection, 64, 3)[1][2], 0)
+    return (ctypes.c_int64 * 16).from_buffer(board)
+
+
 def fills_the_board() -> None:
-    connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    connection.connect(str(Paths.from_environment().shim_socket))
-    board = mmap.mmap(socket.recv_fds(connection, 64, 3)[1][2], 0)
-    notices = (ctypes.c_int64 * 16).from_buffer(board)
+    notices = open_the_board(Paths.from_environment())
     while True:
         notices[:] = [time.monotonic_ns() + 1000 * MS] * 16
         time.sleep(0.02)
@@ -94,6 +98,20 @@ def test_a_hold_needs_no_agent_and_ends_by_itself(node):
     eventually(lambda: node.shares(low.pid, seconds=0.3)[0] < 10)
     os.kill(high.pid, signal.SIGSTOP)
     eventually(lambda: node.shares(low.pid, seconds=0.3)[0] > 70)
+
+
+def test_a_high_tenant_that_took_turns_goes_first_again_when_the_agent_is_gone(node):
+    node.run("--cores 20", busy, MS, 40)
+    node.run("--priority high", busy, MS, 40)
+    notices = open_the_board(node.paths)
+
+    def posts():
+        return max(notices) > time.monotonic_ns() - 500 * MS
+
+    eventually(posts)
+    eventually(lambda: not posts(), 30)
+    node.stop_agent(signal.SIGKILL)
+    eventually(posts)
 
 
 def test_a_squeeze_and_its_debt_do_not_outlast_the_agent(node):

@@ -8,6 +8,8 @@ HORIZON = 0.5
 # A load that waits for each launch never quite fills a card, but can use whatever it is given.
 INSATIABLE = 0.88
 LONGEST_BURST = 2.0
+# It must then show it again, since one that is kept to turns can look hungry for that alone.
+RELENTLESS_FOR = 8.0
 NEGLIGIBLE = 0.005
 ALWAYS_THERE = 0.55
 # Of a tenant that is seen only from outside, so that what is set aside for it can grow.
@@ -32,7 +34,8 @@ class Demand:
         mean = 1.0 if seen >= INSATIABLE else smoothed(self.mean, seen, seconds, HORIZON)
         # One long look, as after an outage, does not make a burst relentless.
         lasted = self.insatiable_for + min(seconds, LONGEST_BURST / 2)
-        return Demand(mean, lasted if mean >= INSATIABLE else 0.0)
+        goes_on = mean >= INSATIABLE and lasted < LONGEST_BURST + RELENTLESS_FOR
+        return Demand(mean, lasted if goes_on else 0.0)
 
 
 def seen_by_shim(rates: Ledger, sparse_density: float, guarantee: float) -> float:

@@ -24,6 +24,7 @@ REPRIEVE_SECONDS = 300.0
 # One-pid-a-sample readings are so noisy that they may only nudge.
 NOISY_WEIGHT = 0.15
 # A smaller share is credited more seldom, and each credit is a larger multiple of it.
+# Its gain falls only by the root, or a real error would take minutes to correct.
 OFTEN_SAMPLED = 0.3
 # With one sample each 0.2 s, a busy tenant is credited about once in 0.2 / share seconds.
 NOISY_SILENCE = 0.6
@@ -79,7 +80,7 @@ class GateLoop:
         else:
             return GateLoop(self.pid.held(), binding, self.crowding)
         sparseness = ledger.sparse / ledger.charged if ledger.sparse else 0.0
-        nudge = NOISY_WEIGHT * min(target / OFTEN_SAMPLED, 1.0)
+        nudge = NOISY_WEIGHT * min(math.sqrt(target / OFTEN_SAMPLED), 1.0)
         weight = nudge if noisy else 1 + (SPARSE_GATE_WEIGHT - 1) * sparseness
         weight = min(weight, max(LARGEST_WEIGHTED_SECONDS / seconds, 1.0))
         pid = self.pid.updated(weighted(gains, weight), error, seconds, low, -math.log(target))

@@ -78,7 +78,7 @@ def _decide(
     pid = tenant.gate.pid if mode is Mode.GATE else tenant.pause.pid
     terms = (pid.proportional, pid.integral, pid.derivative)
     rate, standing = tenant.gate.rate(target), tenant.grant.standing
-    fixed = target == share == presence.terms.most
+    fixed = target == share == presence.terms.most and tenant.grant.takes_turns_with is None
     lasting = None if fixed else share or presence.terms.most
     return Decision(
         mode, usage, rate, duty, Turn(), throttled, found, terms, target, standing, lasting

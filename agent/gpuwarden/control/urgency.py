@@ -1,5 +1,6 @@
 """Whether a card's next step can be put off for two samples without breaking a promise."""
 
+from gpuwarden.control.model import Mode, Plan
 from gpuwarden.control.state import State
 from gpuwarden.control.usage import Basis
 
@@ -7,13 +8,14 @@ from gpuwarden.control.usage import Basis
 NOTICEABLE = 0.005
 
 
-def can_wait(state: State) -> bool:
-    return not (_is_steered_at_full_gain(state) or _has_a_guarantee_on_loan(state))
+def can_wait(state: State, plan: Plan) -> bool:
+    return not (_pauses_at_full_gain(state, plan) or _has_a_guarantee_on_loan(state))
 
 
-def _is_steered_at_full_gain(state: State) -> bool:
-    """A pause that is trimmed by an exact reading would swing if it were trimmed less often."""
-    return state.basis is Basis.ALONE and not all(t.pause.idle for t in state.tenants.values())
+def _pauses_at_full_gain(state: State, plan: Plan) -> bool:
+    """Such a pause would swing, and an idle tenant that woke would run up seconds of debt."""
+    modes = (decision.mode for decision in plan.decisions.values())
+    return state.basis is Basis.ALONE and Mode.PAUSE in modes
 
 
 def _has_a_guarantee_on_loan(state: State) -> bool:

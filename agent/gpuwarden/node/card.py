@@ -118,7 +118,7 @@ class Card:
                     self._services, self.index, uuid, self.tallies, reading.taken_at
                 )
             await self.guard.check(holders, self.memory_total, self._read_holders_again)
-            waits = self.guard.all_fit and can_wait(self._state)
+            waits = self.guard.all_fit and can_wait(self._state, self.plan)
             self._calm.note_tick(reading, self.identity.uuid, can_wait=waits)
 
     def publish(self, tenant_id: str, pages: Pages) -> None:
