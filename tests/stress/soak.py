@@ -65,7 +65,7 @@ class Soak:
         self._stir(began + LAST_LIFE * seconds, self._weights | {self._change_and_kill: 2})
         last_life = time.monotonic()
         if seconds >= 120:
-            self._fill_events()
+            self._fill_bounded_stores()
         self._stir(began + BASELINE * seconds, self._weights)
         first, age = self._size_at_rest(), time.monotonic() - last_life
         # One pacer lives from here on, or a leak in it could not show.
@@ -110,10 +110,10 @@ class Soak:
             self.checks.watch()
             self._churn.tidy()
 
-    def _fill_events(self) -> None:
-        """The list of events is bounded, but would look like a leak until it is full."""
+    def _fill_bounded_stores(self) -> None:
+        """Events and cached limits are bounded, but would look like a leak until they are full."""
         for number in range(MOST_EVENTS):
-            self._churn.patch(self.checks.tenants[0], {"weight": 1 + number % 2})
+            self._churn.patch(self.checks.tenants[0], {"weight": MOST_EVENTS - number})
             if number % 100 == 0:
                 self._upsets.mend()
                 self.checks.watch()
