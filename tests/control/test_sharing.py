@@ -68,6 +68,13 @@ def test_a_high_tenant_that_never_rests_takes_turns_with_one_that_has_a_share(sh
     assert posts_after(1, Ledger(0.3))
 
 
+def test_a_lower_tenant_that_has_far_more_than_its_share_goes_on_giving_way():
+    card = Card(a=gated("a", elastic(0.3)), b=gated("b", replace(HIGH, share=0.4)))
+    for _ in range(30):
+        card.tick({1: 0.6, 2: 0.4}, a=Ledger(0.6, held=0.4), b=Ledger(0.4, held=0.6))
+        assert card.plan.decisions["b"].standing.posts
+
+
 def test_turns_with_a_lower_tenant_lapse_without_the_agent_and_are_tried_again_with_it():
     card = Card(a=gated("a", Terms(0.5)), b=gated("b", replace(HIGH, share=0.5)))
     takes_turns = []

@@ -11,6 +11,8 @@ from gpuwarden.control.turns import FULL
 # Of the time that higher tenants leave. Their holds also cover the gaps between their launches, so
 # one that launches a little, all the time, would otherwise keep the card idle.
 SURE_PART = 0.5
+# With this multiple of its share set aside, a tenant has its share even after what hand-overs cost.
+AMPLE = 1.5
 
 
 @record
@@ -101,8 +103,10 @@ def _crowded_class(
         return None
     owed = (
         other.terms.priority
-        for other in applicants.values()
-        if other.on_board and other.demand >= other.terms.guarantee > 0
+        for key, other in applicants.items()
+        if other.on_board
+        and other.demand >= other.terms.guarantee > 0
+        and portions[key].expected < AMPLE * other.terms.guarantee
     )
     lower = [priority for priority in owed if priority.rank < own.terms.priority.rank]
     return min(lower, key=lambda priority: priority.rank, default=None)
