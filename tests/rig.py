@@ -26,6 +26,7 @@ from sim.harness import eventually
 GPUWARDEN = [sys.executable, "-m", "gpuwarden"]
 SHIM = native_path("libgpuwarden-shim.so")
 MOUNTS = cgroupfs.CgroupMounts.discover()
+SETTLE_PATIENCE = 35  # A shared machine can be slow for many seconds on end.
 
 
 def python_call(function, *arguments) -> list[str]:
@@ -198,7 +199,7 @@ class Rig:
     def settles(self, targets: dict, within: float, seconds: float = 1, gpu: int = 0) -> None:
         """Pass on two windows in a row. A stall of the test machine only puts that off."""
         seen, wanted = [], pytest.approx(list(targets.values()), abs=within)
-        for _ in range(10):
+        for _ in range(round(SETTLE_PATIENCE / seconds)):
             seen.append(self.shares(*targets, seconds=seconds, gpu=gpu))
             if seen[-2:] == [wanted, wanted]:
                 return

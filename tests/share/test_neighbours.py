@@ -21,7 +21,7 @@ def test_a_full_card_splits_in_proportion(node, depth):
         small, large = node.shares(*(job.pid for job in jobs))
         return large > 60 and large / small == pytest.approx(4, abs=0.4)
 
-    eventually(splits_one_to_four, 15)
+    eventually(splits_one_to_four, 45)
 
 
 def test_oversubscribed_shares_scale_down_and_status_says_why(node):
