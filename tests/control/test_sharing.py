@@ -75,6 +75,13 @@ def test_a_lower_tenant_that_has_far_more_than_its_share_goes_on_giving_way():
         assert card.plan.decisions["b"].standing.posts
 
 
+def test_a_share_whose_policy_is_off_is_owed_no_turns():
+    card = Card(a=gated("a", Terms(0.2, Sharing.OFF)), b=gated("b", HIGH))
+    for _ in range(30):
+        assert card.tick({1: 0.5, 2: 0.5}, a=BUSY, b=BUSY).target is None
+        assert not card.plan.decisions["b"].turn.strict
+
+
 def test_turns_with_a_lower_tenant_lapse_without_the_agent_and_are_tried_again_with_it():
     card = Card(a=gated("a", Terms(0.5)), b=gated("b", replace(HIGH, share=0.5)))
     takes_turns = []

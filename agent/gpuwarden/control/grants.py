@@ -104,7 +104,8 @@ def _crowded_class(
     owed = (
         other.terms.priority
         for key, other in applicants.items()
-        if other.on_board
+        if key in portions
+        and other.on_board
         and other.demand >= other.terms.guarantee > 0
         and portions[key].expected < AMPLE * other.terms.guarantee
     )
