@@ -64,8 +64,7 @@ static CUresult settle(CUresult result, const struct claim *claim, const void *a
   driver.cuCtxGetCurrent(&context);
   books_lock();
   if (result == CUDA_SUCCESS) {
-    holdings_add(
-        (struct entry){(uintptr_t)array, claim->bytes, context, claim->card, HOLDING_ARRAY});
+    holdings_add(HOLDING_ARRAY, (uintptr_t)array, claim->bytes, context, claim->card);
     books_doubt(claim->card, 0);
   }
   books_release(claim);
@@ -108,7 +107,7 @@ CUresult arrays_destroy(void *array, bool mipmapped) {
       mipmapped ? driver.cuMipmappedArrayDestroy(array) : driver.cuArrayDestroy(array);
   if (!known) return result;
   books_lock();
-  if (result != CUDA_SUCCESS) holdings_add(holding);
+  if (result != CUDA_SUCCESS) holdings_put_back(&holding);
   books_doubt(claim.card, 0);
   books_release(&claim);
   books_unlock(claim.card);

@@ -36,15 +36,20 @@ static void write_off(const struct entry *holding) {
   books_adjust(holding->card, -use(holding, -1), holding->kind == HOLDING_MANAGED);
 }
 
-void holdings_add(struct entry holding) {
-  struct table *table = holding.kind == HOLDING_ARRAY ? &arrays : &pointers;
-  struct entry stale;
-  if (table_take(table, holding.key, &stale)) { /* It was freed where we could not see. */
-    write_off(&stale);
-    books_post(stale.card);
+void holdings_add(enum holding_kind kind, uint64_t key, int64_t size, void *owner,
+                  struct card *card) {
+  struct entry *place = table_make_room(kind == HOLDING_ARRAY ? &arrays : &pointers, key);
+  if (!place) return; /* NVML will show it as overhead. */
+  if (place->key) {   /* It was freed where we could not see. */
+    write_off(place);
+    books_post(place->card);
   }
-  if (!table_put(table, holding)) return; /* NVML will show it as overhead. */
-  books_adjust(holding.card, use(&holding, 1), holding.kind == HOLDING_MANAGED);
+  *place = (struct entry){key, size, owner, card, kind};
+  books_adjust(card, use(place, 1), kind == HOLDING_MANAGED);
+}
+
+void holdings_put_back(const struct entry *holding) {
+  holdings_add(holding->kind, holding->key, holding->size, holding->owner, holding->card);
 }
 
 bool holdings_take(uint64_t key, bool is_array, struct entry *holding, struct claim *claim) {

@@ -18,7 +18,7 @@ static CUresult settle(CUresult result, const struct claim *claim, const CUdevic
   books_lock();
   if (result == CUDA_SUCCESS) {
     int kind = claim->managed ? HOLDING_MANAGED : HOLDING_PLAIN;
-    holdings_add((struct entry){*address, bounded(size), context, claim->card, kind});
+    holdings_add(kind, *address, bounded(size), context, claim->card);
   }
   books_release(claim);
   books_unlock(claim->card);
@@ -33,7 +33,7 @@ static CUresult allocate_unclaimed(struct card *card, CUdeviceptr *out, size_t s
   driver.cuCtxGetCurrent(&context);
   books_lock();
   int64_t before = card->settled;
-  holdings_add((struct entry){*out, bounded(size), context, card, HOLDING_PLAIN});
+  holdings_add(HOLDING_PLAIN, *out, bounded(size), context, card);
   int64_t growth = card->settled - before;
   card->raised += (uint64_t)max_ns(growth, 0);
   books_unlock(growth ? card : NULL);
@@ -78,7 +78,7 @@ static CUresult end_free(CUresult result, const struct entry *holding, const str
                          bool at_once) {
   if (result == CUDA_SUCCESS && !claim->bytes) return result;
   books_lock();
-  if (result != CUDA_SUCCESS) holdings_add(*holding);
+  if (result != CUDA_SUCCESS) holdings_put_back(holding);
   if (result != CUDA_SUCCESS || at_once) {
     books_release(claim);
   } else {

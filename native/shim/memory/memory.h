@@ -15,7 +15,10 @@ void memory_forget_all(void);           /* for the child of a fork */
 
 /* holdings.c: memory that ends with its context, and pools' pointers. All need the books' lock. */
 enum holding_kind { HOLDING_PLAIN, HOLDING_MANAGED, HOLDING_POOLED, HOLDING_ARRAY };
-void holdings_add(struct entry holding);
+/* Takes the fields singly, since copying a struct that was just written stalls the processor. */
+void holdings_add(enum holding_kind kind, uint64_t key, int64_t size, void *owner,
+                  struct card *card);
+void holdings_put_back(const struct entry *holding);
 /* Takes it off the books, and gives the memory that goes with it as a claim. */
 bool holdings_take(uint64_t key, bool is_array, struct entry *holding, struct claim *claim);
 void holdings_drop(bool (*has_ended)(const struct entry *, void *), void *argument);

@@ -40,8 +40,7 @@ static struct pool *pool_of(const struct request *request) {
 }
 
 static void hold(struct pool *pool, const struct request *request) {
-  holdings_add(
-      (struct entry){*request->out, bounded(request->size), pool, pool->card, HOLDING_POOLED});
+  holdings_add(HOLDING_POOLED, *request->out, bounded(request->size), pool, pool->card);
 }
 
 static bool hold_if_backed(struct pool *pool, const struct request *request) {

@@ -21,7 +21,7 @@ struct entry *table_find(const struct table *table, uint64_t key) {
   return entry && entry->key ? entry : NULL;
 }
 
-static bool grow(struct table *table) {
+__attribute__((cold, noinline)) static bool grow(struct table *table) {
   size_t capacity = table->capacity ? 2 * table->capacity : FIRST_CAPACITY;
   struct table larger = {calloc(capacity, sizeof(struct entry)), capacity, table->count};
   if (!larger.entries) return false;
@@ -34,12 +34,17 @@ static bool grow(struct table *table) {
   return true;
 }
 
-bool table_put(struct table *table, struct entry entry) {
-  if (!entry.key || (2 * table->count >= table->capacity && !grow(table))) return false;
-  struct entry *place = place_of(table, entry.key);
+struct entry *table_make_room(struct table *table, uint64_t key) {
+  if (!key || (2 * table->count >= table->capacity && !grow(table))) return NULL;
+  struct entry *place = place_of(table, key);
   table->count += !place->key;
-  *place = entry;
-  return true;
+  return place;
+}
+
+bool table_put(struct table *table, struct entry entry) {
+  struct entry *place = table_make_room(table, entry.key);
+  if (place) *place = entry;
+  return place;
 }
 
 /* Later entries move back into the gap, so that a search can stop at the first empty place. */

@@ -22,6 +22,10 @@ struct table {
 /* The pointer is good until the table next changes. */
 struct entry *table_find(const struct table *table, uint64_t key);
 
+/* Where the caller must now write an entry with that key. It may hold an earlier one. NULL if the
+ * host is out of memory. */
+struct entry *table_make_room(struct table *table, uint64_t key);
+
 /* Replaces any entry with that key. False if the host is out of memory. */
 bool table_put(struct table *table, struct entry entry);
 
