@@ -10,6 +10,8 @@
 
 #define BIT(signal) (UINT64_C(1) << ((signal) - 1))
 
+enum { NOBODY = 0 };
+
 /* Only a cgroup that the agent made for pausing: never a container's own, never the root. */
 static bool set_frozen(const char *cgroup, bool frozen) {
   static const char prefix[] = "/gpuwarden-pause-";
@@ -26,25 +28,25 @@ static bool set_frozen(const char *cgroup, bool frozen) {
 
 /* If the pacer and the agent are killed together, the kernel itself sends SIGCONT: whichever end
  * of this pipe it closes first raises the signal through the other. */
-static bool arm_tripwire(struct hold *hold) {
+static bool lay_tripwire(struct hold *hold) {
   if (pipe2(hold->tripwire, O_CLOEXEC)) return false;
   for (int end = 0; end < 2; end++) {
-    fcntl(hold->tripwire[end], F_SETOWN, (pid_t)hold->target.pid);
     fcntl(hold->tripwire[end], F_SETSIG, SIGCONT);
     fcntl(hold->tripwire[end], F_SETFL, O_ASYNC);
   }
   return true;
 }
 
-static void disarm_tripwire(struct hold *hold) {
-  for (int end = 0; end < 2; end++) fcntl(hold->tripwire[end], F_SETFL, 0);
-  for (int end = 0; end < 2; end++) close(hold->tripwire[end]);
+/* It is aimed only during our own stops, so that it cannot undo someone else's. */
+static void aim_tripwire(const struct hold *hold, int64_t pid) {
+  for (int end = 0; end < 2; end++) fcntl(hold->tripwire[end], F_SETOWN, (pid_t)pid);
 }
 
 static bool stop_by_signal(struct hold *hold) {
-  if (!arm_tripwire(hold)) return false;
+  if (hold->tripwire[0] < 0 && !lay_tripwire(hold)) return false;
+  aim_tripwire(hold, hold->target.pid);
   if (pidfd_signal(hold->pidfd, SIGSTOP)) return true;
-  disarm_tripwire(hold);
+  aim_tripwire(hold, NOBODY);
   return false;
 }
 
@@ -60,15 +62,32 @@ static void resume_by_signal(int pidfd, struct process_status status) {
   }
 }
 
-static bool stopped_by_another(int64_t pid) {
+static bool read_status(struct hold *hold, struct process_status *status) {
+  if (hold->status_fd < 0) hold->status_fd = status_open(hold->target.pid);
+  return status_read(hold->status_fd, status);
+}
+
+static bool stopped_by_another(struct hold *hold) {
   struct process_status status;
-  if (!process_status(pid, &status)) return true;
+  if (!read_status(hold, &status)) return true;
   return status.stopped || status.in_debugger || status.pending & BIT(SIGSTOP);
 }
 
-struct process_status hold_status(const struct hold *hold) {
+struct hold hold_begin(const struct target *target, int pidfd, int slot) {
+  return (struct hold){*target, pidfd, slot, .status_fd = -1, .tripwire = {-1, -1}};
+}
+
+void hold_end(struct hold *hold) {
+  hold_resume(hold, hold_status(hold));
+  const int descriptors[] = {hold->pidfd, hold->status_fd, hold->tripwire[0], hold->tripwire[1]};
+  for (size_t i = 0; i < sizeof descriptors / sizeof *descriptors; i++) {
+    if (descriptors[i] >= 0) close(descriptors[i]);
+  }
+}
+
+struct process_status hold_status(struct hold *hold) {
   struct process_status status = {0};
-  if (hold->held) process_status(hold->target.pid, &status);
+  if (hold->held) read_status(hold, &status);
   return status;
 }
 
@@ -78,7 +97,7 @@ bool is_asked_to_end(struct process_status status) {
 
 void hold_stop(struct hold *hold) {
   const char *cgroup = hold->target.cgroup;
-  if (hold->held || (!*cgroup && stopped_by_another(hold->target.pid))) return;
+  if (hold->held || (!*cgroup && stopped_by_another(hold))) return;
   if (!journal_record(hold->slot, &hold->target)) return;
   hold->held = *cgroup ? set_frozen(cgroup, true) : stop_by_signal(hold);
   if (!hold->held) journal_erase(hold->slot);
@@ -90,7 +109,7 @@ void hold_resume(struct hold *hold, struct process_status status) {
     set_frozen(hold->target.cgroup, false);
   } else {
     resume_by_signal(hold->pidfd, status);
-    disarm_tripwire(hold);
+    aim_tripwire(hold, NOBODY);
   }
   hold->held = false;
   journal_erase(hold->slot);
@@ -100,9 +119,10 @@ bool hold_undo(const struct target *target) {
   if (*target->cgroup) return set_frozen(target->cgroup, false);
   int pidfd = process_open(target->pid, target->start_ticks);
   if (pidfd < 0) return false;
+  struct hold hold = hold_begin(target, pidfd, 0);
   struct process_status status = {0};
-  process_status(target->pid, &status);
+  read_status(&hold, &status);
   resume_by_signal(pidfd, status);
-  close(pidfd);
+  hold_end(&hold);
   return true;
 }

@@ -12,14 +12,22 @@ struct hold {
   int pidfd;
   int slot; /* in the journal */
   bool held;
+  /* These are -1 until first needed, then kept: opening them is a third of the cost of a turn. */
+  int status_fd;
   int tripwire[2];
 };
+
+/* It takes over the pidfd. */
+struct hold hold_begin(const struct target *target, int pidfd, int slot);
+
+/* Resumes the process, and closes everything. */
+void hold_end(struct hold *hold);
 
 /* Does nothing to a process that someone else has stopped, or if the stop cannot be recorded. */
 void hold_stop(struct hold *hold);
 
 /* All clear unless it is held. Reading this is the largest cost of a turn, so it is passed on. */
-struct process_status hold_status(const struct hold *hold);
+struct process_status hold_status(struct hold *hold);
 
 /* The status must have just been read. */
 void hold_resume(struct hold *hold, struct process_status status);

@@ -16,31 +16,41 @@ bool pidfd_signal(int pidfd, int number) {
   return syscall(SYS_pidfd_send_signal, pidfd, number, NULL, 0) == 0;
 }
 
-bool read_small_file(const char *path, char *text, size_t size) {
-  int fd = open(path, O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return false;
-  ssize_t length = read(fd, text, size - 1);
-  close(fd);
+static bool read_from_start(int fd, char *text, size_t size) {
+  ssize_t length = pread(fd, text, size - 1, 0);
   if (length <= 0) return false;
   text[length] = '\0';
   return true;
 }
 
-static bool read_process_file(int64_t pid, const char *name, char *text, size_t size) {
+static bool read_and_close(int fd, char *text, size_t size) {
+  if (fd < 0) return false;
+  bool was_read = read_from_start(fd, text, size);
+  close(fd);
+  return was_read;
+}
+
+bool read_small_file(const char *path, char *text, size_t size) {
+  return read_and_close(open(path, O_RDONLY | O_CLOEXEC), text, size);
+}
+
+static int open_process_file(int64_t pid, const char *name) {
   char path[64];
   snprintf(path, sizeof path, "/proc/%" PRId64 "/%s", pid, name);
-  return read_small_file(path, text, size);
+  return open(path, O_RDONLY | O_CLOEXEC);
 }
+
+int status_open(int64_t pid) { return open_process_file(pid, "status"); }
 
 static uint64_t signal_mask(const char *status, const char *label) {
   const char *line = strstr(status, label);
   return line ? strtoull(line + strlen(label), NULL, 16) : 0;
 }
 
-bool process_status(int64_t pid, struct process_status *status) {
+bool status_read(int status_fd, struct process_status *status) {
   static const char label[] = "\nState:\t";
   char text[16384];
-  const char *line = read_process_file(pid, "status", text, sizeof text) ? strstr(text, label) : 0;
+  const char *line = read_from_start(status_fd, text, sizeof text) ? strstr(text, label) : NULL;
   if (!line) return false;
   char state = line[sizeof label - 1];
   status->stopped = state == 'T';
@@ -51,8 +61,9 @@ bool process_status(int64_t pid, struct process_status *status) {
 
 static uint64_t start_ticks_of(int64_t pid) {
   char text[2048];
+  if (!read_and_close(open_process_file(pid, "stat"), text, sizeof text)) return UINT64_MAX;
   /* The second field is the command, which may itself hold spaces and brackets. */
-  char *at = read_process_file(pid, "stat", text, sizeof text) ? strrchr(text, ')') : NULL;
+  char *at = strrchr(text, ')');
   for (int field = 2; at && field < START_TIME_FIELD; field++) at = strchr(at + 1, ' ');
   return at ? strtoull(at, NULL, 10) : UINT64_MAX;
 }

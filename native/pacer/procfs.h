@@ -13,7 +13,10 @@ struct process_status {
 };
 
 bool read_small_file(const char *path, char *text, size_t size);
-bool process_status(int64_t pid, struct process_status *status);
+
+/* A descriptor, or -1. It can be read again and again, and never follows a reused pid. */
+int status_open(int64_t pid);
+bool status_read(int status_fd, struct process_status *status);
 
 /* A pidfd, or -1 if the process that started at that time is gone. */
 int process_open(int64_t pid, uint64_t start_ticks);

@@ -29,8 +29,7 @@ static struct paced *table[JOURNAL_SLOTS];
 static int slots_used;
 
 static void drop(int slot) {
-  hold_resume(&table[slot]->hold, hold_status(&table[slot]->hold));
-  close(table[slot]->hold.pidfd);
+  hold_end(&table[slot]->hold);
   free(table[slot]);
   table[slot] = NULL;
   while (slots_used && !table[slots_used - 1]) slots_used--;
@@ -40,8 +39,7 @@ static struct paced *add(const struct target *target, int pidfd, int64_t now) {
   int slot = 0;
   while (slot < JOURNAL_SLOTS && table[slot]) slot++;
   if (slot == JOURNAL_SLOTS || !(table[slot] = malloc(sizeof(struct paced)))) return NULL;
-  *table[slot] =
-      (struct paced){.hold = {.target = *target, .pidfd = pidfd, .slot = slot}, .run_until = now};
+  *table[slot] = (struct paced){.hold = hold_begin(target, pidfd, slot), .run_until = now};
   if (slot >= slots_used) slots_used = slot + 1;
   return table[slot];
 }

@@ -11,8 +11,8 @@ from stress.footprint import footprint
 from stress.workers import Worker
 
 # Thread pools start their threads late, and a connection to InfluxDB comes and goes.
-# The pacer holds up to three descriptors for each process that it is pausing.
-SLACK = {"memory": 2, "descriptors": 1, "threads": 2, "pacer's descriptors": 9}
+# The pacer holds up to four descriptors for each process that it is pausing.
+SLACK = {"memory": 2, "descriptors": 1, "threads": 2, "pacer's descriptors": 12}
 # A new agent's bounded caches and heaps take about 5 MiB, and over three minutes, to fill.
 WARM_AFTER_SECONDS, WARMING_MIB = 240, 6
 FREE_FOR = 0.25  # Longer than a period, so that no one is merely having a turn.
