@@ -19,6 +19,7 @@ GLANCES_FOR = 0.5
 class Calm:
     def __init__(self, services: Services, index: int) -> None:
         self._services, self._index = services, index
+        self.glances = 0  # since the last full tick
         self._scene: object = None
         self._disturbed_at = self._glances_until = -math.inf
 
@@ -40,6 +41,7 @@ class Calm:
     def holds(self, glance: Reading, uuid: str) -> bool:
         """Whether the same processes hold the same memory, under the same limits and shims."""
         if self._scene_of(glance, uuid) == self._scene:
+            self.glances += 1
             return True
         self.disturb(glance.taken_at)
         return False

@@ -64,7 +64,7 @@ class Card:
         self._services = services
         self._device, self._worker = Device(index), Worker(f"nvml-{index}")
         self._state = State()
-        self._calm, self._glances = Calm(services, index), 0
+        self._calm = Calm(services, index)
         self._shown: dict[str, EffectiveLimits] = {}  # by tenant, what its page was written from
         self._shown_revision: int | None = None
         self._shown_under: object = None
@@ -85,7 +85,8 @@ class Card:
             await self._guarded(self._glance_or_tick)
             self.ticked_at = time.monotonic()
             # Reading just after NVML samples keeps the delay short and the shims' ledgers in step.
-            sampled = (self.reading.next_sample_at or began + 1) + self._glances * SAMPLER_PERIOD
+            sampled = self.reading.next_sample_at or began + 1
+            sampled += self._calm.glances * SAMPLER_PERIOD
             apart = CROWDED_STAGGER if self._calm.is_crowded() else STAGGER
             stagger = self.index % STAGGERED_CARDS * apart
             due = min(sampled + stagger, began + SAMPLER_PERIOD * 1.05)
@@ -168,9 +169,8 @@ class Card:
         if self.identity and self._calm.allows_a_glance(time.monotonic()):
             glance = await self._read(self._device.read_processes)
             if self._calm.holds(glance, self.identity.uuid):
-                self._glances += 1
                 return
-        self._glances = 0
+        self._calm.glances = 0
         await self.tick()
 
     async def _read_memory_early(self) -> None:

@@ -81,7 +81,7 @@ class Node:
         return tenant_view(tenant, self.cards, self.services)
 
     def card(self, gpu: str) -> Card:
-        return self.cards[self.services.sharing.cards[self._uuid_of(gpu)].index]
+        return self._find(gpu)[0]
 
     def refuse_limited_caller(self, caller: Process | None) -> None:
         """Being in the API's group must not let a tenant lift its own limits."""
@@ -129,7 +129,7 @@ class Node:
     async def override(
         self, name: str, patch: Limits, gpu: str | None, below_use: BelowUse
     ) -> Tenant:
-        uuid = None if gpu is None else self._uuid_of(gpu)
+        uuid = self._uuid_of(gpu)
 
         def edit(tenant: Tenant) -> Tenant:
             by_gpu = dict(tenant.gpu_overrides)
@@ -144,7 +144,7 @@ class Node:
         return await self._change(name, edit, uuid, below_use, names_cap=patch.memory is not None)
 
     async def drop_override(self, name: str, gpu: str | None, below_use: BelowUse) -> Tenant:
-        uuid = None if gpu is None else self._uuid_of(gpu)
+        uuid = self._uuid_of(gpu)
 
         def edit(tenant: Tenant) -> Tenant:
             if uuid is None:
@@ -154,7 +154,7 @@ class Node:
         return await self._change(name, edit, uuid, below_use, names_cap=False)
 
     async def override_gpu(self, gpu: str, patch: GpuSettings) -> Card:
-        uuid, sharing = self._uuid_of(gpu), self.services.sharing
+        (card, uuid), sharing = self._find(gpu), self.services.sharing
         async with self.services.registry.changing:
             override = sharing.override(uuid).patched(patch)
             settings = sharing.settings_if(uuid, override)
@@ -166,10 +166,9 @@ class Node:
             await sharing.set_override(uuid, override)
         for tenant_id in self.services.registry.tenants:
             self.show_limits(tenant_id)
-        index = sharing.cards[uuid].index
-        message = f"the override of GPU {index} is now: {_described(override)}"
+        message = f"the override of GPU {card.index} is now: {_described(override)}"
         self.services.events.record("gpu_changed", message, gpu=uuid)
-        return self.cards[index]
+        return card
 
     async def _change(
         self,
@@ -209,10 +208,13 @@ class Node:
         self.services.events.record("limits_changed", message, tenant, gpu=uuid)
         return tenant
 
-    def _uuid_of(self, gpu: str) -> str:
+    def _uuid_of(self, gpu: str | None) -> str | None:
+        return None if gpu is None else self._find(gpu)[1]
+
+    def _find(self, gpu: str) -> tuple[Card, str]:
         for card in self.cards:
             if card.identity and gpu in (card.identity.uuid, str(card.index)):
-                return card.identity.uuid
+                return card, card.identity.uuid
         raise NotFoundError(f"no GPU has the index or UUID {gpu!r}; see `gpuwarden status`")
 
     def _forget(self, tenant_id: str) -> None:
