@@ -1,5 +1,6 @@
 """The agent under test, driven as a user would: by its command line and its HTTP API."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -20,6 +21,11 @@ STATUS_SECONDS = 0.5
 SIGNAL_EVENTS = {"memory_kill", "memory_term"}
 # Idle workers hold limits, which admission would count against those that are measured.
 SETTINGS = {"GPUWARDEN_GPUS__ADMISSION": "false"}
+
+
+def tuning_variables() -> dict[str, str]:
+    """The settings of control that the benchmark's agent inherits, for a report to name."""
+    return {k: v for k, v in os.environ.items() if k.startswith("GPUWARDEN_CONTROL__")}
 
 
 class Agent:

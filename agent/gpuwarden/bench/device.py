@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import pynvml
@@ -18,6 +19,14 @@ IDLE_PERCENT = 5
 MIB = 1 << 20
 
 
+def attempt(call: Callable[..., Any], *arguments: object) -> Any:
+    """None for what this card or driver cannot say."""
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
 class Device:
     def __init__(self, index: int) -> None:
         try:
@@ -25,13 +34,13 @@ class Device:
             self._handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             self.name = str(pynvml.nvmlDeviceGetName(self._handle))
             self.driver = str(pynvml.nvmlSystemGetDriverVersion())
-            uuid = str(pynvml.nvmlDeviceGetUUID(self._handle))
+            self.uuid = str(pynvml.nvmlDeviceGetUUID(self._handle))
             several = pynvml.nvmlDeviceGetCount() > 1
         except pynvml.NVMLError as error:
             raise BenchError(
                 f"cannot open GPU {index} ({error}); the benchmark needs a real NVIDIA GPU"
             ) from error
-        self.environment = {"CUDA_VISIBLE_DEVICES": uuid} if several else {}
+        self.environment = {"CUDA_VISIBLE_DEVICES": self.uuid} if several else {}
         self._readings: list[Reading] = []
         self._by_process: list[tuple[float, int, int]] = []
         self._gauge: list[Point] = []
@@ -42,14 +51,17 @@ class Device:
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
-    def refuse_if_shared(self) -> None:
-        # Processes in other pid namespaces may not be listed, but their work shows.
-        def is_free() -> bool:
-            busy = pynvml.nvmlDeviceGetUtilizationRates(self._handle).gpu > IDLE_PERCENT
-            return not busy and not pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
+    def pids(self) -> set[int]:
+        listed = attempt(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle) or []
+        return {int(each.pid) for each in listed}
 
-        if not wait_until(is_free, timeout=3, interval=0.2):
-            raise BenchError("the GPU is in use; stop what runs on it, or pick another with --gpu")
+    def is_free(self) -> bool:
+        # Processes in other pid namespaces may not be listed, but their work shows.
+        def is_idle() -> bool:
+            rates = attempt(pynvml.nvmlDeviceGetUtilizationRates, self._handle)
+            return not (rates and rates.gpu > IDLE_PERCENT) and not self.pids()
+
+        return wait_until(is_idle, timeout=2, interval=0.1)
 
     def start(self) -> None:
         self._thread.start()

@@ -38,7 +38,7 @@ class Mps:
         return self._pipes.exists()
 
     def start(self) -> None:
-        self._pipes.mkdir()
+        self._pipes.mkdir(parents=True)
         self._logs.mkdir()
         with (self._logs / "daemon.log").open("wb") as log:
             self._child = child = subprocess.Popen(

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from gpuwarden.bench import report
-from gpuwarden.bench.agent import Agent
+from gpuwarden.bench.agent import Agent, tuning_variables
 from gpuwarden.bench.device import Device
 from gpuwarden.bench.plan import Experiment, launches_of, plan, roles_to_start
+from gpuwarden.bench.processes import BenchError
 from gpuwarden.bench.rig import Options, Rig
 from gpuwarden.bench.verdicts import Row, unmeasured
 from gpuwarden.errors import UserError
@@ -18,7 +19,8 @@ from gpuwarden.errors import UserError
 
 def run(options: Options) -> list[Row]:
     device = Device(options.gpu)
-    device.refuse_if_shared()
+    if not device.is_free():
+        raise BenchError("the GPU is in use; stop what runs on it, or pick another with --gpu")
     options.output.mkdir(parents=True, exist_ok=True)
     with ExitStack() as cleanup:
         # Not under TMPDIR, which may be too long for a socket's path.
@@ -88,7 +90,7 @@ class Recorder:
             "graph_layers": rig.graph_layers,
             "rates_alone": rig.rates_alone,
             "seconds": rig.options.seconds,
-            "control": {k: v for k, v in os.environ.items() if k.startswith("GPUWARDEN_CONTROL__")},
+            "control": tuning_variables(),
             "elapsed": round(time.monotonic() - self._began),
         }
 

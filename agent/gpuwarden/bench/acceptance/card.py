@@ -7,8 +7,8 @@ from typing import Any
 
 import pynvml
 
-from gpuwarden.bench.device import IDLE_PERCENT, MIB, Device
-from gpuwarden.bench.processes import BenchError, wait_until
+from gpuwarden.bench.device import MIB, Device, attempt
+from gpuwarden.bench.processes import BenchError
 from gpuwarden.bench.series import Point
 
 POLL_SECONDS = 0.1
@@ -34,14 +34,6 @@ LINKS = {
 }
 
 
-def attempt(call: Callable[..., Any], *arguments: object) -> Any:
-    """None for what this card or driver cannot say."""
-    try:
-        return call(*arguments)
-    except pynvml.NVMLError:
-        return None
-
-
 class Card(Device):
     """Only reads. Nothing here changes a setting."""
 
@@ -53,20 +45,7 @@ class Card(Device):
                 f"cannot open GPU {index} ({error.__cause__}); check nvidia-smi, or use --simulate"
             ) from None
         self.index = index
-        self.uuid = str(pynvml.nvmlDeviceGetUUID(self._handle))
         self._points: dict[str, list[Point]] = {name: [] for name in GAUGES}
-
-    def pids(self) -> set[int]:
-        listed = attempt(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle) or []
-        return {int(each.pid) for each in listed}
-
-    def is_free(self) -> bool:
-        # Processes in other pid namespaces may not be listed, but their work shows.
-        def is_idle() -> bool:
-            busy = attempt(GAUGES["utilisation"], self._handle) or 0
-            return busy <= IDLE_PERCENT and not self.pids()
-
-        return wait_until(is_idle, timeout=2, interval=0.1)
 
     def gauges(self, began: float) -> dict[str, list[Point]]:
         """Those read since `began`, and timed from then. Earlier ones are dropped."""

@@ -10,10 +10,11 @@ from pathlib import Path
 import pynvml
 
 from gpuwarden import __version__
-from gpuwarden.bench.acceptance.card import attempt
 from gpuwarden.bench.acceptance.records import Anomaly, Metadata
 from gpuwarden.bench.acceptance.site import Site
 from gpuwarden.bench.acceptance.spec import Suite
+from gpuwarden.bench.agent import tuning_variables
+from gpuwarden.bench.device import attempt
 
 
 def processor() -> str:
@@ -29,7 +30,6 @@ def describe_site(site: Site, suite: Suite) -> Metadata:
     machine = {"Node": platform.node(), "Processor": processor(), **site.card.facts()}
     if site.mig_card is not site.card:
         machine["GPU of the mig path"] = site.mig_card.facts()["GPU"]
-    tuning = {k: v for k, v in os.environ.items() if k.startswith("GPUWARDEN_CONTROL__")}
     busy = Anomaly(kind="interference", where="at the start", detail="the GPU was in use")
     return Metadata(
         simulated=site.simulated,
@@ -37,7 +37,7 @@ def describe_site(site: Site, suite: Suite) -> Metadata:
         machine=machine,
         software={
             "gpuwarden": __version__,
-            **tuning,
+            **tuning_variables(),
             "Driver": site.card.driver,
             "Driver's CUDA": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else "unknown",
             "Kernel": platform.release(),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuwarden.bench.acceptance.records import AnomalyKind
 from gpuwarden.bench.acceptance.site import Site
-from gpuwarden.bench.acceptance.spec import Experiment, Tenant
+from gpuwarden.bench.acceptance.spec import GATE_PATHS, Experiment, Tenant
 from gpuwarden.bench.agent import GPUWARDEN, Agent
 from gpuwarden.bench.mps import Mps, require_mps
 from gpuwarden.bench.processes import BenchError, UnavailableError
@@ -19,7 +19,6 @@ TROUBLE = {
     "evasion", "gpu_problem", "xid", "agent_problem", "pacer_restarted",
 }  # fmt: skip
 BELOW_NORMAL = "1"
-RANKS = {"low": -1, None: 0, "normal": 0, "high": 1}
 
 Note = tuple[AnomalyKind, str]
 
@@ -128,7 +127,7 @@ class PrivateAgent:
 
 
 class Warden(Unmanaged):
-    """`name` is gate or pause."""
+    """The gate, unless `name` is pause."""
 
     def __init__(self, name: str, site: Site, agent: PrivateAgent) -> None:
         super().__init__(name, site)
@@ -148,11 +147,12 @@ class Warden(Unmanaged):
 
     def inspect(self, running: Sequence[tuple[Tenant, Worker]]) -> list[Note]:
         notes = self._agent.new_trouble()
+        meant = "gate" if self.name in GATE_PATHS else self.name
         for tenant, worker in running:
             found = self._agent.running().enforcements(worker.name)
-            if (tenant.limit_on(self.name) or 100) < 100 and self.name not in found:
+            if (tenant.limit_on(self.name) or 100) < 100 and meant not in found:
                 held = " and ".join(sorted(found)) or "none"
-                notes.append(f"the enforcement of {tenant.name} was {held}, not {self.name}")
+                notes.append(f"the enforcement of {tenant.name} was {held}, not {meant}")
         return [("agent", note) for note in notes]
 
     def close(self) -> None:
@@ -162,7 +162,7 @@ class Warden(Unmanaged):
 class UnderMps(Unmanaged):
     def __init__(self, name: str, site: Site) -> None:
         super().__init__(name, site)
-        self._mps = Mps(site.scratch, site.environment)
+        self._mps = Mps(site.scratch / name, site.environment)
         self._failure: BenchError | None = None
 
     def require(self, experiment: Experiment) -> None:
@@ -183,7 +183,7 @@ class UnderMps(Unmanaged):
     def launch(self, experiment: Experiment, tenant: Tenant, name: str) -> Launch:
         cores = tenant.limit_on(self.name)
         limits = {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(cores)} if cores else {}
-        if any(RANKS[other.priority] > RANKS[tenant.priority] for other in experiment.tenant):
+        if any(other.rank > tenant.rank for other in experiment.tenant):
             limits["CUDA_MPS_CLIENT_PRIORITY"] = BELOW_NORMAL
         said = f"a private MPS daemon; {spelt(limits) or 'no limit'}"
         return Launch(said, variables=self._mps.variables | limits)
@@ -203,3 +203,26 @@ class UnderMps(Unmanaged):
 
     def close(self) -> None:
         self._mps.close()
+
+
+class GateUnderMps(UnderMps):
+    """The gate sets the limits, and MPS only lets kernels run side by side."""
+
+    def __init__(self, name: str, site: Site, agent: PrivateAgent) -> None:
+        super().__init__(name, site)
+        self._gate = Warden(name, site, agent)
+
+    def open(self) -> None:
+        self._gate.open()
+        super().open()
+
+    def launch(self, experiment: Experiment, tenant: Tenant, name: str) -> Launch:
+        gated = self._gate.launch(experiment, tenant, name)
+        return Launch(f"a private MPS daemon; {gated.said}", gated.prefix, self._mps.variables)
+
+    def inspect(self, running: Sequence[tuple[Tenant, Worker]]) -> list[Note]:
+        return super().inspect(running) + self._gate.inspect(running)
+
+    def close(self) -> None:
+        super().close()
+        self._gate.close()

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from gpuwarden.bench.acceptance.spec import Experiment, Suite, Tenant
 
-# These go first, so that the agent has gone before any other path is sampled.
-AGENT_PATHS = ("gate", "pause")
+# These go first, so that the agent has gone before any other path is sampled. The last of them
+# ends its MPS daemon too.
+AGENT_PATHS = ("gate", "pause", "gate-mps")
 # A load with no controller above it only has to get its clocks up.
 SHORT_WARM_UP = 0.25
 SEEDS_A_SERVER = 1000  # More than there can be repeats.
@@ -46,7 +47,7 @@ class Job:
 def plan(suite: Suite, unavailable: Mapping[str, Mapping[str, str]]) -> Iterator[Job]:
     repeats = tuple(range(1, suite.repeats + 1))
     rounds = [(each,) for each in repeats] if suite.redeploy else [repeats]
-    for path in sorted(suite.paths, key=lambda path: path not in AGENT_PATHS):
+    for path in sorted(suite.paths, key=lambda path: (path not in AGENT_PATHS, path == "gate-mps")):
         for experiment in suite.experiment:
             if path not in suite.paths_of(experiment) or path in unavailable.get(
                 experiment.name, {}

@@ -8,7 +8,15 @@ from dataclasses import replace
 
 from gpuwarden.bench.acceptance.deployment import Deployment
 from gpuwarden.bench.acceptance.interrupts import Interrupts
-from gpuwarden.bench.acceptance.paths import Mig, Note, PrivateAgent, UnderMps, Unmanaged, Warden
+from gpuwarden.bench.acceptance.paths import (
+    GateUnderMps,
+    Mig,
+    Note,
+    PrivateAgent,
+    UnderMps,
+    Unmanaged,
+    Warden,
+)
 from gpuwarden.bench.acceptance.peers import UnderPeer
 from gpuwarden.bench.acceptance.plan import AGENT_PATHS, Job, plan
 from gpuwarden.bench.acceptance.progress import Progress
@@ -53,6 +61,8 @@ class Runner:
                 self._results.write_report_so_far()
 
     def _make_path(self, name: str, site: Site) -> Unmanaged:
+        if name == "gate-mps":
+            return GateUnderMps(name, site, self._agent)
         if name in AGENT_PATHS:
             return Warden(name, site, self._agent)
         if peer := self._suite.peers().get(name):

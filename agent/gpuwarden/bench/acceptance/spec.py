@@ -16,9 +16,12 @@ from pydantic import (
 )
 
 from gpuwarden.bench.acceptance.dialects import DIALECTS
+from gpuwarden.control.terms import Priority
 from gpuwarden.tenants.limits import StrictModel
 
-OWN_PATHS = ("alone", "unmanaged", "gate", "pause", "mps", "mig")
+DEFAULT_PATHS = ("alone", "unmanaged", "gate", "pause", "mps", "mig")
+OWN_PATHS = (*DEFAULT_PATHS, "gate-mps")
+GATE_PATHS = ("gate", "gate-mps")
 UNLIMITED_PATHS = ("alone", "unmanaged", "mig")
 SERVERS = ("requests", "infer")
 NEIGHBOURS = ("compute", "bandwidth", "pcie")
@@ -140,11 +143,15 @@ class Tenant(Table):
         """The work that its share is worth."""
         return self.cores if self.is_greedy else None
 
+    @property
+    def rank(self) -> int:
+        return Priority(self.priority or Priority.NORMAL).rank
+
     def limit_on(self, path: str) -> int | None:
         if path in UNLIMITED_PATHS:
             return None
         # Only on the gate does a tenant give way to a higher one.
-        return self.cores if path == "gate" else self.cores or self.cores_without_priority
+        return self.cores if path in GATE_PATHS else self.cores or self.cores_without_priority
 
 
 class Threshold(Table):
@@ -243,7 +250,7 @@ class Suite(Table):
     """One file. Its experiments share the paths, and are otherwise independent."""
 
     title: str = "GPU sharing"
-    paths: list[Name] = Field(default_factory=lambda: list(OWN_PATHS))
+    paths: list[Name] = Field(default_factory=lambda: list(DEFAULT_PATHS))
     repeats: Annotated[int, Field(ge=3, le=100)] = 3
     redeploy: bool = False
     timeout_seconds: Annotated[float, Field(ge=1, le=3600)] = 120.0

@@ -18,6 +18,7 @@ COLOURS = {
     "alone": "#444444",
     "unmanaged": "#999999",
     "gate": "#0072b2",
+    "gate-mps": "#003f66",
     "pause": "#56b4e9",
     "mps": "#009e73",
     "mig": "#8a7a00",
