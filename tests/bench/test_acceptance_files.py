@@ -81,12 +81,13 @@ def test_a_bad_flag_is_named(bench, flag):
 @pytest.mark.parametrize("name", files.example_names())
 def test_an_example_runs_the_agents_paths_before_any_other(name):
     paths = list(dict.fromkeys(job.path for job in plan(example(name), {})))
-    assert paths[:3] == ["gate", "pause", "alone"]
+    ours = ["gate", "pause", *(["gate-mps"] if "gate-mps" in paths else [])]
+    assert paths[: len(ours) + 1] == [*ours, "alone"]
 
 
 def test_a_server_has_the_same_spans_on_every_path():
     jobs = [job for job in plan(example("side-by-side"), {}) if job.tenants[0].serves]
-    assert len(jobs) == 7 and len({job.timing() for job in jobs}) == 1
+    assert len(jobs) == 8 and len({job.timing() for job in jobs}) == 1
 
 
 def test_an_experiment_can_narrow_the_paths():

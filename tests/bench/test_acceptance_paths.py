@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuwarden.bench.acceptance.paths import Mig, UnderMps
+from gpuwarden.bench.acceptance.paths import GateUnderMps, Mig, UnderMps
 from gpuwarden.bench.acceptance.peers import UnderPeer
 from gpuwarden.bench.acceptance.spec import Experiment, Peer, Tenant
 from gpuwarden.bench.processes import BenchError, UnavailableError
@@ -41,6 +41,14 @@ def test_mps_limits_and_lowers_only_the_lower_tenant(site):
         "CUDA_MPS_CLIENT_PRIORITY": "1",
     }
     assert len(batch) == len(server) + 2
+
+
+def test_under_the_gate_mps_sets_no_limit(site):
+    path = GateUnderMps("gate-mps", site, None)
+    server, batch = (path.launch(EXPERIMENT, each, each.name) for each in EXPERIMENT.tenant)
+    assert server.variables == batch.variables
+    assert batch.variables["CUDA_MPS_PIPE_DIRECTORY"].startswith(str(site.scratch))
+    assert "high" in server.prefix and "--cores" not in batch.prefix
 
 
 def test_each_tenant_needs_a_mig_instance_of_its_own(site):

@@ -111,6 +111,15 @@ def test_a_stop_by_someone_else_during_ours_is_kept(node, held):
     assert runs_freely(held)
 
 
+def test_a_stop_by_someone_else_outlasts_a_killed_pacer(node, held):
+    os.kill(held.pid, signal.SIGSTOP)
+    node.set("t", cores=60)
+    assert stays(lambda: is_stopped(held.pid), 1.5)
+    os.kill(node.pacer_pid(), signal.SIGKILL)
+    eventually(lambda: node.events("pacer_restarted"))
+    assert stays(lambda: is_stopped(held.pid), 0.5)
+
+
 def test_a_stop_by_someone_else_before_ours_is_kept(node):
     job = node.run("--name t --no-shim", busy, MS, 2000)
     job.line()
