@@ -13,16 +13,27 @@
 enum { NOBODY = 0 };
 
 /* Only a cgroup that the agent made for pausing: never a container's own, never the root. */
-static bool set_frozen(const char *cgroup, bool frozen) {
+static int open_freezer(const char *cgroup) {
   static const char prefix[] = "/gpuwarden-pause-";
   const char *leaf = strrchr(cgroup, '/');
-  if (!leaf || strncmp(leaf, prefix, sizeof prefix - 1) != 0) return false;
+  if (!leaf || strncmp(leaf, prefix, sizeof prefix - 1) != 0) return -1;
   char path[CGROUP_PATH_SIZE + sizeof "/cgroup.freeze"];
   snprintf(path, sizeof path, "%s/cgroup.freeze", cgroup);
-  int fd = open(path, O_WRONLY | O_CLOEXEC);
-  if (fd < 0) return false;
-  bool written = write(fd, frozen ? "1" : "0", 1) == 1;
-  close(fd);
+  return open(path, O_WRONLY | O_CLOEXEC);
+}
+
+/* The file stays open until the thaw, which must work when no descriptor is left. */
+static bool freeze(struct hold *hold) {
+  if ((hold->freezer = open_freezer(hold->target.cgroup)) < 0) return false;
+  if (write(hold->freezer, "1", 1) == 1) return true;
+  close(hold->freezer);
+  return false;
+}
+
+static bool thaw_and_close(int freezer) {
+  if (freezer < 0) return false;
+  bool written = pwrite(freezer, "0", 1, 0) == 1;
+  close(freezer);
   return written;
 }
 
@@ -99,14 +110,14 @@ void hold_stop(struct hold *hold) {
   const char *cgroup = hold->target.cgroup;
   if (hold->held || (!*cgroup && stopped_by_another(hold))) return;
   if (!journal_record(hold->slot, &hold->target)) return;
-  hold->held = *cgroup ? set_frozen(cgroup, true) : stop_by_signal(hold);
+  hold->held = *cgroup ? freeze(hold) : stop_by_signal(hold);
   if (!hold->held) journal_erase(hold->slot);
 }
 
 void hold_resume(struct hold *hold, struct process_status status) {
   if (!hold->held) return;
   if (*hold->target.cgroup) {
-    set_frozen(hold->target.cgroup, false);
+    thaw_and_close(hold->freezer);
   } else {
     resume_by_signal(hold->pidfd, status);
     aim_tripwire(hold, NOBODY);
@@ -116,7 +127,7 @@ void hold_resume(struct hold *hold, struct process_status status) {
 }
 
 bool hold_undo(const struct target *target) {
-  if (*target->cgroup) return set_frozen(target->cgroup, false);
+  if (*target->cgroup) return thaw_and_close(open_freezer(target->cgroup));
   int pidfd = process_open(target->pid, target->start_ticks);
   if (pidfd < 0) return false;
   struct hold hold = hold_begin(target, pidfd, 0);

@@ -12,6 +12,7 @@ struct hold {
   int pidfd;
   int slot; /* in the journal */
   bool held;
+  int freezer; /* open only while it is held by its cgroup */
   /* These are -1 until first needed, then kept: opening them is a third of the cost of a turn. */
   int status_fd;
   int tripwire[2];

@@ -1,6 +1,7 @@
 """Only processes that hold the GPU are paused, and never in a way that a shell or runtime sees."""
 
 import os
+import resource
 import select
 import shlex
 import signal
@@ -134,6 +135,15 @@ def test_a_frozen_job_is_thawed_after_a_crash(rig, shell, blow):
         assert "Resumed" in rig.cli("release").stdout
     else:
         rig.stop_agent(signal.SIGKILL)
+    eventually(lambda: stays(lambda: not is_frozen(cell), 0.5), 4)
+
+
+def test_a_pacer_with_no_descriptor_left_still_thaws(rig, shell):
+    cell = cgroup_of(shell.start(busy, MS, 300))
+    rig.set("box", cores=1)
+    eventually(lambda: stays(lambda: is_frozen(cell), 0.5))
+    resource.prlimit(rig.pacer_pid(), resource.RLIMIT_NOFILE, (3, 3))
+    rig.stop_agent(signal.SIGKILL)
     eventually(lambda: stays(lambda: not is_frozen(cell), 0.5), 4)
 
 
