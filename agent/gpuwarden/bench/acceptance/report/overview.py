@@ -64,8 +64,9 @@ def blocks(suite: Suite, summary: Summary) -> Iterator[Block]:
                     lines.append([*map(Cell, names), *cells])
             if cores := tenant.cores_without_priority:
                 who = subject(experiment, tenant)
+                gate = "the gate, with or without MPS" if "gate-mps" in paths else "the gate"
                 notes.append(
-                    f"{who} gives way by priority on the gate. Other limits hold it to {cores}."
+                    f"{who} gives way by priority on {gate}. Other limits hold it to {cores}."
                 )
     if lines:
         yield Heading(2, "Side by side")
