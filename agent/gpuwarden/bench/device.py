@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import pynvml
@@ -58,10 +59,15 @@ class Device:
     def is_free(self) -> bool:
         # Processes in other pid namespaces may not be listed, but their work shows.
         def is_idle() -> bool:
-            rates = attempt(pynvml.nvmlDeviceGetUtilizationRates, self._handle)
-            return not (rates and rates.gpu > IDLE_PERCENT) and not self.pids()
+            with suppress(pynvml.NVMLError_NotSupported):  # as on a card in MIG mode
+                if pynvml.nvmlDeviceGetUtilizationRates(self._handle).gpu > IDLE_PERCENT:
+                    return False
+            return not self.pids()
 
-        return wait_until(is_idle, timeout=2, interval=0.1)
+        try:
+            return wait_until(is_idle, timeout=3, interval=0.1)
+        except pynvml.NVMLError as error:
+            raise BenchError(f"cannot tell whether the GPU is in use ({error})") from error
 
     def start(self) -> None:
         self._thread.start()
