@@ -14,6 +14,7 @@ from gpuwarden.control.turns import SAMPLER_PERIOD
 from gpuwarden.errors import UserError
 from gpuwarden.gpu.mig_instances import InstanceWatch, ids_of
 from gpuwarden.gpu.mig_model import Instance
+from gpuwarden.gpu.process_list import ComputeList
 from gpuwarden.mps import MPS_SERVER
 from gpuwarden.procfs import Process
 
@@ -117,6 +118,7 @@ class Device:
         self._cursor: int | None = None
         self._graphics: frozenset[int] = frozenset()
         self._graphics_read_at = 0.0
+        self._compute_list = ComputeList()
         self._compute: frozenset[int] = frozenset()
         self._has_mps_server = False
         self._mps_clients: frozenset[int] = frozenset()
@@ -187,7 +189,7 @@ class Device:
             return None
 
     def _list_processes(self, reading: Reading) -> ProcessMemory:
-        listed = list(pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle))
+        listed: list[Any] = self._compute_list.read(self._handle)
         # Older drivers leave MPS clients out of that list.
         listed += self._list_mps_clients(reading, frozenset(process.pid for process in listed))
         # Most nodes never run graphics, so that list is read in full only where it has entries.
