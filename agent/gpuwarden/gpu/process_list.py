@@ -1,7 +1,7 @@
 """A card's compute processes in one call.
 
-pynvml's wrapper has the driver walk them twice, first for their number, and then copies each entry
-field by field. This list is read on every tick and glance, so that cost shows.
+pynvml's wrapper asks for their number first, and then copies each entry field by field in Python.
+The list is read on every tick and glance, so on a crowded card that copy shows.
 """
 
 import ctypes
