@@ -24,6 +24,18 @@ def start_tenant(simulator):
     clients.close()
 
 
+def list_no_clients(monkeypatch):
+    calls = []
+
+    def call(handle, count, _):
+        calls.append(handle)
+        count._obj.value = 0
+        return pynvml.NVML_SUCCESS
+
+    monkeypatch.setitem(pynvml._nvmlGetFunctionPointer_cache, f"{MPS_LIST}_v3", call)
+    return calls
+
+
 @pytest.mark.parametrize("old_driver", [False, True])
 def test_clients_are_listed_once_and_marked(simulator, device, start_tenant, old_driver):
     mps, outsider = simulator.start_mps(0), start_tenant()
@@ -43,8 +55,7 @@ def test_clients_are_listed_once_and_marked(simulator, device, start_tenant, old
 
 
 def test_without_a_server_only_a_change_prompts_the_call(device, start_tenant, monkeypatch):
-    calls = []
-    monkeypatch.setattr(pynvml, f"{MPS_LIST}_v3", lambda handle: calls.append(handle) or [])
+    calls = list_no_clients(monkeypatch)
     device.read()
     assert not calls
     start_tenant()
@@ -76,5 +87,5 @@ def test_a_client_that_leaves_between_the_calls_is_still_marked(
 ):
     client = start_tenant(**simulator.start_mps(0).environment())
     device.read()
-    monkeypatch.setattr(pynvml, f"{MPS_LIST}_v3", lambda _: [])
-    assert device.read().mps_clients == {client.pid}
+    calls = list_no_clients(monkeypatch)
+    assert device.read().mps_clients == {client.pid} and calls

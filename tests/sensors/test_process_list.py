@@ -1,9 +1,19 @@
-"""Our list of compute processes is pynvml's, for fewer calls."""
+"""Our lists of processes are pynvml's, for fewer calls and on more drivers."""
+
+import struct
 
 import pynvml
 import pytest
 
-from gpuwarden.gpu.process_list import CALL, SPARE_ROOM, ComputeList, Listed
+from gpuwarden.gpu.nvml import Device
+from gpuwarden.gpu.process_list import (
+    COMPUTE,
+    GRAPHICS,
+    MPS_CLIENTS,
+    SPARE_ROOM,
+    Listed,
+    ProcessList,
+)
 
 
 @pytest.fixture
@@ -17,7 +27,7 @@ def by_pynvml(card):
 
 
 def test_it_agrees_with_pynvml_as_the_list_outgrows_its_room(simulator, card):
-    ours = ComputeList()
+    ours = ProcessList(COMPUTE)
     assert ours.read(card) == []
     for count in range(1, 33):
         simulator.invent_process(0, 2**32 - count, count << 40)
@@ -29,9 +39,11 @@ def test_it_agrees_with_pynvml_as_the_list_outgrows_its_room(simulator, card):
 def test_a_list_of_steady_length_takes_one_call(simulator, card, monkeypatch):
     for pid in range(1, SPARE_ROOM + 2):
         simulator.invent_process(0, pid, 1)
-    call, calls, ours = pynvml._nvmlGetFunctionPointer(CALL), [], ComputeList()
+    call, calls, ours = pynvml._nvmlGetFunctionPointer(COMPUTE), [], ProcessList(COMPUTE)
     monkeypatch.setitem(
-        pynvml._nvmlGetFunctionPointer_cache, CALL, lambda *given: calls.append(1) or call(*given)
+        pynvml._nvmlGetFunctionPointer_cache,
+        COMPUTE,
+        lambda *given: calls.append(1) or call(*given),
     )
     first = ours.read(card)
     assert len(calls) == 2
@@ -44,5 +56,42 @@ def test_a_list_of_steady_length_takes_one_call(simulator, card, monkeypatch):
 def test_a_failure_is_never_an_empty_list(simulator, card, code):
     simulator.fail_nvml("nvmlDeviceGetComputeRunningProcesses", code)
     with pytest.raises(pynvml.NVMLError) as raised:
-        ComputeList().read(card)
+        ProcessList(COMPUTE).read(card)
     assert raised.value.value == code
+
+
+PROTECTED_MEMORY = "nvmlDeviceGetConfComputeMemSizeInfo"
+DETAILS = "nvmlDeviceGetRunningProcessDetailList"
+NO_INSTANCE = 2**32 - 1
+
+
+def listing(pids, width):
+    def call(_, count, entries):
+        room, count._obj.value = count._obj.value, len(pids)
+        if room < len(pids):
+            return pynvml.NVML_ERROR_INSUFFICIENT_SIZE
+        for place, pid in enumerate(pids):
+            entry = struct.pack("IQIIQ", pid, pid << 10, NO_INSTANCE, NO_INSTANCE, 7)[:width]
+            entries[place * width : (place + 1) * width] = entry  # Raises past the end.
+        return pynvml.NVML_SUCCESS
+
+    return call
+
+
+@pytest.mark.parametrize("count", [SPARE_ROOM, 27])
+@pytest.mark.parametrize(
+    ("exports", "width"),
+    [((), 24), ((PROTECTED_MEMORY,), 32), ((PROTECTED_MEMORY, DETAILS), 24)],
+    ids=["525", "early 535", "later"],
+)
+def test_every_list_is_read_in_its_drivers_layout(simulator, monkeypatch, exports, width, count):
+    # Above the kernel's largest pid, so that none is a process of this machine.
+    compute, graphics, clients = (range(n << 23, (n << 23) + count) for n in (1, 2, 3))
+    calls = {COMPUTE: compute, GRAPHICS: graphics, MPS_CLIENTS: clients}
+    for name, pids in (calls | dict.fromkeys(exports, ())).items():
+        monkeypatch.setitem(pynvml._nvmlGetFunctionPointer_cache, name, listing(pids, width))
+    device = Device(0)
+    device.identify()
+    reading = device.read_processes()
+    assert reading.processes == {pid: pid << 10 for pid in (*compute, *graphics, *clients)}
+    assert reading.mps_clients == set(clients)

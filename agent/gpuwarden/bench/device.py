@@ -12,6 +12,7 @@ import pynvml
 from gpuwarden.bench import series
 from gpuwarden.bench.processes import BenchError, monotonic_from_unix, wait_until
 from gpuwarden.bench.series import Point, Reading, Utilisation, Window
+from gpuwarden.gpu.process_list import COMPUTE, ProcessList
 
 POLL_SECONDS = 0.05
 # The driver keeps several seconds of device samples, so they need not be fetched at every poll.
@@ -53,7 +54,7 @@ class Device:
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def pids(self) -> set[int]:
-        listed = attempt(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle) or []
+        listed = attempt(ProcessList(COMPUTE).read, self._handle) or []
         return {int(each.pid) for each in listed}
 
     def is_free(self) -> bool:
@@ -88,7 +89,7 @@ class Device:
 
     def held_mib(self) -> dict[int, float]:
         """By pid. This process has no shim, so these are the true figures."""
-        processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
+        processes = ProcessList(COMPUTE).read(self._handle)
         return {each.pid: each.usedGpuMemory / MIB for each in processes if each.usedGpuMemory}
 
     def raw(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import pynvml
 from gpuwarden.errors import UserError
 from gpuwarden.gpu.mig_instances import NOT_OFFERED, ids_of, read_instances, read_mode, unless
 from gpuwarden.gpu.mig_model import InstanceIds, MigCard, Partition, Profile
+from gpuwarden.gpu.process_list import COMPUTE, GRAPHICS, ProcessList
 from gpuwarden.text import MIB
 
 # Past NVML's own counts, so that a newer driver's profiles are found too.
@@ -53,8 +54,8 @@ def _read_card(index: int, handle: Any) -> MigCard:
 
 
 def _processes(handle: Any) -> tuple[tuple[int, InstanceIds], ...]:
-    listed = list(pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
-    listed += unless(NOT_OFFERED, pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
+    listed = ProcessList(COMPUTE).read(handle)
+    listed += unless(NOT_OFFERED, ProcessList(GRAPHICS).read, handle) or []
     return tuple(sorted({(int(process.pid), ids_of(process)) for process in listed}))
 
 

@@ -12,9 +12,9 @@ from gpuwarden.control.memory import total_memory
 from gpuwarden.control.model import Window
 from gpuwarden.control.turns import SAMPLER_PERIOD
 from gpuwarden.errors import UserError
-from gpuwarden.gpu.mig_instances import InstanceWatch, ids_of
+from gpuwarden.gpu.mig_instances import InstanceWatch, ids_of, unless
 from gpuwarden.gpu.mig_model import Instance
-from gpuwarden.gpu.process_list import ComputeList
+from gpuwarden.gpu.process_list import COMPUTE, GRAPHICS, MPS_CLIENTS, Listed, ProcessList
 from gpuwarden.mps import MPS_SERVER
 from gpuwarden.procfs import Process
 
@@ -86,17 +86,7 @@ def _memory_info(handle: Any) -> Any:
     return pynvml.nvmlDeviceGetMemoryInfo(handle)
 
 
-def _mps_list(handle: Any) -> list[Any]:
-    """Where the driver lacks the call, pynvml's unversioned form raises no NVMLError."""
-    try:
-        return list(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3(handle))
-    except pynvml.NVMLError as error:
-        if error.value not in NO_SUCH_CALL:
-            raise
-    return []
-
-
-def _summed_over_instances(listed: list[Any]) -> ProcessMemory:
+def _summed_over_instances(listed: list[Listed]) -> ProcessMemory:
     """A process has an entry for each MIG instance that it is on."""
     sizes: dict[int, dict[object, int | None]] = {}
     for process in listed:
@@ -118,7 +108,9 @@ class Device:
         self._cursor: int | None = None
         self._graphics: frozenset[int] = frozenset()
         self._graphics_read_at = 0.0
-        self._compute_list = ComputeList()
+        self._compute_list = ProcessList(COMPUTE)
+        self._graphics_list = ProcessList(GRAPHICS)
+        self._mps_list = ProcessList(MPS_CLIENTS)
         self._compute: frozenset[int] = frozenset()
         self._has_mps_server = False
         self._mps_clients: frozenset[int] = frozenset()
@@ -189,12 +181,12 @@ class Device:
             return None
 
     def _list_processes(self, reading: Reading) -> ProcessMemory:
-        listed: list[Any] = self._compute_list.read(self._handle)
+        listed = self._compute_list.read(self._handle)
         # Older drivers leave MPS clients out of that list.
         listed += self._list_mps_clients(reading, frozenset(process.pid for process in listed))
         # Most nodes never run graphics, so that list is read in full only where it has entries.
         if self._graphics or reading.taken_at - self._graphics_read_at > GRAPHICS_INTERVAL:
-            call = pynvml.nvmlDeviceGetGraphicsRunningProcesses
+            call = self._graphics_list.read
             graphics = self._attempt(reading, "graphics process list", call) or []
             self._graphics = frozenset(process.pid for process in graphics)
             self._graphics_read_at = reading.taken_at
@@ -206,7 +198,7 @@ class Device:
         reading.instances, reading.instances_by_pid = self._mig.instances, self._mig.by_pid()
         return _summed_over_instances(listed)
 
-    def _list_mps_clients(self, reading: Reading, compute: frozenset[int]) -> list[Any]:
+    def _list_mps_clients(self, reading: Reading, compute: frozenset[int]) -> list[Listed]:
         """Without a server, a client could come only with a change in the compute list."""
         changed, self._compute = compute != self._compute, compute
         if changed:
@@ -215,13 +207,16 @@ class Device:
         clients = []
         if self._has_mps_server or self._mps_clients:
             # A failure voids the whole list, or a client could be taken for safe to kill.
-            clients = _mps_list(self._handle)
+            clients = self._read_mps_list(self._handle)
         elif changed:
-            clients = self._attempt(reading, "MPS process list", _mps_list) or []
+            clients = self._attempt(reading, "MPS process list", self._read_mps_list) or []
         # One that left between the two calls is still in the first list, and still a client.
         self._mps_clients = (self._mps_clients & compute) | {client.pid for client in clients}
         reading.mps_clients = self._mps_clients
         return clients
+
+    def _read_mps_list(self, handle: Any) -> list[Listed]:
+        return unless(NO_SUCH_CALL, self._mps_list.read, handle) or []
 
     def _sample(self, reading: Reading) -> Window | None:
         now = int(time.time() * MICROSECONDS)

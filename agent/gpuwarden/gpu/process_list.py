@@ -1,7 +1,7 @@
-"""A card's compute processes in one call.
+"""A card's processes in one call, in the layout that its driver uses.
 
-pynvml's wrapper asks for their number first, and then copies each entry field by field in Python.
-The list is read on every tick and glance, so on a crowded card that copy shows.
+pynvml's wrappers know one layout, and copy each entry field by field in Python. The lists are read
+on every tick and glance, so on a crowded card that copy shows.
 """
 
 import ctypes
@@ -10,15 +10,18 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-CALL = "nvmlDeviceGetComputeRunningProcesses_v3"
+COMPUTE = "nvmlDeviceGetComputeRunningProcesses_v3"
+GRAPHICS = "nvmlDeviceGetGraphicsRunningProcesses_v3"
+MPS_CLIENTS = "nvmlDeviceGetMPSComputeRunningProcesses_v3"
 ENTRY = struct.Struct("IQII")  # nvmlProcessInfo_t
+LONG_ENTRY = struct.Struct("IQII8x")  # with the size of protected memory at its end
 SIZE_UNKNOWN = 2**64 - 1
 SPARE_ROOM = 8
 TRIES = 3  # Processes can arrive between one call and the next.
 
 
 class Listed(NamedTuple):
-    """Spelt as in pynvml, whose entries for the other lists are mixed with these."""
+    """Spelt as in nvml.h."""
 
     pid: int
     usedGpuMemory: int | None
@@ -26,16 +29,36 @@ class Listed(NamedTuple):
     computeInstanceId: int
 
 
-class ComputeList:
-    def __init__(self) -> None:
-        self._room = SPARE_ROOM
+def _exports(name: str) -> bool:
+    try:
+        pynvml._nvmlGetFunctionPointer(name)
+    except pynvml.NVMLError as error:
+        if error.value != pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
+            raise
+        return False
+    return True
+
+
+def _entry_of_driver() -> struct.Struct:
+    """Early 535 drivers lengthened the entry, until its new field got a call of its own."""
+    has_field = _exports("nvmlDeviceGetConfComputeMemSizeInfo")
+    has_own_call = _exports("nvmlDeviceGetRunningProcessDetailList")
+    return LONG_ENTRY if has_field and not has_own_call else ENTRY
+
+
+class ProcessList:
+    def __init__(self, call: str) -> None:
+        self._call, self._room = call, SPARE_ROOM
+        self._entry: struct.Struct | None = None
 
     def read(self, handle: Any) -> list[Listed]:
         """Raises NVMLError, as pynvml would."""
-        call = pynvml._nvmlGetFunctionPointer(CALL)
+        call = pynvml._nvmlGetFunctionPointer(self._call)
+        entry = self._entry = self._entry or _entry_of_driver()
         for _ in range(TRIES):
             count = ctypes.c_uint(self._room)
-            entries = ctypes.create_string_buffer(self._room * ENTRY.size)
+            # Always the longer size, so that a misjudged driver cannot write past the end.
+            entries = ctypes.create_string_buffer(self._room * LONG_ENTRY.size)
             status = call(handle, ctypes.byref(count), entries)
             if status != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
                 break
@@ -45,5 +68,5 @@ class ComputeList:
             raise pynvml.NVMLError(status)
         return [
             Listed(pid, None if size == SIZE_UNKNOWN else size, *ids)
-            for pid, size, *ids in ENTRY.iter_unpack(entries.raw[: count.value * ENTRY.size])
+            for pid, size, *ids in entry.iter_unpack(entries.raw[: count.value * entry.size])
         ]
