@@ -12,7 +12,7 @@ from gpuwarden.control.memory import total_memory
 from gpuwarden.control.model import Window
 from gpuwarden.control.turns import SAMPLER_PERIOD
 from gpuwarden.errors import UserError
-from gpuwarden.gpu.mig_instances import InstanceWatch, ids_of, unless
+from gpuwarden.gpu.mig_instances import NOT_OFFERED, InstanceWatch, ids_of, unless
 from gpuwarden.gpu.mig_model import Instance
 from gpuwarden.gpu.process_list import COMPUTE, GRAPHICS, MPS_CLIENTS, Listed, ProcessList
 from gpuwarden.mps import MPS_SERVER
@@ -29,7 +29,6 @@ SILENCE_BEFORE_IDLE = 0.5
 # Each process's figure is rounded separately, so their sum can pass 100 a little.
 LARGEST_TOTAL_PERCENT = 110
 GRAPHICS_INTERVAL = 1.0
-NO_SUCH_CALL = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_SUPPORTED)
 
 ProcessMemory = dict[int, int | None]
 
@@ -216,7 +215,7 @@ class Device:
         return clients
 
     def _read_mps_list(self, handle: Any) -> list[Listed]:
-        return unless(NO_SUCH_CALL, self._mps_list.read, handle) or []
+        return unless(NOT_OFFERED, self._mps_list.read, handle) or []
 
     def _sample(self, reading: Reading) -> Window | None:
         now = int(time.time() * MICROSECONDS)

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import pynvml
 
+from gpuwarden.gpu.mig_instances import unless
+
 COMPUTE = "nvmlDeviceGetComputeRunningProcesses_v3"
 GRAPHICS = "nvmlDeviceGetGraphicsRunningProcesses_v3"
 MPS_CLIENTS = "nvmlDeviceGetMPSComputeRunningProcesses_v3"
@@ -30,13 +32,8 @@ class Listed(NamedTuple):
 
 
 def _exports(name: str) -> bool:
-    try:
-        pynvml._nvmlGetFunctionPointer(name)
-    except pynvml.NVMLError as error:
-        if error.value != pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
-            raise
-        return False
-    return True
+    missing = [pynvml.NVML_ERROR_FUNCTION_NOT_FOUND]
+    return unless(missing, pynvml._nvmlGetFunctionPointer, name) is not None
 
 
 def _entry_of_driver() -> struct.Struct:

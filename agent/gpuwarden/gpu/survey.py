@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pynvml
 
 from gpuwarden.gpu import nvml
+from gpuwarden.gpu.process_list import COMPUTE, ProcessList
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ def _survey_card(index: int) -> CardSurvey:
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         name = str(pynvml.nvmlDeviceGetName(handle))
-        pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+        ProcessList(COMPUTE).read(handle)
     except pynvml.NVMLError as error:
         return CardSurvey("unknown", str(error), str(error), in_mig_mode=False)
     sampling_error = None
