@@ -4,12 +4,19 @@ from pathlib import Path
 
 import pytest
 
+import cores
 from rig import Rig, missing
 
 # A shell starts background commands with these ignored, and our children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def awake_cores():
+    with cores.kept_awake():
+        yield
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """What a process costs, as /proc shows it."""
 
 import ctypes
-import os
 import time
 from pathlib import Path
 
@@ -12,11 +11,6 @@ def cpu_seconds(pid: int) -> float:
     if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise ProcessLookupError(pid)
     return time.clock_gettime(clock.value)
-
-
-def stolen_seconds() -> float:
-    """For which a hypervisor kept this machine's cores from work that they had."""
-    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 def status(pid: int, key: str) -> int:

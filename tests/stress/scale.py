@@ -13,10 +13,11 @@ import time
 from collections import defaultdict
 from contextlib import closing
 
+from cores import stolen_seconds
 from gpuwarden.sim import SimulatedGpu
 from rig import Rig
 from sim.harness import eventually, sleep_until
-from stress.footprint import cpu_seconds, status, stolen_seconds
+from stress.footprint import cpu_seconds, status
 from stress.workers import Load, Workers
 
 GPUS, FEW, MANY = 8, 16, 160
@@ -104,7 +105,7 @@ def measure(count: int, seconds: float, repeats: int) -> dict:
                 took[route] += values
             # An agent that has stopped doing its job would be cheap.
             assert all(w.report().launches > b for w, b in zip(workers, before, strict=True))
-        stolen = 100 * (stolen_seconds() - stolen) / (time.monotonic() - began) / os.cpu_count()
+        stolen = 100 * (stolen_seconds() - stolen) / (time.monotonic() - began)
         modes = [tenant["gpus"][0]["enforcement"] for tenant in tenants(rig)]
         assert "none" not in modes and "Traceback" not in rig.log(), rig.log()
         mib = sum(status(pid, "VmHWM") for pid in pids) / 1024
