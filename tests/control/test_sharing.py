@@ -35,6 +35,19 @@ def test_a_lender_has_a_turn_of_its_own_one_full_tick_after_it_wakes():
     assert all(turn.strict for turn in turns)
 
 
+@pytest.mark.parametrize(("neighbours_share", "expected"), [(0.8, 0.2), (0.6, 0.2 / 1.2)])
+def test_an_early_trim_is_set_aside_only_where_a_turn_confines(neighbours_share, expected):
+    card = Card(a=gated("a", Terms(0.2)))
+    rate = card.run_gated(1.2, 40)
+    assert rate == pytest.approx(0.2 / 1.2, abs=0.005)
+    card.tenants["b"] = gated("b", Terms(neighbours_share))
+    charges = {"a": Ledger(rate, held=0.8), "b": Ledger(neighbours_share / 1.2, held=0.2)}
+    for _ in range(20):
+        decision = card.tick({1: 0.2, 2: neighbours_share}, **charges)
+    assert decision.turn.strict == (neighbours_share == 0.8)
+    assert decision.gate_rate == pytest.approx(expected, abs=0.005)
+
+
 def test_a_tenant_in_the_middle_of_a_long_kernel_is_not_taken_for_idle():
     card = Card(a=gated("a", Terms(weight=1)), b=gated("b", Terms(weight=3), busy_until=100.0))
     for _ in range(10):

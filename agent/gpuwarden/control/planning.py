@@ -30,7 +30,7 @@ def make_plan(state: State, sample: Sample, tuning: Tuning) -> tuple[State, Plan
             claims[name] = _claim(tenants[name], decision, decision.target)
     for name, turn in _turns(claims, decisions, tenants).items():
         rate = decisions[name].gate_rate
-        if turn.strict and tenants[name].grant.hungry:  # An old trim must not leave its turn idle.
+        if turn.strict:  # An old trim is frozen here, and must not leave the turn idle.
             rate = max(rate or 0.0, claims[name].share)
         decisions[name] = replace(decisions[name], turn=turn, gate_rate=rate)
     for name, decision in decisions.items():
