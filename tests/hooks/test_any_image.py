@@ -60,9 +60,12 @@ def test_it_needs_only_public_parts_of_glibc_2_17_and_exports_only_hooks():
 
 
 def test_a_shell_gains_no_thread_descriptor_or_output_beside_a_driver_and_an_agent(node):
-    script = "cd /proc/$$; ls fd; grep -E '^(Threads|Sig[IC])' status; grep -c libcuda maps"
+    # The shell reads its own status, since it changes its handlers while it waits for a child.
+    status = "while read -r l; do case $l in Threads*|Sig[IC]*) echo $l;; esac; done < status"
+    script = f"cd /proc/$$; ls fd; {status}; grep -c libcuda maps"
     driver = node.simulator.environment()
     alone = outcome(node, "bash", "-c", script + "; :", **driver)
+    assert "Threads: 1\nSigIgn:" in alone[0]
     assert outcome(node, "bash", "-c", script + "; :", **driver, **node.shim()) == alone
 
 

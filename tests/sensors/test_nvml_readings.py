@@ -45,6 +45,8 @@ def test_a_full_card(simulator, start):
     with subprocess.Popen([sys.executable, "-c", FULL_LOAD], env=environment) as tenant:
         try:
             eventually(lambda: running.vitals(0).power_watts == 700)
+            # One poll can read the reasons before the load begins, and the power after.
+            eventually(lambda: running.vitals(0).slowed_by_power)
             eventually(lambda: running.vitals(0).activity.sm_active_percent == pytest.approx(90))
             vitals = running.vitals(0)
         finally:
