@@ -188,7 +188,8 @@ def test_it_follows_another_scheduler_and_the_mig_label(rig, api):
     a["metadata"]["annotations"] = {key: f";{uuid},NVIDIA,9000,90:;", "gpuwarden.io/cores": "20"}
     api.put("pods", a)
     eventually(lambda: rig.tenant("a/main")["limits"]["cores"] == 20)
-    assert main("total()") == 3000 and "has no unit" in api.said("GPULimitUnreadable")[0]
+    assert main("total()") == 3000
+    eventually(lambda: any("has no unit" in text for text in api.said("GPULimitUnreadable")))
 
     # Their library lets it fill its slice, and NVML then shows more than that.
     full = pod("full", hami(10, 2000), annotations={key: f"{uuid},NVIDIA,2000,10:;"})
