@@ -73,6 +73,10 @@ def annotate(api, document, *, silently=False, **limits) -> None:
     api.put("pods", document, silently=silently)
 
 
+def wait_for_event(api, reason, words):
+    eventually(lambda: any(words in text for text in api.said(reason)))
+
+
 def test_the_plugin_grants_bounds_and_outlasts_every_outage(rig, api, kubelet):
     settings = 'mode = "plugin"\nallow_raising = ["cores"]'
     start(rig, settings)
@@ -112,7 +116,7 @@ def test_the_plugin_grants_bounds_and_outlasts_every_outage(rig, api, kubelet):
     assert (limit("memory"), limit("policy")) == ("20000Mi", "strict")
     assert not rig.events("kubernetes_problem")
     annotate(api, c, cores="21")
-    eventually(lambda: any("no room on GPU 1" in text for text in api.said("GPULimitIgnored")))
+    wait_for_event(api, "GPULimitIgnored", "no room on GPU 1")
     annotate(api, a, cores="50", memory="2Gi")
     eventually(lambda: main("total()") == 2048)
     eventually(lambda: '"2Gi"' in rig.paths.stored_pods.read_text())
@@ -189,7 +193,7 @@ def test_it_follows_another_scheduler_and_the_mig_label(rig, api):
     api.put("pods", a)
     eventually(lambda: rig.tenant("a/main")["limits"]["cores"] == 20)
     assert main("total()") == 3000
-    eventually(lambda: any("has no unit" in text for text in api.said("GPULimitUnreadable")))
+    wait_for_event(api, "GPULimitUnreadable", "has no unit")
 
     # Their library lets it fill its slice, and NVML then shows more than that.
     full = pod("full", hami(10, 2000), annotations={key: f"{uuid},NVIDIA,2000,10:;"})
@@ -205,11 +209,11 @@ def test_it_follows_another_scheduler_and_the_mig_label(rig, api):
         api.put("nodes", api.node)
 
     label("1g.5gb")
-    eventually(lambda: any("all-1g.5gb" in text for text in api.said("MIGLayoutFailed")))
+    wait_for_event(api, "MIGLayoutFailed", "all-1g.5gb")
     for remote in (main, guessed, filler):
         remote.job.process.kill()
     label("all-1g.5gb")
-    eventually(lambda: any("ml/a has a card" in text for text in api.said("MIGLayoutFailed")))
+    wait_for_event(api, "MIGLayoutFailed", "ml/a has a card")
     api.put("pods", a, "DELETED")
     eventually(lambda: api.said("MIGLayoutApplied"), 20)
     gpus = "GET", "/v1/gpus"
