@@ -73,7 +73,7 @@ def test_nothing_is_killed_by_the_default_while_its_own_limits_are_unknown(rig, 
     rig.start_agent(config='[default]\nmemory = "1Gi"')
     process = start(rig, shim=False)
     process("take(3000)")
-    eventually(lambda: rig.events("memory_warning"))
+    eventually(lambda: rig.events("memory_warning") and rig.events("limit_unreadable"))
     [event] = rig.events("limit_unreadable")
     assert event["tenant"] == ID[:12] and "until docker answers" in rig.use(ID[:12])["reason"]
     docker.describe({"gpuwarden.io/memory": "8Gi"})
