@@ -32,6 +32,7 @@ if(GPUWARDEN_SANITIZE)
 endif()
 
 add_subdirectory(pacer)
+add_subdirectory(sched)
 add_subdirectory(shim)
 add_subdirectory(sim)
 

@@ -2,12 +2,12 @@
  *
  * A shim connects to GW_SOCKET_NAME, and the agent knows it by its credentials. The agent answers
  * with one gw_welcome and three descriptors: the tenant's gw_limits (sealed against writing), its
- * gw_counters, and the node's gw_board. The connection then stays open, to show that both are
+ * gw_counters, and its bell, a socket that wakes the scheduler. The connection then stays open, to show that both are
  * alive. All that a shim may send is one byte, a GPU's index, which asks for an early reading of
  * that GPU's memory.
  *
  * Within a version, fields are only added, in reserved space, and zero means "as before". Anything
- * else needs a new socket name, so that one agent can serve old and new shims side by side.
+ * else needs a new socket name, so that an old shim never takes new pages for its own.
  * Times are CLOCK_MONOTONIC nanoseconds. */
 #ifndef GPUWARDEN_CONTRACT_H
 #define GPUWARDEN_CONTRACT_H
@@ -15,33 +15,22 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define GW_SOCKET_NAME "shim-v1.sock"
+#define GW_SOCKET_NAME "shim-v2.sock"
 #define GW_DEFAULT_DIR "/run/gpuwarden"
 #define GW_CONTAINER_DIR "/.gpuwarden/run" /* where the OCI hook mounts it */
 
 enum {
   GW_MAGIC = 0x44575047, /* "GPWD" */
-  GW_CONTRACT_VERSION = 1,
+  GW_CONTRACT_VERSION = 2,
   GW_MAX_GPUS = 32,
   GW_PROCESS_SLOTS = 1024,
   GW_WHOLE = 1000000, /* fractions are in millionths */
-  GW_FRACTION_BITS = 20,
-  GW_TIMELINE_WORDS = 2048,
-  GW_NOTICES = 8, /* a cache line */
+  GW_STREAMS = 255, /* of one tenant on one GPU */
+  GW_LENGTH_BITS = 6,
 };
 
-/* The card is full: saved credit does not let the tenant launch outside its turn. */
-#define GW_TURN_IS_STRICT (UINT64_C(1) << 60)
-
-enum { GW_HAS_RATE = 1, GW_HAS_CAP = 2 };
-
-/* A tenant's priority role on one GPU. The low bits are the fraction of time guaranteed to it. */
-enum {
-  GW_IS_HIGH = 1 << GW_FRACTION_BITS,
-  GW_IS_LOW = GW_IS_HIGH << 1,
-  GW_POSTS = GW_IS_HIGH << 2,  /* a lower tenant is there, so it says when it has work */
-  GW_YIELDS = GW_IS_HIGH << 3, /* a higher tenant is there, so it reads the board */
-};
+enum { GW_HAS_GATE = 1, GW_HAS_CAP = 2 };
+enum { GW_LOW, GW_NORMAL, GW_HIGH };
 
 struct gw_welcome {
   uint32_t magic, version;
@@ -50,18 +39,17 @@ struct gw_welcome {
 
 struct gw_gpu_limits {
   uint8_t uuid[16];
-  /* Rate, turn start, turn length and GW_TURN_IS_STRICT, from the low bits up. One word, so that a
-   * reader needs no lock even if the agent stops in mid-update. A rate of zero means no limit. */
-  _Atomic uint64_t turn;
-  _Atomic int64_t period_ns;
+  _Atomic uint32_t fenced; /* the tenant's launches on this GPU go behind fences */
+  _Atomic uint32_t priority;
+  /* While there is no scheduler, the shims keep to the share, or with none to the ceiling. Zero
+   * means that it is not set. */
+  _Atomic uint32_t share, ceiling;
+  _Atomic uint32_t sparse_scale; /* as in the scheduler's table */
+  uint32_t unused;
   _Atomic int64_t memory_cap; /* zero means none */
   _Atomic int64_t unslotted;  /* memory of the tenant's processes that have no slot */
   _Atomic uint64_t readings_begun, readings_done;
-  _Atomic uint64_t priority_role;
-  /* A rate that follows the neighbours is good only until then. This `turn` then takes over. */
-  _Atomic int64_t fresh_until;
-  _Atomic uint64_t lasting_turn;
-  uint64_t reserved[5];
+  uint64_t reserved[7];
 };
 
 /* What NVML has shown of one process beyond what its slot accounts for. */
@@ -71,38 +59,46 @@ struct gw_overhead {
 };
 
 struct gw_limits {
-  _Atomic uint64_t limited;       /* GW_HAS_RATE and GW_HAS_CAP, if any GPU has one */
-  _Atomic int64_t burst_ns;       /* how long an idle tenant may save up its share */
-  _Atomic int64_t queue_ns;       /* how much work a stream may have queued */
-  _Atomic uint64_t slots_used;    /* how many process slots have ever been in use */
-  _Atomic int64_t short_queue_ns; /* stands in for queue_ns while a higher tenant is about */
-  _Atomic int64_t made_at;        /* tells the newest of the pages that a shim has mapped */
-  uint64_t reserved[10];
+  _Atomic uint64_t limited;    /* GW_HAS_GATE and GW_HAS_CAP, if any GPU has one */
+  _Atomic int64_t burst_ns;    /* how long an idle tenant may save up its share */
+  _Atomic uint64_t slots_used; /* how many process slots have ever been in use */
+  _Atomic int64_t made_at;     /* tells the newest of the pages that a shim has mapped */
+  uint64_t reserved[12];
   struct gw_gpu_limits gpus[GW_MAX_GPUS];
   struct gw_overhead overhead[GW_MAX_GPUS][GW_PROCESS_SLOTS];
 };
 
-/* Shared by all processes of a tenant. Any of them may be stopped or killed at any point, so there
- * is no lock and no update that spans two words. The agent reads the counters, as hints. */
+/* How far one stream has got. Its launches form batches. Before a batch stands a fence, at which
+ * the card waits until the gate is open and then writes `passed`. After it stands a mark, at which
+ * the card writes `done`.
+ *
+ * All four words hold a batch's ticket: its number, above GW_LENGTH_BITS that hold the logarithm of
+ * the least time that its first launch has ever taken. */
+struct gw_stream {
+  _Atomic uint64_t owner;        /* zero if free; the low half is the process's slot, plus one */
+  _Atomic uint32_t begun, ended; /* by the host */
+  _Atomic uint32_t passed, done;
+  _Atomic uint64_t launched_ns; /* the expected cost of every launch so far */
+  _Atomic uint64_t begun_ns;    /* what that was before the newest batch */
+  uint64_t reserved[3];
+};
+
+/* One tenant's gate on one GPU, in whole pages, which the shims let the card reach. */
+struct gw_gate {
+  _Atomic uint32_t shut;   /* also a futex, which is woken when it opens */
+  _Atomic uint32_t asleep; /* the scheduler is not looking: clear this, and ring the bell */
+  _Atomic uint32_t batch_ns;
+  _Atomic uint32_t streams_used; /* how many have ever been */
+  uint64_t reserved[6];
+  struct gw_stream streams[GW_STREAMS];
+};
+
 struct gw_gpu_counters {
-  _Atomic uint64_t dense_ns;      /* GPU time in kernels long enough to be timed well */
-  _Atomic uint64_t sparse_ns;     /* an upper bound on GPU time in microsecond-sized kernels */
-  _Atomic uint64_t held_ns;       /* time that launches waited for credit or for their turn */
-  _Atomic uint64_t peer_wait_ns;  /* time that kernels spun while the gate held another card */
-  _Atomic int64_t paid_until;     /* when the share will have covered all work so far */
-  _Atomic int64_t released_at;    /* when a held launch last went ahead */
   _Atomic uint64_t refusals;      /* of allocations */
   _Atomic uint64_t refused_bytes; /* the size of the last */
-  _Atomic int64_t long_hold_ended_at;
-  _Atomic uint64_t queued_ns;      /* time that work on an idle stream waited for the card */
-  _Atomic uint64_t yielded_ns;     /* time that launches waited for a higher tenant */
-  _Atomic int64_t yielded_until;   /* the end of the last such wait */
-  _Atomic int64_t may_yield_after; /* until then, more of them would eat into its guarantee */
-  _Atomic uint64_t priced_at;      /* the rate, in millionths, by which paid_until was reckoned */
-  _Atomic int64_t busy_until;      /* when the work launched so far is expected to end */
-  uint32_t unused;                 /* not reserved space: a released shim sets its lowest bit */
-  _Atomic uint32_t failures;       /* allocations for which the card itself had no room */
-  _Atomic uint64_t timeline[GW_TIMELINE_WORDS]; /* the recent instants already charged for */
+  _Atomic uint32_t failures;      /* allocations for which the card itself had no room */
+  _Atomic uint32_t unfenced;      /* batches that went without a fence, as the driver gave none */
+  uint64_t reserved[5];
 };
 
 /* One process's memory on one GPU, in bytes. Only that process writes here, so its death or stop
@@ -122,21 +118,24 @@ struct gw_process_slot {
   uint64_t reserved[7];
 };
 
+/* The beat of a shim that stands in for the scheduler is odd. It is woken through `rings`. */
+enum { GW_NOBODY_SCHEDULES = 0, GW_STAND_IN = 1 };
+
+/* Shared by all processes of a tenant. Any of them may be stopped or killed at any point, so there
+ * is no lock and no update that spans two words. Whoever else reads it takes it as a hint. */
 struct gw_counters {
+  struct gw_gate gates[GW_MAX_GPUS];
+  _Atomic uint64_t beat;       /* changes five times a second while someone works the gates */
+  _Atomic uint32_t gates_used; /* a bit for each GPU */
+  _Atomic uint32_t rings;      /* a futex */
+  uint64_t reserved[14];
   struct gw_gpu_counters gpus[GW_MAX_GPUS];
   struct gw_process_slot slots[GW_MAX_GPUS][GW_PROCESS_SLOTS];
-};
-
-/* Each notice is the time until which one stream has work: first those of high tenants, then those
- * of normal ones. Every tenant can write here, so a notice is only ever a reason to wait, and no
- * tenant waits past its guarantee. The agent never reads it. */
-struct gw_board {
-  _Atomic int64_t notices[GW_MAX_GPUS][2 * GW_NOTICES];
 };
 
 _Static_assert(sizeof(struct gw_limits) == 128 + (128 + 16 * GW_PROCESS_SLOTS) * GW_MAX_GPUS,
                "contract layout");
 _Static_assert(sizeof(struct gw_process_slot) == 128, "contract layout");
-_Static_assert(sizeof(struct gw_gpu_counters) == 128 + 8 * GW_TIMELINE_WORDS, "contract layout");
+_Static_assert(sizeof(struct gw_gate) == 4 * 4096, "contract layout");
 
 #endif

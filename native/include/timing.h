@@ -1,4 +1,4 @@
-/* The clock and the timetable that the shim and the pacer share. */
+/* The clock that the shim, the scheduler and the pacer share. */
 #ifndef GPUWARDEN_TIMING_H
 #define GPUWARDEN_TIMING_H
 
@@ -28,11 +28,6 @@ static inline struct timespec to_timespec(int64_t ns) {
 static inline void sleep_ns(int64_t ns) {
   struct timespec span = to_timespec(ns);
   nanosleep(&span, NULL);
-}
-
-/* When a turn last began. Periods count from the clock's zero, so all processes agree on them. */
-static inline int64_t turn_began(int64_t now, int64_t period, int64_t offset) {
-  return now - ((now - offset) % period + period) % period;
 }
 
 #endif

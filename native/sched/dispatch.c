@@ -1,0 +1,193 @@
+#include "dispatch.h"
+
+#include <stdlib.h>
+
+#include "futex.h"
+
+/* Between looks. The shorter costs 1 to 3 % of a core, and bounds how long the card can idle. */
+#define CONTENDED_POLL (500 * MICROSECOND)
+#define LONE_POLL MILLISECOND
+/* Longer than the gap of a program that waits for each launch, which is no reason to switch. */
+#define SECOND_LOOK (120 * MICROSECOND)
+/* Then its bell takes over. It also bounds how often a tenant can ring. */
+#define SLEEP_AFTER (2 * MILLISECOND)
+/* For how long a tenant's work makes the card contended. Requests of a higher priority are worth
+ * being ready for even if they are rare. */
+#define NEIGHBOUR_FOR SECOND
+#define HIGHER_FOR (60 * SECOND)
+/* A batch is how long a gate takes to shut, and its fence costs some microseconds. */
+#define LONE_BATCH (4 * MILLISECOND)
+#define CONTENDED_BATCH MILLISECOND
+#define BATCH_BESIDE_HIGHER (100 * MICROSECOND)
+/* With nobody to switch to, short turns cost nothing, and make a limited tenant's steps even. */
+#define LONE_PERIOD (25 * MILLISECOND)
+/* How much of the card a tenant's estimated work must fill for it to want some, or all, of it. */
+#define FILLS_SOME 0.25
+#define FILLS_ALL 0.9
+/* Such a batch may never end, or be the remains of a fault. Nobody waits for it any longer. */
+#define STUCK_AFTER SECOND
+/* Whatever a tenant owes, it then gets one batch, so that it can answer a signal or a peer. */
+#define LONGEST_HOLD (10 * SECOND)
+
+#define FOR_EACH(each, card)                                                     \
+  for (struct contender *const *at = (struct contender *const *)(card)->contenders, *each; \
+       at < (struct contender *const *)(card)->contenders + (card)->count && (each = *at); at++)
+
+/* What all of a card's tenants are doing. */
+struct scene {
+  int runners, neighbours;
+  int highest;        /* of the priorities that have lately had work */
+  int holder_priority;
+};
+
+static bool is_working(const struct contender *c) {
+  return c->reading.running && c->reading.running_for < STUCK_AFTER;
+}
+
+/* Within a quarter either way, so that nothing periodic locks phase with it. */
+static int64_t jittered(struct card *card, int64_t span) {
+  return span * 3 / 4 + span * (rand_r(&card->seed) % 512) / 1024;
+}
+
+static void look(struct contender *c, int64_t now) {
+  if (!c->gate) {
+    c->reading = (struct reading){.waiting = true};
+  } else if (!c->asleep) {
+    int64_t elapsed = max_ns(now - c->looked_at, MICROSECOND);
+    c->reading = meter_read(&c->meter, c->gate, elapsed, c->sparse_scale, c->open);
+  }
+  const struct reading *r = &c->reading;
+  if (r->running || r->waiting || r->blocked || r->launching || r->sparse) c->active_at = now;
+  if (r->late) c->kin->late_at = now;
+}
+
+static struct scene survey(const struct card *card, int64_t now) {
+  struct scene scene = {.highest = -1, .holder_priority = -1};
+  FOR_EACH(c, card) {
+    int priority = c->entity.priority;
+    scene.runners += is_working(c);
+    scene.neighbours += c->active_at && now - c->active_at < NEIGHBOUR_FOR;
+    if (c->active_at && now - c->active_at < HIGHER_FOR && priority > scene.highest) {
+      scene.highest = priority;
+    }
+    if (c->entity.holds) scene.holder_priority = priority;
+  }
+  return scene;
+}
+
+static enum want want_of(const struct contender *c, int64_t elapsed) {
+  const struct reading *r = &c->reading;
+  if (is_working(c) || r->waiting) return r->launching ? WANT_READY : WANT_STALLED;
+  double fill = (double)r->sparse / (double)elapsed;
+  return fill >= FILLS_ALL ? WANT_READY : fill >= FILLS_SOME ? WANT_SOME : WANT_NOTHING;
+}
+
+/* The card's state is known only at each look, so the time between two is split between them. */
+static void charge(struct contender *c, const struct scene *scene, int64_t now) {
+  int64_t elapsed = max_ns(now - c->looked_at, MICROSECOND);
+  double busy = c->reading.running ? 1.0 / (scene->runners + !is_working(c)) : 0;
+  /* A kernel that spins for a peer whom we hold would run up a debt, and then hold that peer. */
+  if (c->reading.late && now - c->kin->refused_at < 2 * LONE_POLL) busy = 0;
+  int64_t spanned = (int64_t)((c->busy + busy) / 2 * (double)elapsed);
+  int64_t dense = c->gate ? (int64_t)((double)spanned * c->dense_scale) : c->open * elapsed;
+  int64_t sparse = min_ns(c->reading.sparse, elapsed - spanned);
+  c->busy = busy;
+  c->looked_at = now;
+  c->totals.dense += dense;
+  c->totals.sparse += sparse;
+  if (c->open) {
+    c->totals.open += elapsed;
+  } else if (c->reading.waiting) {
+    c->totals.held += elapsed;
+    bool yields = !c->entity.throttled && scene->holder_priority > c->entity.priority;
+    c->totals.yielded += yields * elapsed;
+  }
+  enum want want = want_of(c, elapsed);
+  c->doubted = c->entity.holds && want < WANT_READY && want < c->entity.want && !c->doubted;
+  if (!c->doubted) c->entity.want = want;
+  c->entity.running = is_working(c);
+  c->entity.used = dense + sparse;
+}
+
+static void set_pace(struct card *card, struct contender *c, const struct scene *scene) {
+  bool alone = scene->neighbours < 2;
+  if (!c->gate) { /* NVML's samples steer a pause, and must not always meet the same turn. */
+    if (!c->entity.holds && !c->entity.throttled) c->entity.quantum = jittered(card, c->quantum);
+    return;
+  }
+  int64_t lone_quantum = min_ns(c->quantum, (int64_t)(c->entity.limit * LONE_PERIOD));
+  c->entity.quantum = alone && c->entity.limit < 1 ? lone_quantum : c->quantum;
+  int64_t batch = alone ? LONE_BATCH : CONTENDED_BATCH;
+  batch = scene->highest > c->entity.priority ? BATCH_BESIDE_HIGHER : min_ns(batch, c->quantum);
+  if (!c->asleep && c->gate->batch_ns != batch) c->gate->batch_ns = (uint32_t)batch;
+}
+
+/* A late batch may be waiting for work of its own tenant's, on any card, that a gate holds. */
+static bool is_needed_by_kin(const struct contender *c, int64_t now) {
+  if (!c->reading.waiting || now - c->kin->late_at > 2 * LONE_POLL) return false;
+  if (c->entity.credit > -(double)PATIENCE) return true;
+  c->kin->refused_at = now;
+  return false;
+}
+
+static bool may_run(const struct contender *c, int64_t now) {
+  if (c->entity.open || !c->gate) return c->entity.open;
+  /* Whether a blocked stream has come free shows only if its fence is open. */
+  if (c->reading.blocked && !c->entity.want && !c->entity.throttled) return true;
+  return is_needed_by_kin(c, now) || now - c->open_at > LONGEST_HOLD;
+}
+
+void dispatch_set_gate(struct gw_gate *gate, bool open) {
+  if (atomic_exchange(&gate->shut, !open) && open) futex_wake(&gate->shut);
+}
+
+static void act(struct contender *c, const struct scene *scene, int64_t now) {
+  bool open = may_run(c, now);
+  if (open && !c->open && c->reading.waiting && !scene->runners) c->busy = 1;
+  if (open || !c->open_at || c->asleep) c->open_at = now;
+  if (c->gate && (open != c->open || (!c->asleep && !c->gate->shut != open))) {
+    dispatch_set_gate(c->gate, open);
+  }
+  c->open = open;
+  if (!c->gate || c->asleep || now - c->active_at < SLEEP_AFTER) return;
+  /* It sleeps only after a look that followed the flag, so no launch can slip between the two. */
+  c->asleep = atomic_exchange(&c->gate->asleep, true);
+}
+
+void dispatch_wake(struct contender *c, int64_t now) {
+  if (!c->asleep) return;
+  c->totals.open += c->open * (now - c->looked_at);
+  c->asleep = false;
+  c->looked_at = now;
+}
+
+static int64_t time_to_next_look(struct card *card, const struct contender *c,
+                                 const struct scene *scene, int64_t now) {
+  if (!c->gate || c->asleep) return INT64_MAX;
+  if (c->doubted) return SECOND_LOOK;
+  int64_t poll = jittered(card, scene->neighbours < 2 ? LONE_POLL : CONTENDED_POLL);
+  if (c->entity.holds && !c->open) { /* The card idles from the end of the last holder's batch. */
+    return clamp_ns((now - card->handed_over_at) / 4, SECOND_LOOK, poll);
+  }
+  return c->open || c->reading.running || !c->reading.waiting ? poll : INT64_MAX;
+}
+
+int64_t dispatch(struct card *card, int64_t now) {
+  FOR_EACH(c, card) look(c, now);
+  struct scene scene = survey(card, now);
+  FOR_EACH(c, card) {
+    charge(c, &scene, now);
+    set_pace(card, c, &scene);
+  }
+  int64_t wait = policy_step(card->contenders, card->count, now - card->stepped_at);
+  card->stepped_at = now;
+  bool anyone_awake = false, handing_over = false;
+  FOR_EACH(c, card) {
+    act(c, &scene, now);
+    anyone_awake |= !c->asleep;
+    handing_over |= c->entity.holds && !c->open;
+    wait = min_ns(wait, time_to_next_look(card, c, &scene, now));
+  }
+  if (!handing_over) card->handed_over_at = now;
+  return anyone_awake ? now + max_ns(wait, SECOND_LOOK) : INT64_MAX;
+}

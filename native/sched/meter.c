@@ -1,0 +1,80 @@
+#include "meter.h"
+
+#include "timing.h"
+
+/* An open fence is passed within microseconds, unless a copy or another stream is in the way. */
+#define BLOCKED_AFTER MILLISECOND
+/* A batch may hold one launch over its length, and be time-sliced against someone else's. */
+enum { LATE_AFTER_BATCHES = 4 };
+#define TIME_SLICE (2 * MILLISECOND)
+
+static uint32_t streams_used(const struct gw_gate *gate) {
+  uint32_t used = gate->streams_used;
+  return used < GW_STREAMS ? used : GW_STREAMS;
+}
+
+static bool is_late(uint32_t ticket, int64_t age, const struct gw_gate *gate) {
+  int logarithm = (int)min_ns(ticket % (1 << GW_LENGTH_BITS), 40);
+  int64_t batch = gate->batch_ns;
+  return age > (INT64_C(2) << logarithm) + LATE_AFTER_BATCHES * batch + TIME_SLICE;
+}
+
+static int64_t charge_open_batch(struct stream_meter *last, uint64_t begun_ns, int64_t elapsed,
+                                 double scale) {
+  double pending = (double)(int64_t)(last->launched - last->charged) * scale;
+  int64_t work = pending <= 0 ? 0 : pending < (double)elapsed ? (int64_t)pending : elapsed;
+  last->charged = work < elapsed ? last->launched : last->charged + (uint64_t)(work / scale);
+  if ((int64_t)(begun_ns - last->charged) > 0) last->charged = begun_ns; /* Those are done. */
+  return work;
+}
+
+struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64_t elapsed,
+                          double scale, bool was_open) {
+  struct reading reading = {0};
+  for (uint32_t i = 0, used = streams_used(gate); i < used; i++) {
+    const struct gw_stream *stream = &gate->streams[i];
+    struct stream_meter *last = &meter->streams[i];
+    if (!stream->owner) continue;
+    /* In this order, so that no word is seen ahead of one that is written before it. */
+    uint32_t done = stream->done, passed = stream->passed;
+    uint32_t ended = stream->ended, begun = stream->begun;
+    uint64_t begun_ns = stream->begun_ns, launched = stream->launched_ns;
+    bool in_batch = passed != done, is_newest = passed == begun, is_open = ended != begun;
+
+    if (!last->known) last->charged = begun_ns;
+    bool moved = passed != last->passed || in_batch != last->in_batch;
+    reading.launching |= launched != last->launched;
+    *last = (struct stream_meter){passed, moved ? 0 : last->age, in_batch, true, launched,
+                                  last->charged};
+    if (in_batch && is_newest && is_open) {
+      last->age = 0;
+      reading.sparse = max_ns(reading.sparse, charge_open_batch(last, begun_ns, elapsed, scale));
+      continue;
+    }
+    last->charged = is_open ? begun_ns : launched;
+    if (in_batch) {
+      last->age += moved ? 0 : elapsed;
+      reading.running = true;
+      reading.running_for = max_ns(reading.running_for, last->age);
+      reading.late |= is_late(passed, last->age, gate);
+    } else if (!is_newest) {
+      last->age += was_open && !moved ? elapsed : 0;
+      *(last->age > BLOCKED_AFTER ? &reading.blocked : &reading.waiting) = true;
+    }
+  }
+  return reading;
+}
+
+void meter_drop_dead(struct gw_gate *gate, bool (*is_dead)(const void *tenant, int slot),
+                     const void *tenant) {
+  uint64_t alive = 0;
+  for (uint32_t i = 0, used = streams_used(gate); i < used; i++) {
+    uint64_t owner = gate->streams[i].owner;
+    if (!owner || owner == alive) continue;
+    if (is_dead(tenant, (int)(((uint32_t)owner - 1) % GW_PROCESS_SLOTS))) {
+      atomic_compare_exchange_strong(&gate->streams[i].owner, &owner, 0);
+    } else {
+      alive = owner;
+    }
+  }
+}

@@ -1,0 +1,38 @@
+/* Reads from a tenant's gate what its streams are doing. The tenant can write anything there. */
+#ifndef GPUWARDEN_METER_H
+#define GPUWARDEN_METER_H
+
+#include <stdbool.h>
+
+#include "contract.h"
+
+/* What the last look found. A new one is all zeros. */
+struct meter {
+  struct stream_meter {
+    uint32_t passed;
+    int64_t age; /* how long it has been in that batch, or at an open fence behind it */
+    bool in_batch, known;
+    uint64_t launched, charged; /* in expected time */
+  } streams[GW_STREAMS];
+};
+
+struct reading {
+  bool running;   /* the card is in a batch that is wholly queued, so it is busy */
+  bool waiting;   /* a stream stands at a fence */
+  bool blocked;   /* one has not gone through an open fence, so it waits for something else */
+  bool late;      /* a batch has taken much longer than it can */
+  bool launching; /* the host has queued more */
+  int64_t running_for;
+  /* The estimated work of streams with which the card is keeping up. Their batches have gaps. */
+  int64_t sparse;
+};
+
+/* `scale` turns the shim's expected costs into GPU time. `was_open` is true of all of `elapsed`. */
+struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64_t elapsed,
+                          double scale, bool was_open);
+
+/* Frees the streams of processes that have ended, whose batches will never be done. */
+void meter_drop_dead(struct gw_gate *gate, bool (*is_dead)(const void *tenant, int slot),
+                     const void *tenant);
+
+#endif

@@ -1,0 +1,70 @@
+/* Who has the card now. This is a pure function of the accounts, and knows no clock or driver.
+ *
+ * One tenant at a time holds the card, for a turn of up to a quantum. Each has four accounts, in
+ * nanoseconds of GPU time, and they are consulted in this order:
+ *
+ *   credit    grows at the tenant's limit and pays for all of its use. In debt, it cannot run.
+ *   starved   grows at its reservation while it is kept waiting. Past a bound, it goes first.
+ *             (Otherwise the highest priority goes first, and the next two decide within that.)
+ *   owed      grows at its reservation, asleep or not. While it is positive it pays for turns.
+ *   vtime     is charged for all other turns, divided by the weight. The lowest goes first.
+ *
+ * So with reservations of 20 and 40 and equal weights, `owed` pays for 20 and 40, `vtime` splits
+ * the other 40 evenly, and the two get 40 and 60. If the second also has a limit of 50, it is in
+ * debt for part of the time, and the first takes that: 50 and 50. If the first has the higher
+ * priority, the second runs only when it has starved, which comes to its 40.
+ *
+ * A group has the same accounts. Time is divided between groups and ungrouped tenants first, and
+ * then, by the same rule, among the members of the group that holds the card. */
+#ifndef GPUWARDEN_POLICY_H
+#define GPUWARDEN_POLICY_H
+
+#include <stdbool.h>
+
+#include "timing.h"
+
+/* How far behind its reservation a waiting tenant may fall, as time at that rate. Within it,
+ * requests of a higher priority go first; over 2 s it is a twentieth of a share. */
+#define PATIENCE (100 * MILLISECOND)
+/* Nobody who has work gets less, so that even the lowest priority can finish and exit. */
+#define LEAST_RESERVATION 0.01
+/* What a sleeper may save of its part by weight. It needs two to cut a neighbour's turn short. */
+enum { SAVED_QUANTA = 3 };
+/* The most that one long kernel, or a fault that looks like one, can make a tenant repay. */
+#define LARGEST_DEBT (3 * SECOND)
+
+enum want {
+  WANT_NOTHING,
+  WANT_SOME,    /* it is working, but the card keeps up with it and is partly idle */
+  WANT_READY,   /* it can fill the card, and its host is queueing more */
+  WANT_STALLED, /* it can fill the card, and its host waits for that */
+};
+
+/* A tenant or a group. A new one has zeros below its terms. */
+struct entity {
+  double reservation, limit; /* fractions of the card, with 1 for no limit */
+  double weight;
+  int priority;
+  int64_t quantum;
+  int64_t burst;        /* for how long `credit` and `owed` grow while it sleeps */
+  struct entity *group; /* NULL at the top */
+  bool is_group;
+
+  /* What was seen of it. For a group, the policy works these out. */
+  enum want want;
+  bool running; /* a batch of its is on the card, and will end by itself */
+  int64_t used; /* since the last step */
+
+  double credit, starved, owed, vtime;
+  bool throttled, overdue; /* `credit` and `starved` have passed their bounds, and not come back */
+  bool holds, by_reservation;
+  int64_t turn, since_turn; /* how much of its turn it has had, and how long ago the last ended */
+
+  bool open; /* the verdict: it may start more work */
+};
+
+/* Settles the `elapsed` time and sets each `open`. Returns for how long that can stand if the
+ * holder is busy and nobody's want changes. */
+int64_t policy_step(struct entity *const *entities, int count, int64_t elapsed);
+
+#endif
