@@ -2,9 +2,9 @@
  *
  * A shim connects to GW_SOCKET_NAME, and the agent knows it by its credentials. The agent answers
  * with one gw_welcome and three descriptors: the tenant's gw_limits (sealed against writing), its
- * gw_counters, and its bell, a socket that wakes the scheduler. The connection then stays open, to show that both are
- * alive. All that a shim may send is one byte, a GPU's index, which asks for an early reading of
- * that GPU's memory.
+ * gw_counters, and its bell, a socket that wakes the scheduler. The connection then stays open, to
+ * show that both are alive. All that a shim may send is one byte, a GPU's index, which asks for an
+ * early reading of that GPU's memory.
  *
  * Within a version, fields are only added, in reserved space, and zero means "as before". Anything
  * else needs a new socket name, so that an old shim never takes new pages for its own.
@@ -25,7 +25,7 @@ enum {
   GW_MAX_GPUS = 32,
   GW_PROCESS_SLOTS = 1024,
   GW_WHOLE = 1000000, /* fractions are in millionths */
-  GW_STREAMS = 255, /* of one tenant on one GPU */
+  GW_STREAMS = 255,   /* of one tenant on one GPU */
   GW_LENGTH_BITS = 6,
 };
 

@@ -9,6 +9,9 @@
 #define MILLISECOND INT64_C(1000000)
 #define SECOND INT64_C(1000000000)
 
+/* How often the pacer, the scheduler and its stand-in show that they are at work. */
+#define HEARTBEAT (200 * MILLISECOND)
+
 static inline int64_t min_ns(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max_ns(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t clamp_ns(int64_t x, int64_t low, int64_t high) {

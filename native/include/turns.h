@@ -4,6 +4,9 @@
 
 #include <stdint.h>
 
+/* Both have the socket between them as their standard output. */
+enum { TURNS_SOCKET = 1 };
+
 /* The processes that are paused for that row of the table may run for so much longer. */
 struct turn {
   uint64_t serial; /* zero in a heartbeat */

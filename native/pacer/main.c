@@ -1,7 +1,7 @@
 /* The pacer: a process of its own that stops and resumes tenants on time, and outlives the agent.
  *
- *   gw-pacer serve             take orders from the socket on standard input, with the journal
- *                              at $STOPS_JOURNAL
+ *   gw-pacer serve             take orders from the socket on standard input and turns from the
+ *                              one on standard output, with the journal at $STOPS_JOURNAL
  *   gw-pacer release JOURNAL   undo every recorded stop, printing each pid, and exit */
 #include <errno.h>
 #include <poll.h>
@@ -40,6 +40,13 @@ static bool take_order(void) {
   return true;
 }
 
+static bool take_turn(void) {
+  struct turn turn;
+  ssize_t size = recv(TURNS_SOCKET, &turn, sizeof turn, MSG_DONTWAIT);
+  if (size == sizeof turn) timetable_take_turn(turn, now_ns());
+  return size > 0 || (size < 0 && errno == EAGAIN);
+}
+
 /* SIGCHLD says that the rescuer has died or been stopped. Nobody may be held without one, so that
  * ends us too, and the agent starts a new pair. */
 static int catch_ending_signals(void) {
@@ -54,7 +61,8 @@ static int catch_ending_signals(void) {
 
 static void keep_time(int ending_signals) {
   struct pollfd watch[] = {{.fd = STDIN_FILENO, .events = POLLIN},
-                           {.fd = ending_signals, .events = POLLIN}};
+                           {.fd = ending_signals, .events = POLLIN},
+                           {.fd = TURNS_SOCKET, .events = POLLIN}};
   for (int64_t next_beat = 0;;) {
     if (now_ns() >= next_beat) {
       stops_tend();
@@ -63,9 +71,11 @@ static void keep_time(int ending_signals) {
     }
     int64_t wake = min_ns(timetable_advance(now_ns()), next_beat);
     struct timespec timeout = to_timespec(max_ns(wake - now_ns(), 0));
-    int ready = ppoll(watch, 2, &timeout, NULL);
+    int ready = ppoll(watch, 3, &timeout, NULL);
     if (ready < 0 && errno != EINTR) return;
-    if (ready > 0 && (watch[1].revents || !take_order())) return;
+    if (ready <= 0) continue;
+    if (watch[1].revents || (watch[0].revents && !take_order())) return;
+    if (watch[2].revents && !take_turn()) watch[2].fd = -1;
   }
 }
 

@@ -18,7 +18,9 @@ struct target {
 /* It may end after the cgroup's last character. */
 struct order {
   int64_t period_ns; /* zero lets the process go */
-  int64_t offset_ns, length_ns, longest_stop_ns, wrappers;
+  int64_t length_ns; /* how much of each period it runs while the scheduler gives no turns */
+  uint64_t serial;   /* of the row whose turns it takes */
+  int64_t longest_stop_ns, wrappers;
   struct target target;
 };
 

@@ -8,8 +8,6 @@
 #include "stops.h"
 #include "timing.h"
 
-#define HEARTBEAT (200 * MILLISECOND)
-
 /* Returns once it is watching, or false with errno. It writes its name over `argv`. */
 bool rescuer_start(const struct stops *stops, char **argv);
 void rescuer_end(void);

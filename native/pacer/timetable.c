@@ -21,12 +21,14 @@
 
 struct paced {
   struct hold hold;
-  int64_t period, offset, length, longest_stop;
-  int64_t lease_end, next_turn, run_until, saved, may_end_after;
+  uint64_t serial;
+  int64_t period, length, longest_stop;
+  int64_t lease_end, next_period, run_until, saved, may_end_after;
 };
 
 static struct paced *table[MOST_TARGETS];
 static int rows_used;
+static int64_t scheduled_until;
 
 static void drop(int row) {
   hold_end(&table[row]->hold);
@@ -76,38 +78,44 @@ int timetable_obey(const struct order *order, int64_t now) {
   }
   if (!paced && !(paced = add(&order->target, now))) return errno;
   paced->period = order->period_ns;
-  paced->offset = order->offset_ns;
+  paced->serial = order->serial;
   paced->length = order->length_ns;
   paced->longest_stop = order->longest_stop_ns;
   paced->lease_end = now + LEASE;
-  if (!paced->next_turn) {
-    paced->next_turn = turn_began(now, paced->period, paced->offset) + paced->period;
-  }
+  if (!paced->next_period) paced->next_period = now + paced->period;
   return paced->hold.error && exits_within(paced->hold.pidfd, 0) ? ESRCH : paced->hold.error;
 }
 
-static void begin_turn(struct paced *paced, int64_t now, bool asked_to_end) {
-  /* The nearest start to a period from now, so that a moved turn is neither doubled nor lost. */
-  paced->next_turn = turn_began(now + paced->period * 3 / 2, paced->period, paced->offset);
+static void give(struct paced *paced, int64_t length, int64_t now) {
+  if (now < paced->may_end_after - BETWEEN_ENDINGS + TIME_TO_END) return;
+  paced->saved += length;
+  if (paced->saved < SHORTEST_TURN) return;
+  paced->run_until = min_ns(max_ns(paced->run_until, now) + paced->saved, now + LEASE);
+  paced->saved = 0;
+}
+
+void timetable_take_turn(struct turn turn, int64_t now) {
+  scheduled_until = now + 2 * HEARTBEAT;
+  for (int row = 0; turn.serial && row < rows_used; row++) {
+    if (table[row] && table[row]->serial == turn.serial) give(table[row], turn.length_ns, now);
+  }
+}
+
+static void begin_period(struct paced *paced, int64_t now, bool asked_to_end) {
+  paced->next_period = max_ns(paced->next_period, now - paced->period / 2) + paced->period;
   if (now >= paced->may_end_after && asked_to_end) {
     paced->may_end_after = now + BETWEEN_ENDINGS;
     paced->run_until = now + TIME_TO_END;
   }
-  if (now < paced->may_end_after - BETWEEN_ENDINGS + TIME_TO_END) return;
-  paced->saved += paced->length;
-  if (paced->saved >= SHORTEST_TURN) {
-    paced->run_until = now + paced->saved;
-    paced->saved = 0;
-  } else if (now - paced->run_until >= paced->longest_stop) {
-    paced->run_until = now + BREATH;
-  }
+  if (!paced->serial || now >= scheduled_until) give(paced, paced->length, now);
+  if (now - paced->run_until >= paced->longest_stop) paced->run_until = now + BREATH;
 }
 
 static int64_t advance(struct paced *paced, int64_t now) {
   struct process_status status = {0};
-  if (now >= paced->next_turn || now < paced->run_until) status = hold_status(&paced->hold);
-  if (now >= paced->next_turn) begin_turn(paced, now, is_asked_to_end(status));
-  int64_t wake = min_ns(paced->next_turn, paced->lease_end);
+  if (now >= paced->next_period || now < paced->run_until) status = hold_status(&paced->hold);
+  if (now >= paced->next_period) begin_period(paced, now, is_asked_to_end(status));
+  int64_t wake = min_ns(paced->next_period, paced->lease_end);
   if (now < paced->run_until) {
     hold_resume(&paced->hold, status);
     return min_ns(wake, paced->run_until);

@@ -29,14 +29,14 @@
 /* Whatever a tenant owes, it then gets one batch, so that it can answer a signal or a peer. */
 #define LONGEST_HOLD (10 * SECOND)
 
-#define FOR_EACH(each, card)                                                     \
+#define FOR_EACH(each, card)                                                               \
   for (struct contender *const *at = (struct contender *const *)(card)->contenders, *each; \
        at < (struct contender *const *)(card)->contenders + (card)->count && (each = *at); at++)
 
 /* What all of a card's tenants are doing. */
 struct scene {
   int runners, neighbours;
-  int highest;        /* of the priorities that have lately had work */
+  int highest; /* of the priorities that have lately had work */
   int holder_priority;
 };
 
@@ -49,12 +49,13 @@ static int64_t jittered(struct card *card, int64_t span) {
   return span * 3 / 4 + span * (rand_r(&card->seed) % 512) / 1024;
 }
 
-static void look(struct contender *c, int64_t now) {
+static void look(const struct card *card, struct contender *c, int64_t now) {
   if (!c->gate) {
     c->reading = (struct reading){.waiting = true};
   } else if (!c->asleep) {
     int64_t elapsed = max_ns(now - c->looked_at, MICROSECOND);
-    c->reading = meter_read(&c->meter, c->gate, elapsed, c->sparse_scale, c->open);
+    bool way_was_clear = c->open && card->runners == is_working(c);
+    c->reading = meter_read(&c->meter, c->gate, elapsed, c->sparse_scale, way_was_clear);
   }
   const struct reading *r = &c->reading;
   if (r->running || r->waiting || r->blocked || r->launching || r->sparse) c->active_at = now;
@@ -97,6 +98,7 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
   c->totals.sparse += sparse;
   if (c->open) {
     c->totals.open += elapsed;
+    c->ahead = max_ns(c->ahead - elapsed, -c->quantum);
   } else if (c->reading.waiting) {
     c->totals.held += elapsed;
     bool yields = !c->entity.throttled && scene->holder_priority > c->entity.priority;
@@ -109,17 +111,13 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
   c->entity.used = dense + sparse;
 }
 
-static void set_pace(struct card *card, struct contender *c, const struct scene *scene) {
+static void set_pace(struct contender *c, const struct scene *scene) {
   bool alone = scene->neighbours < 2;
-  if (!c->gate) { /* NVML's samples steer a pause, and must not always meet the same turn. */
-    if (!c->entity.holds && !c->entity.throttled) c->entity.quantum = jittered(card, c->quantum);
-    return;
-  }
   int64_t lone_quantum = min_ns(c->quantum, (int64_t)(c->entity.limit * LONE_PERIOD));
-  c->entity.quantum = alone && c->entity.limit < 1 ? lone_quantum : c->quantum;
+  c->entity.quantum = c->gate && alone && c->entity.limit < 1 ? lone_quantum : c->quantum;
   int64_t batch = alone ? LONE_BATCH : CONTENDED_BATCH;
   batch = scene->highest > c->entity.priority ? BATCH_BESIDE_HIGHER : min_ns(batch, c->quantum);
-  if (!c->asleep && c->gate->batch_ns != batch) c->gate->batch_ns = (uint32_t)batch;
+  if (c->gate && c->gate->batch_ns != batch) c->gate->batch_ns = (uint32_t)batch;
 }
 
 /* A late batch may be waiting for work of its own tenant's, on any card, that a gate holds. */
@@ -134,31 +132,48 @@ static bool may_run(const struct contender *c, int64_t now) {
   if (c->entity.open || !c->gate) return c->entity.open;
   /* Whether a blocked stream has come free shows only if its fence is open. */
   if (c->reading.blocked && !c->entity.want && !c->entity.throttled) return true;
-  return is_needed_by_kin(c, now) || now - c->open_at > LONGEST_HOLD;
+  return is_needed_by_kin(c, now) || now < c->flush_until || now - c->open_at > LONGEST_HOLD;
 }
 
-void dispatch_set_gate(struct gw_gate *gate, bool open) {
+static void set_gate(struct gw_gate *gate, bool open) {
   if (atomic_exchange(&gate->shut, !open) && open) futex_wake(&gate->shut);
+}
+
+void dispatch_leave_open(struct gw_gate *gate) {
+  if (gate->shut) set_gate(gate, true);
+  if (gate->batch_ns != LONE_BATCH) gate->batch_ns = LONE_BATCH;
+}
+
+/* A stop takes effect late, so a paused tenant is told of its whole turn at the start. */
+static void give_turn(struct contender *c) {
+  int64_t length = max_ns(policy_turn_left(&c->entity) - c->ahead, 0);
+  c->given += length;
+  c->ahead += length;
 }
 
 static void act(struct contender *c, const struct scene *scene, int64_t now) {
   bool open = may_run(c, now);
   if (open && !c->open && c->reading.waiting && !scene->runners) c->busy = 1;
-  if (open || !c->open_at || c->asleep) c->open_at = now;
-  if (c->gate && (open != c->open || (!c->asleep && !c->gate->shut != open))) {
-    dispatch_set_gate(c->gate, open);
-  }
+  if (open || !c->open_at) c->open_at = now;
+  if (c->gate && !c->gate->shut != open) set_gate(c->gate, open);
+  if (!c->gate && open && (!c->open || !c->entity.turn)) give_turn(c);
   c->open = open;
   if (!c->gate || c->asleep || now - c->active_at < SLEEP_AFTER) return;
   /* It sleeps only after a look that followed the flag, so no launch can slip between the two. */
   c->asleep = atomic_exchange(&c->gate->asleep, true);
 }
 
-void dispatch_wake(struct contender *c, int64_t now) {
-  if (!c->asleep) return;
+bool dispatch_wake(struct contender *c, int64_t now) {
+  if (!c->asleep || c->gate->asleep) return false;
   c->totals.open += c->open * (now - c->looked_at);
   c->asleep = false;
   c->looked_at = now;
+  return true;
+}
+
+void dispatch_drop_dead(struct contender *c, is_dead_function is_dead, const void *tenant,
+                        int64_t now) {
+  if (c->gate && meter_drop_dead(c->gate, is_dead, tenant)) c->flush_until = now + HEARTBEAT;
 }
 
 static int64_t time_to_next_look(struct card *card, const struct contender *c,
@@ -173,21 +188,27 @@ static int64_t time_to_next_look(struct card *card, const struct contender *c,
 }
 
 int64_t dispatch(struct card *card, int64_t now) {
-  FOR_EACH(c, card) look(c, now);
+  if (!card->anyone_awake) { /* Nobody was waiting in the time since the last pass. */
+    policy_step(card->contenders, card->count, now - card->stepped_at);
+    card->stepped_at = now;
+  }
+  FOR_EACH(c, card) look(card, c, now);
   struct scene scene = survey(card, now);
   FOR_EACH(c, card) {
     charge(c, &scene, now);
-    set_pace(card, c, &scene);
+    set_pace(c, &scene);
   }
   int64_t wait = policy_step(card->contenders, card->count, now - card->stepped_at);
   card->stepped_at = now;
-  bool anyone_awake = false, handing_over = false;
+  card->runners = scene.runners;
+  card->anyone_awake = false;
+  bool handing_over = false;
   FOR_EACH(c, card) {
     act(c, &scene, now);
-    anyone_awake |= !c->asleep;
+    card->anyone_awake |= !c->asleep;
     handing_over |= c->entity.holds && !c->open;
     wait = min_ns(wait, time_to_next_look(card, c, &scene, now));
   }
   if (!handing_over) card->handed_over_at = now;
-  return anyone_awake ? now + max_ns(wait, SECOND_LOOK) : INT64_MAX;
+  return card->anyone_awake ? now + max_ns(wait, SECOND_LOOK) : INT64_MAX;
 }

@@ -5,20 +5,12 @@
 
 #include "meter.h"
 #include "policy.h"
-
-#define HEARTBEAT (200 * MILLISECOND)
+#include "table.h"
 
 /* What a tenant's cards know of each other. Its kernels on one may be waiting for another. */
 struct kin {
   int64_t late_at;    /* when one of its batches was last seen to be late */
   int64_t refused_at; /* when it was last too deep in debt to be let go on that account */
-};
-
-/* Running totals, in nanoseconds. */
-struct totals {
-  int64_t dense, sparse;
-  int64_t held, yielded; /* waiting at a shut gate: in all, and for a higher priority */
-  int64_t open;
 };
 
 /* One tenant on one card. A new one has zeros below its `kin`. */
@@ -35,12 +27,16 @@ struct contender {
   bool open, asleep, doubted;
   double busy; /* its part of the card at the last look */
   int64_t looked_at, active_at, open_at;
+  int64_t flush_until; /* the gate is open until then, for the fences of a process that has ended */
+  /* For a paused tenant: the turns that it has been given, and how much of them is yet to come. */
+  int64_t given, ahead;
   struct meter meter;
 };
 
 struct card {
   struct entity **contenders;
-  int count;
+  int count, runners;
+  bool anyone_awake;
   int64_t stepped_at, handed_over_at;
   unsigned seed;
 };
@@ -48,9 +44,14 @@ struct card {
 /* Returns when the card next needs a pass, or INT64_MAX if a bell will say. */
 int64_t dispatch(struct card *card, int64_t now);
 
-/* After its bell has rung. */
-void dispatch_wake(struct contender *contender, int64_t now);
+/* After a bell. False unless the contender was asleep and its shims have asked for a look. */
+bool dispatch_wake(struct contender *contender, int64_t now);
 
-void dispatch_set_gate(struct gw_gate *gate, bool open);
+/* Forgets the streams of processes that have ended. Call it with each heartbeat. */
+void dispatch_drop_dead(struct contender *contender, is_dead_function is_dead, const void *tenant,
+                        int64_t now);
+
+/* For a gate that is no longer worked. */
+void dispatch_leave_open(struct gw_gate *gate);
 
 #endif

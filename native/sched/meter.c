@@ -29,7 +29,7 @@ static int64_t charge_open_batch(struct stream_meter *last, uint64_t begun_ns, i
 }
 
 struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64_t elapsed,
-                          double scale, bool was_open) {
+                          double scale, bool way_was_clear) {
   struct reading reading = {0};
   for (uint32_t i = 0, used = streams_used(gate); i < used; i++) {
     const struct gw_stream *stream = &gate->streams[i];
@@ -44,8 +44,8 @@ struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64
     if (!last->known) last->charged = begun_ns;
     bool moved = passed != last->passed || in_batch != last->in_batch;
     reading.launching |= launched != last->launched;
-    *last = (struct stream_meter){passed, moved ? 0 : last->age, in_batch, true, launched,
-                                  last->charged};
+    *last = (struct stream_meter){passed,   moved ? 0 : last->age, in_batch, true,
+                                  launched, last->charged};
     if (in_batch && is_newest && is_open) {
       last->age = 0;
       reading.sparse = max_ns(reading.sparse, charge_open_batch(last, begun_ns, elapsed, scale));
@@ -58,23 +58,27 @@ struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64
       reading.running_for = max_ns(reading.running_for, last->age);
       reading.late |= is_late(passed, last->age, gate);
     } else if (!is_newest) {
-      last->age += was_open && !moved ? elapsed : 0;
+      last->age += way_was_clear && !moved ? elapsed : 0;
       *(last->age > BLOCKED_AFTER ? &reading.blocked : &reading.waiting) = true;
     }
   }
   return reading;
 }
 
-void meter_drop_dead(struct gw_gate *gate, bool (*is_dead)(const void *tenant, int slot),
-                     const void *tenant) {
+bool meter_drop_dead(struct gw_gate *gate, is_dead_function is_dead, const void *tenant) {
   uint64_t alive = 0;
+  bool left_fences = false;
   for (uint32_t i = 0, used = streams_used(gate); i < used; i++) {
-    uint64_t owner = gate->streams[i].owner;
-    if (!owner || owner == alive) continue;
-    if (is_dead(tenant, (int)(((uint32_t)owner - 1) % GW_PROCESS_SLOTS))) {
-      atomic_compare_exchange_strong(&gate->streams[i].owner, &owner, 0);
+    struct gw_stream *stream = &gate->streams[i];
+    uint64_t owner = stream->owner;
+    uint32_t slot = (uint32_t)owner - 1;
+    if (slot >= GW_PROCESS_SLOTS || owner == alive) continue;
+    if (is_dead(tenant, (int)slot)) {
+      left_fences |= stream->passed != stream->begun;
+      atomic_compare_exchange_strong(&stream->owner, &owner, 0);
     } else {
       alive = owner;
     }
   }
+  return left_fences;
 }

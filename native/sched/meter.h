@@ -27,12 +27,15 @@ struct reading {
   int64_t sparse;
 };
 
-/* `scale` turns the shim's expected costs into GPU time. `was_open` is true of all of `elapsed`. */
+/* `scale` turns the shim's expected costs into GPU time. `way_was_clear` says that for all of
+ * `elapsed` the gate was open and no neighbour was running. */
 struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64_t elapsed,
-                          double scale, bool was_open);
+                          double scale, bool way_was_clear);
 
-/* Frees the streams of processes that have ended, whose batches will never be done. */
-void meter_drop_dead(struct gw_gate *gate, bool (*is_dead)(const void *tenant, int slot),
-                     const void *tenant);
+typedef bool (*is_dead_function)(const void *tenant, int slot);
+
+/* Frees the streams of processes that have ended, whose batches will never be done. True if one of
+ * them stood at a fence. */
+bool meter_drop_dead(struct gw_gate *gate, is_dead_function is_dead, const void *tenant);
 
 #endif

@@ -9,9 +9,9 @@ struct level {
   const struct entity *group;
 };
 
-#define FOR_EACH(each, level)                                                          \
-  for (struct entity *const *at = (level).entities, *each;                             \
-       at < (level).entities + (level).count && (each = *at); at++)                    \
+#define FOR_EACH(each, level)                                       \
+  for (struct entity *const *at = (level).entities, *each;          \
+       at < (level).entities + (level).count && (each = *at); at++) \
     if (each->group == (level).group)
 
 static double least(double a, double b) { return a < b ? a : b; }
@@ -156,13 +156,17 @@ static void sum_up(struct entity *group, struct level members) {
   }
 }
 
+int64_t policy_turn_left(const struct entity *e) {
+  double left = (double)(e->quantum - e->turn);
+  return (int64_t)(e->limit < 1 ? least(left, (e->credit + debt_bound(e)) / (1 - e->limit)) : left);
+}
+
 static int64_t time_to_next_change(const struct entity *e) {
   double left = PATIENCE;
   if (e->throttled && e->want) {
     left = least(left, -e->credit / e->limit);
   } else if (e->holds && e->open) {
-    left = least(left, (double)(e->quantum - e->turn));
-    if (e->limit < 1) left = least(left, (e->credit + debt_bound(e)) / (1 - e->limit));
+    left = least(left, (double)policy_turn_left(e));
   } else if (is_ready(e) && !e->overdue) {
     left = least(left, PATIENCE - e->starved / floor_of(e));
   }

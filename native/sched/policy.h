@@ -67,4 +67,7 @@ struct entity {
  * holder is busy and nobody's want changes. */
 int64_t policy_step(struct entity *const *entities, int count, int64_t elapsed);
 
+/* Of the holder's turn, if it uses all of that and nobody cuts it short. */
+int64_t policy_turn_left(const struct entity *holder);
+
 #endif

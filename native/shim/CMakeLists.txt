@@ -1,12 +1,13 @@
 add_library(gpuwarden-shim SHARED
   driver.c link.c pages.c
   exports/dlsym.c exports/hooks.c exports/listener.c
-  gate/account.c gate/board.c gate/context.c gate/costs.c gate/gate.c gate/stream_state.c
-  gate/streams.c
+  gate/context.c gate/copies.c gate/costs.c gate/fences.c gate/gate.c gate/keeper.c gate/owner.c
+  gate/streams.c gate/waits.c
+  ../sched/dispatch.c ../sched/meter.c ../sched/policy.c
   memory/allocations.c memory/arrays.c memory/charges.c memory/contexts.c memory/frees.c
   memory/graph_store.c memory/graphs.c memory/linear.c memory/overhead.c memory/pool_allocation.c
   memory/pools.c memory/report.c memory/room.c memory/slice.c memory/table.c memory/vmm.c)
-target_include_directories(gpuwarden-shim PRIVATE .)
+target_include_directories(gpuwarden-shim PRIVATE . ..)
 target_link_libraries(gpuwarden-shim PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(gpuwarden-shim PRIVATE
   LINKER:-Bsymbolic LINKER:-z,now LINKER:-z,nodelete)

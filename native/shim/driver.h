@@ -19,7 +19,6 @@
   CALL(cuDeviceGetUuid, (CUuuid *, CUdevice))                     \
   CALL(cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *)) \
   CALL(cuEventCreate, (CUevent *, unsigned))                      \
-  CALL(cuEventDestroy_v2, (CUevent))                              \
   CALL(cuEventElapsedTime, (float *, CUevent, CUevent))           \
   CALL(cuEventQuery, (CUevent))                                   \
   CALL(cuEventRecord, (CUevent, CUstream))                        \
@@ -28,8 +27,10 @@
   CALL(cuThreadExchangeStreamCaptureMode, (int *))
 
 /* Call these through DRIVER_TRY. Without one, some memory is only seen later, through NVML, or
- * streams keep their priorities. */
+ * streams keep their priorities, or there are no fences and the tenant is paused. */
 #define OPTIONAL_CALLS(CALL)                                                      \
+  CALL(cuCtxFromGreenCtx, (CUcontext *, void *))                                  \
+  CALL(cuCtxGetFlags, (unsigned *))                                               \
   CALL(cuCtxGetLimit, (size_t *, int))                                            \
   CALL(cuCtxGetStreamPriorityRange, (int *, int *))                               \
   CALL(cuDeviceGetGraphMemAttribute, (CUdevice, int, void *))                     \
@@ -39,7 +40,10 @@
   CALL(cuGraphMemAllocNodeGetParams, (CUgraphNode, CUDA_MEM_ALLOC_NODE_PARAMS *)) \
   CALL(cuGraphNodeGetType, (CUgraphNode, int *))                                  \
   CALL(cuKernelGetAttribute, (int *, int, void *, CUdevice))                      \
+  CALL(cuMemHostGetDevicePointer_v2, (CUdeviceptr *, void *, unsigned))           \
+  CALL(cuMemHostRegister_v2, (void *, size_t, unsigned))                          \
   CALL(cuMemPoolGetAttribute, (CUmemoryPool, int, void *))                        \
+  CALL(cuPointerGetAttributes, (unsigned, int *, void **, CUdeviceptr))           \
   CALL(cuStreamGetId, (CUstream, unsigned long long *))                           \
   CALL(cuStreamGetPriority, (CUstream, int *))                                    \
   CALL(cuStreamQuery, (CUstream))                                                 \

@@ -28,10 +28,31 @@ static _Atomic int connection = -1;
 static _Atomic ino_t connection_inode;
 static lock_t hanging_up; /* so that no request is sent to a number that was just closed */
 
+static int bell = -1;
+static ino_t bell_inode;
+static lock_t ringing;
+
 /* A program may close every descriptor and reuse our number for a file of its own. */
-static bool still_ours(void) {
+static bool is_socket(int fd, ino_t inode) {
   struct stat info;
-  return fstat(connection, &info) == 0 && S_ISSOCK(info.st_mode) && info.st_ino == connection_inode;
+  return fstat(fd, &info) == 0 && S_ISSOCK(info.st_mode) && info.st_ino == inode;
+}
+
+static bool still_ours(void) { return is_socket(connection, connection_inode); }
+
+static void hang_bell(int fd) {
+  struct stat info = {0};
+  lock_take(&ringing);
+  if (bell != fd && is_socket(bell, bell_inode)) close(bell);
+  bell = fstat(fd, &info) ? -1 : fd;
+  bell_inode = info.st_ino;
+  lock_drop(&ringing);
+}
+
+void link_ring_bell(void) {
+  lock_take(&ringing);
+  if (is_socket(bell, bell_inode)) send(bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  lock_drop(&ringing);
 }
 
 static void hang_up(void) {
@@ -72,10 +93,11 @@ static bool receive_welcome(void) {
   memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
   bool adopted = count >= 3 && welcome.magic == GW_MAGIC &&
                  welcome.version == GW_CONTRACT_VERSION &&
-                 pages_adopt(fds[0], fds[1], fds[2], welcome.slot);
+                 pages_adopt(fds[0], fds[1], welcome.slot);
   for (size_t i = 0; i < count; i++) {
-    if (!adopted || i != 1) close(fds[i]);
+    if (!adopted || (i != 1 && i != 2)) close(fds[i]);
   }
+  if (adopted) hang_bell(fds[2]);
   if (adopted && link_listener) link_listener->welcomed();
   return adopted;
 }
@@ -98,17 +120,20 @@ static void *stay_connected(void *unused) {
   return unused;
 }
 
-static void start_thread(void) {
+bool link_start_thread(void *(*run)(void *)) {
   sigset_t all, before;
   pthread_t thread;
   sigfillset(&all); /* The program's signals belong to its own threads. */
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  if (pthread_create(&thread, NULL, stay_connected, NULL) == 0) pthread_detach(thread);
+  bool started = pthread_create(&thread, NULL, run, NULL) == 0;
+  if (started) pthread_detach(thread);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return started;
 }
 
 static void forget_parent(void) {
   lock_drop(&hanging_up);
+  lock_drop(&ringing);
   hang_up();
   pages_leave_slot();
   if (link_listener) link_listener->forked();
@@ -126,7 +151,7 @@ static void connect_first(void) {
     dprintf(STDERR_FILENO, "gpuwarden: no agent answers at %s; limits apply once one does\n",
             address.sun_path);
   }
-  start_thread();
+  link_start_thread(stay_connected);
 }
 
 void link_start(void) {

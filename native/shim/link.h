@@ -16,7 +16,7 @@ extern atomic_bool link_ready;
 /* Waits a bounded time for the agent, then keeps the connection up from a thread. */
 void link_start(void);
 
-/* Which of GW_HAS_RATE and GW_HAS_CAP apply to this tenant. */
+/* Which of GW_HAS_GATE and GW_HAS_CAP apply to this tenant. */
 static inline uint64_t link_limits(void) {
   if (!link_ready) link_start();
   const struct pages *pages = link_pages;
@@ -24,6 +24,12 @@ static inline uint64_t link_limits(void) {
 }
 
 bool link_is_up(void);
+
+/* Wakes the scheduler. If that fails, it looks at its next heartbeat. */
+void link_ring_bell(void);
+
+/* A thread that takes none of the program's signals. */
+bool link_start_thread(void *(*run)(void *));
 
 /* False if there is no agent to ask. */
 bool link_ask_for_reading(int gpu);

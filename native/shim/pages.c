@@ -26,20 +26,18 @@ static struct flock slot_lock(int slot) {
   return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
 }
 
-bool pages_adopt(int limits_fd, int counters_fd, int board_fd, uint32_t slot) {
+bool pages_adopt(int limits_fd, int counters_fd, uint32_t slot) {
   struct stat info;
   void *limits = map_page(limits_fd, sizeof(struct gw_limits), PROT_READ, &info);
-  void *board = map_page(board_fd, sizeof(struct gw_board), PROT_READ | PROT_WRITE, &info);
   void *counters = map_page(counters_fd, sizeof(struct gw_counters), PROT_READ | PROT_WRITE, &info);
   struct pages *pages =
-      limits && board && counters && slot < GW_PROCESS_SLOTS ? malloc(sizeof *pages) : NULL;
+      limits && counters && slot < GW_PROCESS_SLOTS ? malloc(sizeof *pages) : NULL;
   if (!pages) {
     if (limits) munmap(limits, sizeof(struct gw_limits));
-    if (board) munmap(board, sizeof(struct gw_board));
     if (counters) munmap(counters, sizeof(struct gw_counters));
     return false;
   }
-  *pages = (struct pages){limits, counters, board, (int)slot, counters_fd, info.st_ino};
+  *pages = (struct pages){limits, counters, (int)slot, counters_fd, info.st_ino, link_pages};
   /* The old ones are left mapped: a launch may be reading them. */
   const struct pages *old = atomic_exchange(&link_pages, pages);
   /* Siblings that have yet to move must still find us alive in the old counters. Closing comes

@@ -11,17 +11,17 @@
 struct pages {
   const struct gw_limits *limits;
   struct gw_counters *counters;
-  struct gw_board *board;
   int slot; /* negative in the child of a fork, until the agent gives it one of its own */
   int counters_fd;
   ino_t counters_inode;
+  const struct pages *older;
 };
 
 /* NULL until an agent has answered. Pages stay mapped for good, so the last limits outlive it. */
 extern const struct pages *_Atomic link_pages;
 
 /* On success `counters_fd` is kept. */
-bool pages_adopt(int limits_fd, int counters_fd, int board_fd, uint32_t slot);
+bool pages_adopt(int limits_fd, int counters_fd, uint32_t slot);
 void pages_leave_slot(void);
 
 /* Where that GPU is in the pages, or -1. */

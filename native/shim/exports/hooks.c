@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "driver.h"
+#include "gate/copies.h"
 #include "gate/gate.h"
+#include "gate/waits.h"
 #include "link.h"
 #include "memory/memory.h"
 
@@ -34,7 +36,48 @@ static void settle_for(const struct launch *launch, const struct pending_allocat
   }
 }
 
-#define WAIT(call, stream) gate_waited(POOLS_MAY_SHRINK(call), stream)
+static bool gate_is_on(void) { return driver.complete && link_limits() & GW_HAS_GATE; }
+
+static CUstream before_destroy(CUstream stream) {
+  gate_forget_stream(stream, gate_is_on());
+  return frees_forget(stream);
+}
+
+static CUresult after_destroy(CUresult result, CUcontext context) {
+  if (result == CUDA_SUCCESS) context_drop(context);
+  return contexts_after_destroy(result, context);
+}
+
+static CUresult after_release(CUresult result, CUdevice device, bool was_reset) {
+  if (result == CUDA_SUCCESS && driver.complete &&
+      (was_reset || !contexts_primary_is_active(device))) {
+    context_drop_primary(device, contexts_is_primary);
+  }
+  return contexts_released(result, device, was_reset);
+}
+
+static CUresult destroy_green(void *green) {
+  CUcontext context = NULL;
+  if (gate_is_on() && !DRIVER_TRY(cuCtxFromGreenCtx, &context, green)) waits_for_context(context);
+  CUresult result = driver.cuGreenCtxDestroy(green);
+  if (result == CUDA_SUCCESS) context_drop(context);
+  return result;
+}
+
+#define WAIT(call, at_gate) \
+  (gate_is_on() ? (at_gate, waits_end(POOLS_MAY_SHRINK(call))) : POOLS_MAY_SHRINK(call))
+
+#define GATED(call, description)             \
+  ({                                         \
+    struct launch launch = {0};              \
+    if (gate_is_on()) {                      \
+      launch = description;                  \
+      gate_enter(&launch);                   \
+    }                                        \
+    CUresult result = call;                  \
+    if (launch.context) gate_leave(&launch); \
+    result;                                  \
+  })
 
 #define EXPORT __attribute__((visibility("default")))
 #define REQUIRE(name)                                    \
@@ -59,9 +102,10 @@ static void settle_for(const struct launch *launch, const struct pending_allocat
     struct launch launch = describe_launch description;                                          \
     struct pending_allocation pending = {0};                                                     \
     if (limits & GW_HAS_CAP && !reserve_for(&launch, &pending)) return CUDA_ERROR_OUT_OF_MEMORY; \
-    if (limits & GW_HAS_RATE) gate_enter(&launch);                                               \
+    if (limits & GW_HAS_GATE) gate_enter(&launch);                                               \
     CUresult result = driver.name arguments;                                                     \
-    if (launch.closes_batch) gate_leave(&launch);                                                \
+    if (launch.context) gate_leave(&launch);                                                     \
+    if (result && limits & GW_HAS_GATE) waits_end(result);                                       \
     if (pending.card) settle_for(&launch, &pending, result);                                     \
     return result;                                                                               \
   }

@@ -1,5 +1,7 @@
 /* What the gate and the memory cap do when an agent answers, and when the process forks. */
 #include "gate/context.h"
+#include "gate/keeper.h"
+#include "gate/owner.h"
 #include "link.h"
 #include "memory/memory.h"
 #include "memory/pools.h"
@@ -7,6 +9,8 @@
 /* The parent's tables are leaked: another of its threads may have been changing them. */
 static void forget_parent(void) {
   context_forget_all();
+  keeper_forget();
+  owner_forget();
   charges_forget_all();
   allocations_forget_all();
   frees_forget_all();
@@ -16,8 +20,12 @@ static void forget_parent(void) {
   contexts_forget_all();
 }
 
+static void welcomed(void) {
+  owner_take_slot(link_pages);
+  charges_doubt_all(); /* This also posts them to the new pages. */
+}
+
 __attribute__((constructor)) static void listen_to_link(void) {
-  /* Doubting the charges also posts them to the new pages. */
-  static const struct link_listener listener = {charges_doubt_all, forget_parent};
+  static const struct link_listener listener = {welcomed, forget_parent};
   link_listener = &listener;
 }

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "driver.h"
+#include "owner.h"
+#include "timing.h"
 
 enum { CONTEXTS = 64 };
 #define LOCK_PATIENCE (100 * MILLISECOND)
@@ -11,88 +13,140 @@ enum { CONTEXTS = 64 };
 /* Entries are reused but never freed, so a pointer to one is always safe to lock. */
 static struct context *_Atomic contexts[CONTEXTS];
 
-static struct context *add_context(int index, CUcontext handle) {
-  struct context *fresh = calloc(1, sizeof *fresh), *rival = NULL;
-  if (!fresh) return NULL;
-  pthread_mutex_init(&fresh->lock, NULL);
-  fresh->handle = handle;
-  if (atomic_compare_exchange_strong(&contexts[index], &rival, fresh)) return fresh;
-  free(fresh);
-  return rival;
-}
+#define FOR_EACH_CONTEXT(each)                                                                  \
+  for (struct context *_Atomic *at = contexts, *each; at < contexts + CONTEXTS && (each = *at); \
+       at++)
 
-static struct context *find_or_stalest(CUcontext handle) {
-  struct context *stalest = NULL;
-  for (int index = 0; index < CONTEXTS; index++) {
-    struct context *context = contexts[index];
-    if (!context && !(context = add_context(index, handle))) return NULL;
+static struct context *find(CUcontext handle) {
+  FOR_EACH_CONTEXT(context) {
     if (context->handle == handle) return context;
-    if (!stalest || context->used_at < stalest->used_at) stalest = context;
   }
-  return stalest;
+  return NULL;
 }
 
-static bool lock_soon(pthread_mutex_t *lock) {
-  if (pthread_mutex_trylock(lock) == 0) return true;
+static struct context *add(CUcontext handle) {
+  for (int index = 0; index < CONTEXTS; index++) {
+    if (!contexts[index]) {
+      struct context *fresh = calloc(1, sizeof *fresh), *rival = NULL;
+      if (!fresh) return NULL;
+      pthread_mutex_init(&fresh->lock, NULL);
+      if (!atomic_compare_exchange_strong(&contexts[index], &rival, fresh)) free(fresh);
+    }
+    struct context *context = contexts[index];
+    CUcontext taken = NULL;
+    if (atomic_compare_exchange_strong(&context->handle, &taken, handle) || taken == handle) {
+      return context;
+    }
+  }
+  return NULL;
+}
+
+static bool lock_soon(struct context *context) {
+  if (pthread_mutex_trylock(&context->lock) == 0) return true;
   struct timespec wall;
   clock_gettime(CLOCK_REALTIME, &wall);
   struct timespec deadline = to_timespec(wall.tv_sec * SECOND + wall.tv_nsec + LOCK_PATIENCE);
-  return pthread_mutex_timedlock(lock, &deadline) == 0;
+  return pthread_mutex_timedlock(&context->lock, &deadline) == 0;
 }
 
 struct context *context_lock(CUcontext handle) {
-  struct context *context = find_or_stalest(handle);
-  if (!context || !lock_soon(&context->lock)) return NULL;
-  if (context->handle != handle) {
-    memset(&context->state, 0, sizeof context->state);
-    context->handle = handle;
-  }
-  return context;
+  struct context *context = find(handle);
+  if (!context) context = add(handle);
+  return context && lock_soon(context) ? context : NULL;
 }
 
 void context_unlock(struct context *context) { pthread_mutex_unlock(&context->lock); }
 
-bool context_verify(struct context *context, int64_t now) {
+/* Only when the card will write to them no more. */
+static void release_streams(struct context_state *state) {
+  while (state->stream_count) owner_release(state->streams[--state->stream_count].shown);
+}
+
+/* The driver reuses the handle of a destroyed context, whose events and mappings are gone. */
+static bool verify(struct context *context) {
   struct context_state *state = &context->state;
   unsigned long long id;
-  CUdevice device;
-  context->used_at = now;
   if (driver.cuCtxGetId(context->handle, &id)) return false;
   if (state->known && state->id == id) return true;
+  release_streams(state);
   memset(state, 0, sizeof *state);
   state->id = id;
-  state->known = !driver.cuCtxGetDevice(&device) && !driver.cuDeviceGetUuid(&state->uuid, device);
-  return state->known;
+  return state->known = !driver.cuCtxGetDevice(&state->device) &&
+                        !driver.cuDeviceGetUuid(&state->uuid, state->device) &&
+                        !driver.cuEventCreate(&state->probe, 0);
 }
 
-CUevent context_take_event(struct context *context) {
-  struct context_state *state = &context->state;
-  CUevent event;
-  if (state->spare_count) return state->spare_events[--state->spare_count];
-  return driver.cuEventCreate(&event, 0) ? NULL : event;
+static bool follow_pages(struct context_state *state) {
+  const struct pages *pages = link_pages;
+  if (!pages) return false;
+  if (!state->pages || state->pages->counters_inode != pages->counters_inode) {
+    /* What is queued drains through the old gate, which the keeper holds open. */
+    state->gate = NULL;
+    state->stream_count = 0;
+    state->unreachable = false;
+  }
+  if (state->pages != pages || state->gpu < 0) state->gpu = pages_find_gpu(pages, &state->uuid);
+  state->pages = pages;
+  return true;
 }
 
-void context_return_event(struct context *context, CUevent event) {
-  struct context_state *state = &context->state;
-  if (state->spare_count < SPARE_EVENTS) {
-    state->spare_events[state->spare_count++] = event;
-  } else {
-    driver.cuEventDestroy_v2(event);
+bool context_begin_visit(struct visit *visit, CUcontext handle) {
+  CUcontext current;
+  if (!handle || driver.cuCtxGetCurrent(&current)) return false;
+  *visit = (struct visit){.capture_mode = driver_relax()};
+  visit->pushed = handle != current && !driver.cuCtxPushCurrent_v2(handle);
+  if (handle == current || visit->pushed) visit->context = context_lock(handle);
+  if (visit->context && verify(visit->context) && follow_pages(&visit->context->state)) {
+    visit->state = &visit->context->state;
+    return true;
+  }
+  context_end_visit(visit);
+  return false;
+}
+
+void context_end_visit(struct visit *visit) {
+  CUcontext popped;
+  if (visit->context) context_unlock(visit->context);
+  if (visit->pushed) driver.cuCtxPopCurrent_v2(&popped);
+  driver_restore(visit->capture_mode);
+}
+
+void context_check_for_fault(struct context_state *state) {
+  if (driver.cuEventQuery(state->probe) == CUDA_SUCCESS) return;
+  state->faulted = true;
+  release_streams(state);
+}
+
+void context_forget_stream(CUstream handle) {
+  FOR_EACH_CONTEXT(context) {
+    bool locked = lock_soon(context); /* If it can be had, nobody is marking the stream now. */
+    for (int i = 0; i < context->state.stream_count; i++) {
+      CUstream expected = handle;
+      atomic_compare_exchange_strong(&context->state.streams[i].handle, &expected, NULL);
+    }
+    if (locked) context_unlock(context);
   }
 }
 
-bool context_read_clock(struct context *context, CUevent event, int64_t recorded_at,
-                        int64_t *gpu_time) {
-  struct context_state *state = &context->state;
-  float ms = 0;
-  bool read = !state->clock_event || !driver.cuEventElapsedTime(&ms, state->clock_event, event);
-  if (state->clock_event) context_return_event(context, state->clock_event);
-  state->clock_event = event;
-  *gpu_time = state->clock_gpu_time += (int64_t)((double)ms * MILLISECOND);
-  /* Each event bounds the offset between the clocks, and one on an idle stream bounds it tightly.
-   */
-  state->gpu_to_host = clamp_ns(*gpu_time + state->gpu_to_host, recorded_at, now_ns()) - *gpu_time;
-  return read;
+static void drop(struct context *context) {
+  if (!lock_soon(context)) return; /* Then its id shows the change. */
+  release_streams(&context->state);
+  context->state.known = false;
+  context->state.pages = NULL;
+  context->handle = NULL;
+  context_unlock(context);
+}
+
+void context_drop(CUcontext handle) {
+  struct context *context = handle ? find(handle) : NULL;
+  if (context) drop(context);
+}
+
+void context_drop_primary(CUdevice device, bool (*is_primary)(CUcontext)) {
+  FOR_EACH_CONTEXT(context) {
+    CUcontext handle = context->handle;
+    if (handle && context->state.device == device && is_primary(handle)) drop(context);
+  }
 }
 
 void context_forget_all(void) {

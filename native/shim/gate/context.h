@@ -1,62 +1,45 @@
-/* What the gate keeps for each CUDA context: its streams, events, clock and kernel costs. */
+/* What the gate keeps for each CUDA context: its streams, its kernels' costs, and the way by which
+ * the card reaches the tenant's gate. */
 #ifndef GPUWARDEN_CONTEXT_H
 #define GPUWARDEN_CONTEXT_H
 
 #include <pthread.h>
 
-#include "board.h"
 #include "costs.h"
+#include "pages.h"
 #include "streams.h"
 
-enum { MOST_STREAMS = 64, QUEUED_BATCHES = 32, SPARE_EVENTS = 256 };
+/* A batch takes at least three of the driver's 1,020 queue entries, so no more can be queued. */
+enum { MOST_STREAMS = 64, QUEUED_BATCHES = 512 };
 
-/* Launches that one thread may add to an open batch with the time guessed from its pace. */
-struct streak {
-  pthread_t thread;
-  int64_t now, pace;
-  int left;
-};
-
-struct batch {
-  int launches; /* zero for an event that only marks where work begins */
-  uint64_t key; /* of the last launch */
-  bool first_sight;
-  int64_t expected, expected_idle, opened_at;
-  CUevent event;
-  int64_t closed_at;
-  struct streak streak;
-};
-
-/* One stream's queue, as the gate sees it. stream_state.c keeps it. */
+/* A stream that has, or lately had, work. fences.c keeps it. */
 struct stream_state {
-  CUstream handle;
-  pthread_t thread; /* the owner of a per-thread stream */
-  struct batch open, queued[QUEUED_BATCHES];
-  int head, count;
-  int64_t last_gpu_time; /* of the last completed event */
-  bool timed;            /* whether last_gpu_time is where the head batch began */
-  bool overdue;          /* the head batch has outlasted our patience once */
-  int64_t expected_end;  /* of everything launched so far */
-  int64_t admit_until;   /* until then, launches join the open batch unchecked */
-  int64_t batch_size, tiny_batch_size, used_at;
-  struct notice notice;
-  struct watch watch;
+  _Atomic(CUstream) handle; /* NULL once the program has destroyed it */
+  pthread_t thread;         /* that last launched on it */
+  struct gw_stream *shown;
+  int launches; /* in the open batch, and zero if there is none */
+  int64_t expected;
+  bool overdue; /* its queue has stood still for longer than we wait */
+  uint32_t overdue_at;
+  uint16_t entries, entries_before[QUEUED_BATCHES]; /* running counts, of the driver's queue */
   struct placed placed;
 };
 
 struct context {
-  pthread_mutex_t lock; /* never held while waiting at the gate, nor around the launch itself */
+  pthread_mutex_t lock; /* never held while asleep, nor around the launch itself */
   _Atomic(CUcontext) handle;
-  _Atomic int64_t used_at;
   struct context_state {
-    bool known;
+    bool known, faulted;
     unsigned long long id;
+    CUdevice device;
     CUuuid uuid;
-    /* GPU time is known only as the distance between events. `clock_event` is the last one read. */
-    CUevent clock_event;
-    int64_t clock_gpu_time, gpu_to_host;
-    int spare_count, stream_count;
-    CUevent spare_events[SPARE_EVENTS];
+    CUevent probe;
+    const struct pages *pages;
+    int gpu;              /* in the pages, or -1 */
+    struct gw_gate *gate; /* NULL until the card can reach it */
+    CUdeviceptr gate_on_card;
+    bool unreachable;
+    int stream_count;
     struct stream_state streams[MOST_STREAMS];
     struct costs costs;
     struct placings placings;
@@ -68,16 +51,29 @@ struct context {
 struct context *context_lock(CUcontext handle);
 void context_unlock(struct context *context);
 
-/* Must succeed before any event is touched. The driver reuses the handle of a destroyed context,
- * whose events are gone with it. The context must be current. */
-bool context_verify(struct context *context, int64_t now);
+/* A context that is locked and current, with captures kept from seeing our calls. */
+struct visit {
+  struct context *context;
+  struct context_state *state;
+  bool pushed;
+  int capture_mode;
+};
 
-CUevent context_take_event(struct context *context);
-void context_return_event(struct context *context, CUevent event);
+bool context_begin_visit(struct visit *visit, CUcontext handle);
+void context_end_visit(struct visit *visit);
 
-/* Takes a completed event and gives its GPU time. It ran between `recorded_at` and now. */
-bool context_read_clock(struct context *context, CUevent event, int64_t recorded_at,
-                        int64_t *gpu_time);
+static inline bool context_is_fenced(const struct context_state *state) {
+  return state->gpu >= 0 && !state->faulted && state->pages->limits->gpus[state->gpu].fenced;
+}
+
+/* After a call has failed. A kernel that faults ends all of its context's batches, unmarked. */
+void context_check_for_fault(struct context_state *state);
+
+void context_forget_stream(CUstream stream);
+
+/* After the program has destroyed one, or the primary one of a device. */
+void context_drop(CUcontext handle);
+void context_drop_primary(CUdevice device, bool (*is_primary)(CUcontext));
 
 /* For the child of a fork, where the parent's contexts and locks mean nothing. */
 void context_forget_all(void);

@@ -2,64 +2,80 @@
 
 #include <stdlib.h>
 
+#include "driver.h"
 #include "timing.h"
 
-enum { WAYS = 4, WIDEST_DRAW = 4096 };
+enum { WAYS = 4 };
 
-/* A kernel's cost can change with its arguments, so it is timed again and again. Each timing takes
- * some microseconds, so they are rationed, with a store for programs that launch in bursts. */
-#define FRESH_FOR (20 * MILLISECOND)
-#define TIMING_INTERVAL (8 * MILLISECOND)
-#define LONGEST_DRAW (16 * TIMING_INTERVAL)
-#define TIMING_STORE (32 * TIMING_INTERVAL)
+/* A kernel's cost can change with its arguments, so launches are timed again, at random. On
+ * average that is after so much work, counting each launch as at least a 256th of it. */
+#define BETWEEN_TIMINGS (4 * MILLISECOND)
+/* What a pair of events adds to a kernel's time: 3 us on a busy stream, and 5 on an idle one. */
+#define TIMING_OVERHEAD (4 * MICROSECOND)
 
-uint64_t costs_key(const void *kernel, uint64_t blocks) {
-  /* Grids within a factor of two share a key, so that changing shapes are not always new. */
-  uint64_t size_class = (uint64_t)__builtin_clzll(blocks | 1);
+uint64_t costs_key(const void *kernel, uint64_t size) {
+  /* Sizes within a factor of two share a key, so that changing shapes are not always new. */
+  uint64_t size_class = (uint64_t)__builtin_clzll(size | 1);
   return ((uint64_t)(uintptr_t)kernel << 6 | size_class) * UINT64_C(0x9e3779b97f4a7c15) + 1;
 }
 
 struct cost *costs_find(struct costs *costs, uint64_t key) {
-  struct cost *set = &costs->entries[(key >> 40) % (COST_ENTRIES / WAYS) * WAYS], *stalest = set;
-  for (struct cost *cost = set; cost < set + WAYS; cost++) {
+  struct cost *set = &costs->entries[(key >> 40) % (COST_ENTRIES / WAYS) * WAYS], *cost;
+  for (cost = set; cost < set + WAYS && cost->key; cost++) {
     if (cost->key == key) return cost;
-    if (cost->timed_at < stalest->timed_at) stalest = cost;
   }
-  *stalest = (struct cost){.key = key};
-  return stalest;
+  if (cost == set + WAYS) cost = &set[rand_r(&costs->seed) % WAYS];
+  *cost = (struct cost){.key = key};
+  return cost;
 }
 
-static bool draw_due(const struct costs *costs, int64_t now) {
-  return costs->countdown <= 0 || now - costs->drawn_at > LONGEST_DRAW;
+bool costs_may_skip(struct costs *costs, const struct cost *cost) {
+  costs->until_timing -= max_ns(cost->mean, BETWEEN_TIMINGS / 256);
+  return costs->until_timing > 0 && (cost->mean || cost->is_being_timed);
 }
 
-bool costs_timing_due(const struct costs *costs, const struct cost *cost, int64_t now) {
-  if (!cost->ns || draw_due(costs, now)) return true;
-  return now >= costs->next_timing_at && now - cost->timed_at > FRESH_FOR;
-}
-
-/* Timing by the clock alone falls on the same launch of a loop each time, and would never meet a
- * costly launch that follows a cheap one of the same kernel. */
-static void draw_next(struct costs *costs, int64_t now) {
-  int64_t launches = costs->drawn - costs->countdown + 1, took = now - costs->drawn_at + 1;
-  double pace = (double)launches * TIMING_INTERVAL / (double)took;
-  costs->launches_per_draw += (pace - costs->launches_per_draw) / (took > LONGEST_DRAW ? 1 : 8);
-  int64_t widest = min_ns((int64_t)(2 * costs->launches_per_draw), WIDEST_DRAW);
-  costs->countdown = costs->drawn = rand_r(&costs->seed) % (widest + 2);
-  costs->drawn_at = now;
-}
-
-void costs_begin_timing(struct costs *costs, struct cost *cost, int64_t now) {
-  cost->timed_at = now;
-  if (draw_due(costs, now)) {
-    draw_next(costs, now);
-  } else {
-    costs->next_timing_at = clamp_ns(costs->next_timing_at, now - TIMING_STORE, now);
-    costs->next_timing_at += TIMING_INTERVAL;
+struct timing *costs_begin_timing(struct costs *costs, struct cost *cost, CUstream stream) {
+  if (!cost->was_launched) { /* The first launch also loads the kernel. */
+    cost->was_launched = true;
+    return NULL;
   }
+  costs->until_timing = rand_r(&costs->seed) % (2 * BETWEEN_TIMINGS);
+  struct timing *timing = costs->timings;
+  while (timing->stage != TIMING_FREE) {
+    if (++timing == costs->timings + TIMINGS) return NULL;
+  }
+  if (!timing->start && driver.cuEventCreate(&timing->start, 0)) return NULL;
+  if (!timing->end && driver.cuEventCreate(&timing->end, 0)) return NULL;
+  if (driver.cuEventRecord(timing->start, stream)) return NULL;
+  timing->key = cost->key;
+  timing->stage = TIMING_BEGUN;
+  return timing;
 }
 
-void costs_learn(struct costs *costs, uint64_t key, int64_t ns) {
-  struct cost *cost = costs_find(costs, key);
-  cost->ns = max_ns(cost->ns ? (cost->ns + ns) / 2 : ns, MICROSECOND);
+void costs_end_timing(struct costs *costs, struct timing *timing, CUstream stream) {
+  if (timing->stage != TIMING_BEGUN) return;
+  bool ended = !driver.cuEventRecord(timing->end, stream);
+  timing->stage = ended ? TIMING_ENDED : TIMING_FREE;
+  costs->timings_ended += ended;
+  costs_find(costs, timing->key)->is_being_timed = ended;
+}
+
+/* Goes on round the ring until it meets one that is not ready, and looks past that the next time.
+ */
+void costs_learn(struct costs *costs) {
+  while (costs->timings_ended) {
+    struct timing *timing = &costs->timings[costs->cursor++ % TIMINGS];
+    if (timing->stage != TIMING_ENDED) continue;
+    float ms;
+    CUresult result = driver.cuEventElapsedTime(&ms, timing->start, timing->end);
+    if (result == CUDA_ERROR_NOT_READY) return;
+    struct cost *cost = costs_find(costs, timing->key);
+    timing->stage = TIMING_FREE;
+    costs->timings_ended--;
+    cost->is_being_timed = false;
+    if (result) continue;
+    int64_t ns = max_ns((int64_t)((double)ms * MILLISECOND) - TIMING_OVERHEAD, MICROSECOND);
+    cost->least = cost->least ? min_ns(cost->least, ns) : ns;
+    cost->mean = cost->mean ? (cost->mean + ns) / 2 : ns;
+  }
 }

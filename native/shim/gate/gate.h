@@ -1,19 +1,24 @@
-/* The launch gate: holds a launch until its tenant has credit, its turn, and room in the queue, and
- * no higher tenant has work. */
+/* The gate, as a launch meets it. The launch is queued at once, and it is the card that waits. */
 #ifndef GPUWARDEN_GATE_H
 #define GPUWARDEN_GATE_H
 
-#include <stdbool.h>
-
 #include "costs.h"
-#include "cuda_driver.h"
 
 struct launch {
   CUstream stream;
-  CUfunction kernel; /* or NULL, for a graph */
-  CUgraphExec graph;
+  CUfunction kernel; /* or NULL */
+  CUgraphExec graph; /* or NULL */
   uint64_t key;
-  bool closes_batch; /* set by gate_enter: call gate_leave after the launch */
+  enum {
+    OCCUPIES_CARD,
+    DELAYS_STREAM, /* such as a transfer, or a wait for an event */
+    DELAYS_CALLER, /* the same, and the call does not return until the stream has got there */
+  } kind;
+
+  /* Set by gate_enter. With a context, call gate_leave after the launch. */
+  CUcontext context;
+  struct timing *timing;
+  bool ends_batch;
 };
 
 static inline struct launch describe_launch(CUstream stream, CUstream default_stream,
@@ -24,13 +29,15 @@ static inline struct launch describe_launch(CUstream stream, CUstream default_st
                          .key = costs_key(kernel ? (void *)kernel : graph, blocks)};
 }
 
-/* Every wait is bounded. If anything goes wrong the launch goes ahead, and the agent sees the
- * excess through NVML. */
+static inline struct launch describe_delay(CUstream stream) {
+  return (struct launch){.stream = stream, .kind = DELAYS_STREAM};
+}
+
+/* If anything goes wrong the launch goes ahead, and the agent sees the excess through NVML. */
 void gate_enter(struct launch *launch);
 void gate_leave(const struct launch *launch);
 
-/* Lets lower tenants go on once the program has waited for a stream, or for something else if that
- * is NULL. Returns `result`. */
-CUresult gate_waited(CUresult result, CUstream stream);
+/* Call this before a stream is destroyed, whether or not the gate is on. */
+void gate_forget_stream(CUstream stream, bool is_on);
 
 #endif

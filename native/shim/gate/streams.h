@@ -4,7 +4,7 @@
 #ifndef GPUWARDEN_STREAMS_H
 #define GPUWARDEN_STREAMS_H
 
-#include <stdint.h>
+#include <stdbool.h>
 
 #include "cuda_driver.h"
 
@@ -21,12 +21,12 @@ struct placings {
 
 /* What was last done for one stream. */
 struct placed {
+  bool known;
   unsigned long long stream_id;
-  uint64_t class_bits;
+  int priority;
 };
 
 /* The stream's context must be current. */
-void streams_place(struct placings *placings, struct placed *placed, CUstream stream,
-                   uint64_t priority_role);
+void streams_place(struct placings *placings, struct placed *placed, CUstream stream, int priority);
 
 #endif

@@ -28,7 +28,7 @@ CUresult contexts_created(CUresult result, const CUcontext *context,
   return overhead_settle(pending, result);
 }
 
-static bool primary_is_active(CUdevice device) {
+bool contexts_primary_is_active(CUdevice device) {
   unsigned flags;
   int active;
   return driver.cuDevicePrimaryCtxGetState(device, &flags, &active) || active;
@@ -37,11 +37,12 @@ static bool primary_is_active(CUdevice device) {
 CUresult contexts_retain(CUcontext *out, CUdevice device) {
   /* Threads that start together make one context between them, and must reserve room for one. */
   struct card *card = charges_card(device);
-  if (!card || primary_is_active(device)) return driver.cuDevicePrimaryCtxRetain(out, device);
+  if (!card || contexts_primary_is_active(device))
+    return driver.cuDevicePrimaryCtxRetain(out, device);
   struct pending_allocation pending = {0};
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
   lock_take(&card->making_primary);
-  if (primary_is_active(device) || contexts_reserve(device, &pending)) {
+  if (contexts_primary_is_active(device) || contexts_reserve(device, &pending)) {
     result = overhead_settle(&pending, driver.cuDevicePrimaryCtxRetain(out, device));
   }
   lock_drop(&card->making_primary);
@@ -72,6 +73,13 @@ CUresult contexts_after_destroy(CUresult result, CUcontext context) {
   return result;
 }
 
+bool contexts_is_primary(CUcontext context) {
+  charges_lock();
+  bool was_created = table_find(&created, (uintptr_t)context);
+  charges_unlock(NULL);
+  return !was_created;
+}
+
 /* This takes in green contexts, whose memory is their primary context's. */
 static bool is_primary_on(const struct entry *allocation, void *card) {
   return allocation->card == card && !table_find(&created, (uintptr_t)allocation->owner);
@@ -79,7 +87,8 @@ static bool is_primary_on(const struct entry *allocation, void *card) {
 
 CUresult contexts_released(CUresult result, CUdevice device, bool was_reset) {
   struct card *card = result == CUDA_SUCCESS ? charges_card(device) : NULL;
-  if (card && (was_reset || !primary_is_active(device))) end_context(card, is_primary_on, card);
+  if (card && (was_reset || !contexts_primary_is_active(device)))
+    end_context(card, is_primary_on, card);
   return result;
 }
 

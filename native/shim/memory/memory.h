@@ -104,6 +104,8 @@ bool contexts_reserve(CUdevice device, struct pending_allocation *pending);
 CUresult contexts_created(CUresult result, const CUcontext *context,
                           const struct pending_allocation *pending);
 CUresult contexts_after_destroy(CUresult result, CUcontext context);
+bool contexts_primary_is_active(CUdevice device);
+bool contexts_is_primary(CUcontext context);
 CUresult contexts_released(CUresult result, CUdevice device, bool was_reset);
 void contexts_forget_all(void);
 #define NEW_CONTEXT(call, context, device)                                   \

@@ -1,0 +1,48 @@
+/* What the agent and its scheduler tell each other. gpuwarden/enforce/table.py mirrors it. Both
+ * come from one package and start together, so this needs no version. No tenant can reach it. */
+#ifndef GPUWARDEN_TABLE_H
+#define GPUWARDEN_TABLE_H
+
+#include <stdint.h>
+
+enum { MOST_ROWS = 32768 };
+
+/* Running totals, in nanoseconds. */
+struct totals {
+  int64_t dense, sparse; /* GPU time: seen on the card, and estimated from launches */
+  int64_t held, yielded; /* waiting at a shut gate: in all, and for a higher priority */
+  int64_t open;
+};
+
+/* One tenant's gate on one GPU, or its paused processes there. */
+struct row {
+  uint64_t serial; /* written last; zero if the row is free, and never used twice */
+  uint64_t tenant; /* whose gate it is, or zero for paused processes */
+  uint64_t gpu;
+  uint64_t domain; /* rows with the same one compete: a card, or a MIG instance */
+  double reservation, limit, weight;
+  int64_t priority, quantum_ns, burst_ns;
+  double dense_scale, sparse_scale; /* the PID's corrections to what a gate is charged */
+  double gain;                      /* and to how long paused processes run for each turn */
+
+  /* The scheduler writes these. They outlast it, and its successor goes on from them. */
+  uint64_t counted_for; /* a serial */
+  struct totals totals;
+  int64_t running_for; /* how long the oldest batch has been on the card */
+};
+
+struct table {
+  uint64_t rows_used;
+  struct row rows[MOST_ROWS];
+};
+
+/* From the agent. The first is NEW_TABLE, with the table's descriptor. ADD_TENANT has those of the
+ * tenant's counters and bell, and tenants come in rising order. The scheduler sends only a byte, as
+ * its heartbeat. */
+enum { NEW_TABLE, ROWS_CHANGED, ADD_TENANT, DROP_TENANT };
+
+struct message {
+  uint64_t kind, tenant;
+};
+
+#endif
