@@ -15,6 +15,7 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define NEVER UINT64_MAX
+#define NO_FILE_OFFSET UINT64_MAX
 
 #define DIRECTORY_VARIABLE "GPUWARDEN_SIM"
 #define MPS_VARIABLE "GPUWARDEN_SIM_MPS"
@@ -59,6 +60,9 @@ typedef enum {
   OP_ACCUMULATE,
   OP_WAIT_FLAG,
   OP_SET_FLAG,
+  OP_WAIT_WORD_EQUALS, /* These three act on a word of registered host memory. */
+  OP_WAIT_WORD_REACHES,
+  OP_WRITE_WORD,
 } OpKind;
 
 typedef struct {
@@ -68,8 +72,8 @@ typedef struct {
   uint16_t stream;
   uint64_t submitted_ns;
   uint64_t duration_ns;
-  uint64_t target; /* The other stream, the event, the cell or the flag. */
-  uint64_t value;  /* The position, the event's recording or the addend. */
+  uint64_t target; /* The other stream, the event, the cell, the flag or the word. */
+  uint64_t value;  /* The position, the event's recording, the addend or the word's value. */
 } Op;
 
 typedef struct {
@@ -110,6 +114,11 @@ typedef enum {
   REQUEST_READ,
   REQUEST_WRITE,
   REQUEST_FILL,
+  /* These two carry the file behind the memory, and `value` is the memory's offset in it. With
+   * NO_FILE_OFFSET, they carry the client's /proc/self/mem. */
+  REQUEST_REGISTER,
+  REQUEST_REGISTER_READ_ONLY,
+  REQUEST_UNREGISTER,
 
   READING_CARD_COUNT,
   READING_PRESENCE,

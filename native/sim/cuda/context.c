@@ -22,6 +22,7 @@ static CUresult deactivate(CUcontext context) {
       link_call((Request){.kind = REQUEST_DESTROY_CONTEXT, .context = context->id}, NULL);
   events_forget(context);
   streams_forget(context);
+  host_memory_forget(context);
   context->id = 0;
   return result;
 }

@@ -76,6 +76,7 @@ void driver_unlock(const CUresult *entered);
 CUresult link_open(int *card_count);
 int link_socket(void);
 CUresult link_call(Request request, uint64_t *value);
+CUresult link_hand_over(Request request, int descriptor);
 CUresult link_transfer(Request request, const void *sent, void *received, size_t size);
 /* Work is seen by the server all at once, when it is published. */
 CUresult link_write(Op op);
@@ -126,6 +127,8 @@ CUresult stream_open(CUcontext context, bool is_blocking, CUstream *stream);
 CUresult stream_resolve(CUstream *stream);
 /* As stream_resolve, for a call that queues work or waits for it. */
 CUresult stream_resolve_for_use(CUstream *stream);
+/* As stream_resolve_for_use, for work that cannot be captured. */
+CUresult stream_resolve_uncaptured(CUstream *stream);
 /* `end` may be NULL. Drops the lock if the queue is full. */
 CUresult stream_submit(CUstream stream, const Op *ops, size_t count, Position *end);
 CUresult stream_synchronize(CUstream stream);
@@ -136,6 +139,11 @@ void streams_forget(CUcontext context);
 
 /* memory.c */
 CUresult memory_allocate(CUcontext context, MemoryKind kind, size_t size, CUdeviceptr *address);
+
+/* host_memory.c */
+/* The context that registered all of that range, or NULL. */
+CUcontext host_memory_owner(uint64_t address, size_t size);
+void host_memory_forget(CUcontext context);
 
 /* addresses.c */
 CUresult addresses_take(uint64_t size, uint64_t alignment, uint64_t hint, uint64_t *start);

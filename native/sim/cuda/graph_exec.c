@@ -40,9 +40,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *created, CUgraph graph,
 
 static CUresult resolve(CUgraphExec executable, CUstream *stream) {
   if (!executable) return CUDA_ERROR_INVALID_VALUE;
-  TRY(stream_resolve_for_use(stream));
-  Capture *capture = (*stream)->capture;
-  return capture ? capture_break(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : CUDA_SUCCESS;
+  return stream_resolve_uncaptured(stream);
 }
 
 static CUresult upload(CUgraphExec executable, CUstream stream) {

@@ -89,6 +89,13 @@ CUresult link_call(Request request, uint64_t *value) {
   return reply.status;
 }
 
+CUresult link_hand_over(Request request, int descriptor) {
+  Reply reply;
+  bool answered =
+      server_send(server, &request, NULL, 0, descriptor) && server_receive(server, &reply, NULL, 0);
+  return answered ? reply.status : CUDA_ERROR_DEVICE_UNAVAILABLE;
+}
+
 CUresult link_transfer(Request request, const void *sent, void *received, size_t size) {
   Reply reply;
   request.size = size;

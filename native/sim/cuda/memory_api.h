@@ -56,7 +56,26 @@ typedef struct {
   unsigned channels, flags;
 } Array3dShape;
 
+/* The 32-bit members of CUstreamBatchMemOpParams. */
+typedef struct {
+  int type;
+  CUdeviceptr address;
+  uint32_t value, value_high;
+  unsigned flags;
+  uint64_t unused[2];
+} WordOperation;
+
 #pragma GCC visibility push(default)
+
+CUresult cuMemHostRegister_v2(void *host, size_t size, unsigned flags);
+CUresult cuMemHostUnregister(void *host);
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *device, void *host, unsigned flags);
+WITH_PTSZ(cuStreamBatchMemOp_v2, CUstream stream, unsigned count, WordOperation *operations,
+          unsigned flags);
+WITH_PTSZ(cuStreamWaitValue32_v2, CUstream stream, CUdeviceptr address, uint32_t value,
+          unsigned flags);
+WITH_PTSZ(cuStreamWriteValue32_v2, CUstream stream, CUdeviceptr address, uint32_t value,
+          unsigned flags);
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size);
 CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,

@@ -92,3 +92,18 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t size, Pool *p
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
   return cuMemFreeAsync(address, or_per_thread(stream));
 }
+
+CUresult cuStreamBatchMemOp_v2_ptsz(CUstream stream, unsigned count, WordOperation *operations,
+                                    unsigned flags) {
+  return cuStreamBatchMemOp_v2(or_per_thread(stream), count, operations, flags);
+}
+
+CUresult cuStreamWaitValue32_v2_ptsz(CUstream stream, CUdeviceptr address, uint32_t value,
+                                     unsigned flags) {
+  return cuStreamWaitValue32_v2(or_per_thread(stream), address, value, flags);
+}
+
+CUresult cuStreamWriteValue32_v2_ptsz(CUstream stream, CUdeviceptr address, uint32_t value,
+                                      unsigned flags) {
+  return cuStreamWriteValue32_v2(or_per_thread(stream), address, value, flags);
+}

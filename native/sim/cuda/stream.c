@@ -174,11 +174,14 @@ CUresult stream_resolve_for_use(CUstream *stream) {
   return *stream == context->legacy_stream ? capture_check_legacy_use(context) : CUDA_SUCCESS;
 }
 
-static CUresult resolve_for_wait(CUstream *stream) {
+CUresult stream_resolve_uncaptured(CUstream *stream) {
   TRY(stream_resolve_for_use(stream));
-  if ((*stream)->capture) {
-    return capture_break((*stream)->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  }
+  Capture *capture = (*stream)->capture;
+  return capture ? capture_break(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : CUDA_SUCCESS;
+}
+
+static CUresult resolve_for_wait(CUstream *stream) {
+  TRY(stream_resolve_uncaptured(stream));
   return capture_check_unsafe_call();
 }
 

@@ -75,6 +75,7 @@ static CUresult destroy_context(Context *context) {
   }
   engine_drop_context(context);
   memory_release_all(context);
+  host_memory_release_all(context);
   for (size_t row = 0; row < MAX_STREAMS; row++) {
     Stream *stream = client->streams[row];
     if (stream && stream->context == context) stream->context = NULL;
@@ -89,6 +90,7 @@ static CUresult destroy_context(Context *context) {
 void client_detach(Client *client) {
   while (client->contexts) destroy_context(client->contexts);
   ranges_clear(&client->allocations);
+  ranges_clear(&client->registrations);
   for (int i = 0; i < MAX_UNITS; i++) {
     if (client->memory_bytes[i]) charge_client(client, &cards[i], -client->memory_bytes[i]);
   }
@@ -121,7 +123,7 @@ static CUresult report_memory(const Card *card, Answer *answer) {
 }
 
 static CUresult run_request(Client *client, const Request *request, const void *data, size_t size,
-                            Answer *answer) {
+                            int descriptor, Answer *answer) {
   Context *context = client->contexts;
   while (context && context->id != request->context) context = context->next;
   if (request->context && !context) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
@@ -164,14 +166,20 @@ static CUresult run_request(Client *client, const Request *request, const void *
       return memory_write(client, request->address, data, size);
     case REQUEST_FILL:
       return memory_fill(client, request->address, request->value, request->size);
+    case REQUEST_REGISTER:
+    case REQUEST_REGISTER_READ_ONLY:
+      if (!context) return CUDA_ERROR_INVALID_CONTEXT;
+      return host_memory_register(context, request, descriptor);
+    case REQUEST_UNREGISTER:
+      return host_memory_unregister(client, request->address);
     default:
       return CUDA_ERROR_INVALID_VALUE;
   }
 }
 
 void client_answer(Client *client, const Request *request, const void *data, size_t size,
-                   Answer *answer) {
-  answer->reply.status = run_request(client, request, data, size, answer);
+                   int descriptor, Answer *answer) {
+  answer->reply.status = run_request(client, request, data, size, descriptor, answer);
   if (answer->reply.status != CUDA_SUCCESS) answer->reply.size = 0;
 }
 

@@ -14,6 +14,9 @@
 /* Together these lose the 9 % that time slicing loses on hardware. */
 enum { QUANTUM_NS = 2000000, SWITCH_NS = 200000 };
 
+/* How often a shut word is read, with and without a thread that hears a FUTEX_WAKE on it. */
+enum { SLOW_POLL_NS = 2000000, FAST_POLL_NS = 150000 };
+
 /* Keeps sums of durations from overflowing. */
 #define LONGEST_KERNEL_NS 1e15
 
@@ -36,7 +39,13 @@ static const Op *current_op(const Stream *stream) {
   return stream->length && op_at(stream, 0)->submitted_ns <= clock_ns ? op_at(stream, 0) : NULL;
 }
 
-static bool needs_card(const Op *op) { return op && op->kind != OP_FENCE && op->kind != OP_WAIT; }
+static bool waits_on_word(const Op *op) {
+  return op->kind == OP_WAIT_WORD_EQUALS || op->kind == OP_WAIT_WORD_REACHES;
+}
+
+static bool is_wait(const Op *op) { return op->kind == OP_WAIT || waits_on_word(op); }
+
+static bool needs_card(const Op *op) { return op && op->kind != OP_FENCE && !is_wait(op); }
 
 static bool is_running(const Context *context) {
   const Card *card = context->card;
@@ -65,8 +74,23 @@ void engine_enqueue(Stream *stream, Op op) {
   *op_at(stream, stream->length++) = op;
 }
 
-static bool can_finish(const Stream *stream, const Op *op) {
+/* A word shows only its present value. So once it is found shut, it is not read again until the
+ * clock has caught up: otherwise the stream would go on from before the word was opened. */
+static bool passes_word(Stream *stream, const Op *op) {
+  if (stream->is_held) return false;
+  const Client *client = stream->context->client;
+  uint32_t word;
+  if (!host_memory_read(client, op->target, &word)) return true;
+  int32_t ahead = (int32_t)(word - (uint32_t)op->value);
+  if (op->kind == OP_WAIT_WORD_EQUALS ? ahead == 0 : ahead >= 0) return true;
+  stream->is_held = true;
+  stream->poll_interval_ns = host_memory_listen(client, op->target) ? SLOW_POLL_NS : FAST_POLL_NS;
+  return false;
+}
+
+static bool can_finish(Stream *stream, const Op *op) {
   if (op->kind == OP_FENCE) return true;
+  if (waits_on_word(op)) return passes_word(stream, op);
   if (op->kind == OP_WAIT) {
     const Stream *other = stream->context->client->streams[op->target % MAX_STREAMS];
     return !other || other->completed >= op->value;
@@ -81,6 +105,8 @@ static void apply_effect(Client *client, const Op *op) {
     if (stamp->recording == op->value) stamp->time_ns = clock_ns;
   } else if (op->kind == OP_SET_FLAG) {
     tsearch((void *)op->target, &set_flags, compare_flags);
+  } else if (op->kind == OP_WRITE_WORD) {
+    host_memory_write(client, op->target, (uint32_t)op->value);
   } else if (op->kind == OP_ACCUMULATE) {
     uint64_t cell;
     if (memory_read(client, op->target, &cell, sizeof cell) != CUDA_SUCCESS) return;
@@ -94,6 +120,7 @@ static void pop_op(Stream *stream) {
   stream->first++;
   stream->length--;
   stream->worked_ns = 0;
+  stream->is_held = false;
 
   StreamProgress *progress = stream->progress;
   progress->completed = ++stream->completed;
@@ -199,6 +226,8 @@ void engine_advance(uint64_t to_ns) {
     for (int i = 0; i < unit_count; i++) card_elapse(units[i], clock_ns, until_ns);
     clock_ns = until_ns;
   }
+  for (Stream *stream = active; stream; stream = stream->next_active) stream->is_held = false;
+  settle();
 }
 
 static uint64_t work_until_watched_op_ns(const Stream *stream) {
@@ -219,7 +248,7 @@ static uint64_t held_until_ns(const Card *card) {
     uint64_t end_ns = MAX(clock_ns, card->switch_end_ns) - stream->worked_ns;
     for (size_t i = 0; i < stream->length && end_ns < card->quantum_end_ns; i++) {
       const Op *op = op_at(stream, i);
-      if (op->kind == OP_WAIT || op->submitted_ns > clock_ns) break;
+      if (is_wait(op) || op->submitted_ns > clock_ns) break;
       end_ns += op->duration_ns;
       held_ns = MAX(held_ns, end_ns);
     }
@@ -228,9 +257,10 @@ static uint64_t held_until_ns(const Card *card) {
 }
 
 uint64_t engine_next_deadline(void) {
-  uint64_t deadline_ns = NEVER;
+  uint64_t deadline_ns = NEVER, poll_ns = NEVER;
   for (const Stream *stream = active; stream; stream = stream->next_active) {
-    if (!stream->watched_count) continue;
+    if (stream->is_held) poll_ns = MIN(poll_ns, clock_ns + stream->poll_interval_ns);
+    if (stream->is_held || !stream->watched_count) continue;
     const Card *card = stream->context->card;
     bool awaits_turn = card->resident != stream->context->host && needs_card(current_op(stream));
     uint64_t start_ns = awaits_turn ? held_until_ns(card) : clock_ns;
@@ -238,7 +268,8 @@ uint64_t engine_next_deadline(void) {
     deadline_ns = MIN(deadline_ns, end_ns);
   }
   uint64_t change_ns = next_change_ns();
-  return MAX(deadline_ns, change_ns);
+  deadline_ns = MAX(deadline_ns, change_ns);
+  return MIN(deadline_ns, poll_ns);
 }
 
 void engine_drop_context(Context *context) {

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -25,7 +26,7 @@
 enum { EXIT_ALREADY_RUNNING = 3 };
 
 typedef struct {
-  enum { TIMER, LISTENER, PEER } role;
+  enum { TIMER, BELL, LISTENER, PEER } role;
   int descriptor;
   bool is_control;
   bool is_owner; /* A Simulator object that keeps the server alive. */
@@ -95,16 +96,13 @@ static bool serve_control(Source *peer) {
   return send(peer->descriptor, text, size, MSG_NOSIGNAL) > 0;
 }
 
-static void attach_with_channel(Source *peer, const struct cmsghdr *header) {
-  int channel;
-  memcpy(&channel, CMSG_DATA(header), sizeof channel);
+static void attach_with_channel(Source *peer, int channel) {
   struct ucred process;
   socklen_t size = sizeof process;
   if (!peer->client &&
       getsockopt(peer->descriptor, SOL_SOCKET, SO_PEERCRED, &process, &size) == 0) {
     peer->client = client_attach(process.pid, channel);
   }
-  close(channel);
 }
 
 /* The server's own user counts as root, so that anyone can divide a simulator of their own. */
@@ -115,9 +113,25 @@ static bool is_root(const Source *peer) {
          (process.uid == 0 || process.uid == geteuid());
 }
 
+static bool answer_request(Source *peer, const Request *request, const void *data, size_t size,
+                           int descriptor) {
+  static Answer answer;
+  if (request->kind == REQUEST_DOORBELL) return true;
+  if (request->kind == REQUEST_ATTACH) attach_with_channel(peer, descriptor);
+
+  answer.reply = (Reply){0};
+  if (request->kind >= READING_CARD_COUNT) {
+    reading_answer(request, request->kind >= MIG_READ_AS_ROOT && is_root(peer), &answer);
+  } else if (peer->client) {
+    client_answer(peer->client, request, data, size, descriptor, &answer);
+  } else {
+    return false;
+  }
+  return send(peer->descriptor, &answer, sizeof answer.reply + answer.reply.size, MSG_NOSIGNAL) > 0;
+}
+
 static bool serve_driver(Source *peer) {
   static unsigned char data[MAX_PAYLOAD];
-  static Answer answer;
   Request request;
   struct iovec parts[] = {{&request, sizeof request}, {data, sizeof data}};
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
@@ -127,18 +141,12 @@ static bool serve_driver(Source *peer) {
                            .msg_controllen = sizeof control};
   ssize_t size = recvmsg(peer->descriptor, &message, 0);
   if (size < (ssize_t)sizeof request) return size < 0 && errno == EAGAIN;
-  if (CMSG_FIRSTHDR(&message)) attach_with_channel(peer, CMSG_FIRSTHDR(&message));
-  if (request.kind == REQUEST_DOORBELL) return true;
-
-  answer.reply = (Reply){0};
-  if (request.kind >= READING_CARD_COUNT) {
-    reading_answer(&request, request.kind >= MIG_READ_AS_ROOT && is_root(peer), &answer);
-  } else if (peer->client) {
-    client_answer(peer->client, &request, data, size - sizeof request, &answer);
-  } else {
-    return false;
-  }
-  return send(peer->descriptor, &answer, sizeof answer.reply + answer.reply.size, MSG_NOSIGNAL) > 0;
+  int descriptor = -1;
+  const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+  if (header) memcpy(&descriptor, CMSG_DATA(header), sizeof descriptor);
+  bool is_there = answer_request(peer, &request, data, size - sizeof request, descriptor);
+  if (header) close(descriptor);
+  return is_there;
 }
 
 static void catch_up(void) {
@@ -149,6 +157,7 @@ static void catch_up(void) {
 }
 
 static void serve(Source *source) {
+  if (source->role == BELL) eventfd_read(source->descriptor, &(eventfd_t){0});
   if (source->role == LISTENER) accept_peer(source);
   if (source->role != PEER) return;
   catch_up();
@@ -242,6 +251,7 @@ int main(int argc, char **argv) {
   poller = checked(epoll_create1(0), "make a poller");
   Source sources[] = {
       {.role = TIMER, .descriptor = checked(timerfd_create(CLOCK_MONOTONIC, 0), "make a timer")},
+      {.role = BELL, .descriptor = checked(host_memory_start(), "make an eventfd")},
       {.role = LISTENER, .descriptor = listen_at(DRIVER_SOCKET, 0666)},
       {.role = LISTENER, .descriptor = listen_at(CONTROL_SOCKET, 0600), .is_control = true},
   };

@@ -1,4 +1,4 @@
-/* The device server: one thread that plays every card. */
+/* The device server: one thread that plays every card, and some that only wake it. */
 #ifndef GPUWARDEN_SIM_SERVER_H
 #define GPUWARDEN_SIM_SERVER_H
 
@@ -77,7 +77,9 @@ typedef struct Stream {
   Op *queue; /* Circular. */
   size_t first, length, capacity, watched_count;
   uint64_t completed;
-  uint64_t worked_ns; /* On the op at the head. */
+  uint64_t worked_ns;        /* On the op at the head. */
+  bool is_held;              /* That op waits on a word, which was found shut. */
+  uint64_t poll_interval_ns; /* For that word. */
 } Stream;
 
 /* A process that has called cuInit. */
@@ -87,7 +89,7 @@ struct Client {
   Channel *channel;
   uint64_t read;
   Context *contexts;
-  Ranges allocations;
+  Ranges allocations, registrations;
   uint64_t memory_bytes[MAX_UNITS]; /* What belongs to none of its contexts. */
   Stream *streams[MAX_STREAMS];
 };
@@ -126,7 +128,7 @@ void card_elapse(Card *card, uint64_t from_ns, uint64_t to_ns);
 void engine_start(void);
 void engine_enqueue(Stream *stream, Op op);
 void engine_advance(uint64_t to_ns);
-/* No watched op can complete before this time, unless more work arrives. */
+/* No watched op can complete before this time, unless more work arrives or a word changes. */
 uint64_t engine_next_deadline(void);
 void engine_drop_context(Context *context);
 
@@ -134,8 +136,9 @@ void engine_drop_context(Context *context);
 extern Client *clients;
 Client *client_attach(uint32_t pid, int channel_descriptor);
 void client_detach(Client *client);
+/* `descriptor` came with the request, or is -1. */
 void client_answer(Client *client, const Request *request, const void *data, size_t size,
-                   Answer *answer);
+                   int descriptor, Answer *answer);
 void clients_collect_work(void);
 
 /* charges.c */
@@ -153,6 +156,17 @@ CUresult memory_free(Client *client, uint64_t address, FreeStep step);
 CUresult memory_read(Client *client, uint64_t address, void *data, uint64_t size);
 CUresult memory_write(Client *client, uint64_t address, const void *data, uint64_t size);
 CUresult memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size);
+
+/* host_memory.c */
+/* Returns an eventfd that is written when someone wakes a word that is listened to. */
+int host_memory_start(void);
+CUresult host_memory_register(Context *context, const Request *request, int descriptor);
+CUresult host_memory_unregister(Client *client, uint64_t address);
+void host_memory_release_all(Context *context);
+/* These three return false if they cannot be done to that word. */
+bool host_memory_read(const Client *client, uint64_t address, uint32_t *value);
+bool host_memory_write(const Client *client, uint64_t address, uint32_t value);
+bool host_memory_listen(const Client *client, uint64_t address);
 
 /* mig.c */
 nvmlReturn_t mig_change(Card *card, const Request *request, uint64_t *result);
