@@ -90,7 +90,8 @@ typedef struct {
 /* The memory that one CUDA client shares with the server. */
 typedef struct {
   _Atomic uint64_t written, read;
-  _Atomic uint64_t current_until_ns; /* No watched op can complete before this. */
+  _Atomic uint64_t current_until_ns;              /* No watched op can complete before this. */
+  _Atomic uint32_t cards_without_word_operations; /* A bit for each. */
   Op ring[RING_LENGTH];
   StreamProgress streams[MAX_STREAMS];
   EventStamp events[MAX_EVENTS];

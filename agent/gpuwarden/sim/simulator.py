@@ -182,6 +182,14 @@ class Simulator:
         """Answer the MIG calls that need root as for any other user."""
         self._command("deny-root", gpu)
 
+    def refuse_host_registration(self, gpu: int) -> None:
+        """Make cuMemHostRegister return NOT_SUPPORTED on a card."""
+        self._command("refuse-registration", gpu)
+
+    def refuse_stream_memory_operations(self, gpu: int) -> None:
+        """Make a card's streams refuse new waits on words and writes of them, as NOT_SUPPORTED."""
+        self._command("refuse-word-operations", gpu)
+
     def reset_gpu(self, gpu: int) -> None:
         """Destroy an idle card's instances, and bring in its pending MIG mode."""
         self._command("reset", gpu)

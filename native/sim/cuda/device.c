@@ -119,12 +119,14 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
       [1] = 1024,     /* MAX_THREADS_PER_BLOCK */
       [10] = 32,      /* WARP_SIZE */
       [13] = 1980000, /* CLOCK_RATE */
+      [19] = 1,       /* CAN_MAP_HOST_MEMORY */
       [31] = 1,       /* CONCURRENT_KERNELS */
       [39] = THREADS_PER_MULTIPROCESSOR,
       [41] = 1,  /* UNIFIED_ADDRESSING */
       [75] = 9,  /* COMPUTE_CAPABILITY_MAJOR */
       [83] = 1,  /* MANAGED_MEMORY */
       [95] = 1,  /* COOPERATIVE_LAUNCH */
+      [99] = 1,  /* HOST_REGISTER_SUPPORTED */
       [102] = 1, /* VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED */
       [115] = 1, /* MEMORY_POOLS_SUPPORTED */
   };

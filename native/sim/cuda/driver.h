@@ -87,6 +87,7 @@ bool link_has_reached(Position position);
 /* The position must be that of a watched op. link_wait drops the lock meanwhile. */
 CUresult link_query(Position position);
 CUresult link_wait(Position position);
+bool link_has_word_operations(int unit);
 EventStamp *link_stamp(size_t event);
 
 /* visible.c */

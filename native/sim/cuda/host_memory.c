@@ -34,7 +34,8 @@ static bool find_mapping(uint64_t address, Mapping *found) {
   return holds;
 }
 
-/* A new descriptor of a shared mapping's file, or -1 unless the process still has that open. */
+/* The process's own descriptor of a shared mapping's file, or -1. It is not duplicated, because
+ * closing the copy would release the process's record locks on the file. */
 static int find_file(const Mapping *mapping, bool writable) {
   DIR *descriptors = mapping->access[3] == 's' ? opendir("/proc/self/fd") : NULL;
   if (!descriptors) return -1;
@@ -45,7 +46,7 @@ static int find_file(const Mapping *mapping, bool writable) {
     if (fstat(descriptor, &file) == 0 && file.st_ino == mapping->inode &&
         file.st_dev == makedev(mapping->major, mapping->minor) &&
         (!writable || (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDWR)) {
-      found = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+      found = descriptor;
     }
   }
   closedir(descriptors);
@@ -63,10 +64,9 @@ static CUresult share(CUcontext context, uint64_t address, size_t size, bool wri
                      .size = size,
                      .value = mapping.offset + (address - mapping.start)};
   int file = size <= mapping.end - address ? find_file(&mapping, writable) : -1;
-  if (file < 0) {
-    request.value = NO_FILE_OFFSET;
-    file = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
-  }
+  if (file >= 0) return link_hand_over(request, file);
+  request.value = NO_FILE_OFFSET;
+  file = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
   if (file < 0) return CUDA_ERROR_NOT_SUPPORTED;
   CUresult result = link_hand_over(request, file);
   close(file);

@@ -163,4 +163,8 @@ CUresult link_wait(Position position) {
   return result;
 }
 
+bool link_has_word_operations(int unit) {
+  return !(channel->cards_without_word_operations >> parent_of(unit) & 1);
+}
+
 EventStamp *link_stamp(size_t event) { return &channel->events[event]; }

@@ -25,6 +25,9 @@ CUresult cuStreamBatchMemOp_v2(CUstream stream, unsigned count, WordOperation *o
   ENTER();
   if (!operations || !count || count > MAX_BATCH || flags) return CUDA_ERROR_INVALID_VALUE;
   TRY(stream_resolve_uncaptured(&stream));
+  int unit;
+  TRY(device_card(stream->context->device, &unit));
+  if (!link_has_word_operations(unit)) return CUDA_ERROR_NOT_SUPPORTED;
   Op ops[MAX_BATCH];
   for (unsigned i = 0; i < count; i++) TRY(describe(&operations[i], &ops[i]));
   return stream_submit(stream, ops, count, NULL);

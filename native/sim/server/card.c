@@ -58,6 +58,10 @@ bool card_shares_memory(const Card *unit, const Card *other) {
          card_instance(unit)->start == card_instance(other)->start;
 }
 
+const CardFaults *card_faults(const Card *unit) {
+  return unit->parent ? &unit->parent->faults : &unit->faults;
+}
+
 Account *card_account(Card *card, uint32_t pid) {
   if (card->parent) card = card->parent;
   for (Account *account = card->accounts; account; account = account->next) {

@@ -22,7 +22,9 @@ Client *client_attach(uint32_t pid, int channel_descriptor) {
   client->next = clients;
   client->pid = pid;
   client->channel = channel;
-  return clients = client;
+  clients = client;
+  clients_publish_faults();
+  return client;
 }
 
 /* NULL if the card has no room. With no `host`, the context takes turns of its own. */
@@ -181,6 +183,14 @@ void client_answer(Client *client, const Request *request, const void *data, siz
                    int descriptor, Answer *answer) {
   answer->reply.status = run_request(client, request, data, size, descriptor, answer);
   if (answer->reply.status != CUDA_SUCCESS) answer->reply.size = 0;
+}
+
+void clients_publish_faults(void) {
+  uint32_t refusing = 0;
+  for (int i = 0; i < card_count; i++) refusing |= cards[i].faults.refuses_word_operations << i;
+  for (Client *client = clients; client; client = client->next) {
+    client->channel->cards_without_word_operations = refusing;
+  }
 }
 
 void clients_collect_work(void) {

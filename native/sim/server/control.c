@@ -40,6 +40,10 @@ static bool run_on_card(Card *card, const char *verb, const char *arguments, uin
     faults->hides_mig_profiles = true;
   } else if (strcmp(verb, "deny-root") == 0) {
     faults->denies_root = true;
+  } else if (strcmp(verb, "refuse-registration") == 0) {
+    faults->refuses_registration = true;
+  } else if (strcmp(verb, "refuse-word-operations") == 0) {
+    faults->refuses_word_operations = true;
   } else if (strcmp(verb, "reset") == 0) {
     return mig_reset(card);
   } else if (strcmp(verb, "utilization") == 0 && given == 1) {

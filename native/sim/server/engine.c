@@ -14,8 +14,8 @@
 /* Together these lose the 9 % that time slicing loses on hardware. */
 enum { QUANTUM_NS = 2000000, SWITCH_NS = 200000 };
 
-/* How often a shut word is read, with and without a thread that hears a FUTEX_WAKE on it. */
-enum { SLOW_POLL_NS = 2000000, FAST_POLL_NS = 150000 };
+/* How often a shut word is read, after and before its owner has shown that it wakes the futex. */
+enum { SLOW_POLL_NS = 2000000, FAST_POLL_NS = 100000 };
 
 /* Keeps sums of durations from overflowing. */
 #define LONGEST_KERNEL_NS 1e15

@@ -14,7 +14,7 @@ typedef struct Listener {
   struct Listener *next;
   _Atomic uint32_t *word;
   pthread_t thread;
-  atomic_bool stopping;
+  atomic_bool stopping, was_woken;
 } Listener;
 
 typedef struct {
@@ -35,7 +35,9 @@ static void *listen_to_word(void *argument) {
   while (!listener->stopping) {
     uint32_t seen = *listener->word;
     eventfd_write(bell, 1);
-    syscall(SYS_futex, listener->word, FUTEX_WAIT, seen, NULL, NULL, 0);
+    if (syscall(SYS_futex, listener->word, FUTEX_WAIT, seen, NULL, NULL, 0) == 0) {
+      listener->was_woken = true;
+    }
   }
   return NULL;
 }
@@ -51,6 +53,7 @@ static void stop_listener(Listener *listener) {
 }
 
 CUresult host_memory_register(Context *context, const Request *request, int descriptor) {
+  if (card_faults(context->card)->refuses_registration) return CUDA_ERROR_NOT_SUPPORTED;
   Ranges *registrations = &context->client->registrations;
   if (descriptor < 0 || !request->size ||
       ranges_overlapping(registrations, request->address, request->size)) {
@@ -133,7 +136,7 @@ bool host_memory_listen(const Client *client, uint64_t address) {
   Registration *registration = locate(client, address, &mapped);
   if (!registration || !mapped) return false;
   for (const Listener *known = registration->listeners; known; known = known->next) {
-    if (known->word == mapped) return true;
+    if (known->word == mapped) return known->was_woken;
   }
   Listener *listener = allocate_or_exit(sizeof *listener);
   listener->word = mapped;
@@ -143,5 +146,5 @@ bool host_memory_listen(const Client *client, uint64_t address) {
   }
   listener->next = registration->listeners;
   registration->listeners = listener;
-  return true;
+  return false;
 }

@@ -91,6 +91,7 @@ static bool serve_control(Source *peer) {
     stopping = true;
   } else {
     understood = control_run(text, &result);
+    clients_publish_faults();
   }
   size = understood ? sprintf(text, "%" PRIu64, result) : sprintf(text, "refused");
   return send(peer->descriptor, text, size, MSG_NOSIGNAL) > 0;

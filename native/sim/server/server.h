@@ -23,6 +23,7 @@ typedef struct Account {
 typedef struct {
   bool lost, hides_process_memory, hides_device_memory, hides_mps_clients, overrides_utilization;
   bool holds_mig_mode, hides_mig_profiles, denies_root;
+  bool refuses_registration, refuses_word_operations;
   uint32_t utilization;
   ProcessMemory invented[MAX_INVENTED];
   size_t invented_count;
@@ -119,6 +120,7 @@ bool card_shares_memory(const Card *unit, const Card *other);
 Card *card_at(int index);
 /* Whether the unit is that card, or an instance of it. */
 bool card_covers(const Card *card, const Card *unit);
+const CardFaults *card_faults(const Card *unit);
 Account *card_account(Card *card, uint32_t pid);
 /* The sample in hand is dropped. */
 void card_set_sample_period(Card *card, uint64_t period_ns);
@@ -140,6 +142,8 @@ void client_detach(Client *client);
 void client_answer(Client *client, const Request *request, const void *data, size_t size,
                    int descriptor, Answer *answer);
 void clients_collect_work(void);
+/* Tells clients of the faults that they act on without asking the server. */
+void clients_publish_faults(void);
 
 /* charges.c */
 /* Negative bytes are a refund. */
@@ -163,9 +167,10 @@ int host_memory_start(void);
 CUresult host_memory_register(Context *context, const Request *request, int descriptor);
 CUresult host_memory_unregister(Client *client, uint64_t address);
 void host_memory_release_all(Context *context);
-/* These three return false if they cannot be done to that word. */
+/* These two return false if they cannot be done to that word. */
 bool host_memory_read(const Client *client, uint64_t address, uint32_t *value);
 bool host_memory_write(const Client *client, uint64_t address, uint32_t value);
+/* Listens for a FUTEX_WAKE on the word from now on. Returns whether one has ever been heard. */
 bool host_memory_listen(const Client *client, uint64_t address);
 
 /* mig.c */

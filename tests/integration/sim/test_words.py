@@ -1,12 +1,16 @@
 """Streams that wait on words of host memory, and write them."""
 
+import fcntl
 import os
 import signal
+import statistics
 import time
+from pathlib import Path
 
 import pytest
 
-from sim.harness import MS, refused
+from sim import tenants
+from sim.harness import MS, finish, refused
 from sim.tenants import on_gpu
 from sim.words import EQ, GEQ, WAIT, WRITE, Words, batch
 
@@ -98,3 +102,77 @@ def register_twice(path):
 
 def test_a_registration_ends_with_its_context(clients, memfd):
     clients.run(register_twice, memfd)
+
+
+def time_openings(path, wakes):
+    """Print the median seconds from a store until the stream has gone on, by the card's clock."""
+    cuda, _ = on_gpu()
+    words = Words(path)
+    gate, other = words.register(cuda), cuda.create_stream()
+    opened, passed = cuda.create_event(), cuda.create_event()
+    delays = []
+    for ticket in range(1, 42):
+        batch(cuda, (WRITE, gate + 4, ticket, 0), (WAIT, gate, ticket, EQ))
+        cuda.record(passed)
+        time.sleep(0.003)
+        assert not cuda.event_done(passed)
+        cuda.record(opened, other)
+        cuda.synchronize_event(opened)
+        words.values[0] = ticket
+        if wakes:
+            words.wake()
+        cuda.synchronize_event(passed)
+        delays.append(cuda.elapsed_seconds(opened, passed))
+    print(statistics.median(delays))
+
+
+@pytest.mark.parametrize("wakes", [True, False])
+def test_a_stream_goes_on_soon_after_a_store(clients, memfd, wakes):
+    assert 0 < float(clients.run(time_openings, memfd, wakes)) < 0.001
+
+
+def test_a_waiting_stream_costs_a_neighbour_nothing(simulator, clients, memfd):
+    clients.start_ready(fenced_kernel, memfd, 1)
+    clients.start_ready(tenants.queue_work, 60)
+    before, began = simulator.busy_seconds(), time.monotonic()
+    time.sleep(0.5)
+    elapsed = time.monotonic() - began
+    assert simulator.busy_seconds() - before >= elapsed
+
+
+def register_a_locked_file(path):
+    cuda, _ = on_gpu()
+    words = Words(path)
+    with Path(path).open("r+b") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        words.register(cuda)
+        print("registered")
+        signal.pause()
+
+
+def test_registering_keeps_the_record_locks_of_the_process(clients, memfd):
+    clients.start_ready(register_a_locked_file, memfd)
+    with Path(memfd).open("r+b") as file, pytest.raises(BlockingIOError):
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def meet_refusals():
+    cuda, _ = on_gpu()
+    gate = (words := Words()).register(cuda)
+    print("registered")
+    input()
+    with refused("NOT_SUPPORTED"):
+        Words().register(cuda)
+    with refused("NOT_SUPPORTED"):
+        batch(cuda, (WRITE, gate, 1, 0))
+    cuda.use_device(1)
+    batch(cuda, (WRITE, gate, 2, 0))
+    cuda.synchronize()
+    assert words.values[0] == 2
+
+
+def test_a_card_can_refuse_registration_and_memory_operations(simulator, clients):
+    client = clients.start_ready(meet_refusals)
+    simulator.refuse_host_registration(0)
+    simulator.refuse_stream_memory_operations(0)
+    finish(client, "\n")

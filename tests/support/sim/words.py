@@ -10,7 +10,7 @@ from pathlib import Path
 
 WAIT, WRITE = 1, 2
 GEQ, EQ = 0, 1
-_DEVICE_MAP = 2
+_PORTABLE_DEVICE_MAP = 3
 _FUTEX_WAKE = 1
 _SYS_FUTEX = {"x86_64": 202, "aarch64": 98}[platform.machine()]
 
@@ -31,7 +31,7 @@ class Words:
     def register(self, cuda) -> int:
         """Return the device's address of the first word."""
         device = c_uint64()
-        cuda.call("cuMemHostRegister_v2", self.host, c_size_t(mmap.PAGESIZE), _DEVICE_MAP)
+        cuda.call("cuMemHostRegister_v2", self.host, c_size_t(mmap.PAGESIZE), _PORTABLE_DEVICE_MAP)
         cuda.call("cuMemHostGetDevicePointer_v2", byref(device), self.host, 0)
         return device.value
 
