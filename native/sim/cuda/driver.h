@@ -54,7 +54,7 @@ struct CUstream_st {
   int priority;
   pthread_t thread;
   uint16_t row;
-  uint64_t submitted, last_watched;
+  uint64_t submitted, last_watched, entry_count;
   uint64_t legacy_awaited, awaited_by_legacy;
   Capture *capture;
   int member; /* Its index in the capture. */
@@ -87,6 +87,10 @@ bool link_has_reached(Position position);
 /* The position must be that of a watched op. link_wait drops the lock meanwhile. */
 CUresult link_query(Position position);
 CUresult link_wait(Position position);
+/* As link_wait, for any position, but it burns the CPU. */
+CUresult link_spin(Position position);
+/* Drops the lock until no thread is in link_spin. */
+void link_await_spinners(void);
 bool link_has_word_operations(int unit);
 EventStamp *link_stamp(size_t event);
 

@@ -15,8 +15,12 @@
 
 /* How overdue the server may be before a query waits for it rather than give a stale answer. */
 enum { TOLERATED_LAG_NS = 50000 };
+/* How often a spinning thread asks the server. */
+enum { SPIN_NS = 500000 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t nobody_spins = PTHREAD_COND_INITIALIZER;
+static int spinner_count;
 static int server = -1;
 static Channel *channel;
 static uint64_t written;
@@ -161,6 +165,30 @@ CUresult link_wait(Position position) {
   CUresult result = sleep_until_reached(position);
   pthread_mutex_lock(&lock);
   return result;
+}
+
+static CUresult spin_until_reached(Position position) {
+  while (!link_has_reached(position)) {
+    pthread_mutex_unlock(&lock);
+    uint64_t until_ns = monotonic_ns() + SPIN_NS;
+    while (!link_has_reached(position) && monotonic_ns() < until_ns) continue;
+    pthread_mutex_lock(&lock);
+    if (!link_has_reached(position)) TRY(link_catch_up());
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult link_spin(Position position) {
+  if (link_has_reached(position)) return CUDA_SUCCESS;
+  TRY(link_catch_up());
+  spinner_count++;
+  CUresult result = spin_until_reached(position);
+  if (--spinner_count == 0) pthread_cond_broadcast(&nobody_spins);
+  return result;
+}
+
+void link_await_spinners(void) {
+  while (spinner_count) pthread_cond_wait(&nobody_spins, &lock);
 }
 
 bool link_has_word_operations(int unit) {

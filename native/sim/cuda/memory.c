@@ -14,6 +14,7 @@ CUresult memory_allocate(CUcontext context, MemoryKind kind, size_t size, CUdevi
 
 static CUresult allocate(CUdeviceptr *address, MemoryKind kind, size_t size) {
   ENTER();
+  link_await_spinners();
   if (!address) return CUDA_ERROR_INVALID_VALUE;
   CUcontext context;
   TRY(context_current(&context));

@@ -2,18 +2,18 @@
 #include "driver.h"
 
 enum { STREAM_NON_BLOCKING = 1 };
-/* A launch blocks when this much is queued. Checkpoints give it something to wait for. */
-enum { QUEUE_DEPTH = 8192, CHECKPOINT_INTERVAL = 1024 };
+/* As on an H100. Each call is one entry, however many ops it has. */
+enum { QUEUE_DEPTH = 1020 };
 
 static struct CUstream_st streams[MAX_STREAMS];
-static CUstream streams_end = streams; /* Past the last row ever used. */
+static uint64_t entry_ends[MAX_STREAMS][QUEUE_DEPTH]; /* Of each row's latest entries. */
+static CUstream streams_end = streams;                /* Past the last row ever used. */
 
 static Position end_of(CUstream stream) { return (Position){stream->row, stream->submitted}; }
 
 static CUresult append(CUstream stream, Op op, uint64_t now_ns) {
   op.stream = stream->row;
   op.submitted_ns = now_ns;
-  op.watched |= (stream->submitted + 1) % CHECKPOINT_INTERVAL == 0;
   TRY(link_write(op));
   stream->submitted++;
   if (op.watched) stream->last_watched = stream->submitted;
@@ -55,9 +55,10 @@ static CUresult enqueue(CUstream stream, const Op *ops, size_t count, bool order
 CUresult stream_submit(CUstream stream, const Op *ops, size_t count, Position *end) {
   TRY(enqueue(stream, ops, count, true));
   if (end) *end = end_of(stream);
-  if (stream->submitted <= QUEUE_DEPTH) return CUDA_SUCCESS;
-  uint64_t checkpoint = (stream->submitted - QUEUE_DEPTH) / CHECKPOINT_INTERVAL;
-  return link_wait((Position){stream->row, checkpoint * CHECKPOINT_INTERVAL});
+  uint64_t *entry_end = &entry_ends[stream->row][stream->entry_count++ % QUEUE_DEPTH];
+  Position displaced = {stream->row, *entry_end};
+  *entry_end = stream->submitted;
+  return link_spin(displaced);
 }
 
 /* Makes the end of the stream a position that can be waited for. */
@@ -203,6 +204,7 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
 
 CUresult cuStreamQuery(CUstream stream) {
   ENTER();
+  link_await_spinners();
   TRY(resolve_for_wait(&stream));
   uint64_t submitted = stream->submitted;
   TRY(watch_end(stream));
