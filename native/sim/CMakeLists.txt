@@ -13,7 +13,8 @@ set_target_properties(sim_mps PROPERTIES OUTPUT_NAME nvidia-cuda-mps-server)
 target_link_libraries(sim_mps PRIVATE sim_protocol Threads::Threads)
 
 add_library(sim_cuda MODULE
-  cuda/addresses.c cuda/array.c cuda/capture.c cuda/context.c cuda/context_stack.c cuda/device.c
+  cuda/addresses.c cuda/array.c cuda/capture.c cuda/context.c cuda/context_stack.c cuda/copies.c
+  cuda/device.c cuda/pointers.c
   cuda/entry_points.c cuda/errors.c cuda/event.c cuda/frees.c cuda/graph_exec.c cuda/graph_memory.c
   cuda/graph_nodes.c cuda/host_memory.c cuda/launch.c cuda/limits.c cuda/link.c cuda/memory.c
   cuda/module.c cuda/per_thread.c cuda/pool.c cuda/pool_handles.c cuda/priority.c cuda/ptx.c

@@ -35,6 +35,7 @@ enum {
 };
 
 enum { PAGE_BYTES = 2 << 20, ALLOCATION_ALIGNMENT = 512 };
+enum { STORED_BYTES = 1 << 20 }; /* Only this much of an allocation holds data. */
 
 /* The server hands out the addresses from here to twice this, and each client those below. */
 #define SERVER_ADDRESSES (UINT64_C(1) << 46)
@@ -63,6 +64,9 @@ typedef enum {
   OP_WAIT_WORD_EQUALS, /* These three act on a word of registered host memory. */
   OP_WAIT_WORD_REACHES,
   OP_WRITE_WORD,
+  OP_FILL,
+  OP_COPY,
+  OP_TRANSFER, /* A copy to or from a card. It does not occupy the card. */
 } OpKind;
 
 typedef struct {
@@ -72,8 +76,9 @@ typedef struct {
   uint16_t stream;
   uint64_t submitted_ns;
   uint64_t duration_ns;
-  uint64_t target; /* The other stream, the event, the cell, the flag or the word. */
-  uint64_t value;  /* The position, the event's recording, the addend or the word's value. */
+  uint64_t target; /* The other stream, the event, the cell, the flag, the word or the memory. */
+  uint64_t value;  /* The position, the event's recording, the addend, the word or the source. */
+  uint64_t size;   /* Of a fill or a copy. */
 } Op;
 
 typedef struct {
@@ -114,7 +119,6 @@ typedef enum {
   REQUEST_CHARGE,
   REQUEST_READ,
   REQUEST_WRITE,
-  REQUEST_FILL,
   /* These two carry the file behind the memory, and `value` is the memory's offset in it. With
    * NO_FILE_OFFSET, they carry the client's /proc/self/mem. */
   REQUEST_REGISTER,

@@ -3,7 +3,8 @@
 
 #define FIRST_ADDRESS (UINT64_C(3) << 32)
 
-static Ranges taken;
+static Ranges taken; /* The item of a pool's or a graph's range points into `owners`. */
+static char owners[MAX_CARDS - NO_DEVICE];
 
 CUresult addresses_take(uint64_t size, uint64_t alignment, uint64_t hint, uint64_t *start) {
   if (hint < FIRST_ADDRESS || hint >= SERVER_ADDRESSES) hint = FIRST_ADDRESS;
@@ -16,7 +17,16 @@ CUresult addresses_take_for_device(CUdevice device, Range *range) {
   CardMemory memory;
   TRY(device_memory(device == NO_DEVICE ? 0 : device, &memory));
   range->size = round_up(2 * memory.total + 1, CHUNK_BYTES);
-  return addresses_take(range->size, CHUNK_BYTES, 0, &range->start);
+  TRY(addresses_take(range->size, CHUNK_BYTES, 0, &range->start));
+  ranges_starting_at(&taken, range->start)->item = &owners[device - NO_DEVICE];
+  return CUDA_SUCCESS;
+}
+
+bool addresses_locate(uint64_t address, CUdevice *device) {
+  const Range *range = ranges_holding(&taken, address, 1);
+  if (!range || !range->item) return false;
+  *device = (CUdevice)((char *)range->item - owners) + NO_DEVICE;
+  return true;
 }
 
 void addresses_shrink(uint64_t start, uint64_t kept) {

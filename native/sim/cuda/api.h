@@ -105,10 +105,6 @@ CUresult cuGraphExecDestroy(CUgraphExec executable);
 WITH_PTSZ(cuGraphUpload, CUgraphExec executable, CUstream stream);
 WITH_PTSZ(cuGraphLaunch, CUgraphExec executable, CUstream stream);
 
-WITH_PTDS(cuMemcpyDtoH_v2, void *host, CUdeviceptr device, size_t size);
-WITH_PTDS(cuMemcpyHtoD_v2, CUdeviceptr device, const void *host, size_t size);
-WITH_PTDS(cuMemsetD32_v2, CUdeviceptr device, unsigned word, size_t count);
-
 #pragma GCC visibility pop
 
 #endif

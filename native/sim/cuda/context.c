@@ -23,6 +23,7 @@ static CUresult deactivate(CUcontext context) {
   events_forget(context);
   streams_forget(context);
   host_memory_forget(context);
+  pointers_forget(context);
   context->id = 0;
   return result;
 }

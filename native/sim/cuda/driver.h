@@ -70,6 +70,14 @@ struct CUfunc_st {
   char name[];
 };
 
+/* The memory at an address. */
+typedef struct {
+  bool is_known; /* Pageable memory is not. */
+  bool is_managed;
+  CUdevice device;   /* NO_DEVICE on the host. */
+  CUcontext context; /* NULL for pool, graph and virtual memory, which holds no data. */
+} Place;
+
 /* link.c */
 CUresult driver_lock(void);
 void driver_unlock(const CUresult *entered);
@@ -145,6 +153,17 @@ void streams_forget(CUcontext context);
 /* memory.c */
 CUresult memory_allocate(CUcontext context, MemoryKind kind, size_t size, CUdeviceptr *address);
 
+/* pointers.c */
+/* For plain and managed memory. */
+CUresult pointers_add(CUcontext context, MemoryKind kind, CUdeviceptr address, size_t size);
+void pointers_remove(CUdeviceptr address);
+void pointers_forget(CUcontext context);
+Place pointer_locate(CUdeviceptr address, size_t size);
+
+/* virtual_memory.c */
+/* Returns whether the address is mapped. */
+bool virtual_memory_locate(CUdeviceptr address, CUdevice *device);
+
 /* host_memory.c */
 /* The context that registered all of that range, or NULL. */
 CUcontext host_memory_owner(uint64_t address, size_t size);
@@ -154,6 +173,8 @@ void host_memory_forget(CUcontext context);
 CUresult addresses_take(uint64_t size, uint64_t alignment, uint64_t hint, uint64_t *start);
 /* A chunk-aligned range with room for a pool or a graph, however scattered its allocations. */
 CUresult addresses_take_for_device(CUdevice device, Range *range);
+/* Returns whether the address is in such a range. */
+bool addresses_locate(uint64_t address, CUdevice *device);
 /* Gives back all of a range but its first `kept` bytes. */
 void addresses_shrink(uint64_t start, uint64_t kept);
 

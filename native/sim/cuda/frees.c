@@ -7,6 +7,7 @@ static PendingFree *plain_frees; /* Of memory that the server keeps. */
 
 CUresult frees_add(CUdeviceptr address, Position position) {
   TRY(link_call((Request){.kind = REQUEST_FREE, .address = address, .value = FREE_LATER}, NULL));
+  pointers_remove(address);
   PendingFree *pending = malloc(sizeof *pending);
   if (!pending) return CUDA_ERROR_OUT_OF_MEMORY;
   *pending = (PendingFree){.next = plain_frees, .range.start = address, .position = position};

@@ -6,6 +6,8 @@
 
 typedef enum {
   NODE_KERNEL = 0,
+  NODE_COPY = 1,
+  NODE_FILL = 2,
   NODE_WAIT_EVENT = 6,
   NODE_ALLOCATION = 10,
   NODE_FREE = 11,

@@ -19,7 +19,8 @@ static CUresult allocate(CUdeviceptr *address, MemoryKind kind, size_t size) {
   CUcontext context;
   TRY(context_current(&context));
   TRY(capture_check_unsafe_call());
-  return memory_allocate(context, kind, size, address);
+  TRY(memory_allocate(context, kind, size, address));
+  return pointers_add(context, kind, *address, size);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
@@ -54,6 +55,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
     graph_memory_free(address, (Position){0});
     return CUDA_SUCCESS;
   }
+  pointers_remove(address);
   Pool *pool = pool_holding(address);
   if (!pool) return link_call((Request){.kind = REQUEST_FREE, .address = address}, NULL);
   TRY(pool_free(pool, address, (Position){0}));
@@ -69,57 +71,4 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
   if (free_bytes) *free_bytes = memory.total - memory.used;
   if (total_bytes) *total_bytes = memory.total;
   return CUDA_SUCCESS;
-}
-
-/* Copies and fills come after the work of the default stream, and take no GPU time. */
-static CUresult drain_default_stream(CUstream stream) {
-  TRY(stream_resolve_for_use(&stream));
-  if (stream->capture) return capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  TRY(stream_submit(stream, NULL, 0, NULL));
-  return stream_synchronize(stream);
-}
-
-static CUresult copy(CUstream stream, CUdeviceptr device, const char *from, char *to, size_t size) {
-  ENTER();
-  if (size && !from && !to) return CUDA_ERROR_INVALID_VALUE;
-  TRY(drain_default_stream(stream));
-  for (size_t at = 0; at < size; at += MAX_PAYLOAD) {
-    Request request = {.kind = from ? REQUEST_WRITE : REQUEST_READ, .address = device + at};
-    TRY(link_transfer(request, from ? from + at : NULL, to ? to + at : NULL,
-                      MIN(size - at, MAX_PAYLOAD)));
-  }
-  return CUDA_SUCCESS;
-}
-
-static CUresult fill(CUstream stream, CUdeviceptr device, unsigned word, size_t count) {
-  ENTER();
-  if (device % sizeof word || count > SIZE_MAX / sizeof word) return CUDA_ERROR_INVALID_VALUE;
-  TRY(drain_default_stream(stream));
-  Request request = {
-      .kind = REQUEST_FILL, .address = device, .size = count * sizeof word, .value = word};
-  return link_call(request, NULL);
-}
-
-CUresult cuMemcpyDtoH_v2(void *host, CUdeviceptr device, size_t size) {
-  return copy(CU_STREAM_LEGACY, device, NULL, host, size);
-}
-
-CUresult cuMemcpyDtoH_v2_ptds(void *host, CUdeviceptr device, size_t size) {
-  return copy(CU_STREAM_PER_THREAD, device, NULL, host, size);
-}
-
-CUresult cuMemcpyHtoD_v2(CUdeviceptr device, const void *host, size_t size) {
-  return copy(CU_STREAM_LEGACY, device, host, NULL, size);
-}
-
-CUresult cuMemcpyHtoD_v2_ptds(CUdeviceptr device, const void *host, size_t size) {
-  return copy(CU_STREAM_PER_THREAD, device, host, NULL, size);
-}
-
-CUresult cuMemsetD32_v2(CUdeviceptr device, unsigned word, size_t count) {
-  return fill(CU_STREAM_LEGACY, device, word, count);
-}
-
-CUresult cuMemsetD32_v2_ptds(CUdeviceptr device, unsigned word, size_t count) {
-  return fill(CU_STREAM_PER_THREAD, device, word, count);
 }

@@ -1,5 +1,5 @@
-/* The entry points that take and give back memory. The types have cuda.h's layouts, under names
- * that cuda_driver.h will not come to use. */
+/* The entry points that take, use and give back memory. The types have cuda.h's layouts, under
+ * names that cuda_driver.h will not come to use. */
 #ifndef GPUWARDEN_SIM_MEMORY_API_H
 #define GPUWARDEN_SIM_MEMORY_API_H
 
@@ -76,6 +76,22 @@ WITH_PTSZ(cuStreamWaitValue32_v2, CUstream stream, CUdeviceptr address, uint32_t
           unsigned flags);
 WITH_PTSZ(cuStreamWriteValue32_v2, CUstream stream, CUdeviceptr address, uint32_t value,
           unsigned flags);
+
+WITH_PTDS(cuMemcpy, CUdeviceptr to, CUdeviceptr from, size_t size);
+WITH_PTSZ(cuMemcpyAsync, CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
+WITH_PTDS(cuMemcpyDtoD_v2, CUdeviceptr to, CUdeviceptr from, size_t size);
+WITH_PTSZ(cuMemcpyDtoDAsync_v2, CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
+WITH_PTDS(cuMemcpyDtoH_v2, void *to, CUdeviceptr from, size_t size);
+WITH_PTSZ(cuMemcpyDtoHAsync_v2, void *to, CUdeviceptr from, size_t size, CUstream stream);
+WITH_PTDS(cuMemcpyHtoD_v2, CUdeviceptr to, const void *from, size_t size);
+WITH_PTSZ(cuMemcpyHtoDAsync_v2, CUdeviceptr to, const void *from, size_t size, CUstream stream);
+WITH_PTDS(cuMemsetD8_v2, CUdeviceptr to, unsigned char byte, size_t count);
+WITH_PTSZ(cuMemsetD8Async, CUdeviceptr to, unsigned char byte, size_t count, CUstream stream);
+WITH_PTDS(cuMemsetD32_v2, CUdeviceptr to, unsigned word, size_t count);
+WITH_PTSZ(cuMemsetD32Async, CUdeviceptr to, unsigned word, size_t count, CUstream stream);
+CUresult cuPointerGetAttribute(void *value, int attribute, CUdeviceptr address);
+CUresult cuPointerGetAttributes(unsigned count, int *attributes, void **values,
+                                CUdeviceptr address);
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size);
 CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,

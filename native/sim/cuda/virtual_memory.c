@@ -47,6 +47,12 @@ static CUresult check_mapped(uint64_t address, uint64_t size) {
   return CUDA_SUCCESS;
 }
 
+bool virtual_memory_locate(CUdeviceptr address, CUdevice *device) {
+  const Range *mapping = ranges_holding(&mappings, address, 1);
+  if (mapping) *device = ((const Physical *)mapping->item)->device;
+  return mapping;
+}
+
 CUresult cuMemGetAllocationGranularity(size_t *granularity, const AllocationProperties *properties,
                                        int option) {
   ENTER();

@@ -166,8 +166,6 @@ static CUresult run_request(Client *client, const Request *request, const void *
       return memory_read(client, request->address, answer->payload, answer->reply.size);
     case REQUEST_WRITE:
       return memory_write(client, request->address, data, size);
-    case REQUEST_FILL:
-      return memory_fill(client, request->address, request->value, request->size);
     case REQUEST_REGISTER:
     case REQUEST_REGISTER_READ_ONLY:
       if (!context) return CUDA_ERROR_INVALID_CONTEXT;

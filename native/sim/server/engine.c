@@ -45,11 +45,17 @@ static bool waits_on_word(const Op *op) {
 
 static bool is_wait(const Op *op) { return op->kind == OP_WAIT || waits_on_word(op); }
 
-static bool needs_card(const Op *op) { return op && op->kind != OP_FENCE && !is_wait(op); }
+static bool needs_card(const Op *op) {
+  return op && op->kind != OP_FENCE && op->kind != OP_TRANSFER && !is_wait(op);
+}
 
 static bool is_running(const Context *context) {
   const Card *card = context->card;
   return card->busy && card->resident == context->host && clock_ns >= card->switch_end_ns;
+}
+
+static bool makes_progress(const Stream *stream, const Op *op) {
+  return op->kind == OP_TRANSFER || is_running(stream->context);
 }
 
 static void grow_queue(Stream *stream) {
@@ -95,7 +101,7 @@ static bool can_finish(Stream *stream, const Op *op) {
     const Stream *other = stream->context->client->streams[op->target % MAX_STREAMS];
     return !other || other->completed >= op->value;
   }
-  if (!is_running(stream->context) || stream->worked_ns < op->duration_ns) return false;
+  if (!makes_progress(stream, op) || stream->worked_ns < op->duration_ns) return false;
   return op->kind != OP_WAIT_FLAG || tfind((void *)op->target, &set_flags, compare_flags);
 }
 
@@ -107,6 +113,10 @@ static void apply_effect(Client *client, const Op *op) {
     tsearch((void *)op->target, &set_flags, compare_flags);
   } else if (op->kind == OP_WRITE_WORD) {
     host_memory_write(client, op->target, (uint32_t)op->value);
+  } else if (op->kind == OP_FILL) {
+    memory_fill(client, op->target, (uint32_t)op->value, op->size);
+  } else if (op->kind == OP_COPY || op->kind == OP_TRANSFER) {
+    memory_copy(client, op->target, op->value, op->size);
   } else if (op->kind == OP_ACCUMULATE) {
     uint64_t cell;
     if (memory_read(client, op->target, &cell, sizeof cell) != CUDA_SUCCESS) return;
@@ -192,7 +202,7 @@ static uint64_t next_change_ns(void) {
     const Op *op = op_at(stream, 0);
     if (op->submitted_ns > clock_ns) {
       next = MIN(next, op->submitted_ns);
-    } else if (is_running(stream->context) && stream->worked_ns < op->duration_ns) {
+    } else if (makes_progress(stream, op) && stream->worked_ns < op->duration_ns) {
       next = MIN(next, clock_ns + op->duration_ns - stream->worked_ns);
     }
   }
@@ -218,7 +228,7 @@ void engine_advance(uint64_t to_ns) {
     uint64_t until_ns = MIN(to_ns, change_ns);
     for (Stream *stream = active; stream; stream = stream->next_active) {
       const Op *op = current_op(stream);
-      if (op && is_running(stream->context)) {
+      if (op && makes_progress(stream, op)) {
         stream->worked_ns = MIN(op->duration_ns, stream->worked_ns + until_ns - clock_ns);
         if (needs_card(op)) count_for_mps_client(stream->context, until_ns);
       }
@@ -248,7 +258,7 @@ static uint64_t held_until_ns(const Card *card) {
     uint64_t end_ns = MAX(clock_ns, card->switch_end_ns) - stream->worked_ns;
     for (size_t i = 0; i < stream->length && end_ns < card->quantum_end_ns; i++) {
       const Op *op = op_at(stream, i);
-      if (is_wait(op) || op->submitted_ns > clock_ns) break;
+      if (is_wait(op) || op->kind == OP_TRANSFER || op->submitted_ns > clock_ns) break;
       end_ns += op->duration_ns;
       held_ns = MAX(held_ns, end_ns);
     }

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -103,14 +104,40 @@ void host_memory_release_all(Context *context) {
   }
 }
 
-/* NULL unless a word is registered there. `mapped` is NULL if the server has no mapping of it. */
-static Registration *locate(const Client *client, uint64_t address, _Atomic uint32_t **mapped) {
-  const Range *range = ranges_holding(&client->registrations, address, sizeof **mapped);
-  if (!range || address % sizeof **mapped) return NULL;
+/* NULL unless all of it is registered. `mapped` is NULL if the server has no mapping of it. */
+static Registration *locate_range(const Client *client, uint64_t address, size_t size,
+                                  void **mapped) {
+  const Range *range = ranges_holding(&client->registrations, address, size);
+  if (!range) return NULL;
   Registration *registration = range->item;
   size_t offset = registration->lead + (address - range->start);
-  *mapped = registration->mapping ? (void *)(registration->mapping + offset) : NULL;
+  *mapped = registration->mapping ? registration->mapping + offset : NULL;
   return registration;
+}
+
+bool host_memory_load(const Client *client, uint64_t address, void *data, size_t size) {
+  void *mapped;
+  const Registration *registration = locate_range(client, address, size, &mapped);
+  if (!registration) return false;
+  if (!mapped) return pread(registration->process_memory, data, size, address) > 0;
+  memcpy(data, mapped, size);
+  return true;
+}
+
+bool host_memory_store(const Client *client, uint64_t address, const void *data, size_t size) {
+  void *mapped;
+  const Registration *registration = locate_range(client, address, size, &mapped);
+  if (!registration || !registration->is_writable) return false;
+  if (!mapped) return pwrite(registration->process_memory, data, size, address) > 0;
+  memcpy(mapped, data, size);
+  return true;
+}
+
+static Registration *locate(const Client *client, uint64_t address, _Atomic uint32_t **word) {
+  void *mapped = NULL;
+  Registration *registration = locate_range(client, address, sizeof **word, &mapped);
+  *word = mapped;
+  return address % sizeof **word ? NULL : registration;
 }
 
 bool host_memory_read(const Client *client, uint64_t address, uint32_t *value) {

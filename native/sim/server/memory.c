@@ -4,8 +4,6 @@
 
 #include "server.h"
 
-enum { STORED_BYTES = 1 << 20 };
-
 typedef struct {
   Context *context;
   MemoryKind kind;
@@ -126,12 +124,29 @@ CUresult memory_write(Client *client, uint64_t address, const void *data, uint64
   return CUDA_SUCCESS;
 }
 
-CUresult memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size) {
+/* Whether it is an allocation that nothing has touched, and so all zeros. */
+static bool is_blank(const Client *client, uint64_t address) {
+  const Range *range = ranges_holding(&client->allocations, address, 1);
+  return range && !((const Allocation *)range->item)->data;
+}
+
+void memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size) {
   unsigned char *stored;
   size_t stored_size;
-  if (!locate(client, address, size, &stored, &stored_size)) return CUDA_ERROR_INVALID_VALUE;
-  for (size_t at = 0; at + sizeof word <= stored_size; at += sizeof word) {
-    memcpy(stored + at, &word, sizeof word);
+  if (!word && is_blank(client, address)) return;
+  if (!locate(client, address, size, &stored, &stored_size)) return;
+  size_t whole = stored_size - stored_size % sizeof word;
+  for (size_t at = 0; at < whole; at += sizeof word) memcpy(stored + at, &word, sizeof word);
+  memcpy(stored + whole, &word, stored_size - whole);
+}
+
+void memory_copy(Client *client, uint64_t to, uint64_t from, uint64_t size) {
+  static unsigned char data[STORED_BYTES];
+  size = MIN(size, sizeof data);
+  if (!size || (is_blank(client, to) && is_blank(client, from))) return;
+  if (memory_read(client, from, data, size) != CUDA_SUCCESS &&
+      !host_memory_load(client, from, data, size)) {
+    return;
   }
-  return CUDA_SUCCESS;
+  if (!host_memory_store(client, to, data, size)) memory_write(client, to, data, size);
 }

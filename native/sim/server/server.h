@@ -159,7 +159,9 @@ CUresult memory_allocate(Context *context, MemoryKind kind, uint64_t size, uint6
 CUresult memory_free(Client *client, uint64_t address, FreeStep step);
 CUresult memory_read(Client *client, uint64_t address, void *data, uint64_t size);
 CUresult memory_write(Client *client, uint64_t address, const void *data, uint64_t size);
-CUresult memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size);
+/* These two leave alone what holds no data. A copy also reaches registered host memory. */
+void memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size);
+void memory_copy(Client *client, uint64_t to, uint64_t from, uint64_t size);
 
 /* host_memory.c */
 /* Returns an eventfd that is written when someone wakes a word that is listened to. */
@@ -167,6 +169,9 @@ int host_memory_start(void);
 CUresult host_memory_register(Context *context, const Request *request, int descriptor);
 CUresult host_memory_unregister(Client *client, uint64_t address);
 void host_memory_release_all(Context *context);
+/* These two return false if they cannot be done to that range. */
+bool host_memory_load(const Client *client, uint64_t address, void *data, size_t size);
+bool host_memory_store(const Client *client, uint64_t address, const void *data, size_t size);
 /* These two return false if they cannot be done to that word. */
 bool host_memory_read(const Client *client, uint64_t address, uint32_t *value);
 bool host_memory_write(const Client *client, uint64_t address, uint32_t value);
