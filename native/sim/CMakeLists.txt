@@ -14,11 +14,11 @@ target_link_libraries(sim_mps PRIVATE sim_protocol Threads::Threads)
 
 add_library(sim_cuda MODULE
   cuda/addresses.c cuda/array.c cuda/capture.c cuda/context.c cuda/context_stack.c cuda/copies.c
-  cuda/device.c cuda/pointers.c
-  cuda/entry_points.c cuda/errors.c cuda/event.c cuda/frees.c cuda/graph_exec.c cuda/graph_memory.c
-  cuda/graph_nodes.c cuda/host_memory.c cuda/launch.c cuda/limits.c cuda/link.c cuda/memory.c
-  cuda/module.c cuda/per_thread.c cuda/pool.c cuda/pool_handles.c cuda/priority.c cuda/ptx.c
-  cuda/stream.c cuda/stream_memory.c cuda/stream_words.c cuda/virtual_memory.c cuda/visible.c)
+  cuda/device.c cuda/entry_points.c cuda/errors.c cuda/event.c cuda/frees.c cuda/graph_exec.c
+  cuda/graph_memory.c cuda/graph_nodes.c cuda/green.c cuda/host_memory.c cuda/launch.c cuda/limits.c
+  cuda/link.c cuda/memory.c cuda/module.c cuda/per_thread.c cuda/pointers.c cuda/pool.c
+  cuda/pool_handles.c cuda/priority.c cuda/ptx.c cuda/stream.c cuda/stream_memory.c
+  cuda/stream_words.c cuda/virtual_memory.c cuda/visible.c)
 add_library(sim_nvml MODULE
   nvml/events.c nvml/gpm.c nvml/link.c nvml/mig_devices.c nvml/mig_layout.c nvml/nvml.c
   nvml/sensors.c)

@@ -9,6 +9,16 @@ typedef unsigned long long CUdeviceptr;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUmod_st *CUmodule;
 typedef struct Node Node;
+typedef struct GreenContext GreenContext;
+typedef struct ResourceDescriptor ResourceDescriptor;
+
+/* CUdevResource, with the members for multiprocessors. */
+typedef struct {
+  int type;
+  unsigned char internal[92];
+  unsigned count, least, alignment, unused[7];
+  void *next;
+} DeviceResource;
 
 #define LAUNCH_PARAMETERS                                                                   \
   CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
@@ -62,13 +72,27 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest);
 CUresult cuCtxSynchronize(void);
 CUresult cuCtxSynchronize_v2(CUcontext context);
 
+CUresult cuDeviceGetDevResource(CUdevice device, DeviceResource *resource, int type);
+CUresult cuDevSmResourceSplitByCount(DeviceResource *groups, unsigned *count,
+                                     const DeviceResource *whole, DeviceResource *remainder,
+                                     unsigned flags, unsigned least);
+CUresult cuDevResourceGenerateDesc(ResourceDescriptor **descriptor, DeviceResource *resources,
+                                   unsigned count);
+CUresult cuGreenCtxCreate(GreenContext **green, ResourceDescriptor *descriptor, CUdevice device,
+                          unsigned flags);
+CUresult cuGreenCtxDestroy(GreenContext *green);
+CUresult cuCtxFromGreenCtx(CUcontext *context, GreenContext *green);
+CUresult cuGreenCtxStreamCreate(CUstream *stream, GreenContext *green, unsigned flags,
+                                int priority);
+CUresult cuStreamGetGreenCtx(CUstream stream, GreenContext **green);
+
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority);
 CUresult cuStreamDestroy_v2(CUstream stream);
 WITH_PTSZ(cuStreamQuery, CUstream stream);
 WITH_PTSZ(cuStreamSynchronize, CUstream stream);
 WITH_PTSZ(cuStreamGetCtx, CUstream stream, CUcontext *context);
-WITH_PTSZ(cuStreamGetCtx_v2, CUstream stream, CUcontext *context, void **green_context);
+WITH_PTSZ(cuStreamGetCtx_v2, CUstream stream, CUcontext *context, GreenContext **green);
 WITH_PTSZ(cuStreamGetId, CUstream stream, unsigned long long *id);
 WITH_PTSZ(cuStreamGetPriority, CUstream stream, int *priority);
 WITH_PTSZ(cuStreamGetAttribute, CUstream stream, int attribute, void *value);

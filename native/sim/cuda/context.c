@@ -7,13 +7,24 @@ enum { MAX_CONTEXTS = 256 };
 static struct CUctx_st contexts[MAX_CONTEXTS];
 
 static bool is_handle(CUcontext context) {
-  return (uintptr_t)context - (uintptr_t)contexts < sizeof contexts;
+  uintptr_t offset = (uintptr_t)context - (uintptr_t)contexts;
+  return offset < sizeof contexts && offset % sizeof *contexts == 0;
 }
 
 static CUresult resolve(CUcontext *context) {
   if (!*context) return context_current(context);
   if (!is_handle(*context)) return CUDA_ERROR_INVALID_CONTEXT;
-  return (*context)->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  if (!(*context)->id) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  if ((*context)->primary) *context = (*context)->primary;
+  return CUDA_SUCCESS;
+}
+
+/* The lowest free handle: the real driver also reuses that of a destroyed context. */
+static CUresult find_unused(CUcontext *unused) {
+  for (*unused = contexts + MAX_CARDS; is_handle(*unused); ++*unused) {
+    if (!(*unused)->id) return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static CUresult deactivate(CUcontext context) {
@@ -24,6 +35,9 @@ static CUresult deactivate(CUcontext context) {
   streams_forget(context);
   host_memory_forget(context);
   pointers_forget(context);
+  for (CUcontext green = contexts; is_handle(green); green++) {
+    if (green->primary == context) green->id = 0;
+  }
   context->id = 0;
   return result;
 }
@@ -33,6 +47,7 @@ static CUresult activate(CUcontext context, CUdevice device) {
   TRY(device_card(device, &request.card));
   TRY(link_call(request, &context->id));
   context->device = device;
+  context->primary = NULL;
   limits_reset(context);
   context->is_primary = context < contexts + MAX_CARDS;
   CUresult result = stream_open(context, true, &context->legacy_stream);
@@ -40,21 +55,47 @@ static CUresult activate(CUcontext context, CUdevice device) {
   return result;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-  ENTER();
-  if (!context) return CUDA_ERROR_INVALID_VALUE;
+static CUresult retain(CUdevice device) {
   TRY(device_card(device, NULL));
   if (!contexts[device].id) TRY(activate(&contexts[device], device));
   contexts[device].retain_count++;
+  return CUDA_SUCCESS;
+}
+
+static CUresult release(CUdevice device) {
+  TRY(device_card(device, NULL));
+  if (!contexts[device].retain_count) return CUDA_ERROR_INVALID_CONTEXT;
+  return --contexts[device].retain_count ? CUDA_SUCCESS : deactivate(&contexts[device]);
+}
+
+CUresult context_create_green(CUdevice device, CUcontext *green) {
+  TRY(find_unused(green));
+  TRY(retain(device));
+  **green = (struct CUctx_st){.id = contexts[device].id, .primary = &contexts[device]};
+  return CUDA_SUCCESS;
+}
+
+CUresult context_check_green(CUcontext green) {
+  if (!is_handle(green) || !green->primary) return CUDA_ERROR_INVALID_CONTEXT;
+  return green->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult context_destroy_green(CUcontext green) {
+  green->id = 0;
+  return release(green->primary->device);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  ENTER();
+  if (!context) return CUDA_ERROR_INVALID_VALUE;
+  TRY(retain(device));
   *context = &contexts[device];
   return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
   ENTER();
-  TRY(device_card(device, NULL));
-  if (!contexts[device].retain_count) return CUDA_ERROR_INVALID_CONTEXT;
-  return --contexts[device].retain_count ? CUDA_SUCCESS : deactivate(&contexts[device]);
+  return release(device);
 }
 
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
@@ -76,10 +117,9 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {
   (void)flags;
   ENTER();
   if (!context) return CUDA_ERROR_INVALID_VALUE;
-  /* The lowest free handle: the real driver also reuses that of a destroyed context. */
-  CUcontext unused = contexts + MAX_CARDS;
-  while (is_handle(unused) && unused->id) unused++;
-  if (!is_handle(unused) || context_stack_is_full()) return CUDA_ERROR_OUT_OF_MEMORY;
+  CUcontext unused;
+  TRY(find_unused(&unused));
+  if (context_stack_is_full()) return CUDA_ERROR_OUT_OF_MEMORY;
   TRY(activate(unused, device));
   context_push(*context = unused);
   return CUDA_SUCCESS;

@@ -17,5 +17,11 @@ CUcontext context_pop(void) { return depth ? stack[--depth] : NULL; }
 CUresult context_current(CUcontext *context) {
   if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
   *context = stack[depth - 1];
-  return (*context)->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  if (!(*context)->id) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  if ((*context)->primary) *context = (*context)->primary;
+  return CUDA_SUCCESS;
+}
+
+CUcontext context_current_green(void) {
+  return depth && context_top()->primary ? context_top() : NULL;
 }

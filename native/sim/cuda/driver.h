@@ -12,6 +12,7 @@
 enum { DRIVER_VERSION = 13000, MAX_CAPTURE_STREAMS = 16, THREADS_PER_MULTIPROCESSOR = 2048 };
 enum { CHUNK_BYTES = 32 << 20 }; /* Pools and graphs take memory in these. */
 enum { NO_DEVICE = -1, LIMIT_COUNT = 3 };
+enum { STREAM_NON_BLOCKING = 1, STREAM_ATTRIBUTE_PRIORITY = 8 };
 
 #define TRY(call)                              \
   do {                                         \
@@ -28,6 +29,7 @@ struct CUctx_st {
   uint64_t id; /* 0 while destroyed. A primary context comes back with a new one. */
   CUdevice device;
   bool is_primary;
+  CUcontext primary; /* Set if this only stands for a green context, whose work runs there. */
   int retain_count;
   CUstream legacy_stream;
   size_t limits[LIMIT_COUNT]; /* By CUlimit. */
@@ -49,6 +51,8 @@ typedef struct Capture Capture;
 struct CUstream_st {
   CUcontext context; /* NULL in a row that is unused. */
   bool destroyed;    /* Its work may still be running. */
+  CUcontext green;
+  bool is_detached; /* Its green context is destroyed. */
   bool is_blocking, is_per_thread;
   unsigned long long unique_id; /* zero until it is asked for */
   int priority;
@@ -118,13 +122,21 @@ CUresult device_locate(MemoryLocation location, CUdevice *device);
 /* For memory that outlives contexts. Negative bytes are a refund, and NO_DEVICE costs nothing. */
 CUresult device_charge(CUdevice device, int64_t bytes);
 
+/* context.c */
+CUresult context_create_green(CUdevice device, CUcontext *green);
+CUresult context_check_green(CUcontext green);
+CUresult context_destroy_green(CUcontext green);
+
 /* context_stack.c */
 bool context_stack_is_full(void);
 void context_push(CUcontext context);
 /* Both give NULL if the stack is empty. */
 CUcontext context_top(void);
 CUcontext context_pop(void);
+/* Gives the primary context if a green one is current. */
 CUresult context_current(CUcontext *context);
+/* NULL unless a green context is current. */
+CUcontext context_current_green(void);
 
 /* limits.c */
 void limits_reset(CUcontext context);
@@ -148,7 +160,10 @@ CUresult stream_synchronize(CUstream stream);
 CUresult streams_synchronize(CUcontext context);
 /* The point in the stream that work queued now would start from. */
 CUresult stream_mark(CUstream stream, Position *position);
+/* `green` is NULL for a stream of a regular context. */
+CUresult stream_contexts(CUstream stream, CUcontext *context, CUcontext *green);
 void streams_forget(CUcontext context);
+void streams_detach(CUcontext green);
 
 /* memory.c */
 CUresult memory_allocate(CUcontext context, MemoryKind kind, size_t size, CUdeviceptr *address);

@@ -33,6 +33,8 @@ static const struct {
     STATUS(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capture"),
     STATUS(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in a capturing stream"),
     STATUS(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began in another thread"),
+    STATUS(CUDA_ERROR_INVALID_RESOURCE_TYPE, "invalid type of resource"),
+    STATUS(CUDA_ERROR_STREAM_DETACHED, "the stream's green context is destroyed"),
 };
 
 static CUresult describe(CUresult error, bool by_name, const char **description) {

@@ -14,8 +14,8 @@ CUresult cuStreamGetCtx_ptsz(CUstream stream, CUcontext *context) {
   return cuStreamGetCtx(or_per_thread(stream), context);
 }
 
-CUresult cuStreamGetCtx_v2_ptsz(CUstream stream, CUcontext *context, void **green_context) {
-  return cuStreamGetCtx_v2(or_per_thread(stream), context, green_context);
+CUresult cuStreamGetCtx_v2_ptsz(CUstream stream, CUcontext *context, GreenContext **green) {
+  return cuStreamGetCtx_v2(or_per_thread(stream), context, green);
 }
 
 CUresult cuStreamGetId_ptsz(CUstream stream, unsigned long long *id) {

@@ -3,7 +3,6 @@
 
 /* An H200's range. A lower number goes first. */
 enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
-enum { ATTRIBUTE_PRIORITY = 8 };
 
 static int clamped(int priority) { return MAX(GREATEST_PRIORITY, MIN(priority, LEAST_PRIORITY)); }
 
@@ -18,16 +17,16 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
   TRY(cuStreamCreate(stream, flags));
-  return cuStreamSetAttribute(*stream, ATTRIBUTE_PRIORITY, &priority);
+  return cuStreamSetAttribute(*stream, STREAM_ATTRIBUTE_PRIORITY, &priority);
 }
 
 CUresult cuStreamGetPriority(CUstream stream, int *priority) {
-  return cuStreamGetAttribute(stream, ATTRIBUTE_PRIORITY, priority);
+  return cuStreamGetAttribute(stream, STREAM_ATTRIBUTE_PRIORITY, priority);
 }
 
 CUresult cuStreamGetAttribute(CUstream stream, int attribute, void *value) {
   ENTER();
-  if (!value || attribute != ATTRIBUTE_PRIORITY) return CUDA_ERROR_INVALID_VALUE;
+  if (!value || attribute != STREAM_ATTRIBUTE_PRIORITY) return CUDA_ERROR_INVALID_VALUE;
   TRY(stream_resolve(&stream));
   *(int *)value = stream->priority;
   return CUDA_SUCCESS;
@@ -35,7 +34,7 @@ CUresult cuStreamGetAttribute(CUstream stream, int attribute, void *value) {
 
 CUresult cuStreamSetAttribute(CUstream stream, int attribute, const void *value) {
   ENTER();
-  if (!value || attribute != ATTRIBUTE_PRIORITY) return CUDA_ERROR_INVALID_VALUE;
+  if (!value || attribute != STREAM_ATTRIBUTE_PRIORITY) return CUDA_ERROR_INVALID_VALUE;
   TRY(stream_resolve(&stream));
   stream->priority = clamped(*(const int *)value);
   return CUDA_SUCCESS;

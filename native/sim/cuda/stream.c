@@ -1,7 +1,6 @@
 /* Streams: their handles, the order that the legacy stream imposes, and waiting for them. */
 #include "driver.h"
 
-enum { STREAM_NON_BLOCKING = 1 };
 /* As on an H100. Each call is one entry, however many ops it has. */
 enum { QUEUE_DEPTH = 1020 };
 
@@ -125,6 +124,14 @@ void streams_forget(CUcontext context) {
   }
 }
 
+void streams_detach(CUcontext green) {
+  for (CUstream stream = streams; stream < streams_end; stream++) {
+    if (stream->green != green) continue;
+    if (stream->capture) capture_abandon(stream->capture);
+    stream->is_detached = true;
+  }
+}
+
 static bool is_own_default(CUstream stream) {
   return stream->is_per_thread && !stream->destroyed &&
          pthread_equal(stream->thread, pthread_self());
@@ -160,12 +167,24 @@ CUresult stream_resolve(CUstream *stream) {
   if (!is_default_handle(*stream)) {
     bool is_handle = (uintptr_t)*stream - (uintptr_t)streams < sizeof streams;
     bool is_live = is_handle && (*stream)->context && !(*stream)->destroyed;
-    return is_live ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    if (!is_live) return CUDA_ERROR_INVALID_HANDLE;
+    return (*stream)->is_detached ? CUDA_ERROR_STREAM_DETACHED : CUDA_SUCCESS;
   }
   CUcontext context;
   TRY(context_current(&context));
-  if (*stream == CU_STREAM_PER_THREAD) return per_thread_default(context, stream);
+  if (*stream == CU_STREAM_PER_THREAD) {
+    return context_current_green() ? CUDA_ERROR_INVALID_HANDLE
+                                   : per_thread_default(context, stream);
+  }
   *stream = context->legacy_stream;
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_contexts(CUstream stream, CUcontext *context, CUcontext *green) {
+  bool is_default = is_default_handle(stream);
+  TRY(stream_resolve(&stream));
+  *context = stream->context;
+  *green = is_default ? context_current_green() : stream->green;
   return CUDA_SUCCESS;
 }
 
@@ -191,13 +210,16 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   if (!stream || flags > STREAM_NON_BLOCKING) return CUDA_ERROR_INVALID_VALUE;
   CUcontext context;
   TRY(context_current(&context));
-  return stream_open(context, flags != STREAM_NON_BLOCKING, stream);
+  TRY(stream_open(context, flags != STREAM_NON_BLOCKING, stream));
+  (*stream)->green = context_current_green();
+  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy_v2(CUstream stream) {
   ENTER();
   if (is_default_handle(stream)) return CUDA_ERROR_INVALID_HANDLE;
-  TRY(stream_resolve(&stream));
+  CUresult found = stream_resolve(&stream);
+  if (found != CUDA_ERROR_STREAM_DETACHED) TRY(found);
   close_stream(stream);
   return CUDA_SUCCESS;
 }
@@ -223,14 +245,10 @@ CUresult cuStreamSynchronize(CUstream stream) {
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
   ENTER();
   if (!context) return CUDA_ERROR_INVALID_VALUE;
-  TRY(stream_resolve(&stream));
-  *context = stream->context;
+  CUcontext green;
+  TRY(stream_contexts(stream, context, &green));
+  if (green) *context = green;
   return CUDA_SUCCESS;
-}
-
-CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *context, void **green_context) {
-  if (green_context) *green_context = NULL;
-  return cuStreamGetCtx(stream, context);
 }
 
 CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
