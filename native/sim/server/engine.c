@@ -14,8 +14,9 @@
 /* Together these lose the 9 % that time slicing loses on hardware. */
 enum { QUANTUM_NS = 2000000, SWITCH_NS = 200000 };
 
-/* How often a shut word is read, after and before its owner has shown that it wakes the futex. */
-enum { SLOW_POLL_NS = 2000000, FAST_POLL_NS = 100000 };
+/* How often a shut word is read. Fast polling takes a seventh of a core, so it ends once someone
+ * has been heard to wake the futex, or when a wait has lasted long. */
+enum { SLOW_POLL_NS = 2000000, FAST_POLL_NS = 100000, LONG_WAIT_NS = 1000000000 };
 
 /* Keeps sums of durations from overflowing. */
 #define LONGEST_KERNEL_NS 1e15
@@ -90,7 +91,10 @@ static bool passes_word(Stream *stream, const Op *op) {
   int32_t ahead = (int32_t)(word - (uint32_t)op->value);
   if (op->kind == OP_WAIT_WORD_EQUALS ? ahead == 0 : ahead >= 0) return true;
   stream->is_held = true;
-  stream->poll_interval_ns = host_memory_listen(client, op->target) ? SLOW_POLL_NS : FAST_POLL_NS;
+  if (!stream->held_since_ns) stream->held_since_ns = clock_ns;
+  bool is_woken = host_memory_listen(client, op->target);
+  bool is_long = clock_ns - stream->held_since_ns > LONG_WAIT_NS;
+  stream->poll_interval_ns = is_woken || is_long ? SLOW_POLL_NS : FAST_POLL_NS;
   return false;
 }
 
@@ -129,7 +133,7 @@ static void pop_op(Stream *stream) {
   stream->watched_count -= op_at(stream, 0)->watched != 0;
   stream->first++;
   stream->length--;
-  stream->worked_ns = 0;
+  stream->worked_ns = stream->held_since_ns = 0;
   stream->is_held = false;
 
   StreamProgress *progress = stream->progress;

@@ -78,9 +78,9 @@ typedef struct Stream {
   Op *queue; /* Circular. */
   size_t first, length, capacity, watched_count;
   uint64_t completed;
-  uint64_t worked_ns;        /* On the op at the head. */
-  bool is_held;              /* That op waits on a word, which was found shut. */
-  uint64_t poll_interval_ns; /* For that word. */
+  uint64_t worked_ns;                       /* On the op at the head. */
+  bool is_held;                             /* That op waits on a word, which was found shut. */
+  uint64_t held_since_ns, poll_interval_ns; /* For that word. */
 } Stream;
 
 /* A process that has called cuInit. */
