@@ -15,6 +15,7 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define NEVER UINT64_MAX
+#define NO_FILE_OFFSET UINT64_MAX
 
 #define DIRECTORY_VARIABLE "GPUWARDEN_SIM"
 #define MPS_VARIABLE "GPUWARDEN_SIM_MPS"
@@ -34,6 +35,7 @@ enum {
 };
 
 enum { PAGE_BYTES = 2 << 20, ALLOCATION_ALIGNMENT = 512 };
+enum { STORED_BYTES = 1 << 20 }; /* Only this much of an allocation holds data. */
 
 /* The server hands out the addresses from here to twice this, and each client those below. */
 #define SERVER_ADDRESSES (UINT64_C(1) << 46)
@@ -59,6 +61,12 @@ typedef enum {
   OP_ACCUMULATE,
   OP_WAIT_FLAG,
   OP_SET_FLAG,
+  OP_WAIT_WORD_EQUALS, /* These three act on a word of registered host memory. */
+  OP_WAIT_WORD_REACHES,
+  OP_WRITE_WORD,
+  OP_FILL,
+  OP_COPY,
+  OP_TRANSFER, /* A copy to or from a card. It does not occupy the card. */
 } OpKind;
 
 typedef struct {
@@ -68,8 +76,9 @@ typedef struct {
   uint16_t stream;
   uint64_t submitted_ns;
   uint64_t duration_ns;
-  uint64_t target; /* The other stream, the event, the cell or the flag. */
-  uint64_t value;  /* The position, the event's recording or the addend. */
+  uint64_t target; /* The other stream, the event, the cell, the flag, the word or the memory. */
+  uint64_t value;  /* The position, the event's recording, the addend, the word or the source. */
+  uint64_t size;   /* Of a fill or a copy. */
 } Op;
 
 typedef struct {
@@ -86,7 +95,8 @@ typedef struct {
 /* The memory that one CUDA client shares with the server. */
 typedef struct {
   _Atomic uint64_t written, read;
-  _Atomic uint64_t current_until_ns; /* No watched op can complete before this. */
+  _Atomic uint64_t current_until_ns;              /* No watched op can complete before this. */
+  _Atomic uint32_t cards_without_word_operations; /* A bit for each. */
   Op ring[RING_LENGTH];
   StreamProgress streams[MAX_STREAMS];
   EventStamp events[MAX_EVENTS];
@@ -109,7 +119,11 @@ typedef enum {
   REQUEST_CHARGE,
   REQUEST_READ,
   REQUEST_WRITE,
-  REQUEST_FILL,
+  /* These two carry the file behind the memory, and `value` is the memory's offset in it. With
+   * NO_FILE_OFFSET, they carry the client's /proc/self/mem. */
+  REQUEST_REGISTER,
+  REQUEST_REGISTER_READ_ONLY,
+  REQUEST_UNREGISTER,
 
   READING_CARD_COUNT,
   READING_PRESENCE,

@@ -12,6 +12,7 @@
 enum { DRIVER_VERSION = 13000, MAX_CAPTURE_STREAMS = 16, THREADS_PER_MULTIPROCESSOR = 2048 };
 enum { CHUNK_BYTES = 32 << 20 }; /* Pools and graphs take memory in these. */
 enum { NO_DEVICE = -1, LIMIT_COUNT = 3 };
+enum { STREAM_NON_BLOCKING = 1, STREAM_ATTRIBUTE_PRIORITY = 8 };
 
 #define TRY(call)                              \
   do {                                         \
@@ -28,6 +29,7 @@ struct CUctx_st {
   uint64_t id; /* 0 while destroyed. A primary context comes back with a new one. */
   CUdevice device;
   bool is_primary;
+  CUcontext primary; /* Set if this only stands for a green context, whose work runs there. */
   int retain_count;
   CUstream legacy_stream;
   size_t limits[LIMIT_COUNT]; /* By CUlimit. */
@@ -49,12 +51,14 @@ typedef struct Capture Capture;
 struct CUstream_st {
   CUcontext context; /* NULL in a row that is unused. */
   bool destroyed;    /* Its work may still be running. */
+  CUcontext green;
+  bool is_detached; /* Its green context is destroyed. */
   bool is_blocking, is_per_thread;
   unsigned long long unique_id; /* zero until it is asked for */
   int priority;
   pthread_t thread;
   uint16_t row;
-  uint64_t submitted, last_watched;
+  uint64_t submitted, last_watched, entry_count;
   uint64_t legacy_awaited, awaited_by_legacy;
   Capture *capture;
   int member; /* Its index in the capture. */
@@ -70,12 +74,21 @@ struct CUfunc_st {
   char name[];
 };
 
+/* The memory at an address. */
+typedef struct {
+  bool is_known; /* Pageable memory is not. */
+  bool is_managed;
+  CUdevice device;   /* NO_DEVICE on the host. */
+  CUcontext context; /* NULL for pool, graph and virtual memory, which holds no data. */
+} Place;
+
 /* link.c */
 CUresult driver_lock(void);
 void driver_unlock(const CUresult *entered);
 CUresult link_open(int *card_count);
 int link_socket(void);
 CUresult link_call(Request request, uint64_t *value);
+CUresult link_hand_over(Request request, int descriptor);
 CUresult link_transfer(Request request, const void *sent, void *received, size_t size);
 /* Work is seen by the server all at once, when it is published. */
 CUresult link_write(Op op);
@@ -86,6 +99,11 @@ bool link_has_reached(Position position);
 /* The position must be that of a watched op. link_wait drops the lock meanwhile. */
 CUresult link_query(Position position);
 CUresult link_wait(Position position);
+/* As link_wait, for any position, but it burns the CPU. */
+CUresult link_spin(Position position);
+/* Drops the lock until no thread is in link_spin. */
+void link_await_spinners(void);
+bool link_has_word_operations(int unit);
 EventStamp *link_stamp(size_t event);
 
 /* visible.c */
@@ -104,13 +122,21 @@ CUresult device_locate(MemoryLocation location, CUdevice *device);
 /* For memory that outlives contexts. Negative bytes are a refund, and NO_DEVICE costs nothing. */
 CUresult device_charge(CUdevice device, int64_t bytes);
 
+/* context.c */
+CUresult context_create_green(CUdevice device, CUcontext *green);
+CUresult context_check_green(CUcontext green);
+CUresult context_destroy_green(CUcontext green);
+
 /* context_stack.c */
 bool context_stack_is_full(void);
 void context_push(CUcontext context);
 /* Both give NULL if the stack is empty. */
 CUcontext context_top(void);
 CUcontext context_pop(void);
+/* Gives the primary context if a green one is current. */
 CUresult context_current(CUcontext *context);
+/* NULL unless a green context is current. */
+CUcontext context_current_green(void);
 
 /* limits.c */
 void limits_reset(CUcontext context);
@@ -126,21 +152,44 @@ CUresult stream_open(CUcontext context, bool is_blocking, CUstream *stream);
 CUresult stream_resolve(CUstream *stream);
 /* As stream_resolve, for a call that queues work or waits for it. */
 CUresult stream_resolve_for_use(CUstream *stream);
+/* As stream_resolve_for_use, for work that cannot be captured. */
+CUresult stream_resolve_uncaptured(CUstream *stream);
 /* `end` may be NULL. Drops the lock if the queue is full. */
 CUresult stream_submit(CUstream stream, const Op *ops, size_t count, Position *end);
 CUresult stream_synchronize(CUstream stream);
 CUresult streams_synchronize(CUcontext context);
 /* The point in the stream that work queued now would start from. */
 CUresult stream_mark(CUstream stream, Position *position);
+/* `green` is NULL for a stream of a regular context. */
+CUresult stream_contexts(CUstream stream, CUcontext *context, CUcontext *green);
 void streams_forget(CUcontext context);
+void streams_detach(CUcontext green);
 
 /* memory.c */
 CUresult memory_allocate(CUcontext context, MemoryKind kind, size_t size, CUdeviceptr *address);
+
+/* pointers.c */
+/* For plain and managed memory. */
+CUresult pointers_add(CUcontext context, MemoryKind kind, CUdeviceptr address, size_t size);
+void pointers_remove(CUdeviceptr address);
+void pointers_forget(CUcontext context);
+Place pointer_locate(CUdeviceptr address, size_t size);
+
+/* virtual_memory.c */
+/* Returns whether the address is mapped. */
+bool virtual_memory_locate(CUdeviceptr address, CUdevice *device);
+
+/* host_memory.c */
+/* The context that registered all of that range, or NULL. */
+CUcontext host_memory_owner(uint64_t address, size_t size);
+void host_memory_forget(CUcontext context);
 
 /* addresses.c */
 CUresult addresses_take(uint64_t size, uint64_t alignment, uint64_t hint, uint64_t *start);
 /* A chunk-aligned range with room for a pool or a graph, however scattered its allocations. */
 CUresult addresses_take_for_device(CUdevice device, Range *range);
+/* Returns whether the address is in such a range. */
+bool addresses_locate(uint64_t address, CUdevice *device);
 /* Gives back all of a range but its first `kept` bytes. */
 void addresses_shrink(uint64_t start, uint64_t kept);
 

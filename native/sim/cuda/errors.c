@@ -21,6 +21,8 @@ static const struct {
     STATUS(CUDA_ERROR_NOT_FOUND, "named symbol not found"),
     STATUS(CUDA_ERROR_NOT_READY, "device not ready"),
     STATUS(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed"),
+    STATUS(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the memory is already registered"),
+    STATUS(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "the memory is not registered"),
     STATUS(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
     STATUS(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not permitted while a stream is capturing"),
     STATUS(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "an earlier error invalidated the capture"),
@@ -31,6 +33,8 @@ static const struct {
     STATUS(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capture"),
     STATUS(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in a capturing stream"),
     STATUS(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began in another thread"),
+    STATUS(CUDA_ERROR_INVALID_RESOURCE_TYPE, "invalid type of resource"),
+    STATUS(CUDA_ERROR_STREAM_DETACHED, "the stream's green context is destroyed"),
 };
 
 static CUresult describe(CUresult error, bool by_name, const char **description) {

@@ -1,19 +1,18 @@
 /* Streams: their handles, the order that the legacy stream imposes, and waiting for them. */
 #include "driver.h"
 
-enum { STREAM_NON_BLOCKING = 1 };
-/* A launch blocks when this much is queued. Checkpoints give it something to wait for. */
-enum { QUEUE_DEPTH = 8192, CHECKPOINT_INTERVAL = 1024 };
+/* As on an H100. Each call is one entry, however many ops it has. */
+enum { QUEUE_DEPTH = 1020 };
 
 static struct CUstream_st streams[MAX_STREAMS];
-static CUstream streams_end = streams; /* Past the last row ever used. */
+static uint64_t entry_ends[MAX_STREAMS][QUEUE_DEPTH]; /* Of each row's latest entries. */
+static CUstream streams_end = streams;                /* Past the last row ever used. */
 
 static Position end_of(CUstream stream) { return (Position){stream->row, stream->submitted}; }
 
 static CUresult append(CUstream stream, Op op, uint64_t now_ns) {
   op.stream = stream->row;
   op.submitted_ns = now_ns;
-  op.watched |= (stream->submitted + 1) % CHECKPOINT_INTERVAL == 0;
   TRY(link_write(op));
   stream->submitted++;
   if (op.watched) stream->last_watched = stream->submitted;
@@ -55,9 +54,10 @@ static CUresult enqueue(CUstream stream, const Op *ops, size_t count, bool order
 CUresult stream_submit(CUstream stream, const Op *ops, size_t count, Position *end) {
   TRY(enqueue(stream, ops, count, true));
   if (end) *end = end_of(stream);
-  if (stream->submitted <= QUEUE_DEPTH) return CUDA_SUCCESS;
-  uint64_t checkpoint = (stream->submitted - QUEUE_DEPTH) / CHECKPOINT_INTERVAL;
-  return link_wait((Position){stream->row, checkpoint * CHECKPOINT_INTERVAL});
+  uint64_t *entry_end = &entry_ends[stream->row][stream->entry_count++ % QUEUE_DEPTH];
+  Position displaced = {stream->row, *entry_end};
+  *entry_end = stream->submitted;
+  return link_spin(displaced);
 }
 
 /* Makes the end of the stream a position that can be waited for. */
@@ -124,6 +124,14 @@ void streams_forget(CUcontext context) {
   }
 }
 
+void streams_detach(CUcontext green) {
+  for (CUstream stream = streams; stream < streams_end; stream++) {
+    if (stream->green != green) continue;
+    if (stream->capture) capture_abandon(stream->capture);
+    stream->is_detached = true;
+  }
+}
+
 static bool is_own_default(CUstream stream) {
   return stream->is_per_thread && !stream->destroyed &&
          pthread_equal(stream->thread, pthread_self());
@@ -159,12 +167,24 @@ CUresult stream_resolve(CUstream *stream) {
   if (!is_default_handle(*stream)) {
     bool is_handle = (uintptr_t)*stream - (uintptr_t)streams < sizeof streams;
     bool is_live = is_handle && (*stream)->context && !(*stream)->destroyed;
-    return is_live ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    if (!is_live) return CUDA_ERROR_INVALID_HANDLE;
+    return (*stream)->is_detached ? CUDA_ERROR_STREAM_DETACHED : CUDA_SUCCESS;
   }
   CUcontext context;
   TRY(context_current(&context));
-  if (*stream == CU_STREAM_PER_THREAD) return per_thread_default(context, stream);
+  if (*stream == CU_STREAM_PER_THREAD) {
+    return context_current_green() ? CUDA_ERROR_INVALID_HANDLE
+                                   : per_thread_default(context, stream);
+  }
   *stream = context->legacy_stream;
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_contexts(CUstream stream, CUcontext *context, CUcontext *green) {
+  bool is_default = is_default_handle(stream);
+  TRY(stream_resolve(&stream));
+  *context = stream->context;
+  *green = is_default ? context_current_green() : stream->green;
   return CUDA_SUCCESS;
 }
 
@@ -174,11 +194,14 @@ CUresult stream_resolve_for_use(CUstream *stream) {
   return *stream == context->legacy_stream ? capture_check_legacy_use(context) : CUDA_SUCCESS;
 }
 
-static CUresult resolve_for_wait(CUstream *stream) {
+CUresult stream_resolve_uncaptured(CUstream *stream) {
   TRY(stream_resolve_for_use(stream));
-  if ((*stream)->capture) {
-    return capture_break((*stream)->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  }
+  Capture *capture = (*stream)->capture;
+  return capture ? capture_break(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : CUDA_SUCCESS;
+}
+
+static CUresult resolve_for_wait(CUstream *stream) {
+  TRY(stream_resolve_uncaptured(stream));
   return capture_check_unsafe_call();
 }
 
@@ -187,19 +210,23 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   if (!stream || flags > STREAM_NON_BLOCKING) return CUDA_ERROR_INVALID_VALUE;
   CUcontext context;
   TRY(context_current(&context));
-  return stream_open(context, flags != STREAM_NON_BLOCKING, stream);
+  TRY(stream_open(context, flags != STREAM_NON_BLOCKING, stream));
+  (*stream)->green = context_current_green();
+  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy_v2(CUstream stream) {
   ENTER();
   if (is_default_handle(stream)) return CUDA_ERROR_INVALID_HANDLE;
-  TRY(stream_resolve(&stream));
+  CUresult found = stream_resolve(&stream);
+  if (found != CUDA_ERROR_STREAM_DETACHED) TRY(found);
   close_stream(stream);
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamQuery(CUstream stream) {
   ENTER();
+  link_await_spinners();
   TRY(resolve_for_wait(&stream));
   uint64_t submitted = stream->submitted;
   TRY(watch_end(stream));
@@ -218,14 +245,10 @@ CUresult cuStreamSynchronize(CUstream stream) {
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
   ENTER();
   if (!context) return CUDA_ERROR_INVALID_VALUE;
-  TRY(stream_resolve(&stream));
-  *context = stream->context;
+  CUcontext green;
+  TRY(stream_contexts(stream, context, &green));
+  if (green) *context = green;
   return CUDA_SUCCESS;
-}
-
-CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *context, void **green_context) {
-  if (green_context) *green_context = NULL;
-  return cuStreamGetCtx(stream, context);
 }
 
 CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {

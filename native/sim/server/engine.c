@@ -14,6 +14,10 @@
 /* Together these lose the 9 % that time slicing loses on hardware. */
 enum { QUANTUM_NS = 2000000, SWITCH_NS = 200000 };
 
+/* How often a shut word is read. Fast polling takes a seventh of a core, so it ends once someone
+ * has been heard to wake the futex, or when a wait has lasted long. */
+enum { SLOW_POLL_NS = 2000000, FAST_POLL_NS = 100000, LONG_WAIT_NS = 1000000000 };
+
 /* Keeps sums of durations from overflowing. */
 #define LONGEST_KERNEL_NS 1e15
 
@@ -36,11 +40,23 @@ static const Op *current_op(const Stream *stream) {
   return stream->length && op_at(stream, 0)->submitted_ns <= clock_ns ? op_at(stream, 0) : NULL;
 }
 
-static bool needs_card(const Op *op) { return op && op->kind != OP_FENCE && op->kind != OP_WAIT; }
+static bool waits_on_word(const Op *op) {
+  return op->kind == OP_WAIT_WORD_EQUALS || op->kind == OP_WAIT_WORD_REACHES;
+}
+
+static bool is_wait(const Op *op) { return op->kind == OP_WAIT || waits_on_word(op); }
+
+static bool needs_card(const Op *op) {
+  return op && op->kind != OP_FENCE && op->kind != OP_TRANSFER && !is_wait(op);
+}
 
 static bool is_running(const Context *context) {
   const Card *card = context->card;
   return card->busy && card->resident == context->host && clock_ns >= card->switch_end_ns;
+}
+
+static bool makes_progress(const Stream *stream, const Op *op) {
+  return op->kind == OP_TRANSFER || is_running(stream->context);
 }
 
 static void grow_queue(Stream *stream) {
@@ -65,13 +81,31 @@ void engine_enqueue(Stream *stream, Op op) {
   *op_at(stream, stream->length++) = op;
 }
 
-static bool can_finish(const Stream *stream, const Op *op) {
+/* A word shows only its present value. So once it is found shut, it is not read again until the
+ * clock has caught up: otherwise the stream would go on from before the word was opened. */
+static bool passes_word(Stream *stream, const Op *op) {
+  if (stream->is_held) return false;
+  const Client *client = stream->context->client;
+  uint32_t word;
+  if (!host_memory_read(client, op->target, &word)) return true;
+  int32_t ahead = (int32_t)(word - (uint32_t)op->value);
+  if (op->kind == OP_WAIT_WORD_EQUALS ? ahead == 0 : ahead >= 0) return true;
+  stream->is_held = true;
+  if (!stream->held_since_ns) stream->held_since_ns = clock_ns;
+  bool is_woken = host_memory_listen(client, op->target);
+  bool is_long = clock_ns - stream->held_since_ns > LONG_WAIT_NS;
+  stream->poll_interval_ns = is_woken || is_long ? SLOW_POLL_NS : FAST_POLL_NS;
+  return false;
+}
+
+static bool can_finish(Stream *stream, const Op *op) {
   if (op->kind == OP_FENCE) return true;
+  if (waits_on_word(op)) return passes_word(stream, op);
   if (op->kind == OP_WAIT) {
     const Stream *other = stream->context->client->streams[op->target % MAX_STREAMS];
     return !other || other->completed >= op->value;
   }
-  if (!is_running(stream->context) || stream->worked_ns < op->duration_ns) return false;
+  if (!makes_progress(stream, op) || stream->worked_ns < op->duration_ns) return false;
   return op->kind != OP_WAIT_FLAG || tfind((void *)op->target, &set_flags, compare_flags);
 }
 
@@ -81,6 +115,12 @@ static void apply_effect(Client *client, const Op *op) {
     if (stamp->recording == op->value) stamp->time_ns = clock_ns;
   } else if (op->kind == OP_SET_FLAG) {
     tsearch((void *)op->target, &set_flags, compare_flags);
+  } else if (op->kind == OP_WRITE_WORD) {
+    host_memory_write(client, op->target, (uint32_t)op->value);
+  } else if (op->kind == OP_FILL) {
+    memory_fill(client, op->target, (uint32_t)op->value, op->size);
+  } else if (op->kind == OP_COPY || op->kind == OP_TRANSFER) {
+    memory_copy(client, op->target, op->value, op->size);
   } else if (op->kind == OP_ACCUMULATE) {
     uint64_t cell;
     if (memory_read(client, op->target, &cell, sizeof cell) != CUDA_SUCCESS) return;
@@ -93,7 +133,8 @@ static void pop_op(Stream *stream) {
   stream->watched_count -= op_at(stream, 0)->watched != 0;
   stream->first++;
   stream->length--;
-  stream->worked_ns = 0;
+  stream->worked_ns = stream->held_since_ns = 0;
+  stream->is_held = false;
 
   StreamProgress *progress = stream->progress;
   progress->completed = ++stream->completed;
@@ -165,7 +206,7 @@ static uint64_t next_change_ns(void) {
     const Op *op = op_at(stream, 0);
     if (op->submitted_ns > clock_ns) {
       next = MIN(next, op->submitted_ns);
-    } else if (is_running(stream->context) && stream->worked_ns < op->duration_ns) {
+    } else if (makes_progress(stream, op) && stream->worked_ns < op->duration_ns) {
       next = MIN(next, clock_ns + op->duration_ns - stream->worked_ns);
     }
   }
@@ -191,7 +232,7 @@ void engine_advance(uint64_t to_ns) {
     uint64_t until_ns = MIN(to_ns, change_ns);
     for (Stream *stream = active; stream; stream = stream->next_active) {
       const Op *op = current_op(stream);
-      if (op && is_running(stream->context)) {
+      if (op && makes_progress(stream, op)) {
         stream->worked_ns = MIN(op->duration_ns, stream->worked_ns + until_ns - clock_ns);
         if (needs_card(op)) count_for_mps_client(stream->context, until_ns);
       }
@@ -199,6 +240,8 @@ void engine_advance(uint64_t to_ns) {
     for (int i = 0; i < unit_count; i++) card_elapse(units[i], clock_ns, until_ns);
     clock_ns = until_ns;
   }
+  for (Stream *stream = active; stream; stream = stream->next_active) stream->is_held = false;
+  settle();
 }
 
 static uint64_t work_until_watched_op_ns(const Stream *stream) {
@@ -219,7 +262,7 @@ static uint64_t held_until_ns(const Card *card) {
     uint64_t end_ns = MAX(clock_ns, card->switch_end_ns) - stream->worked_ns;
     for (size_t i = 0; i < stream->length && end_ns < card->quantum_end_ns; i++) {
       const Op *op = op_at(stream, i);
-      if (op->kind == OP_WAIT || op->submitted_ns > clock_ns) break;
+      if (is_wait(op) || op->kind == OP_TRANSFER || op->submitted_ns > clock_ns) break;
       end_ns += op->duration_ns;
       held_ns = MAX(held_ns, end_ns);
     }
@@ -228,9 +271,10 @@ static uint64_t held_until_ns(const Card *card) {
 }
 
 uint64_t engine_next_deadline(void) {
-  uint64_t deadline_ns = NEVER;
+  uint64_t deadline_ns = NEVER, poll_ns = NEVER;
   for (const Stream *stream = active; stream; stream = stream->next_active) {
-    if (!stream->watched_count) continue;
+    if (stream->is_held) poll_ns = MIN(poll_ns, clock_ns + stream->poll_interval_ns);
+    if (stream->is_held || !stream->watched_count) continue;
     const Card *card = stream->context->card;
     bool awaits_turn = card->resident != stream->context->host && needs_card(current_op(stream));
     uint64_t start_ns = awaits_turn ? held_until_ns(card) : clock_ns;
@@ -238,7 +282,8 @@ uint64_t engine_next_deadline(void) {
     deadline_ns = MIN(deadline_ns, end_ns);
   }
   uint64_t change_ns = next_change_ns();
-  return MAX(deadline_ns, change_ns);
+  deadline_ns = MAX(deadline_ns, change_ns);
+  return MIN(deadline_ns, poll_ns);
 }
 
 void engine_drop_context(Context *context) {

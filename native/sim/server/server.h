@@ -1,4 +1,4 @@
-/* The device server: one thread that plays every card. */
+/* The device server: one thread that plays every card, and some that only wake it. */
 #ifndef GPUWARDEN_SIM_SERVER_H
 #define GPUWARDEN_SIM_SERVER_H
 
@@ -23,6 +23,7 @@ typedef struct Account {
 typedef struct {
   bool lost, hides_process_memory, hides_device_memory, hides_mps_clients, overrides_utilization;
   bool holds_mig_mode, hides_mig_profiles, denies_root;
+  bool refuses_registration, refuses_word_operations;
   uint32_t utilization;
   ProcessMemory invented[MAX_INVENTED];
   size_t invented_count;
@@ -77,7 +78,9 @@ typedef struct Stream {
   Op *queue; /* Circular. */
   size_t first, length, capacity, watched_count;
   uint64_t completed;
-  uint64_t worked_ns; /* On the op at the head. */
+  uint64_t worked_ns;                       /* On the op at the head. */
+  bool is_held;                             /* That op waits on a word, which was found shut. */
+  uint64_t held_since_ns, poll_interval_ns; /* For that word. */
 } Stream;
 
 /* A process that has called cuInit. */
@@ -87,7 +90,7 @@ struct Client {
   Channel *channel;
   uint64_t read;
   Context *contexts;
-  Ranges allocations;
+  Ranges allocations, registrations;
   uint64_t memory_bytes[MAX_UNITS]; /* What belongs to none of its contexts. */
   Stream *streams[MAX_STREAMS];
 };
@@ -117,6 +120,7 @@ bool card_shares_memory(const Card *unit, const Card *other);
 Card *card_at(int index);
 /* Whether the unit is that card, or an instance of it. */
 bool card_covers(const Card *card, const Card *unit);
+const CardFaults *card_faults(const Card *unit);
 Account *card_account(Card *card, uint32_t pid);
 /* The sample in hand is dropped. */
 void card_set_sample_period(Card *card, uint64_t period_ns);
@@ -126,7 +130,7 @@ void card_elapse(Card *card, uint64_t from_ns, uint64_t to_ns);
 void engine_start(void);
 void engine_enqueue(Stream *stream, Op op);
 void engine_advance(uint64_t to_ns);
-/* No watched op can complete before this time, unless more work arrives. */
+/* No watched op can complete before this time, unless more work arrives or a word changes. */
 uint64_t engine_next_deadline(void);
 void engine_drop_context(Context *context);
 
@@ -134,9 +138,12 @@ void engine_drop_context(Context *context);
 extern Client *clients;
 Client *client_attach(uint32_t pid, int channel_descriptor);
 void client_detach(Client *client);
+/* `descriptor` came with the request, or is -1. */
 void client_answer(Client *client, const Request *request, const void *data, size_t size,
-                   Answer *answer);
+                   int descriptor, Answer *answer);
 void clients_collect_work(void);
+/* Tells clients of the faults that they act on without asking the server. */
+void clients_publish_faults(void);
 
 /* charges.c */
 /* Negative bytes are a refund. */
@@ -152,7 +159,24 @@ CUresult memory_allocate(Context *context, MemoryKind kind, uint64_t size, uint6
 CUresult memory_free(Client *client, uint64_t address, FreeStep step);
 CUresult memory_read(Client *client, uint64_t address, void *data, uint64_t size);
 CUresult memory_write(Client *client, uint64_t address, const void *data, uint64_t size);
-CUresult memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size);
+/* These two leave alone what holds no data. A copy also reaches registered host memory. */
+void memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size);
+void memory_copy(Client *client, uint64_t to, uint64_t from, uint64_t size);
+
+/* host_memory.c */
+/* Returns an eventfd that is written when someone wakes a word that is listened to. */
+int host_memory_start(void);
+CUresult host_memory_register(Context *context, const Request *request, int descriptor);
+CUresult host_memory_unregister(Client *client, uint64_t address);
+void host_memory_release_all(Context *context);
+/* These two return false if they cannot be done to that range. */
+bool host_memory_load(const Client *client, uint64_t address, void *data, size_t size);
+bool host_memory_store(const Client *client, uint64_t address, const void *data, size_t size);
+/* These two return false if they cannot be done to that word. */
+bool host_memory_read(const Client *client, uint64_t address, uint32_t *value);
+bool host_memory_write(const Client *client, uint64_t address, uint32_t value);
+/* Listens for a FUTEX_WAKE on the word from now on. Returns whether one has ever been heard. */
+bool host_memory_listen(const Client *client, uint64_t address);
 
 /* mig.c */
 nvmlReturn_t mig_change(Card *card, const Request *request, uint64_t *result);
