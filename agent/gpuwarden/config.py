@@ -6,6 +6,7 @@ import os
 import re
 import ssl
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 from pydantic import (
     AfterValidator,
     Field,
+    ModelWrapValidatorHandler,
     SecretStr,
     ValidationError,
     field_validator,
@@ -35,9 +37,11 @@ from gpuwarden.model.keys import TENANTS_KEYS
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.units import one_of
 from gpuwarden.model.validation import Name, StrictModel, explain
+from gpuwarden.text import printable
 
 LARGEST_FILE = 1 << 20
 SHORTEST_TOKEN = 16
+MOST_NAMED, LONGEST_NAMED = 20, 60
 _DEFAULTS = Tuning()
 # Not every section, since Kubernetes sets GPUWARDEN_API_PORT for a service called gpuwarden-api.
 _MISSPELT_VARIABLE = re.compile(
@@ -238,6 +242,17 @@ class KubernetesSettings(StrictModel):
         return self
 
 
+def _drop_unknown(table: object, model: Any, path: str) -> Iterator[str]:
+    """Removes the keys that the model lacks, at any depth, and yields their names."""
+    if isinstance(table, dict) and hasattr(model, "model_fields"):
+        for key in list(table):
+            if field := model.model_fields.get(key):
+                yield from _drop_unknown(table[key], field.annotation, f"{path}.{key}")
+            else:
+                del table[key]
+                yield f"{path}.{printable(key[:LONGEST_NAMED])}"
+
+
 class Config(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="GPUWARDEN_", env_nested_delimiter="__", extra="forbid", frozen=True
@@ -255,6 +270,18 @@ class Config(BaseSettings):
     prometheus: PrometheusSettings = PrometheusSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     tenant: list[Rule] = Field(default_factory=list)
+    _ignored_keys: tuple[str, ...] = ()
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _ignore_unknown_tuning(
+        cls, document: dict[str, Any], validate: ModelWrapValidatorHandler[Self]
+    ) -> Self:
+        """Tuning keys come and go with releases, and no limit is lost with one."""
+        ignored = tuple(_drop_unknown(document.get("control"), ControlSettings, "control"))
+        config = validate(document)
+        config._ignored_keys = ignored
+        return config
 
     @model_validator(mode="after")
     def _check_gpus(self) -> Self:
@@ -265,6 +292,13 @@ class Config(BaseSettings):
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
         return self
+
+    def ignored(self) -> str | None:
+        """A sentence that names the unknown keys under [control], if there are any."""
+        if not (keys := self._ignored_keys):
+            return None
+        more = f" and {len(keys) - MOST_NAMED} more" if len(keys) > MOST_NAMED else ""
+        return f"unknown tuning keys are ignored: {', '.join(keys[:MOST_NAMED])}{more}"
 
     def gpu_config(self) -> GpuConfig:
         return GpuConfig(self.gpus, self.gpu)

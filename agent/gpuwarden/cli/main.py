@@ -284,6 +284,8 @@ def check(file: Path) -> None:
     config = load_config(file)
     config.influxdb.check_files()
     config.api.tls_context()
+    if ignored := config.ignored():
+        print(f"gpuwarden: {ignored}", file=sys.stderr)
     print(json.dumps(config.model_dump(mode="json", exclude_none=True), indent=2))
 
 

@@ -203,6 +203,8 @@ async def _serve(
             f"watching {count} {'simulated ' if simulator else ''}GPU(s)"
             f"{', dry run' if dry_run else ''}; API at {paths.api_socket}",
         )
+        if ignored := config.ignored():
+            events.record("setting_ignored", ignored)
         if not services.on_host:
             events.record("agent_problem", OUTSIDE_HOST)
         if not sees_cgroup_of_init():

@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuwarden.client import Client
 from gpuwarden.config import ContainerSettings, load_config
 from gpuwarden.doctor import containers, machine, rules, running
-from gpuwarden.doctor.findings import Finding, fail, ok
+from gpuwarden.doctor.findings import Finding, fail, ok, warn
 from gpuwarden.errors import UserError
 from gpuwarden.host.paths import Paths
 from gpuwarden.sim import Simulator
@@ -27,6 +27,8 @@ def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Fin
         loaded = load_config(config)
         settings, in_config = loaded.containers, rules.unused_in_config(loaded.tenant)
         yield ok("config", str(config or "none found; if the agent has one, give it with --config"))
+        if ignored := loaded.ignored():
+            yield warn("config", ignored, "remove or correct them")
     except UserError as error:
         yield fail("config", str(error), "correct it; the agent will not start with it")
     try:

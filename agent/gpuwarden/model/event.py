@@ -13,6 +13,7 @@ EventKind = Literal[
     "limit_unreadable",
     "limit_ignored",
     "rule_unused",
+    "setting_ignored",
     "gpu_changed",
     "overbooked",
     "memory_refused",

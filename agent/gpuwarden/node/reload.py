@@ -37,6 +37,8 @@ class Reloader:
             waiting.append("containers.run_folder")
         later = f"; changes to {', '.join(waiting)} need a restart" if waiting else ""
         events.record("reloaded", f"the config was reloaded{later}", caller=caller.name)
+        if ignored := config.ignored():
+            events.record("setting_ignored", ignored, caller=caller.name)
         return waiting
 
     def _apply(self, config: Config, below_use: BelowUse, caller: Caller) -> None:

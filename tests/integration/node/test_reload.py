@@ -56,3 +56,16 @@ def test_systemd_hears_that_it_is_ready_alive_and_stopping(rig):
         assert [systemd.recv(99) for _ in range(3)] == [b"WATCHDOG=1"] * 3
         agent.terminate()
         assert set(iter(lambda: systemd.recv(99), b"STOPPING=1")) <= {b"WATCHDOG=1"}
+
+
+def test_unknown_tuning_stops_neither_a_start_nor_a_reload(rig):
+    rig.start_agent(config="[control]\ngone_ms = 40")
+    file = rig.directory / "config.toml"
+    file.write_text("[control.gate]\nlost_ms = 4")
+    rig.client.request("POST", "/v1/reload")
+    first, second = (event["message"] for event in rig.events("setting_ignored"))
+    assert first.endswith(": control.gone_ms") and ": control.gate.lost_ms" in second
+    assert "restart" not in rig.events("reloaded")[0]["message"]
+    checked = rig.cli("config", "check", str(file))
+    assert checked.returncode == 0 and checked.stderr.endswith(": control.gate.lost_ms\n")
+    assert "lost_ms" not in checked.stdout

@@ -49,7 +49,9 @@ def test_a_variable_turns_admission_off(load, monkeypatch):
         ("[defaults]\ncores = 30", "defaults: unknown key"),
         ("_env_file = 'x'", "_env_file: unknown key"),
         ("[default]\ncore = 30", "config.toml: default.core: unknown key; use cores, memory"),
-        ("[control.gate]\nburst = 1", "unknown key; use kp, ki, kd, burst_ms"),
+        ("[control]\ngate = 1\ngone = 1", "control.gate: Input should be"),
+        ("[control.gate]\ngone = 1\n[control.gate.kp]\nx = 1", "control.gate.kp"),
+        ("control = 1", "control: Input should be"),
         ("[[tenant]]\nservice = 'a'", "cgroup, unit, slurm_job"),
         ("[default]\r\nmemory = 8Gi\r\n", "text needs quotes"),
         ("[default]\npriority = high  # it's urgent", "text needs quotes"),
@@ -80,6 +82,25 @@ def test_a_bad_file_names_the_cause(load, content, named):
     with pytest.raises(BadInputError) as refusal:
         load(content)
     assert named in str(refusal.value)
+
+
+def test_unknown_tuning_is_named_as_text_and_changes_nothing(load, monkeypatch):
+    known = "[control.gate]\nkp = 0.5\n"
+    plain = load(known)
+    monkeypatch.setenv("GPUWARDEN_CONTROL__PAUSE__GONE", "{")
+    monkeypatch.setenv("GPUWARDEN_CONTROL__OLD", "1")
+    monkeypatch.setenv("GPUWARDEN_CONTROL__OLD__DEEP__ER", "1")
+    config = load(known + 'burst = 1\n"\\u001b[2J\\n训" = 2\n[[control.board]]\nsize = 3')
+    assert config.control == plain.control and plain.ignored() is None
+    assert set(config.ignored().partition(": ")[2].split(", ")) == {
+        f"control.{key}"
+        for key in ("gate.burst", r"gate.\x1b[2J\n训", "board", "pause.gone", "old")
+    }
+
+
+def test_a_flood_of_unknown_tuning_makes_a_short_message(load):
+    message = load("[control]\n" + "".join(f"{'k' * 500}{n} = 1\n" for n in range(100))).ignored()
+    assert message.endswith(" and 80 more") and len(message) < 2000
 
 
 def test_variables_override_single_keys(load, monkeypatch):
