@@ -7,7 +7,7 @@
  * that GPU's memory.
  *
  * Within a version, fields are only added, in reserved space, and zero means "as before". Anything
- * else needs a new socket name, so that one agent can serve old and new shims side by side.
+ * else needs a new number, here and in the socket's name, by which an agent knows an older shim.
  * Times are CLOCK_MONOTONIC nanoseconds. */
 #ifndef GPUWARDEN_CONTRACT_H
 #define GPUWARDEN_CONTRACT_H
@@ -15,13 +15,13 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define GW_SOCKET_NAME "shim-v1.sock"
+#define GW_SOCKET_NAME "shim-v2.sock"
 #define GW_DEFAULT_DIR "/run/gpuwarden"
 #define GW_CONTAINER_DIR "/.gpuwarden/run" /* where the OCI hook mounts it */
 
 enum {
   GW_MAGIC = 0x44575047, /* "GPWD" */
-  GW_CONTRACT_VERSION = 1,
+  GW_CONTRACT_VERSION = 2,
   GW_MAX_GPUS = 32,
   GW_PROCESS_SLOTS = 1024,
   GW_WHOLE = 1000000, /* fractions are in millionths */

@@ -7,7 +7,7 @@ not do: it zeroes the word first.
 from ctypes import Structure, c_int64, c_uint8, c_uint32, c_uint64
 
 MAGIC = 0x44575047
-CONTRACT_VERSION = 1
+CONTRACT_VERSION = 2
 MAX_GPUS = 32
 PROCESS_SLOTS = 1024
 WHOLE = 1_000_000
@@ -18,8 +18,10 @@ TURN_IS_STRICT = 1 << 60
 HAS_RATE, HAS_CAP = 1, 2
 IS_HIGH, IS_LOW, POSTS, YIELDS = (1 << FRACTION_BITS + bit for bit in range(4))
 
-# The agent knows a released shim's pages by these names, so they cannot change.
-LIMITS_NAME, COUNTERS_NAME, BOARD_NAME = "gpuwarden-limits", "gpuwarden-ledger", "gpuwarden-board"
+# Later agents tell a shim's contract by these names, so only the number may change.
+LIMITS_NAME = f"gpuwarden-limits-{CONTRACT_VERSION}"
+COUNTERS_NAME = f"gpuwarden-counters-{CONTRACT_VERSION}"
+BOARD_NAME = "gpuwarden-board"
 NANOSECONDS = 1e9
 
 

@@ -119,7 +119,7 @@ class ShimServer:
         if self.is_gated(process, tenant_id):
             return True
         try:
-            found = process.has_open(f"/memfd:{COUNTERS_NAME}")
+            found = process.has_open(f"/memfd:{COUNTERS_NAME} (deleted)")
         except OSError:
             if process not in self._had_counters:
                 raise

@@ -7,7 +7,7 @@ from typing import Self
 
 from gpuwarden.errors import BadInputError
 
-SHIM_SOCKET_NAME = "shim-v1.sock"
+SHIM_SOCKET_NAME = "shim-v2.sock"
 LONGEST_SOCKET_PATH = 107
 
 

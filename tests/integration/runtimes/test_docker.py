@@ -102,7 +102,7 @@ def test_a_container_sees_only_the_shims_socket_and_cannot_write_to_our_mounts(b
     container = bed.idle("curious", cores(30))
     sockets = container.exec("find", "/", "-path", "/proc", "-prune", "-o", "-type", "s", "-print")
     ours = [path for path in sockets.stdout.split() if "/sim/" not in path]
-    assert ours == ["/.gpuwarden/run/shim-v1.sock"]
+    assert ours == ["/.gpuwarden/run/shim-v2.sock"]
     for path in (SHIM, "/.gpuwarden/new", "/.gpuwarden/run/new"):
         assert "Read-only" in container.exec("sh", "-c", f": >> {path}", check=False).stderr
     assert "Read-only" in container.exec("rm", "-f", ours[0], check=False).stderr
