@@ -44,6 +44,8 @@ class CannotStartError(UserError):
 def run_tenant(paths: Paths, command: list[str], request: dict[str, Any], *, shim: bool) -> int:
     client = Client(paths.api_socket)
     preload = _preload(shim)
+    if shim:
+        _require_same_contract(paths, client)
     program = printable(Path(command[0]).name)[:100] or "run"
     started = client.request("POST", "/v1/runs", request | {"command": program})
     # Orphans must stay our descendants, since without a cgroup that is how the agent knows them.
@@ -60,6 +62,16 @@ def run_tenant(paths: Paths, command: list[str], request: dict[str, Any], *, shi
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         signal.raise_signal(signal.SIGINT)
     return code if code >= 0 else 128 - code
+
+
+def _require_same_contract(paths: Paths, client: Client) -> None:
+    """Or the job would see the whole card, and that agent would kill it for passing its cap."""
+    if not paths.shim_socket.exists() and paths.other_shim_sockets():
+        client.request("GET", "/healthz")  # With no agent at all, that is the error to give.
+        raise UserError(
+            "the running agent is of another release, and cannot serve this one's shim; "
+            "run `sudo gpuwarden install` or restart the agent, or use --no-shim"
+        )
 
 
 def _preload(shim: bool) -> list[str]:

@@ -132,6 +132,28 @@ class Watch:
         before = self.baseline.get(pid, 0)
         return Overrun(int(self.cap), total, pid, sizes[pid], before, self.peak or None)
 
+    def overrun_beside(
+        self,
+        stranded: Collection[int],
+        sizes: Sizes,
+        allowance: int,
+        shimmed: Collection[int],
+        spared: Collection[int],
+        first: Collection[int] = (),
+    ) -> Overrun | None:
+        """`stranded` processes have a shim that cannot be told the cap.
+
+        It would have refused their growth, so that is held against no other process.
+        """
+        growth = {p: grown for p in stranded if (grown := self.growth(p, sizes[p])) > 0}
+        plain = self.overrun(sizes, allowance, shimmed, spared, first)
+        if plain is None or not growth:
+            return plain
+        without = {pid: size - growth.get(pid, 0) for pid, size in sizes.items()}
+        own = self.overrun(without, allowance, shimmed, spared, first)
+        pid = own.pid if own else max(growth, key=growth.__getitem__)
+        return replace(plain, pid=pid, size=sizes[pid], before=self.baseline.get(pid, 0))
+
     def _remember_missing(self, now: float, sizes: Sizes, dead: Collection[int]) -> "Watch":
         missing = self.baseline.keys() - sizes.keys() - set(dead)
         if now - self.missing_since > MISSED_SECONDS:

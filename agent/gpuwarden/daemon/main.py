@@ -186,6 +186,8 @@ async def _serve(
             services.shim_server.listen, paths.shim_socket, paths.for_containers
         )
         listen_for_shims()
+        for stale in paths.other_shim_sockets():
+            stale.unlink(missing_ok=True)
         stack.callback(remove_socket, paths.shim_socket)
         simulation = simulator.environment() if simulator else None
         listen_for_calls = await stack.enter_async_context(

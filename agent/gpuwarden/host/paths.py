@@ -52,6 +52,12 @@ class Paths:
     def shim_link(self) -> Path:
         return self.for_containers / SHIM_SOCKET_NAME
 
+    def other_shim_sockets(self) -> list[Path]:
+        """Those of agents with another contract."""
+        folders = self.runtime, self.for_containers
+        found = (path for folder in folders for path in folder.glob("shim-v*.sock"))
+        return [path for path in found if path.name != SHIM_SOCKET_NAME]
+
     @property
     def lock(self) -> Path:
         return self.runtime / "agent.lock"

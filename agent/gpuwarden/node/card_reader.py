@@ -61,6 +61,7 @@ class CardReader:
             if memory is not None and self.memory_total and memory > self.memory_total:
                 self.anomalies["unknown_memory"] += 1
                 memory = None
+            is_gated = self._services.shim_server.is_gated(member.process, member.tenant_id)
             holder = Holder(
                 member.process,
                 memory,
@@ -68,6 +69,7 @@ class CardReader:
                 under_mps=pid in reading.mps_clients,
                 is_mps_server=member.is_mps_server,
                 instances=reading.instances_by_pid.get(pid, ()),
+                other_shim=None if is_gated else self._services.other_shims.of(member.process),
             )
             holders.setdefault(member.tenant_id, []).append(holder)
         self.newest = holders

@@ -3,6 +3,7 @@
 from gpuwarden.host.procfs import Process
 from gpuwarden.model.gpu import Instance
 from gpuwarden.model.record import record
+from gpuwarden.node.other_shims import OtherShim
 
 
 @record
@@ -15,6 +16,7 @@ class Holder:
     under_mps: bool = False  # a client, whose work NVML credits to the server
     is_mps_server: bool = False
     instances: tuple[Instance, ...] = ()  # under MIG
+    other_shim: OtherShim | None = None
 
 
 Holders = dict[str, list[Holder]]

@@ -6,6 +6,7 @@ from gpuwarden.model.plan import Decision, Finding, Mode
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.card import Card
 from gpuwarden.node.instances import instances_of
+from gpuwarden.node.other_shims import OtherShim
 from gpuwarden.node.services import Services
 from gpuwarden.text import mebibytes
 
@@ -63,7 +64,18 @@ def reasons_for(
     for holder in card.holders[tenant.id]:
         if obstacle := services.pauser.obstacles.get(holder.process):
             reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
-    return reasons + _memory(tenant, card, limits, used, services)
+    return reasons + _other_shims(tenant, card) + _memory(tenant, card, limits, used, services)
+
+
+def _other_shims(tenant: Tenant, card: Card) -> list[str]:
+    # The kubelet mounts the same shim again when it restarts a container.
+    what = "pod by replacing it" if tenant.pod else "container" if tenant.container else "job"
+    remarks = {
+        OtherShim.OLDER: f"its shim is from an earlier release: restart the {what}",
+        OtherShim.NEWER: "its shim is from a later release: upgrade and restart the agent",
+    }
+    found = {holder.other_shim for holder in card.holders[tenant.id]}
+    return [remark for shim, remark in remarks.items() if shim in found]
 
 
 def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services: Services) -> str:

@@ -11,6 +11,7 @@ from gpuwarden.gpu.sensors import Sensors
 from gpuwarden.host.procfs import Process
 from gpuwarden.node.events import Events
 from gpuwarden.node.holders import Holders
+from gpuwarden.node.other_shims import OtherShims
 from gpuwarden.node.problems import Problems
 from gpuwarden.node.sharing import CardSharing
 from gpuwarden.node.stored.losses import Losses
@@ -33,3 +34,4 @@ class Services:
     allowance: int  # bytes of overhead past a cap that are put down to the driver
     holders: dict[int, Holders] = field(default_factory=dict)  # the latest, by GPU index
     ending: set[Process] = field(default_factory=set)  # told to end, so no longer paused
+    other_shims: OtherShims = field(default_factory=OtherShims)

@@ -48,7 +48,7 @@ class Script:
         """`found` is what the agent's first reading shows."""
         self.signals, self.limits, self.now = [], {"memory": "100Mi"} | limits, 1000.0
         self.shimmed, self.started = set(shimmed), dict.fromkeys(found or (), 0.0)
-        self.dead = set()
+        self.dead, self.other_shims = set(), {}
         registry = SimpleNamespace(
             tenants={"t": Tenant(id="t", name="t", cgroup=None)},
             limits=lambda *_: resolve([("run", Limits(**self.limits))], ANY_CARD),
@@ -100,7 +100,12 @@ class Script:
         if sizes is None:
             return None
         held = [
-            Holder(FakeProcess(pid, self.signals, self.dead), mib and mib * MIB, untouchable=False)
+            Holder(
+                FakeProcess(pid, self.signals, self.dead),
+                mib and mib * MIB,
+                untouchable=False,
+                other_shim=self.other_shims.get(pid),
+            )
             for pid, mib in sizes.items()
         ]
         return {"t": held}

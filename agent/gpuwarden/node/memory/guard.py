@@ -11,6 +11,7 @@ from gpuwarden.model.event import EventKind
 from gpuwarden.node.holders import Holder, Holders
 from gpuwarden.node.memory.victims import Victim, look_up
 from gpuwarden.node.memory.watch import MemoryWatch
+from gpuwarden.node.other_shims import OtherShim
 from gpuwarden.node.services import Services
 from gpuwarden.node.totals import CardTotals
 from gpuwarden.text import mebibytes
@@ -18,7 +19,9 @@ from gpuwarden.text import mebibytes
 KILLED = math.inf
 # A reading older than this, as after the agent itself was stopped, is not acted on.
 FRESH_FOR = 0.7
-WHY_SPARED = "since ending an MPS client can hang or corrupt the others"
+MPS_CLIENT = "since ending an MPS client can hang or corrupt the others"
+OTHER_SHIM = "since its shim is from another release and cannot be told the cap"
+UNKNOWN_SHIM = "since it cannot be checked for a shim from another release"
 
 
 class MemoryGuard:
@@ -26,7 +29,7 @@ class MemoryGuard:
         self._services, self._index, self._uuid = services, index, uuid
         self._told: dict[Process, float] = {}  # when each got SIGTERM, or KILLED
         self._warned: set[str] = set()
-        self._warned_of_mps: set[str] = set()
+        self._warned_of_spared: set[str] = set()
         self._totals = totals
         self.watch = MemoryWatch(services, index, uuid)
         self.all_fit = False  # at the last check
@@ -67,7 +70,7 @@ class MemoryGuard:
 
     def _forget_settled(self, holders: Holders) -> None:
         """A process in its grace period is spared once its tenant no longer faces a kill."""
-        if not (self._told or self._warned or self._warned_of_mps):
+        if not (self._told or self._warned or self._warned_of_spared):
             return
         over, listed, endangered = set(), set(), set()
         for tenant, held in holders.items():
@@ -77,7 +80,7 @@ class MemoryGuard:
                 if not self.watch.only_reports(tenant):
                     endangered |= {h.process for h in held if self.watch.is_to_blame(tenant, h)}
         self._warned &= over
-        self._warned_of_mps &= over
+        self._warned_of_spared &= over
         for process, told_at in list(self._told.items()):
             if process not in (listed if told_at == KILLED else endangered):
                 del self._told[process]
@@ -98,13 +101,17 @@ class MemoryGuard:
         ]
         overdue = [holder.process.pid for holder in staying if holder.process in self._told]
         overrun = self.watch.overrun(tenant_id, staying, first=overdue)
-        clients = {holder.process.pid for holder in held if holder.under_mps}
-        if overrun and tenant_id in self._warned_of_mps and overrun.pid in clients:
+        if overrun is None:
             return None
-        return overrun
+        named = next(holder for holder in held if holder.process.pid == overrun.pid)
+        return (
+            None if tenant_id in self._warned_of_spared and _why_spared(named, overrun) else overrun
+        )
 
     def _act(self, tenant_id: str, holder: Holder, overrun: Overrun, victim: Victim) -> None:
-        services, process = self._services, holder.process
+        services, process, why_spared = self._services, holder.process, _why_spared(holder, overrun)
+        if why_spared and holder.other_shim is OtherShim.PENDING:
+            return  # The next reading will tell.
         limits = services.registry.limits(tenant_id, self._uuid)
         who = f"{process.name} (pid {process.pid} of {victim.user}, {_size_in_words(overrun)})"
         is_first_signal = False
@@ -115,13 +122,13 @@ class MemoryGuard:
             deed = f"warning about {who}"
             if services.dry_run and services.shim_server.has_shim(process, tenant_id):
                 deed = f"dry run: would have refused memory to {who}"
-            elif limits.on_overrun != "warn" and holder.under_mps:
-                deed = f"dry run: would not end {who}, {WHY_SPARED}"
+            elif limits.on_overrun != "warn" and why_spared:
+                deed = f"dry run: would not end {who}, {why_spared}"
             elif limits.on_overrun != "warn":
                 deed = f"dry run: would end {who}"
-        elif holder.under_mps:
-            self._warned_of_mps.add(tenant_id)
-            kind, deed = "memory_warning", f"did not end {who}, {WHY_SPARED}"
+        elif why_spared:
+            self._warned_of_spared.add(tenant_id)
+            kind, deed = "memory_warning", f"did not end {who}, {why_spared}"
         else:
             if limits.on_overrun == "term" and process not in self._told:
                 number, told_at = signal.SIGTERM, time.monotonic()
@@ -158,6 +165,14 @@ class MemoryGuard:
             tenant_bytes=overrun.total,
             limit_bytes=overrun.cap,
         )
+
+
+def _why_spared(holder: Holder, overrun: Overrun) -> str | None:
+    if holder.under_mps:
+        return MPS_CLIENT
+    if holder.other_shim is None or overrun.before is None:  # The second is `--force`.
+        return None
+    return OTHER_SHIM if holder.other_shim in (OtherShim.OLDER, OtherShim.NEWER) else UNKNOWN_SHIM
 
 
 def _size_in_words(overrun: Overrun) -> str:

@@ -100,7 +100,8 @@ class MemoryWatch:
             return eviction(int(watch.cap), sizes, clients, first)
         # A dry run gives shims no cap, and reports what the cap would have stopped.
         shimmed = set() if services.dry_run else self._shimmed(tenant_id, held)
-        overrun = watch.overrun(sizes, services.allowance, shimmed, clients, first)
+        stranded = {h.process.pid for h in held if h.other_shim and not h.untouchable} - shimmed
+        overrun = watch.overrun_beside(stranded, sizes, services.allowance, shimmed, clients, first)
         called_by = max(self._began + FIRST_CALLS_WITHIN, watch.over_since + NEXT_CALL_WITHIN)
         if overrun and watch.seen_at < called_by:
             victim = next(h.process for h in held if h.process.pid == overrun.pid)
