@@ -7,7 +7,7 @@
  * early reading of that GPU's memory.
  *
  * Within a version, fields are only added, in reserved space, and zero means "as before". Anything
- * else needs a new socket name, so that an old shim never takes new pages for its own.
+ * else needs a new number, here and in the socket's name, by which an agent knows an older shim.
  * Times are CLOCK_MONOTONIC nanoseconds. */
 #ifndef GPUWARDEN_CONTRACT_H
 #define GPUWARDEN_CONTRACT_H

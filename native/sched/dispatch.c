@@ -5,7 +5,7 @@
 #include "futex.h"
 
 /* Between looks. The shorter costs 1 to 3 % of a core, and bounds how long the card can idle. */
-#define CONTENDED_POLL (500 * MICROSECOND)
+#define CONTENDED_POLL (600 * MICROSECOND)
 #define LONE_POLL MILLISECOND
 /* Longer than the gap of a program that waits for each launch, which is no reason to switch. */
 #define SECOND_LOOK (120 * MICROSECOND)
@@ -44,9 +44,10 @@ static bool is_working(const struct contender *c) {
   return c->reading.running && c->reading.running_for < STUCK_AFTER;
 }
 
-/* Within a quarter either way, so that nothing periodic locks phase with it. */
+/* Up to a quarter shorter, so that nothing periodic, such as NVML's sampler, locks phase with it.
+ */
 static int64_t jittered(struct card *card, int64_t span) {
-  return span * 3 / 4 + span * (rand_r(&card->seed) % 512) / 1024;
+  return span * 3 / 4 + span * (rand_r(&card->seed) % 256) / 1024;
 }
 
 static void look(const struct card *card, struct contender *c, int64_t now) {
@@ -111,10 +112,16 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
   c->entity.used = dense + sparse;
 }
 
-static void set_pace(struct contender *c, const struct scene *scene) {
+static void set_pace(struct card *card, struct contender *c, const struct scene *scene) {
   bool alone = scene->neighbours < 2;
-  int64_t lone_quantum = min_ns(c->quantum, (int64_t)(c->entity.limit * LONE_PERIOD));
-  c->entity.quantum = c->gate && alone && c->entity.limit < 1 ? lone_quantum : c->quantum;
+  int64_t quantum = c->quantum;
+  if (alone && c->entity.limit < 1)
+    quantum = min_ns(quantum, (int64_t)(c->entity.limit * LONE_PERIOD));
+  if (!c->gate) {
+    c->entity.quantum = c->quantum;
+  } else if (!c->entity.holds || c->entity.quantum > quantum) {
+    c->entity.quantum = jittered(card, quantum);
+  }
   int64_t batch = alone ? LONE_BATCH : CONTENDED_BATCH;
   batch = scene->highest > c->entity.priority ? BATCH_BESIDE_HIGHER : min_ns(batch, c->quantum);
   if (c->gate && c->gate->batch_ns != batch) c->gate->batch_ns = (uint32_t)batch;
@@ -196,7 +203,7 @@ int64_t dispatch(struct card *card, int64_t now) {
   struct scene scene = survey(card, now);
   FOR_EACH(c, card) {
     charge(c, &scene, now);
-    set_pace(c, &scene);
+    set_pace(card, c, &scene);
   }
   int64_t wait = policy_step(card->contenders, card->count, now - card->stepped_at);
   card->stepped_at = now;

@@ -66,7 +66,7 @@ static bool copy_terms(struct member *m) {
   c->entity.weight = row.weight;
   c->entity.priority = (int)row.priority;
   c->entity.burst = row.burst_ns;
-  c->entity.quantum = c->quantum = row.quantum_ns;
+  c->quantum = row.quantum_ns;
   c->dense_scale = row.dense_scale;
   c->sparse_scale = row.sparse_scale;
   bool moved = m->domain != row.domain;
@@ -152,7 +152,7 @@ static void report(struct member *m) {
   struct row *row = m->row;
   if (row->serial != m->serial) return;
   row->totals = c->totals;
-  row->running_for = c->reading.running_for;
+  row->is_stuck = c->reading.running && !c->entity.running;
   __atomic_store_n(&row->counted_for, m->serial, __ATOMIC_RELEASE);
   if (!c->given) return;
   struct turn turn = {m->serial, (int64_t)((double)c->given * row->gain)};

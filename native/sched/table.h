@@ -28,7 +28,7 @@ struct row {
   /* The scheduler writes these. They outlast it, and its successor goes on from them. */
   uint64_t counted_for; /* a serial */
   struct totals totals;
-  int64_t running_for; /* how long the oldest batch has been on the card */
+  uint64_t is_stuck; /* a batch has been on the card for so long that nobody waits for it */
 };
 
 struct table {

@@ -1,51 +1,56 @@
-"""Divides one GPU's time: guarantees first, then the rest by priority and, within that, weight."""
+"""What the scheduler's rule comes to over a second or so, for tenants whose wants are steady.
+
+Reservations go first, then the rest by priority and, within that, by weight. A gate needs no such
+figure. It is what `status` shows, what a pause is steered to, and what cheating is judged by.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
 
-from gpuwarden.model.record import record, replace
+from gpuwarden.model.entitlement import Entitlement
+from gpuwarden.model.record import record
 
-# Nobody who has work gets less, even if that has to come out of the guarantees.
-FLOOR = 0.01
+FLOOR = 0.01  # LEAST_RESERVATION in the scheduler, which even the lowest priority gets
 
 
 @record
 class Bid:
-    demand: float
-    guarantee: float = 0.0
-    ceiling: float = 1.0
-    weight: float = 1.0
-    rank: int = 0
+    entitlement: Entitlement
+    wanted: float
+
+    @property
+    def reservation(self) -> float:
+        return max(self.entitlement.guarantee, min(FLOOR, self.entitlement.most))
 
     @property
     def need(self) -> float:
-        return min(self.demand, self.ceiling)
+        return min(self.wanted, self.entitlement.most)
 
     @property
     def owed(self) -> float:
-        return min(self.guarantee, self.need)
+        return min(self.reservation, self.need)
 
 
-@record
-class Portion:
-    expected: float  # what is set aside for it; these add up to at most 1
-    limit: float  # the same for one that wants more, and otherwise leaves room to grow into
-
-
-def allocate(bids: Mapping[str, Bid]) -> dict[str, Portion]:
-    while True:
-        portions = _divide(bids)
-        starved = {
-            name: replace(bid, guarantee=FLOOR, ceiling=FLOOR)
+def allocate(bids: Mapping[str, Bid]) -> dict[str, float]:
+    """What each may use. One that wants less than that has room to grow into."""
+    owed = sum(bid.owed for bid in bids.values())
+    if owed > 1:
+        scale = min(_level(1, ((b.owed, b.reservation) for b in bids.values() if b.owed)), 1)
+        return {name: scale * bid.reservation for name, bid in bids.items()}
+    spare, targets = 1 - owed, {}
+    for rank in sorted({bid.entitlement.priority.rank for bid in bids.values()}, reverse=True):
+        peers = {
+            name: (bid, bid.entitlement.weight or 1)
             for name, bid in bids.items()
-            if bid.guarantee < FLOOR and portions[name].expected < min(FLOOR, bid.need)
+            if bid.entitlement.priority.rank == rank
         }
-        if not starved:
-            return {
-                name: portion if portion.limit >= FLOOR else replace(portion, limit=FLOOR)
-                for name, portion in portions.items()
-            }
-        bids = {**bids, **starved}
+        level = _level(spare, ((bid.need - bid.owed, weight) for bid, weight in peers.values()))
+        for name, (bid, weight) in peers.items():
+            spare -= min(bid.need - bid.owed, level * weight)
+            to_others = owed - bid.owed
+            most = min(bid.reservation + level * weight, bid.entitlement.most, 1 - to_others)
+            targets[name] = max(most, bid.reservation / max(to_others + bid.reservation, 1))
+    return targets
 
 
 def _level(room: float, wants: Iterable[tuple[float, float]]) -> float:
@@ -57,26 +62,3 @@ def _level(room: float, wants: Iterable[tuple[float, float]]) -> float:
             return max(room, 0.0) / weights
         room, weights = room - amount, weights - weight
     return math.inf
-
-
-def _divide(bids: Mapping[str, Bid]) -> dict[str, Portion]:
-    owed = sum(bid.owed for bid in bids.values())
-    if owed > 1:
-        scale = min(_level(1, ((b.owed, b.guarantee) for b in bids.values() if b.owed)), 1)
-        return {
-            name: Portion(min(bid.owed, scale * bid.guarantee), scale * bid.guarantee)
-            for name, bid in bids.items()
-        }
-    spare, portions = 1 - owed, {}
-    for rank in sorted({bid.rank for bid in bids.values()}, reverse=True):
-        peers = {name: bid for name, bid in bids.items() if bid.rank == rank}
-        level = _level(spare, ((bid.need - bid.owed, bid.weight) for bid in peers.values()))
-        for name, bid in peers.items():
-            extra = min(bid.need - bid.owed, level * bid.weight)
-            spare -= extra
-            to_others = owed - bid.owed
-            limit = min(bid.guarantee + level * bid.weight, bid.ceiling, 1 - to_others)
-            expected = bid.owed + extra
-            due = bid.guarantee / max(to_others + bid.guarantee, 1)
-            portions[name] = Portion(expected, max(limit, due, expected))
-    return portions

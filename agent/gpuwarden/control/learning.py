@@ -1,29 +1,26 @@
 """The part of a step that learns from a window of samples: usage, trims and trust."""
 
 from gpuwarden.control import mps
-from gpuwarden.control.loops import PauseLoop
+from gpuwarden.control.loops import NOISY_WEIGHT, PauseLoop
 from gpuwarden.control.state import (
-    STALE_AFTER,
+    LATELY,
     State,
     TenantState,
     counter_rates,
-    is_active,
+    is_recent,
     mode_of,
     slowness,
 )
+from gpuwarden.control.trust import TOLERATED_EXCESS
 from gpuwarden.control.tuning import Tuning
-from gpuwarden.control.usage import Basis, estimate, smoothed
+from gpuwarden.control.usage import SMOOTHING_SECONDS, Basis, estimate, smoothed
 from gpuwarden.model.plan import Mode, Spent
 from gpuwarden.model.record import record, replace
 from gpuwarden.model.sample import Counters, Presence, Sample, Window
 
 STRANGER = ""  # stands for processes that were credited but belong to no tenant
-LONGEST_WINDOW = 1.0  # A longer one follows an outage, and must not jolt the integrals.
-# Long kernels and deep queues cannot be held to a sliver. That is no evasion if it is only the
-# neighbours, and not its own limit, that leave a tenant so little.
-SQUEEZE_ALLOWANCE = 0.25
-REPORT_HORIZON = 1.0
-NOISY_REPORT_HORIZON = 5.0
+# Of a tenant that is seen only from outside, so that what is set aside for it can grow.
+HEADROOM = 1.25
 
 
 def window_of(state: State, sample: Sample) -> Window | None:
@@ -31,14 +28,15 @@ def window_of(state: State, sample: Sample) -> Window | None:
         return mps.without_server(sample, sample.window)
     # A driver may give no samples at all while only MPS clients are at work.
     silence = 0.0 if state.sampled_at is None else sample.now - state.sampled_at
-    is_silent = silence > STALE_AFTER / 3 * slowness(sample)
+    is_silent = silence > LATELY / 3 * slowness(sample)
     return Window(silence, {}) if is_silent and mps.unsampled(sample) else None
 
 
 def learn(
     state: State, sample: Sample, window: Window, tuning: Tuning
 ) -> tuple[State, dict[str, Spent]]:
-    now, seconds = sample.now, min(window.seconds, LONGEST_WINDOW)
+    # A longer window follows an outage, and must not jolt the means or the integrals.
+    now, seconds = sample.now, min(window.seconds, SMOOTHING_SECONDS)
     all_rates = {
         name: counter_rates(state.tenants[name].counters, presence.counters, window.seconds)
         for name, presence in sample.tenants.items()
@@ -51,22 +49,22 @@ def learn(
         noted[name] = tenant = replace(
             tenant,
             counters=presence.counters,
-            charged=smoothed(tenant.charged, rates.charged, seconds, REPORT_HORIZON / 2),
             active_at=now if name in credited or rates.charged else tenant.active_at,
             held_at=now if rates.held else tenant.held_at,
             yielded_at=now if rates.yielded else tenant.yielded_at,
             ungated_at=now if ungated_work else tenant.ungated_at,
+            unfenced_at=now if rates.unfenced else tenant.unfenced_at,
         )
         if mode_of(tenant, presence, now) is Mode.GATE:
             all_counters[name] = rates
 
     stranger_at = now if STRANGER in credited else state.stranger_at
     last_active = {STRANGER: stranger_at} | {name: t.active_at for name, t in noted.items()}
-    active = frozenset(name for name, at in last_active.items() if is_active(at, sample))
+    active = frozenset(name for name, at in last_active.items() if is_recent(at, sample))
     device_means = state.device_means.updated(sum(credited.values()), all_counters, seconds)
     basis, usage = estimate(credited, all_counters, active, device_means)
     # The loops count time in samples, or a slow sampler would make them swing.
-    loop_seconds = min(window.seconds / slowness(sample), LONGEST_WINDOW)
+    loop_seconds = min(window.seconds / slowness(sample), SMOOTHING_SECONDS)
     tenants = {
         name: _steer(
             tenant,
@@ -97,9 +95,8 @@ def _credit(sample: Sample, window: Window) -> dict[str, float]:
 
 
 def _held(tenant: TenantState, counters: Counters | None) -> float:
-    """The part of the window. Counters add up every thread's waits, so they can show more."""
     if counters is not None:
-        return min(counters.held + counters.yielded, 1.0)
+        return min(counters.held, 1.0)
     return 0.0 if tenant.target is None else 1 - tenant.pause.duty(tenant.target)
 
 
@@ -121,28 +118,33 @@ def _steer(
 ) -> TenantState:
     """`counters` is given exactly when the tenant is on the gate."""
     noisy, target = seen.basis is Basis.CREDITS, tenant.target
-    horizon = NOISY_REPORT_HORIZON if noisy else REPORT_HORIZON
+    horizon = SMOOTHING_SECONDS / (NOISY_WEIGHT if noisy else 1)
     usage = smoothed(tenant.usage, seen.usage, seen.seconds, horizon)
     if target is None:
-        return replace(tenant, usage=usage)
-    over = seen.credited - max(target, min(SQUEEZE_ALLOWANCE, presence.entitlement.most))
+        return replace(tenant, usage=usage, wanted=min(usage * HEADROOM, 1.0))
     if counters is None:
-        gate = tenant.gate.held()
+        allowed, gate = target, tenant.gate
         pause = tenant.pause.updated(tuning.pause, target, seen.usage, seen.seconds, noisy=noisy)
+        wanted = 1.0 if pause.duty(target) < 1 else min(usage * HEADROOM, 1.0)
     else:
-        peer_wait = counters.peer_wait if presence.on_several_gpus else 0.0
-        over -= peer_wait
-        pause = PauseLoop()
-        gate = tenant.gate.updated(
-            tuning.gate,
-            target,
-            max(seen.usage - peer_wait, 0.0),
-            counters,
-            seen.seconds,
-            noisy=noisy,
-            confined=tenant.confined,
-        )
+        # The target lags when neighbours come and go, and the time that a gate stood open does not.
+        allowed, pause = max(target, min(counters.open, presence.entitlement.most)), PauseLoop()
+        gate = tenant.gate.updated(tuning.gate, seen.usage, counters, seen.seconds, noisy=noisy)
+        wanted = smoothed(tenant.wanted, _unhindered(counters), seen.seconds, horizon=seen.seconds)
     trust = tenant.trust.updated(
-        over, seen.seconds, seen.now, noisy=seen.basis is not Basis.ALONE, paused=counters is None
+        seen.credited - allowed,
+        seen.seconds,
+        seen.now,
+        noisy=seen.basis is not Basis.ALONE,
+        paused=counters is None,
     )
-    return replace(tenant, usage=usage, gate=gate, pause=pause, trust=trust)
+    if counters is not None and seen.now < trust.evades_gate_until:
+        pause = PauseLoop.owing(tuning.pause, TOLERATED_EXCESS)
+    return replace(tenant, usage=usage, wanted=wanted, gate=gate, pause=pause, trust=trust)
+
+
+def _unhindered(rates: Counters) -> float:
+    """Its work, as a part of the time for which it was not held."""
+    if not rates.charged:
+        return min(rates.held, 1.0)
+    return rates.charged / max(1 - rates.held, rates.charged)

@@ -4,12 +4,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import field
 
-from gpuwarden.control.allotment import Allotment
-from gpuwarden.control.demand import Demand
 from gpuwarden.control.loops import GateLoop, PauseLoop
 from gpuwarden.control.pid import clamp
+from gpuwarden.control.sampler_phase import SAMPLER_PERIOD
 from gpuwarden.control.trust import Trust
-from gpuwarden.control.turns import SAMPLER_PERIOD
 from gpuwarden.control.usage import Basis, DeviceMeans
 from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.plan import Mode
@@ -17,33 +15,27 @@ from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters, Presence, Sample
 
 NEVER = -math.inf
-STALE_AFTER = 1.5
-ACTIVE_FOR = 2.0
-UNGATED_FOR = 30.0
-LARGEST_COUNTERS_RATE = 2.0
+# Several samples. For that long a tenant counts as active or held, and NVML as answering.
+LATELY = 1.5
+# How long a fault or a debt is remembered, so that a tenant does not flap between gate and pause.
+REMEMBER_FOR = 60.0
 
 
 @record
 class TenantState:
     entitlement: Entitlement = Entitlement()
-    allotment: Allotment = Allotment()
-    demand: Demand = Demand()
-    demand_counters: Counters | None = None  # read at every tick, whether or not NVML has a sample
+    target: float | None = None  # None if it takes no part
+    wanted: float = 0.0  # what it would lately have used, with nothing in its way
     gate: GateLoop = GateLoop()
     pause: PauseLoop = PauseLoop()
     trust: Trust = Trust()
     counters: Counters | None = None
     usage: float | None = None
-    charged: float = 0.0
     active_at: float = NEVER
     held_at: float = NEVER
     yielded_at: float = NEVER
     ungated_at: float = NEVER
-    confined: bool = False
-
-    @property
-    def target(self) -> float | None:
-        return self.allotment.target
+    unfenced_at: float = NEVER
 
 
 @record
@@ -52,7 +44,7 @@ class State:
     device_means: DeviceMeans = DeviceMeans()
     sampled_at: float | None = None
     stranger_at: float = NEVER
-    looked_at: float = NEVER
+    is_scheduled: bool = False
     basis: Basis = Basis.ALONE
     # With when each left. A tenant of short-lived processes must not start afresh with each.
     absent: Mapping[str, tuple[float, TenantState]] = field(default_factory=dict)
@@ -63,20 +55,16 @@ def slowness(sample: Sample) -> float:
     return max((sample.sampler_period or 0.0) / SAMPLER_PERIOD, 1.0)
 
 
-def is_recent(when: float, within: float, sample: Sample) -> bool:
-    """For what is noted only when a sample comes. A slow sampler gets two periods more."""
-    return sample.now - when < within + 2 * (slowness(sample) - 1) * SAMPLER_PERIOD
-
-
-def is_active(active_at: float, sample: Sample) -> bool:
+def is_recent(when: float, sample: Sample) -> bool:
     """Each sample names one tenant, so it is their number that tells."""
-    return sample.now - active_at < ACTIVE_FOR * slowness(sample)
+    return sample.now - when < LATELY * slowness(sample)
 
 
 def gate_holds(tenant: TenantState, presence: Presence, now: float) -> bool:
     # A process without the shim that merely holds a context does not cost the tenant its gate.
-    ungated_work = presence.ungated and now - tenant.ungated_at < UNGATED_FOR
-    return bool(presence.gated) and not ungated_work and now >= tenant.trust.evades_gate_until
+    leaked_at = max(tenant.ungated_at if presence.ungated else NEVER, tenant.unfenced_at)
+    is_trusted = now >= tenant.trust.evades_gate_until
+    return bool(presence.gated) and now - leaked_at >= REMEMBER_FOR and is_trusted
 
 
 def mode_of(tenant: TenantState, presence: Presence, now: float) -> Mode:
@@ -92,13 +80,13 @@ def counter_rates(before: Counters | None, after: Counters | None, seconds: floa
         return Counters()
 
     def rate(old: float, new: float) -> float:
-        return clamp((new - old) / seconds, 0.0, LARGEST_COUNTERS_RATE)
+        return clamp((new - old) / seconds, 0.0, 2.0)  # The two were not read at quite one time.
 
     return Counters(
         rate(before.dense, after.dense),
         rate(before.sparse, after.sparse),
         rate(before.held, after.held),
-        rate(before.peer_wait, after.peer_wait),
-        rate(before.queued, after.queued),
         rate(before.yielded, after.yielded),
+        rate(before.open, after.open),
+        rate(before.unfenced, after.unfenced),
     )

@@ -2,23 +2,20 @@
 
 from gpuwarden.control.learning import learn, window_of
 from gpuwarden.control.planning import make_plan
-from gpuwarden.control.state import State, TenantState
-from gpuwarden.control.targeting import gauge_demand, set_targets
+from gpuwarden.control.state import REMEMBER_FOR, State, TenantState
+from gpuwarden.control.targets import set_targets
 from gpuwarden.control.tuning import Tuning
 from gpuwarden.model.plan import Plan, Spent
 from gpuwarden.model.record import replace
 from gpuwarden.model.sample import Sample
 
-REMEMBER_FOR = 60.0
-
 
 def step(state: State, sample: Sample, tuning: Tuning) -> tuple[State, Plan]:
-    state = set_targets(gauge_demand(_take_attendance(state, sample, tuning), sample), sample)
+    state = set_targets(_take_attendance(state, sample, tuning), sample)
     spent: dict[str, Spent] = {}
     if window := window_of(state, sample):
         state, spent = learn(state, sample, window, tuning)
-    state, plan = make_plan(state, sample, tuning)
-    return state, replace(plan, spent=spent)
+    return state, make_plan(state, sample, spent)
 
 
 def _take_attendance(state: State, sample: Sample, tuning: Tuning) -> State:

@@ -6,9 +6,9 @@ from gpuwarden.model.record import record, replace
 
 # GPU-seconds over the share. Far more than a burst, a long kernel or sampling noise amounts to.
 TOLERATED_EXCESS = 3.0
-MARGIN = 0.05
-NOISY_MARGIN = 0.12
-PROBATION_SECONDS = 60.0
+# What a tenant may stay over its share: for rounding, and where each sample names one of several.
+MARGIN, NOISY_MARGIN = 0.05, 0.12
+PROBATION_SECONDS = 60.0  # so that cheating again gains at most a twentieth of the card
 
 
 @record

@@ -14,5 +14,3 @@ class Gains:
 class Tuning:
     gate: Gains = Gains(kp=0.05, ki=1.0)
     pause: Gains = Gains(kp=0.2, ki=1.5)
-    period: float = 0.0894
-    solo_period: float = 0.0243

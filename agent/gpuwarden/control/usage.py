@@ -1,7 +1,7 @@
 """Who used how much of the GPU.
 
 NVML gives the whole device's busy time and credits each sample to a single process. That is exact
-for one tenant. For several it is right only on average, so the shims' counters divide the total
+for one tenant. For several it is right only on average, so the gates' counters divide the total
 whenever they add up to it.
 """
 
@@ -12,10 +12,10 @@ from enum import Enum, auto
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters
 
-SMOOTHING_SECONDS = 1.0
+SMOOTHING_SECONDS = 1.0  # five samples
 # Counters that miss the device's total by more than this leave someone out, or overlap in time.
 COUNTERS_TOLERANCE = 0.1
-NEGLIGIBLE = 1e-3
+NEGLIGIBLE = 1e-3  # a tenth of NVML's resolution
 
 
 class Basis(Enum):
@@ -49,19 +49,14 @@ class DeviceMeans:
         )
 
     def explained_by_counters(self) -> bool:
-        low, high = self.dense - COUNTERS_TOLERANCE, self.dense + self.sparse + COUNTERS_TOLERANCE
+        """Sparse time is an estimate, which may be far too high, or up to half too low."""
+        low = self.dense - COUNTERS_TOLERANCE
+        high = self.dense + 2 * self.sparse + COUNTERS_TOLERANCE
         return low <= self.busy <= high and self.dense + self.sparse > NEGLIGIBLE
 
-    @property
-    def sparse_density(self) -> float:
-        """How much of the time that is charged for tiny kernels they really take."""
-        if self.sparse < NEGLIGIBLE:
-            return 1.0
-        return min(max(self.busy - self.dense, 0.0) / self.sparse, 1.0)
-
     def calibrated(self, counters: Counters) -> float:
-        """Dense time is timed well and sparse time is overstated, so sparse time gets the rest."""
-        sparse_total = min(max(self.busy - self.dense, 0.0), self.sparse)
+        """Dense time is timed well and sparse time is estimated, so sparse time gets the rest."""
+        sparse_total = min(max(self.busy - self.dense, 0.0), 2 * self.sparse)
         sparse = counters.sparse * sparse_total / max(self.sparse, NEGLIGIBLE)
         return (counters.dense + sparse) * self.busy / max(self.dense + sparse_total, NEGLIGIBLE)
 

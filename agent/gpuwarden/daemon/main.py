@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import resource
+import socket
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
@@ -24,9 +25,9 @@ from gpuwarden.discovery.process_table import ProcessTable
 from gpuwarden.discovery.registry import Registry
 from gpuwarden.enforce.contract import MAX_GPUS
 from gpuwarden.enforce.freezer import Freezer
-from gpuwarden.enforce.limits_page import Depths
 from gpuwarden.enforce.pacer import Pacer
 from gpuwarden.enforce.pauser import Pauser
+from gpuwarden.enforce.scheduler import Scheduler
 from gpuwarden.enforce.shim_server import ShimServer, link_socket
 from gpuwarden.errors import UserError
 from gpuwarden.gpu import nvml
@@ -56,6 +57,7 @@ from gpuwarden.text import MIB
 log = logging.getLogger(__name__)
 
 NVML_START_PATIENCE = 60.0
+SCHEDULER_REPLACED = "the scheduler died or hung; it was replaced"
 OUTSIDE_HOST = (
     "the agent is outside the host's PID namespace, so it limits only processes of its own, and "
     "none on a GPU that lists a pid that it cannot verify; run it on the host, or with --pid=host"
@@ -120,11 +122,17 @@ async def _serve(
         keeper = EventKeeper(paths.stored_events, events, problems)
         stack.push_async_callback(keeper.close)
 
+        # We hold both ends, so that either child can be replaced without the other.
+        turns = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        turns_in, turns_out = map(stack.enter_context, turns)
         # Early, because it resumes whatever an earlier agent left stopped.
-        pacer = Pacer(paths.journal, config.control.pause.longest_stop_seconds)
+        pacer = Pacer(paths.journal, config.control.pause.longest_stop_seconds, turns_in)
         await pacer.start()
         stack.push_async_callback(pacer.stop)
         losses.add(pacer.damaged_journals)
+        scheduler = Scheduler(config.control.gate.burst_ms / 1000, turns_out)
+        await scheduler.start()
+        stack.push_async_callback(scheduler.stop)
 
         mounts = CgroupMounts.discover()
         policy, run = OperatorLimits(config.tenant, config.default), config.containers.run_folder
@@ -136,7 +144,7 @@ async def _serve(
         influx = reporting.open_influx(config.influxdb, paths.spool, events)
         if influx:
             stack.push_async_callback(influx.close)
-        telemetry, gate = config.telemetry, config.control.gate
+        telemetry = config.telemetry
         services = Services(
             registry=registry,
             sharing=CardSharing(
@@ -148,9 +156,8 @@ async def _serve(
                 dry_run=dry_run,
             ),
             process_table=ProcessTable(registry, device_file),
-            shim_server=ShimServer(
-                Depths(gate.burst_ms / 1000, gate.queue_ms / 1000, gate.short_queue_ms / 1000)
-            ),
+            shim_server=ShimServer(scheduler),
+            scheduler=scheduler,
             pauser=Pauser(pacer, Freezer(mounts)),
             events=events,
             problems=problems,
@@ -186,6 +193,8 @@ async def _serve(
             services.shim_server.listen, paths.shim_socket, paths.for_containers
         )
         listen_for_shims()
+        for stale in paths.other_shim_sockets():
+            stale.unlink(missing_ok=True)
         stack.callback(remove_socket, paths.shim_socket)
         simulation = simulator.environment() if simulator else None
         listen_for_calls = await stack.enter_async_context(
@@ -203,6 +212,8 @@ async def _serve(
             f"watching {count} {'simulated ' if simulator else ''}GPU(s)"
             f"{', dry run' if dry_run else ''}; API at {paths.api_socket}",
         )
+        if ignored := config.ignored():
+            events.record("setting_ignored", ignored)
         if not services.on_host:
             events.record("agent_problem", OUTSIDE_HOST)
         if not sees_cgroup_of_init():
@@ -222,6 +233,10 @@ async def _serve(
             ),
             "replacing the pacer": partial(
                 pacer.supervise, lambda: events.record("pacer_restarted", restarted)
+            ),
+            "replacing the scheduler": partial(
+                scheduler.supervise,
+                lambda: events.record("scheduler_restarted", SCHEDULER_REPLACED),
             ),
             "keeping the agent's files": partial(files.keep, partial(_store_again, services)),
             "watching the agent's means": partial(upkeep.watch, services),

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NoReturn
 
 from gpuwarden.daemon.log_stream import log_problem
@@ -55,6 +56,11 @@ def _shortage() -> str | None:
     )
 
 
+def _no_scheduler(services: Services) -> str | None:
+    problem = services.scheduler.problem
+    return problem and f"{problem}, so shares are only caps, and weights and priorities do not hold"
+
+
 async def watch(services: Services) -> None:
     exhaustion = Trouble()
     sources = {
@@ -62,6 +68,7 @@ async def watch(services: Services) -> None:
         "no descriptors": exhaustion.current,
         "processes": services.process_table.trouble.current,
         "shims": services.shim_server.trouble.current,
+        "scheduler": partial(_no_scheduler, services),
         "log": log_problem,
     }
     while True:

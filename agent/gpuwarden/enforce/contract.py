@@ -7,19 +7,17 @@ not do: it zeroes the word first.
 from ctypes import Structure, c_int64, c_uint8, c_uint32, c_uint64
 
 MAGIC = 0x44575047
-CONTRACT_VERSION = 1
+CONTRACT_VERSION = 2
 MAX_GPUS = 32
 PROCESS_SLOTS = 1024
 WHOLE = 1_000_000
-FRACTION_BITS = 20
-TIMELINE_WORDS = 2048
-NOTICES = 8
-TURN_IS_STRICT = 1 << 60
-HAS_RATE, HAS_CAP = 1, 2
-IS_HIGH, IS_LOW, POSTS, YIELDS = (1 << FRACTION_BITS + bit for bit in range(4))
+STREAMS = 255
+HAS_GATE, HAS_CAP = 1, 2
+LOW, NORMAL, HIGH = range(3)
 
-# The agent knows a released shim's pages by these names, so they cannot change.
-LIMITS_NAME, COUNTERS_NAME, BOARD_NAME = "gpuwarden-limits", "gpuwarden-ledger", "gpuwarden-board"
+# Later agents tell a shim's contract by these names, so only the number may change.
+LIMITS_NAME = f"gpuwarden-limits-{CONTRACT_VERSION}"
+COUNTERS_NAME = f"gpuwarden-counters-{CONTRACT_VERSION}"
 NANOSECONDS = 1e9
 
 
@@ -30,16 +28,17 @@ class Welcome(Structure):
 class GpuLimits(Structure):
     _fields_ = (
         ("uuid", c_uint8 * 16),
-        ("turn", c_uint64),
-        ("period_ns", c_int64),
+        ("fenced", c_uint32),
+        ("priority", c_uint32),
+        ("share", c_uint32),
+        ("ceiling", c_uint32),
+        ("sparse_scale", c_uint32),
+        ("unused", c_uint32),
         ("memory_cap", c_int64),
         ("unslotted", c_int64),
         ("readings_begun", c_uint64),
         ("readings_done", c_uint64),
-        ("priority_role", c_uint64),
-        ("fresh_until", c_int64),
-        ("lasting_turn", c_uint64),
-        ("reserved", c_uint64 * 5),
+        ("reserved", c_uint64 * 7),
     )
 
 
@@ -51,36 +50,45 @@ class Limits(Structure):
     _fields_ = (
         ("limited", c_uint64),
         ("burst_ns", c_int64),
-        ("queue_ns", c_int64),
         ("slots_used", c_uint64),
-        ("short_queue_ns", c_int64),
         ("made_at", c_int64),
-        ("reserved", c_uint64 * 10),
+        ("reserved", c_uint64 * 12),
         ("gpus", GpuLimits * MAX_GPUS),
         ("overhead", Overhead * PROCESS_SLOTS * MAX_GPUS),
     )
 
 
+class Stream(Structure):
+    _fields_ = (
+        ("owner", c_uint64),
+        ("begun", c_uint32),
+        ("ended", c_uint32),
+        ("passed", c_uint32),
+        ("done", c_uint32),
+        ("launched_ns", c_uint64),
+        ("begun_ns", c_uint64),
+        ("reserved", c_uint64 * 3),
+    )
+
+
+class Gate(Structure):
+    _fields_ = (
+        ("shut", c_uint32),
+        ("asleep", c_uint32),
+        ("batch_ns", c_uint32),
+        ("streams_used", c_uint32),
+        ("reserved", c_uint64 * 6),
+        ("streams", Stream * STREAMS),
+    )
+
+
 class GpuCounters(Structure):
     _fields_ = (
-        ("dense_ns", c_uint64),
-        ("sparse_ns", c_uint64),
-        ("held_ns", c_uint64),
-        ("peer_wait_ns", c_uint64),
-        ("paid_until", c_int64),
-        ("released_at", c_int64),
         ("refusals", c_uint64),
         ("refused_bytes", c_uint64),
-        ("long_hold_ended_at", c_int64),
-        ("queued_ns", c_uint64),
-        ("yielded_ns", c_uint64),
-        ("yielded_until", c_int64),
-        ("may_yield_after", c_int64),
-        ("priced_at", c_uint64),
-        ("busy_until", c_int64),
-        ("unused", c_uint32),
         ("failures", c_uint32),
-        ("timeline", c_uint64 * TIMELINE_WORDS),
+        ("unfenced", c_uint32),
+        ("reserved", c_uint64 * 5),
     )
 
 
@@ -101,10 +109,11 @@ class ProcessSlot(Structure):
 
 class Counters(Structure):
     _fields_ = (
+        ("gates", Gate * MAX_GPUS),
+        ("beat", c_uint64),
+        ("gates_used", c_uint32),
+        ("rings", c_uint32),
+        ("reserved", c_uint64 * 14),
         ("gpus", GpuCounters * MAX_GPUS),
         ("slots", ProcessSlot * PROCESS_SLOTS * MAX_GPUS),
     )
-
-
-class Board(Structure):
-    _fields_ = (("notices", c_int64 * (2 * NOTICES) * MAX_GPUS),)

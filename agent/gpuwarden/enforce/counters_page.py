@@ -1,28 +1,17 @@
 """Reads what a tenant's shims have counted. The tenant can write anything there, at any time."""
 
 from gpuwarden.enforce import contract
-from gpuwarden.enforce.contract import NANOSECONDS
-from gpuwarden.model.sample import MOST_BYTES, Counters, ProcessSlot
+from gpuwarden.model.sample import MOST_BYTES, ProcessSlot
 
 
 class CountersPage:
     def __init__(self, page: contract.Counters) -> None:
         self._gpus, self._slots = page.gpus, page.slots
 
-    def times(self, gpu: int) -> Counters:
-        counters = self._gpus[gpu]
-        return Counters(
-            counters.dense_ns / NANOSECONDS,
-            counters.sparse_ns / NANOSECONDS,
-            counters.held_ns / NANOSECONDS,
-            counters.peer_wait_ns / NANOSECONDS,
-            counters.queued_ns / NANOSECONDS,
-            counters.yielded_ns / NANOSECONDS,
-        )
-
-    def busy_until(self, gpu: int) -> float:
-        until: int = self._gpus[gpu].busy_until
-        return until / NANOSECONDS
+    def unfenced(self, gpu: int) -> int:
+        """How many launches the driver has given no fence."""
+        count: int = self._gpus[gpu].unfenced
+        return count
 
     def refusals(self, gpu: int) -> tuple[int, int]:
         """How many allocations have been refused, and the size of the last."""

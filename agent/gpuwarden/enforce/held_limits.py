@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import UUID
 
-from gpuwarden.enforce.contract import FRACTION_BITS, LIMITS_NAME, WHOLE, GpuLimits, Limits
+from gpuwarden.enforce.contract import LIMITS_NAME, WHOLE, GpuLimits, Limits
 from gpuwarden.host.procfs import Process, find_process
 from gpuwarden.model.sample import MOST_BYTES
 
 _MAPPING = re.compile(rf"^(\w+)-.* /memfd:{LIMITS_NAME} ".encode(), re.MULTILINE)
-_LOW_FRACTION = (1 << FRACTION_BITS) - 1
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,6 @@ def _pages(folder: Path, starts: list[int]) -> Iterator[Limits]:
 
 
 def _held(gpu: GpuLimits) -> HeldLimits:
-    # The turn's rate has the PID's trim in it, once there is a guarantee to go by instead.
-    fixed = gpu.priority_role & _LOW_FRACTION or gpu.turn & _LOW_FRACTION
-    rate = gpu.lasting_turn & _LOW_FRACTION if gpu.fresh_until else fixed
     cap = min(gpu.memory_cap, MOST_BYTES) if gpu.memory_cap > 0 else None
-    return HeldLimits(cap, rate / WHOLE if gpu.turn else None, is_share=fixed >= rate)
+    rate = min(gpu.share or gpu.ceiling, WHOLE) / WHOLE if gpu.fenced else 0
+    return HeldLimits(cap, rate or None, is_share=bool(gpu.share))

@@ -17,8 +17,8 @@ class Target(Structure):
 class Order(Structure):
     _fields_ = (
         ("period_ns", c_int64),
-        ("offset_ns", c_int64),
         ("length_ns", c_int64),
+        ("serial", c_uint64),
         ("longest_stop_ns", c_int64),
         ("wrappers", c_int64),
         ("target", Target),

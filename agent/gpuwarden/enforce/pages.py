@@ -3,16 +3,18 @@
 import fcntl
 import mmap
 import os
+import socket
+from contextlib import ExitStack
 from ctypes import Structure, sizeof
 
 from gpuwarden.enforce import contract
 from gpuwarden.enforce.counters_page import CountersPage
-from gpuwarden.enforce.limits_page import Depths, LimitsPage
+from gpuwarden.enforce.limits_page import LimitsPage
 
 _F_SEAL_FUTURE_WRITE = 0x10
 
 
-def _shared_memory(name: str, layout: type[Structure], seals: int = 0) -> tuple[int, mmap.mmap]:
+def shared_memory(name: str, layout: type[Structure], seals: int = 0) -> tuple[int, mmap.mmap]:
     """Its size is sealed, so that a tenant cannot make the agent's reads fault."""
     descriptor = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
     try:
@@ -26,28 +28,25 @@ def _shared_memory(name: str, layout: type[Structure], seals: int = 0) -> tuple[
     return descriptor, memory
 
 
-def open_board() -> int:
-    """The descriptor of the page on which shims settle priority. We never look at it."""
-    descriptor, memory = _shared_memory(contract.BOARD_NAME, contract.Board)
-    memory.close()
-    return descriptor
-
-
 class Pages:
-    """One tenant's pair: the limits that the agent writes, and the counters that its shims do."""
+    """One tenant's limits, which the agent writes, its counters, which its shims do, and its bell."""
 
-    def __init__(self, depths: Depths) -> None:
-        # The seal leaves our own mapping as the only way to write, even for a root tenant.
-        limits_fd, limits = _shared_memory(
-            contract.LIMITS_NAME, contract.Limits, _F_SEAL_FUTURE_WRITE
-        )
-        try:
-            counters_fd, counters = _shared_memory(contract.COUNTERS_NAME, contract.Counters)
-        except OSError:
-            os.close(limits_fd)
-            raise
-        self.descriptors = (limits_fd, counters_fd)
-        self.limits = LimitsPage(contract.Limits.from_buffer(limits), depths)
+    def __init__(self, burst: float) -> None:
+        with ExitStack() as stack:
+            # The seal leaves our own mapping as the only way to write, even for a root tenant.
+            limits_fd, limits = shared_memory(
+                contract.LIMITS_NAME, contract.Limits, _F_SEAL_FUTURE_WRITE
+            )
+            stack.callback(os.close, limits_fd)
+            counters_fd, counters = shared_memory(contract.COUNTERS_NAME, contract.Counters)
+            stack.callback(os.close, counters_fd)
+            # Unlike a datagram socket, this kind cannot be pointed at another address.
+            ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            bell, clapper = (stack.enter_context(end).fileno() for end in ends)
+            self._descriptors = stack.pop_all()
+        self.for_shims = (limits_fd, counters_fd, clapper)
+        self.for_scheduler = (counters_fd, bell)
+        self.limits = LimitsPage(contract.Limits.from_buffer(limits), burst)
         self.counters = CountersPage(contract.Counters.from_buffer(counters))
 
     def open_slot(self, number: int) -> None:
@@ -61,5 +60,4 @@ class Pages:
 
     def close(self) -> None:
         del self.limits, self.counters  # A mapping goes with the last view of it.
-        for descriptor in self.descriptors:
-            os.close(descriptor)
+        self._descriptors.close()

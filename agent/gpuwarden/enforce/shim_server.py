@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Protocol
 
 from gpuwarden.enforce.contract import CONTRACT_VERSION, COUNTERS_NAME, MAGIC, MAX_GPUS, Welcome
-from gpuwarden.enforce.limits_page import Depths
-from gpuwarden.enforce.pages import Pages, open_board
+from gpuwarden.enforce.pages import Pages
+from gpuwarden.enforce.scheduler import Scheduler
 from gpuwarden.enforce.slot_table import SlotTable
 from gpuwarden.host import descriptors
 from gpuwarden.host.listener import Listener
@@ -69,8 +69,8 @@ def _require_room(descriptor: int) -> None:
 
 
 class ShimServer:
-    def __init__(self, depths: Depths) -> None:
-        self._depths, self._board = depths, open_board()
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self._links: dict[Process, _Link] = {}
         self._waiting: set[asyncio.Task[None]] = set()
         self._request_limits: dict[str, Bucket] = {}
@@ -119,7 +119,7 @@ class ShimServer:
         if self.is_gated(process, tenant_id):
             return True
         try:
-            found = process.has_open(f"/memfd:{COUNTERS_NAME}")
+            found = process.has_open(f"/memfd:{COUNTERS_NAME} (deleted)")
         except OSError:
             if process not in self._had_counters:
                 raise
@@ -131,6 +131,7 @@ class ShimServer:
         if slot_table := self.slot_tables.get(tenant_id):
             for process in list(slot_table.assigned):
                 self._hang_up(process)
+            self._scheduler.drop_tenant(tenant_id)
             slot_table.pages.close()
             del self.slot_tables[tenant_id], self._request_limits[tenant_id]
 
@@ -140,7 +141,6 @@ class ShimServer:
         for tenant_id in list(self.slot_tables):
             self.forget(tenant_id)
         self._listener.close()
-        os.close(self._board)
 
     def _remember(self, process: Process, *, has_counters: bool) -> None:
         self._had_counters.pop(process, None)
@@ -191,6 +191,7 @@ class ShimServer:
         if tenant_id not in self.slot_tables:
             self.slot_tables[tenant_id] = SlotTable(self._new_pages())
             self._request_limits[tenant_id] = Bucket(REQUESTS_A_SECOND, burst=REQUESTS_A_SECOND)
+            self._scheduler.add_tenant(tenant_id, self.slot_tables[tenant_id].pages)
             host.fill_pages(tenant_id, self.slot_tables[tenant_id].pages)
         slot_table = self.slot_tables[tenant_id]
         if len(slot_table.assigned) >= descriptors.limit() * descriptors.FOR_A_TENANT:
@@ -198,9 +199,7 @@ class ShimServer:
         welcome = Welcome(MAGIC, CONTRACT_VERSION, slot_table.assign(process))
         try:
             connection.setblocking(False)
-            socket.send_fds(
-                connection, [bytes(welcome)], [*slot_table.pages.descriptors, self._board]
-            )
+            socket.send_fds(connection, [bytes(welcome)], slot_table.pages.for_shims)
         except OSError:
             slot_table.vacate(process)
             raise
@@ -208,9 +207,9 @@ class ShimServer:
         self._listen_to(process)
 
     def _new_pages(self) -> Pages:
-        pages = Pages(self._depths)
+        pages = Pages(self._scheduler.burst)
         try:
-            _require_room(max(pages.descriptors))
+            _require_room(max(pages.for_shims))
         except OSError:
             pages.close()
             raise

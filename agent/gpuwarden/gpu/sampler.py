@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from gpuwarden.control.pid import clamp
-from gpuwarden.control.turns import SAMPLER_PERIOD
+from gpuwarden.control.sampler_phase import SAMPLER_PERIOD
 
 MICROSECONDS = 1_000_000
 # A sample can be read about this long after its stamp, and seldom as late as the second figure.

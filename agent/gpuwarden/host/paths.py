@@ -7,7 +7,7 @@ from typing import Self
 
 from gpuwarden.errors import BadInputError
 
-SHIM_SOCKET_NAME = "shim-v1.sock"
+SHIM_SOCKET_NAME = "shim-v2.sock"
 LONGEST_SOCKET_PATH = 107
 
 
@@ -51,6 +51,12 @@ class Paths:
     @property
     def shim_link(self) -> Path:
         return self.for_containers / SHIM_SOCKET_NAME
+
+    def other_shim_sockets(self) -> list[Path]:
+        """Those of agents with another contract."""
+        folders = self.runtime, self.for_containers
+        found = (path for folder in folders for path in folder.glob("shim-v*.sock"))
+        return [path for path in found if path.name != SHIM_SOCKET_NAME]
 
     @property
     def lock(self) -> Path:

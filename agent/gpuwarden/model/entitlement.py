@@ -44,5 +44,18 @@ class Entitlement:
         capped = self.share is not None and self.policy is Policy.STRICT
         return self.guarantee if capped else self.ceiling or 1.0
 
+    @property
+    def has_time_limit(self) -> bool:
+        """A card is scheduled while one of its tenants has."""
+        given = self.share or self.ceiling or self.weight or self.priority is not Priority.NORMAL
+        return bool(given) and self.policy is not Policy.OFF
+
+    @property
+    def contests(self) -> bool:
+        """Whether it asks for time that no share covers."""
+        if self.policy is not Policy.STRICT:
+            return self.policy is Policy.ELASTIC
+        return self.has_time_limit and (self.share is None or self.priority is not Priority.NORMAL)
+
 
 WATCHED_ONLY = Entitlement(policy=Policy.OFF, has_limits=False)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from enum import StrEnum
 
-from gpuwarden.model.entitlement import Priority
+from gpuwarden.model.gpu import InstanceIds
 from gpuwarden.model.record import record
 
 
@@ -18,10 +18,13 @@ class Finding(StrEnum):
     """Why a tenant is treated as it is, where the mode alone does not say."""
 
     NO_SHIM = "no_shim"
+    NO_FENCES = "no_fences"  # the driver refused them
     EVADES_GATE = "evades_gate"
     EVADES_SIGNALS = "evades_signals"
     BUSY_WHILE_STOPPED = "busy_while_stopped"
+    ENDLESS_KERNEL = "endless_kernel"
     CROWDED_OUT = "crowded_out"
+    PRIORITY_UNMET = "priority_unmet"  # a busy neighbour takes no part, and so does not give way
     NO_SAMPLES = "no_samples"
     OWN_ACCOUNTING = "own_accounting"  # under MPS, where only its shim can tell its usage
     GIVES_WAY = "gives_way"  # it has lately waited for a tenant of higher priority
@@ -29,38 +32,26 @@ class Finding(StrEnum):
 
 
 @record
-class Turn:
-    """A part of the period, as fractions of it."""
-
-    start: float = 0.0
-    length: float = 1.0
-    strict: bool = False
-
-
-@record
-class PriorityRole:
-    """What a tenant's shims need to know to settle priority with their neighbours'."""
-
-    priority: Priority = Priority.NORMAL
-    guarantee: float = 0.0
-    posts: bool = False  # when it has work, for a lower tenant to see
-    yields: bool = False
+class Pause:
+    duty: float  # the part of the time for which its processes run
+    period: float
+    limit: float  # the most that the scheduler should set aside for it
 
 
 @record
 class Decision:
     mode: Mode
     usage: float | None
-    gate_rate: float | None = None
-    duty: float = 1.0
-    turn: Turn = Turn()
+    target: float | None = None  # what it may use now, which can move with the neighbours' wants
     throttled: bool = False
     findings: frozenset[Finding] = frozenset()
     pid_terms: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    target: float | None = None  # what it may use now, which under `elastic` moves with demand
-    priority_role: PriorityRole = PriorityRole()
-    # For when the agent is away, if the gate's rate depends on what the neighbours do.
-    lasting_rate: float | None = None
+    scales: tuple[float, float] = (
+        1.0,
+        1.0,
+    )  # of the dense and sparse time that its gate is charged
+    pause: Pause | None = None
+    instance: InstanceIds | None = None  # under MIG, where it competes, if that is one place
 
 
 @record
@@ -73,7 +64,7 @@ class Spent:
 
 @record
 class Plan:
-    period: float
+    is_scheduled: bool = False  # some tenant has a share, ceiling, weight or priority
     busy: float | None = None
     decisions: Mapping[str, Decision] = field(default_factory=dict)
     spent: Mapping[str, Spent] = field(default_factory=dict)

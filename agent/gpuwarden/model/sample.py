@@ -16,14 +16,17 @@ class Window:
 
 @record
 class Counters:
-    """A shim's counters: totals when read, or rates once differenced. The tenant can forge them."""
+    """What the scheduler made of a tenant's gate: totals when read, or rates once differenced.
 
-    dense: float = 0.0
-    sparse: float = 0.0
+    The tenant can forge what they come from.
+    """
+
+    dense: float = 0.0  # GPU time that was seen on the card
+    sparse: float = 0.0  # and that was estimated from launches
     held: float = 0.0
-    peer_wait: float = 0.0
-    queued: float = 0.0  # behind other tenants, on the card
-    yielded: float = 0.0  # to a higher tenant, at the gate
+    yielded: float = 0.0  # the part of `held` that was for a higher priority
+    open: float = 0.0
+    unfenced: float = 0.0  # launches for which the driver gave no fence
 
     @property
     def charged(self) -> float:
@@ -38,8 +41,7 @@ class Presence:
     gated: frozenset[int] = frozenset()
     ungated: frozenset[int] = frozenset()
     counters: Counters | None = None
-    on_several_gpus: bool = False
-    busy_until: float = 0.0  # by its shims' word
+    is_stuck: bool = False  # one of its batches has been on the card for over a second
     uncredited: bool = False  # NVML never names its processes in a sample, as under MPS
 
 
@@ -49,7 +51,7 @@ class Sample:
     window: Window | None
     tenants: Mapping[str, Presence]
     mps_servers: frozenset[int] = frozenset()
-    turn_seconds: float | None = None  # the mean length of a turn, if the operator has set one
+    turn_seconds: float | None = None  # the quantum, if the operator has set one
     sampler_period: float | None = None  # NVML's, as learnt from its stamps
 
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpuwarden.control.polling import can_wait
+from gpuwarden.control.sampler_phase import SAMPLER_PERIOD
 from gpuwarden.control.state import State
 from gpuwarden.control.step import step
-from gpuwarden.control.turns import SAMPLER_PERIOD
 from gpuwarden.enforce.pages import Pages
 from gpuwarden.gpu.nvml import Reading
 from gpuwarden.model.gpu import Identity, Instance
@@ -143,6 +143,7 @@ class Card:
     def publish(self, tenant_id: str, pages: Pages) -> None:
         if self.identity:
             self._enforcer.publish(self.identity.uuid, tenant_id, pages)
+            self._services.scheduler.flush()
 
     def memory_for(self, tenant_id: str) -> int | None:
         """What a tenant's percentage is of."""
@@ -213,8 +214,7 @@ class Card:
                 self._state = state
         else:
             plan = self.mig_control.step(sample, self.holders, services.tuning, forget=forget)
-        periods = None if self.instances is None else self.mig_control.periods
-        self._enforcer.apply(uuid, plan, self.memory_total, periods)
+        self._enforcer.apply(uuid, plan, self.memory_total, on_mig=self.instances is not None)
         for tenant_id in plan.decisions:
             totals = self.totals.of(services.registry.tenants[tenant_id])
             if spent := plan.spent.get(tenant_id):

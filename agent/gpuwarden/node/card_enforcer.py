@@ -1,24 +1,28 @@
-"""Carries out one GPU's plan, through the shims' pages and the pacer."""
+"""Carries out one GPU's plan, through the shims' pages, the scheduler and the pacer."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 
-from gpuwarden.control.turns import unlocked_period
 from gpuwarden.discovery.registry import process_of
 from gpuwarden.enforce.pacer import Pace
 from gpuwarden.enforce.pages import Pages
 from gpuwarden.enforce.pauser import PauseRequest
+from gpuwarden.enforce.rows import Terms
 from gpuwarden.host.procfs import Process
-from gpuwarden.model.entitlement import Policy
+from gpuwarden.model.entitlement import Entitlement, Policy
 from gpuwarden.model.limits import EffectiveLimits
-from gpuwarden.model.plan import Decision, Finding, Mode, Plan, PriorityRole
+from gpuwarden.model.plan import Decision, Finding, Mode, Pause, Plan
+from gpuwarden.node.outsiders import OutsiderReports
 from gpuwarden.node.services import Services
 
+# A switch between tenants costs the card some 0.2 ms, which is a hundredth of this.
+QUANTUM = 0.02
 CLEAR_AFTER = 2.0
 EVASIONS = {
     Finding.EVADES_GATE: "used more than its share in spite of the gate; pausing it instead",
     Finding.EVADES_SIGNALS: "used more than its share in spite of signals; trying the freezer",
 }
+ABSENT = Decision(Mode.GATE, usage=None)
 
 
 class CardEnforcer:
@@ -27,39 +31,52 @@ class CardEnforcer:
     ) -> None:
         """`memory_for` gives the size that a tenant's percentage is of."""
         self._services, self._index, self._memory_for = services, index, memory_for
-        self.plan = Plan(unlocked_period(services.tuning.solo_period))
-        self._periods: Mapping[str, float] = {}
+        self.plan = Plan()
+        self._on_mig = False
         self._shown: dict[str, EffectiveLimits] = {}  # by tenant, what its page was written from
         self._shown_revision: int | None = None
         self._shown_under: object = None
         self._obstructed_at = 0.0
+        self._outsiders = OutsiderReports(services)
 
-    def apply(
-        self, uuid: str, plan: Plan, memory_total: int | None, periods: Mapping[str, float] | None
-    ) -> None:
-        """`periods` is given under MIG, where a tenant has the period of its instance."""
+    def apply(self, uuid: str, plan: Plan, memory_total: int | None, *, on_mig: bool) -> None:
         services, before = self._services, self.plan
-        self.plan, self._periods = plan, periods or {}
-        under = (services.sharing.settings(uuid), plan.period, memory_total, periods is None)
-        if under != self._shown_under or periods is not None:
+        self.plan, self._on_mig = plan, on_mig
+        under = (services.sharing.settings(uuid), plan.is_scheduled, memory_total, on_mig)
+        if under != self._shown_under or on_mig:
             self._shown, self._shown_under, self._shown_revision = {}, under, None
         self._publish_changes(uuid, before)
+        for tenant_id, decision in before.decisions.items():
+            if decision.pause and not plan.decisions.get(tenant_id, ABSENT).pause:
+                services.scheduler.set_pause(tenant_id, self._index, None)
         requests = {
-            holder.process: self._request(tenant_id, decision)
+            holder.process: request
             for tenant_id, decision in plan.decisions.items()
-            if decision.mode is Mode.PAUSE
+            if decision.pause
+            and (request := self._pause(uuid, tenant_id, decision, decision.pause))
             for holder in services.holders[self._index][tenant_id]
             if not holder.untouchable and holder.process not in services.ending
         }
         services.pauser.apply(self._index, requests)
+        services.scheduler.flush()
         self._report_obstacles(requests)
         self._report_evasions(before, uuid)
+        self._outsiders.review(plan, uuid)
 
     def publish(self, uuid: str, tenant_id: str, pages: Pages) -> None:
-        decision = self.plan.decisions.get(tenant_id) or self._first_decision(tenant_id, uuid)
-        limits = self._services.registry.limits(tenant_id, uuid)
-        cap = None if self._services.dry_run else limits.memory_cap(self._memory_for(tenant_id))
-        pages.limits.publish(self._index, uuid, decision, self._period(tenant_id), cap)
+        """A tenant that is not on this card yet has its gate too, for its first launch."""
+        services, decision = self._services, self.plan.decisions.get(tenant_id, ABSENT)
+        services.sharing.meet(self._index, uuid)
+        entitlement = services.sharing.entitlement(tenant_id, uuid)
+        is_fenced = entitlement.has_time_limit or (
+            self.plan.is_scheduled and entitlement.policy is not Policy.OFF
+        )
+        terms = self._gate_terms(uuid, entitlement, decision) if is_fenced else None
+        services.scheduler.set_gate(tenant_id, self._index, terms)
+        limits = services.registry.limits(tenant_id, uuid)
+        cap = None if services.dry_run else limits.memory_cap(self._memory_for(tenant_id))
+        fenced = entitlement if is_fenced else None
+        pages.limits.publish(self._index, uuid, fenced, decision.scales[1], cap)
 
     def _publish_changes(self, uuid: str, before: Plan) -> None:
         """Most tenants are on other cards, and their pages for this one seldom change."""
@@ -72,24 +89,41 @@ class CardEnforcer:
         for tenant_id in stale & slot_tables.keys():
             self.publish(uuid, tenant_id, slot_tables[tenant_id].pages)
 
-    def _first_decision(self, tenant_id: str, uuid: str) -> Decision:
-        """A tenant that is not on this card yet gets its plain share, for its first launch."""
-        self._services.sharing.meet(self._index, uuid)
-        entitlement = self._services.sharing.entitlement(tenant_id, uuid)
-        if entitlement.policy is Policy.OFF:
-            return Decision(Mode.NONE, usage=None)
-        rate = entitlement.share or entitlement.ceiling
-        return Decision(Mode.GATE, None, rate, priority_role=PriorityRole(entitlement.priority))
+    def _domain(self, decision: Decision) -> int | None:
+        if not self._on_mig:
+            return self._index
+        return decision.instance and hash((self._index, *decision.instance)) % (1 << 63)
 
-    def _period(self, tenant_id: str) -> float:
-        return self._periods.get(tenant_id, self.plan.period)
+    def _gate_terms(self, uuid: str, entitlement: Entitlement, decision: Decision) -> Terms:
+        """A paused tenant competes as such, and the gate of its shims only keeps its limit."""
+        return Terms(
+            None if decision.pause else self._domain(decision),
+            entitlement.guarantee,
+            entitlement.most,
+            entitlement.weight or 1,
+            entitlement.priority.rank,
+            self._services.sharing.turn_seconds(uuid) or QUANTUM,
+            decision.scales,
+        )
 
-    def _request(self, tenant_id: str, decision: Decision) -> PauseRequest:
-        period = self._period(tenant_id)
-        pace = Pace(period, decision.turn.start * period, decision.duty * period)
-        run = self._services.registry.tenants[tenant_id].run
+    def _pause(self, uuid: str, tenant_id: str, decision: Decision, pause: Pause) -> PauseRequest:
+        services, target = self._services, decision.target or 1.0
+        entitlement = services.sharing.entitlement(tenant_id, uuid)
+        terms = Terms(
+            self._domain(decision),
+            min(entitlement.guarantee, pause.limit),
+            pause.limit,
+            entitlement.weight or 1,
+            entitlement.priority.rank,
+            pause.period * min(target, pause.limit),
+            gain=pause.duty / target,
+        )
+        serial = services.scheduler.set_pause(
+            tenant_id, self._index, terms if pause.limit else None
+        )
+        run = services.registry.tenants[tenant_id].run
         return PauseRequest(
-            pace if decision.throttled else None,
+            Pace(pause.period, pause.duty * pause.period, serial) if decision.throttled else None,
             run=process_of(run) if run else None,
             prefer_freezer=Finding.EVADES_SIGNALS in decision.findings,
         )

@@ -6,24 +6,28 @@ from gpuwarden.model.plan import Decision, Finding, Mode
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.card import Card
 from gpuwarden.node.instances import instances_of
+from gpuwarden.node.other_shims import OtherShim
+from gpuwarden.node.outsiders import REMEDY, names_of, outsiders_beside
 from gpuwarden.node.services import Services
 from gpuwarden.text import mebibytes
 
 NOTICEABLE = 0.02
-MOST_NAMES = 5
+SPANS = "on several MIG instances, which count together against one share and one cap"
 REMARKS = {
     Finding.NO_SHIM: "a process has no shim",
+    Finding.NO_FENCES: "the driver gives its gate no fences",
     Finding.EVADES_GATE: "it got past the gate",
     Finding.EVADES_SIGNALS: "signals did not hold it",
     Finding.BUSY_WHILE_STOPPED: "its kernels outlast stops, so it may exceed its share",
+    Finding.ENDLESS_KERNEL: "a kernel of its has run for over a second, and cannot be stopped",
     Finding.NO_SAMPLES: "NVML gives no samples, so the share is not being checked",
-    Finding.OWN_ACCOUNTING: "under MPS, so its usage is its shim's own count",
+    Finding.OWN_ACCOUNTING: "under MPS, so its usage is its gate's own count",
     Finding.GIVES_WAY: "giving way to a tenant of higher priority",
     Finding.CANNOT_GIVE_WAY: "cannot give way to a higher tenant: one of the two has no gate",
 }
 MIG_REMARKS = REMARKS | {
     Finding.NO_SAMPLES: "MIG hides its usage, so it is paused by wall time, and not checked",
-    Finding.OWN_ACCOUNTING: "under MIG, so its usage is its shim's own count",
+    Finding.OWN_ACCOUNTING: "under MIG, so its usage is its gate's own count",
 }
 
 
@@ -56,14 +60,30 @@ def reasons_for(
     reasons = [_compute(tenant, card, uuid, decision, services)]
     if findings := decision.findings:
         remarks = REMARKS if card.instances is None else MIG_REMARKS
+        if _other_shims(tenant, card):
+            findings -= {Finding.NO_SHIM}
         reasons += [remark for finding, remark in remarks.items() if finding in findings]
-    reasons += card.mig_control.remarks.get(tenant.id, [])
+    if Finding.PRIORITY_UNMET in findings:
+        reasons.append(f"priority not met: {_outsiders(decision, card, services)}")
+    if len(instances_of(card.holders[tenant.id])) > 1:
+        reasons.append(SPANS)
     if tenant.container and not tenant.container.is_read:
         reasons.append(f"its own limits are unknown until {tenant.container.runtime} answers")
     for holder in card.holders[tenant.id]:
         if obstacle := services.pauser.obstacles.get(holder.process):
             reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
-    return reasons + _memory(tenant, card, limits, used, services)
+    return reasons + _other_shims(tenant, card) + _memory(tenant, card, limits, used, services)
+
+
+def _other_shims(tenant: Tenant, card: Card) -> list[str]:
+    # The kubelet mounts the same shim again when it restarts a container.
+    what = "pod by replacing it" if tenant.pod else "container" if tenant.container else "job"
+    remarks = {
+        OtherShim.OLDER: f"its shim is from an earlier release: restart the {what}",
+        OtherShim.NEWER: "its shim is from a later release: upgrade and restart the agent",
+    }
+    found = {holder.other_shim for holder in card.holders[tenant.id]}
+    return [remark for shim, remark in remarks.items() if shim in found]
 
 
 def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services: Services) -> str:
@@ -83,7 +103,7 @@ def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services
     if any(holder.process in services.pauser.obstacles for holder in card.holders[tenant.id]):
         return "its share is not enforced"
     if Finding.CROWDED_OUT in decision.findings:
-        return f"share not met: {_crowd(tenant, card, uuid, services)}"
+        return f"share not met: {_crowd(tenant, card, uuid, decision, services)}"
     return share_in_words(entitlement, decision)
 
 
@@ -109,16 +129,22 @@ def _memory(
     return []
 
 
-def _crowd(tenant: Tenant, card: Card, uuid: str, services: Services) -> str:
-    busy = {name: d for name, d in card.plan.decisions.items() if (d.usage or 0) > NOTICEABLE}
-    if own := set(instances_of(card.holders[tenant.id])):
-        busy = {name: d for name, d in busy.items() if own & {*instances_of(card.holders[name])}}
-    tenants = services.registry.tenants
-    unlimited = [tenants[n].name for n, d in busy.items() if d.mode is Mode.NONE and n in tenants]
-    if unlimited:
-        names = ", ".join(sorted(unlimited)[:MOST_NAMES])
-        return f"tenants with no limit fill the GPU ({names}); limit them, or set [default] cores"
-    sharing = (busy.keys() | {tenant.id}) & tenants.keys()
+def _outsiders(decision: Decision, card: Card, services: Services) -> str | None:
+    names = names_of(outsiders_beside(decision, card.plan.decisions), services)
+    return names and f"a busy tenant takes no part in sharing ({names}); {REMEDY}"
+
+
+def _crowd(tenant: Tenant, card: Card, uuid: str, decision: Decision, services: Services) -> str:
+    busy = {
+        name: each
+        for name, each in card.plan.decisions.items()
+        if (each.usage or 0) > NOTICEABLE and each.instance == decision.instance
+    }
+    if endless := [name for name, each in busy.items() if Finding.ENDLESS_KERNEL in each.findings]:
+        return f"a kernel that cannot be stopped fills the GPU ({names_of(endless, services)})"
+    if outsiders := _outsiders(decision, card, services):
+        return outsiders
+    sharing = (busy.keys() | {tenant.id}) & services.registry.tenants.keys()
     total = round(
         100 * sum(services.sharing.entitlement(name, uuid).share or 0 for name in sharing)
     )

@@ -37,10 +37,11 @@ def _limits_view(limits: EffectiveLimits) -> LimitsView:
     return LimitsView(sources=limits.sources, **values)
 
 
-def _target(decision: Decision) -> float | None:
-    if decision.target is None or not decision.turn.strict:
-        return decision.target
-    return min(decision.target, decision.turn.length)
+def _output(decision: Decision) -> float | None:
+    """The part of the time for which it is let run, with the PID's correction."""
+    if decision.pause:
+        return decision.pause.duty
+    return decision.target and min(decision.target / decision.scales[0], 1.0)
 
 
 def _booking_view(tenants: float | None, cores: float | None, memory: float | None) -> BookingView:
@@ -175,14 +176,14 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
         usage=_percent(decision.usage),
         policy=entitlement.policy,
         guarantee=_percent(share),
-        target=_percent(_target(decision)),
+        target=_percent(decision.target),
         memory_bytes=used,
         memory_limit_bytes=cap,
         memory_free_bytes=None if cap is None or used is None else max(cap - used, 0),
         memory_draining_from_bytes=card.draining_from(tenant.id),
         memory_refusals=card.memory_accounts.refusals(tenant.id),
         enforcement=decision.mode.value,
-        output=_percent(decision.duty if decision.mode is Mode.PAUSE else decision.gate_rate),
+        output=_percent(_output(decision)),
         throttled=decision.throttled,
         share_unmet=Finding.CROWDED_OUT in decision.findings,
         reason="; ".join(reasons),

@@ -1,4 +1,4 @@
-"""Puts NVML's reading, the shims' counters and the entitlements together, as a step's input."""
+"""Puts NVML's reading, the gates' counters and the entitlements together, as a step's input."""
 
 from gpuwarden.gpu.nvml import Reading
 from gpuwarden.host.procfs import Process
@@ -12,7 +12,6 @@ def sample_of(
 ) -> Sample:
     """`returning` are the processes whose shims have yet to call this agent."""
     shim_server, sharing = services.shim_server, services.sharing
-    elsewhere = set[str]().union(*(h for i, h in services.holders.items() if i != index))
     tenants, mps_servers = {}, set()
     for tenant_id, held in services.holders[index].items():
         gated: list[int] = []
@@ -26,14 +25,13 @@ def sample_of(
             under_mps |= holder.under_mps
             if holder.is_mps_server:
                 mps_servers.add(process.pid)
-        slot_table = shim_server.slot_tables.get(tenant_id)
+        counters, is_stuck = services.scheduler.counters(tenant_id, index)
         tenants[tenant_id] = Presence(
             entitlement=WATCHED_ONLY if untouchable else sharing.entitlement(tenant_id, uuid),
             gated=frozenset(gated),
             ungated=frozenset(ungated),
-            counters=slot_table.pages.counters.times(index) if slot_table else None,
-            on_several_gpus=tenant_id in elsewhere,
-            busy_until=slot_table.pages.counters.busy_until(index) if slot_table else 0.0,
+            counters=counters,
+            is_stuck=is_stuck,
             uncredited=under_mps,
         )
     return Sample(

@@ -6,11 +6,13 @@ from gpuwarden.control.tuning import Tuning
 from gpuwarden.discovery.process_table import ProcessTable
 from gpuwarden.discovery.registry import Registry
 from gpuwarden.enforce.pauser import Pauser
+from gpuwarden.enforce.scheduler import Scheduler
 from gpuwarden.enforce.shim_server import ShimServer
 from gpuwarden.gpu.sensors import Sensors
 from gpuwarden.host.procfs import Process
 from gpuwarden.node.events import Events
 from gpuwarden.node.holders import Holders
+from gpuwarden.node.other_shims import OtherShims
 from gpuwarden.node.problems import Problems
 from gpuwarden.node.sharing import CardSharing
 from gpuwarden.node.stored.losses import Losses
@@ -22,6 +24,7 @@ class Services:
     sharing: CardSharing
     process_table: ProcessTable
     shim_server: ShimServer
+    scheduler: Scheduler
     pauser: Pauser
     events: Events
     problems: Problems
@@ -33,3 +36,4 @@ class Services:
     allowance: int  # bytes of overhead past a cap that are put down to the driver
     holders: dict[int, Holders] = field(default_factory=dict)  # the latest, by GPU index
     ending: set[Process] = field(default_factory=set)  # told to end, so no longer paused
+    other_shims: OtherShims = field(default_factory=OtherShims)

@@ -1,8 +1,8 @@
 import dataclasses
 
 import pytest
-
 from gpuwarden.control.demand import Demand
+
 from gpuwarden.control.state import TenantState
 from gpuwarden.model.record import replace
 

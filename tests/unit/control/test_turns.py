@@ -1,10 +1,9 @@
 from itertools import pairwise
 
 import pytest
+from gpuwarden.control.turns import SAMPLER_PERIOD, TurnRequest, lay_out, unlocked_period
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from gpuwarden.control.turns import SAMPLER_PERIOD, TurnRequest, lay_out, unlocked_period
 
 fractions = st.floats(0, 1)
 requests = st.builds(TurnRequest, st.floats(0.01, 0.99), fractions, fractions)

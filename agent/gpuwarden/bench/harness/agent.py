@@ -18,7 +18,7 @@ SETTINGS = {"GPUWARDEN_GPUS__ADMISSION": "false"}
 # Not "overbooked": tenants that wait for a later run are booked, though they take no share.
 TROUBLE = {
     "memory_refused", "memory_kill", "memory_term", "memory_warning",
-    "evasion", "gpu_problem", "xid", "agent_problem", "pacer_restarted",
+    "evasion", "gpu_problem", "xid", "agent_problem", "pacer_restarted", "scheduler_restarted",
 }  # fmt: skip
 
 
