@@ -1,6 +1,7 @@
 """Checks of the product's own targets, on a real GPU. docs/performance.md says how to run them."""
 
 import os
+import random
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,8 @@ def pytest_addoption(parser):
     add = parser.getgroup("gpuwarden").addoption
     add("--seconds", type=float, default=10, help="sampled in most share cases: 10")
     add("--brief", action="store_true", help="no case samples for longer, so some may miss")
+    add("--window", type=float, default=3, help="seconds sampled in most scheduler cases: 3")
+    add("--seed", type=int, default=random.randrange(10**6), help="of the mixes: a new one")
     add("--gpu", type=int, default=0, help="its index in nvidia-smi: 0")
     add("--output", type=Path, help="a new folder: one in bench-results/")
     add("--allow-busy", action="store_true", help="run even if others use the GPU")
@@ -32,13 +35,17 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if not 3 <= config.option.seconds <= 3600:
         raise pytest.UsageError("--seconds must be from 3 to 3600; fewer give no deviation")
+    if not 2 <= config.option.window <= 600:
+        raise pytest.UsageError("--window must be from 2 to 600")
     for number in (signal.SIGTERM, signal.SIGHUP):  # Clean up as after Ctrl-C.
         signal.signal(number, signal.default_int_handler)
 
 
 def pytest_exception_interact(node, call):
     if RECORD in node.config.stash and not call.excinfo.errisinstance(pytest.fail.Exception):
-        node.config.stash[RECORD].save(test=node.name, verdict="error", why=call.excinfo.exconly())
+        why, where = call.excinfo.exconly(), str(call.excinfo.getrepr(style="native"))
+        print(f"\n{node.name} ERROR {why}", flush=True)
+        node.config.stash[RECORD].save(test=node.name, verdict="error", why=why, where=where)
 
 
 @pytest.fixture(scope="session")
@@ -61,9 +68,11 @@ def open_rig(pytestconfig):
             machine, software = describe_site(site)
             setup = {"simulated": site.simulated, "machine": machine, "software": software}
             setup |= {"seconds": given.seconds, "brief": given.brief, "rates_alone": rates_alone}
+            setup |= {"window": given.window, "seed": given.seed}
             output.mkdir(parents=True, exist_ok=True)
             pytestconfig.stash[RECORD] = Record(output / "results.json", setup)
-            print(f"\n{machine['GPU']}, driver {site.card.driver}; results go to {output}")
+            print(f"\n{machine['GPU']}, driver {site.card.driver}")
+            print(f"The seed is {given.seed}, and results go to {output}")
             with polling((samples := Samples(site.card)).read, POLL_SECONDS):
                 yield open_rig
     except UserError as error:
@@ -83,12 +92,17 @@ def seconds(pytestconfig):
     return lambda least=0: given.seconds if given.brief else max(given.seconds, least)
 
 
+@pytest.fixture(scope="session")
+def record(open_rig, pytestconfig):
+    return pytestconfig.stash[RECORD]
+
+
 @pytest.fixture
-def check(open_rig, request):
+def check(record, request):
     """Print and save the figures, and fail if one misses its target."""
 
     def check(figures, targets):
-        if missed := request.config.stash[RECORD].add(request.node.name, figures, targets):
+        if missed := record.add(request.node.name, figures, targets):
             pytest.fail(f"missed: {', '.join(missed)}", pytrace=False)
 
     return check

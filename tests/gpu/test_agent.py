@@ -12,7 +12,7 @@ from gpuwarden.bench.results.series import Window
 from gpuwarden.host.procfs import resident_bytes
 from gpuwarden.text import MIB
 from measuring import derived, targets
-from measuring.rig import capped, is_stopped, tenant, watch
+from measuring.rig import capped, cpu_seconds, is_stopped, tenant, watch
 from measuring.samples import monotonic_from_unix
 
 OVERRUN_TRIALS = 5
@@ -67,11 +67,6 @@ def overrun_once(rig, allocator, neighbour):
         1000 * (ended - allocated) if died else None,
         working and not neighbour.has_exited(),
     )
-
-
-def cpu_seconds(processes):
-    # The clock that clock_getcpuclockid(3) names: nanoseconds, where /proc has 10 ms ticks.
-    return sum(time.clock_gettime((~each.pid << 3) | 2) for each in processes)
 
 
 @pytest.mark.parametrize("path", ["gate", "pause"], ids=["shim", "no-shim"])

@@ -1,22 +1,21 @@
-"""How quickly a server answers under a share and beside a trainer, and what MPS changes.
+"""How quickly a server answers under a share and beside an unmanaged trainer, and what MPS changes.
 
 Rates and latencies alone are those without MPS.
 """
 
-from contextlib import contextmanager
-
 import pytest
 
-from gpuwarden.bench.harness.processes import polling, sleep_until
+from gpuwarden.bench.harness.processes import sleep_until
 from gpuwarden.bench.loads import LOADS
 from gpuwarden.client import tenant_path
 from measuring import derived, targets
-from measuring.rig import SETTLE_SECONDS, is_stopped, tenant, watch
+from measuring.mps_watch import watching_the_daemon
+from measuring.rig import SETTLE_SECONDS, tenant, watch
 
 LEAD_SECONDS = 1
 LEAST_SECONDS = 12  # About 450 requests, for a p99.
 ON_TOP_STREAM = LOADS | {"infer": "gpu_loads.variants:TopStream"}
-each_way = pytest.mark.parametrize("way", ["high-and-low", "unmanaged", "top-stream"])
+each_way = pytest.mark.parametrize("way", ["unmanaged", "top-stream"])
 
 
 def server(cores=None, **keys):
@@ -50,14 +49,10 @@ def answer(rig, seconds, baselines):
     return answer
 
 
-def beside_train(rig, way, managed_path, plain_path):
-    """The deployment, and its targets."""
+def beside_train(rig, way, path):
     rig.rate_alone("train")
-    if way == "high-and-low":
-        tenants = server(priority="high"), tenant("train", priority="low")
-        return rig.deploy(managed_path, *tenants), targets.PROTECTED
     loads = ON_TOP_STREAM if way == "top-stream" else LOADS
-    return rig.deploy(plain_path, server(), tenant("train"), loads=loads), {}
+    return rig.deploy(path, server(), tenant("train"), loads=loads)
 
 
 def test_serve(rig, check, answer):
@@ -67,30 +62,15 @@ def test_serve(rig, check, answer):
 
 
 @each_way
-def test_priority(rig, check, answer, way):
-    deployment, wanted = beside_train(rig, way, "gate", "unmanaged")
-    check(answer(deployment), wanted)
-
-
-@contextmanager
-def watching_the_daemon(rig, deployment):
-    """Yields figures that are filled in at the end."""
-    rig.agent.open()
-    mps, figures, stops = deployment.path.mps, {}, set()
-    mps.clients()
-    with polling(lambda: stops.add(is_stopped(mps.server)), 0.005):
-        yield figures
-    figures["server alive"] = mps.server.is_alive()
-    figures["server never signalled"] = True not in stops and not rig.signals("pid", mps.server.pid)
-    pids = {worker.process.pid for worker in deployment.workers}
-    figures["every tenant its client"] = pids <= set(mps.clients())
+def test_beside_train(rig, check, answer, way):
+    check(answer(beside_train(rig, way, "unmanaged")), {})
 
 
 def test_mps_share(rig, check, seconds):
     rig.rate_alone("train")
     deployment = rig.deploy("gate-mps", tenant("train", 30))
     (worker,), reports = deployment.workers, []
-    with watching_the_daemon(rig, deployment) as figures:
+    with watching_the_daemon(rig, deployment.path.mps, deployment.workers) as figures:
         start = worker.go() + SETTLE_SECONDS
         for second in range(1, int(seconds()) + 1):
             sleep_until(start + second)
@@ -104,7 +84,7 @@ def test_mps_share(rig, check, seconds):
 
 @each_way
 def test_mps_beside_train(rig, check, answer, way):
-    deployment, wanted = beside_train(rig, way, "gate-mps", "mps")
-    with watching_the_daemon(rig, deployment) as figures:
+    deployment = beside_train(rig, way, "mps")
+    with watching_the_daemon(rig, deployment.path.mps, deployment.workers) as figures:
         figures |= answer(deployment)
-    check(figures, wanted | targets.MPS_SERVER)
+    check(figures, targets.MPS_SERVER)

@@ -1,6 +1,5 @@
 """How several tenants divide a card, and whether the agent reports what they got."""
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuwarden.bench.harness.processes import sleep_until
@@ -28,20 +27,6 @@ def test_pair(rig, check, seconds):
     window = rig.measure(deployment, SETTLE_SECONDS, seconds())[1]
     works = {f"{load}'s work": rig.work(worker, load, window) for load, worker in workers.items()}
     check(works | rig.samples.over(window), targets.pair(PAIR))
-
-
-@pytest.mark.parametrize("path", ["gate", "unmanaged"], ids=["1-and-2", "unmanaged"])
-def test_weights(rig, check, seconds, path):
-    rig.rate_alone("train")
-    both = rig.deploy(path, tenant("train"), tenant("train"))
-    if is_managed := path == "gate":
-        for weight, worker in enumerate(both.workers, 1):
-            rig.limit(worker.name, weight=weight)
-    # The lighter tenant completes 7 steps a second, and the ratio has to be right to 5 %.
-    timing = (SETTLE_SECONDS, seconds(7)) if is_managed else (0.5, 3)
-    window = rig.measure(both, *timing)[1]
-    figures = derived.division(*(rig.work(worker, "train", window) for worker in both.workers))
-    check(figures, targets.WEIGHTS if is_managed else {})
 
 
 def test_crowd(rig, check, seconds):

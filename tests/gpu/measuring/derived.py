@@ -1,13 +1,12 @@
 """The figures that the targets are about, where the benchmark has no such figure of its own."""
 
 import math
+from bisect import bisect_left
 from itertools import pairwise
 from statistics import fmean, median
 
-from gpuwarden.bench.results.series import holds_from, percentile, sliding_rates
+from gpuwarden.bench.results.series import percentile, work_rate
 from measuring.targets import RECOVERY_SECONDS
-
-SLIDE_SECONDS = 0.005
 
 
 def worst(values, pick=max):
@@ -30,15 +29,43 @@ def completions(stamps, window):
     return [moment for moment in steps if window.start < moment <= window.end]
 
 
-def reaches_after(stamps, within, rate, width):
-    """Seconds into `within` at which a sliding window first starts to have that rate."""
-    rates = sliding_rates(stamps, within, width, SLIDE_SECONDS)
-    return next((at for at, each in rates if each >= rate), None)
+def step_rate(stamps, window):
+    """Between the first step ends after each edge, so that it hardly matters where the edges cut.
+
+    One that ends no step in the first half, or none after the end, is counted by the window.
+    """
+    first, last = (bisect_left(stamps, edge, key=lambda stamp: stamp[0]) for edge in window)
+    if last == len(stamps) or stamps[first][0] > (window.start + window.end) / 2:
+        return work_rate(stamps, window)
+    (began, before), (ended, after) = stamps[first], stamps[last]
+    return (after - before) / (ended - began)
 
 
-def holds_after(stamps, within, rate, width):
-    """The same, for the first from which it keeps that rate."""
-    return holds_from(sliding_rates(stamps, within, width, SLIDE_SECONDS), lambda it: it >= rate)
+def longest_stall(stamps, window):
+    moments = [window.start, *completions(stamps, window), window.end]
+    return max(after - before for before, after in pairwise(moments))
+
+
+def lending(bursts, borrowed, kernel_ms):
+    """From the lender's (launch, first end, last end) of each burst, and the borrower's ends."""
+    rests = [(before[2], after[0]) for before, after in pairwise(bursts)]
+    if not rests:
+        return {}
+    lent, kernels = [], 0
+    for start, end in rests:
+        first = bisect_left(borrowed, start)
+        lent.append(1000 * (borrowed[first] - start) if first < len(borrowed) else math.inf)
+        kernels += bisect_left(borrowed, end) - first
+    back = [1000 * (first - launched) for launched, first, _ in bursts]
+    return {
+        "lent, ms": max(lent),
+        "back, ms": max(back),
+        "borrower's time in rests": kernels * kernel_ms / 10 / sum(b - a for a, b in rests),
+        "usually lent, ms": median(lent),
+        "usually back, ms": median(back),
+        "longest burst, ms": max(1000 * (last - launched) for launched, _, last in bursts),
+        "bursts": len(bursts),
+    }
 
 
 def division(first, second):
@@ -56,6 +83,17 @@ def latency_ms(trace, window):
             times["in service"].append(1000 * (done - max(each.arrived, free_from)))
         free_from = done if each.tokens else free_from
     return {f"p{rank} {kind}": percentile(times[kind], rank) for kind in times for rank in (50, 99)}
+
+
+def in_service(beside, alone):
+    """From the two's `latency_ms`."""
+    p50, p99 = "p50 in service", "p99 in service"
+    return {
+        "p50, times": beside[p50] / alone[p50],
+        "p99, times": beside[p99] / alone[p99],
+        "p50 alone, ms": alone[p50],
+        "p99, ms": beside[p99],
+    }
 
 
 def against_alone(trace, trace_alone, window):

@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from gpuwarden.bench.results.figures import device_figures
 from gpuwarden.bench.results.series import Window
 from gpuwarden.bench.running.deployment import Deployment, new_run
 from gpuwarden.bench.running.runner import make_path
-from gpuwarden.client import gpu_path, tenant_path
+from gpuwarden.client import tenant_path
 from gpuwarden.host.procfs import read_proc_file
 from measuring import derived
 
@@ -56,6 +57,11 @@ def watch(start, seconds):
 
 def is_stopped(process):
     return (read_proc_file(process.pid, "stat") or "").rpartition(") ")[2].startswith("T")
+
+
+def cpu_seconds(processes):
+    # The clock that clock_getcpuclockid(3) names: nanoseconds, where /proc has 10 ms ticks.
+    return sum(time.clock_gettime((~each.pid << 3) | 2) for each in processes)
 
 
 def shim_only_in(tenant, plain):
@@ -192,9 +198,6 @@ class Rig(ExitStack):
 
     def limit(self, name, **limits):
         self.agent.client.request("PATCH", f"{tenant_path(name)}/limits", limits)
-
-    def set_policy(self, policy):
-        self.agent.client.request("PATCH", gpu_path(self.card.uuid), {"policy": policy})
 
     def is_gating(self, name):
         return "gate" in self.agent.enforcements(name)

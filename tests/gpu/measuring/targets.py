@@ -14,9 +14,10 @@ class Range(NamedTuple):
     def __str__(self):
         if self.low == self.high:
             return str(self.low)
+        low, high = (f"{round(end, 2):g}" for end in self)
         if self.low == -inf:
-            return "known" if self.high == inf else f"at most {self.high:g}"
-        return f"at least {self.low:g}" if self.high == inf else f"{self.low:g} to {self.high:g}"
+            return "known" if self.high == inf else f"at most {high}"
+        return f"at least {low}" if self.high == inf else f"{low} to {high}"
 
 
 def near(centre, points):
@@ -66,18 +67,6 @@ TINY = {"work": Range(low=95)}
 UNLIMITED = {"work": Range(low=99)} | all_true("same losses", "shim in the tenant only")
 WEIGHTS = {"ratio": near(2, 0.1), "sum": Range(low=96)}
 BORROWING = {"work": Range(low=97)}
-GUARANTEE_POINTS = 3
-WHOLE_CARD = 90  # The work from which a tenant counts as having the whole card.
-
-
-def waking(guarantee):
-    return {
-        "work from 0.5 to 1.5 s": Range(low=guarantee - GUARANTEE_POINTS),
-        "has its guarantee from, ms": Range(high=500),
-        # Time that was never lent is no trouble to take back.
-        "borrower's work before": Range(low=WHOLE_CARD),
-    }
-
 
 # Latency, as multiples of the same requests' alone
 
@@ -89,7 +78,6 @@ def multiples(rank, most):
 
 ANSWERED = {"unanswered": Range(high=0)}
 CAPPED = multiples(99, 1.1) | ANSWERED | all_true("on the gate")
-PROTECTED = multiples(50, 1.1) | multiples(99, 1.5) | ANSWERED | {"train's work": Range(low=60)}
 # A program that cannot reach the server runs without it, and says nothing.
 MPS_SERVER = all_true("server alive", "server never signalled", "every tenant its client")
 
@@ -136,3 +124,63 @@ RECOVERY_SECONDS = 2
 CRASH = dict.fromkeys(
     ("gated works, s", "paused works, s", "last seen stopped, s"), Range(high=RECOVERY_SECONDS)
 ) | all_true("both keep running")
+
+# The scheduler. A figure with a worker's name is its time.
+
+BURST_SECONDS = 0.25  # For how long an idle tenant may save up its share.
+QUANTUM_MS, BATCH_MS = 20, 1  # The first unless the GPU has a `turn_ms`.
+TOGETHER = {("tune", "bursty"): 97, ("tune", "decoder"): 92, ("train", "train-2"): 98}
+GATE_COST = {"tune": 1, "tiny": 3}
+
+
+def alone(share, fill):
+    return near(min(share, fill), 1)
+
+
+def first_second(share):
+    return Range(share - 1, share * (1 + BURST_SECONDS) + 1)
+
+
+def equal_weights(unmanaged, together):
+    part = 100 / len(unmanaged)
+    each = {name: Range(low=min(part, time) - 1) for name, time in unmanaged.items()}
+    return each | {"sum": Range(low=together)} | all_true("unmanaged was not gated")
+
+
+def shares(roles, points):
+    return {name: near(limits["cores"], points) for name, limits in roles.items()}
+
+
+def lending(quantum_ms):
+    return {
+        "lent, ms": Range(high=5),
+        "back, ms": Range(high=quantum_ms + BATCH_MS),
+        # One kernel that slips through is not a loan.
+        "borrower's time in rests": Range(low=90),
+    }
+
+
+def serve_first(share):
+    train = {"train's time": Range(low=share - 1)} if share else {"train's work": Range(low=65)}
+    latency = {"p50, times": Range(high=1.05), "p99 over the floor, ms": Range(high=0.5)}
+    return latency | train | ANSWERED
+
+
+def gate_cost(load):
+    return {"loses, %": Range(high=GATE_COST[load])} | all_true("gated only with the limit")
+
+
+def mix(entitlements):
+    each = {name: near(due, 2.5) for name, due in entitlements.items()}
+    return each | {"busy": Range(low=sum(entitlements.values()) - 5)}
+
+
+CROWD = {"least": Range(low=3.6)}
+FULL_CARD = {"busy": Range(low=97)}
+CONTENDED = {"scheduler's CPU, %": Range(high=3)} | all_true("all working")
+QUIET = {"scheduler's CPU, %": Range(high=0.1)}  # Nothing, but for a heartbeat.
+# At a share of 10. Its own work takes up to 20, and a thread that spins takes 90 more.
+HELD = {"its CPU, %": Range(high=30)} | all_true("working")
+FAULT = {"longest stall, s": Range(high=RECOVERY_SECONDS)} | all_true(
+    "held before", "same results", "scheduler is back"
+)

@@ -62,14 +62,8 @@ def test_a_window_that_the_samples_do_not_cover_is_unknown():
     ids=["at once", "late", "after a relapse", "not at the end"],
 )
 def test_a_rate_holds_only_from_its_last_lapse(stamps, expected):
-    found = derived.holds_after(stamps, Window(10, 12), rate=89, width=0.2)
-    assert found == pytest.approx(expected)
-
-
-def test_a_rate_is_reached_at_its_first_window_or_never():
-    stamps, within = [(10, 0), (10.5, 0), (11, 50), (13, 50)], Window(10, 12)
-    assert derived.reaches_after(stamps, within, rate=89, width=0.2) == pytest.approx(0.48)
-    assert derived.reaches_after(stamps, within, rate=101, width=0.2) is None
+    rates = series.sliding_rates(stamps, Window(10, 12), width=0.2, slide=0.005)
+    assert series.holds_from(rates, lambda rate: rate >= 89) == pytest.approx(expected)
 
 
 def test_percentile_and_spread():

@@ -15,7 +15,7 @@ CAP = 20000
 MULTIPLES = [
     f"p{rank} {kind}, times" for rank in (50, 99) for kind in ("from arrival", "in service")
 ]
-P50, P99 = MULTIPLES[:2], MULTIPLES[2:]
+P99 = MULTIPLES[2:]
 CHURNED = ["refused in every round", "usable afterwards", "not killed"]
 COMPARED = "with and without the shim"
 GATE = {"work": (27, 33), "utilisation": (29, 31), "deviation": (-inf, 1)}
@@ -34,15 +34,6 @@ STATED = {
     ),
     "weights": (targets.WEIGHTS, {"ratio": (1.9, 2.1), "sum": (96, inf)}, []),
     "borrowing": (targets.BORROWING, {"work": (97, inf)}, []),
-    "waking": (
-        targets.waking(70),
-        {
-            "work from 0.5 to 1.5 s": (67, inf),
-            "has its guarantee from, ms": (-inf, 500),
-            "borrower's work before": (90, inf),
-        },
-        [],
-    ),
     "crowd": (targets.crowd(5), {"least work": (4, 6), "most work": (4, 6)}, []),
     "mps": (
         targets.under_mps(30),
@@ -59,12 +50,38 @@ STATED = {
         dict.fromkeys(P99, (-inf, 1.1)) | {"unanswered": (-inf, 0)},
         ["on the gate"],
     ),
-    "priority": (
-        targets.PROTECTED,
-        dict.fromkeys(P50, (-inf, 1.1))
-        | dict.fromkeys(P99, (-inf, 1.5))
-        | {"unanswered": (-inf, 0), "train's work": (60, inf)},
+    "alone": ({"tiny": targets.alone(60, fill=33)}, {"tiny": (32, 34)}, []),
+    "first second": ({"copy": targets.first_second(40)}, {"copy": (39, 51)}, []),
+    "equal weights": (
+        targets.equal_weights({"tune": 61, "bursty": 33}, 97),
+        {"tune": (49, inf), "bursty": (32, inf), "sum": (97, inf)},
+        ["unmanaged was not gated"],
+    ),
+    "shares": (targets.shares({"tune": {"cores": 45}}, 2), {"tune": (43, 47)}, []),
+    "lending": (
+        targets.lending(20),
+        {"lent, ms": (-inf, 5), "back, ms": (-inf, 21), "borrower's time in rests": (90, inf)},
         [],
+    ),
+    "serve first": (
+        targets.serve_first(None),
+        {
+            "p50, times": (-inf, 1.05),
+            "p99 over the floor, ms": (-inf, 0.5),
+            "train's work": (65, inf),
+            "unanswered": (-inf, 0),
+        },
+        [],
+    ),
+    "mix": (
+        targets.mix({"tune": 50, "deep": 20}),
+        {"tune": (47.5, 52.5), "deep": (17.5, 22.5), "busy": (65, inf)},
+        [],
+    ),
+    "fault": (
+        targets.FAULT,
+        {"longest stall, s": (-inf, 2)},
+        ["held before", "same results", "scheduler is back"],
     ),
     "largest": (
         targets.largest_allocation(CAP),
