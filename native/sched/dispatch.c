@@ -60,6 +60,7 @@ static void look(const struct card *card, struct contender *c, int64_t now) {
   }
   const struct reading *r = &c->reading;
   if (r->running || r->waiting || r->blocked || r->launching || r->sparse) c->active_at = now;
+  if (r->launching) c->launched_at = now;
   if (r->late) c->kin->late_at = now;
 }
 
@@ -77,9 +78,11 @@ static struct scene survey(const struct card *card, int64_t now) {
   return scene;
 }
 
-static enum want want_of(const struct contender *c, int64_t elapsed) {
+static enum want want_of(const struct contender *c, int64_t elapsed, int64_t now) {
   const struct reading *r = &c->reading;
-  if (is_working(c) || r->waiting) return r->launching ? WANT_READY : WANT_STALLED;
+  if (is_working(c) || r->waiting) {
+    return c->gate && now - c->launched_at < SLEEP_AFTER ? WANT_READY : WANT_STALLED;
+  }
   double fill = (double)r->sparse / (double)elapsed;
   return fill >= FILLS_ALL ? WANT_READY : fill >= FILLS_SOME ? WANT_SOME : WANT_NOTHING;
 }
@@ -95,8 +98,8 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
   int64_t sparse = min_ns(c->reading.sparse, elapsed - spanned);
   c->busy = busy;
   c->looked_at = now;
-  c->totals.dense += dense;
-  c->totals.sparse += sparse;
+  c->totals.dense += c->gate ? spanned : dense;
+  c->totals.sparse += (int64_t)((double)sparse / c->sparse_scale);
   if (c->open) {
     c->totals.open += elapsed;
     c->ahead = max_ns(c->ahead - elapsed, -c->quantum);
@@ -105,7 +108,7 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
     bool yields = !c->entity.throttled && scene->holder_priority > c->entity.priority;
     c->totals.yielded += yields * elapsed;
   }
-  enum want want = want_of(c, elapsed);
+  enum want want = want_of(c, elapsed, now);
   c->doubted = c->entity.holds && want < WANT_READY && want < c->entity.want && !c->doubted;
   if (!c->doubted) c->entity.want = want;
   c->entity.running = is_working(c);

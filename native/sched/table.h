@@ -9,7 +9,7 @@ enum { MOST_ROWS = 32768 };
 
 /* Running totals, in nanoseconds. */
 struct totals {
-  int64_t dense, sparse; /* GPU time: seen on the card, and estimated from launches */
+  int64_t dense, sparse; /* GPU time before scaling: seen, and estimated from launches */
   int64_t held, yielded; /* waiting at a shut gate: in all, and for a higher priority */
   int64_t open;
 };

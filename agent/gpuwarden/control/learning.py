@@ -118,7 +118,9 @@ def _steer(
 ) -> TenantState:
     """`counters` is given exactly when the tenant is on the gate."""
     noisy, target = seen.basis is Basis.CREDITS, tenant.target
-    horizon = SMOOTHING_SECONDS / (NOISY_WEIGHT if noisy else 1)
+    # Until there is that much to go by, it is a plain mean of what there is.
+    tenant = replace(tenant, watched_for=tenant.watched_for + seen.seconds)
+    horizon = min(SMOOTHING_SECONDS / (NOISY_WEIGHT if noisy else 1), tenant.watched_for)
     usage = smoothed(tenant.usage, seen.usage, seen.seconds, horizon)
     if target is None:
         return replace(tenant, usage=usage, wanted=min(usage * HEADROOM, 1.0))
@@ -130,7 +132,8 @@ def _steer(
         # The target lags when neighbours come and go, and the time that a gate stood open does not.
         allowed, pause = max(target, min(counters.open, presence.entitlement.most)), PauseLoop()
         gate = tenant.gate.updated(tuning.gate, seen.usage, counters, seen.seconds, noisy=noisy)
-        wanted = smoothed(tenant.wanted, _unhindered(counters), seen.seconds, horizon=seen.seconds)
+        unhindered = _unhindered(gate.charge_for(counters), counters.held)
+        wanted = smoothed(tenant.wanted, unhindered, seen.seconds, horizon=seen.seconds)
     trust = tenant.trust.updated(
         seen.credited - allowed,
         seen.seconds,
@@ -143,8 +146,6 @@ def _steer(
     return replace(tenant, usage=usage, wanted=wanted, gate=gate, pause=pause, trust=trust)
 
 
-def _unhindered(rates: Counters) -> float:
+def _unhindered(work: float, held: float) -> float:
     """Its work, as a part of the time for which it was not held."""
-    if not rates.charged:
-        return min(rates.held, 1.0)
-    return rates.charged / max(1 - rates.held, rates.charged)
+    return work / max(1 - held, work) if work else min(held, 1.0)

@@ -5,6 +5,7 @@ import math
 from gpuwarden.control.pid import Pid, clamp
 from gpuwarden.control.trust import TOLERATED_EXCESS
 from gpuwarden.control.tuning import Gains
+from gpuwarden.control.usage import sparse_blame
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters
 
@@ -35,23 +36,26 @@ class GateLoop:
     def scales(self) -> tuple[float, float]:
         return math.exp(self.dense.trim), math.exp(self.sparse.trim)
 
+    def charge_for(self, counters: Counters) -> float:
+        dense, sparse = self.scales
+        return counters.dense * dense + counters.sparse * sparse
+
     def updated(
         self, gains: Gains, usage: float, counters: Counters, seconds: float, *, noisy: bool
     ) -> "GateLoop":
-        """The error is a part of the larger figure, and NVML cannot resolve a small one."""
+        """Each error is a part of the larger figure, unless that is too small for NVML to show."""
+        dense, sparse = counters.dense * self.scales[0], counters.sparse * self.scales[1]
         if not counters.charged:
             return GateLoop(self.dense.held(), self.sparse.held())
-        size = 1.0 if noisy else max(usage, counters.charged, NOISY_WEIGHT)
-        error = (usage - counters.charged) / size * (NOISY_WEIGHT if noisy else 1)
+        size = 1 / NOISY_WEIGHT if noisy else max(usage, dense + sparse, NOISY_WEIGHT)
+        error, blame = (usage - dense - sparse) / size, sparse_blame(dense, sparse)
 
-        def trimmed(pid: Pid, time: float, most: float) -> Pid:
-            # The kind that can be further out takes more of the blame, and so is corrected faster.
-            span = math.log(most)
-            return pid.updated(gains, error * span * time / counters.charged, seconds, -span, span)
+        def trimmed(pid: Pid, part: float, most: float) -> Pid:
+            span = math.log(most)  # The wider it is, the faster it is crossed.
+            return pid.updated(gains, error * part * span, seconds, -span, span)
 
         return GateLoop(
-            trimmed(self.dense, counters.dense, DENSE_ERROR),
-            trimmed(self.sparse, counters.sparse, SPARSE_ERROR),
+            trimmed(self.dense, 1 - blame, DENSE_ERROR), trimmed(self.sparse, blame, SPARSE_ERROR)
         )
 
 

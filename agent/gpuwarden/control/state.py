@@ -31,6 +31,7 @@ class TenantState:
     trust: Trust = Trust()
     counters: Counters | None = None
     usage: float | None = None
+    watched_for: float = 0.0  # since its target last jumped
     active_at: float = NEVER
     held_at: float = NEVER
     yielded_at: float = NEVER

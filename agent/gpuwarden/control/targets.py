@@ -38,5 +38,5 @@ def _retarget(tenant: TenantState, entitlement: Entitlement, target: float | Non
         return tenant
     if entitlement.share != tenant.entitlement.share or not (old and target) or target > 2 * old:
         pause, trust = PauseLoop(idle=tenant.pause.idle), replace(tenant.trust, excess=0.0)
-        tenant = replace(tenant, pause=pause, trust=trust)
+        tenant = replace(tenant, pause=pause, trust=trust, watched_for=0.0)
     return replace(tenant, entitlement=entitlement, target=target)

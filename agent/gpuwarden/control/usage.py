@@ -13,7 +13,8 @@ from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters
 
 SMOOTHING_SECONDS = 1.0  # five samples
-# Counters that miss the device's total by more than this leave someone out, or overlap in time.
+# How far out dense time can be. Counters that miss the device's total by more leave someone out.
+# Sparse time is an estimate, which can be out by as much as itself.
 COUNTERS_TOLERANCE = 0.1
 NEGLIGIBLE = 1e-3  # a tenth of NVML's resolution
 
@@ -26,6 +27,11 @@ class Basis(Enum):
 
 def smoothed(mean: float | None, value: float, seconds: float, horizon: float) -> float:
     return value if mean is None else value + (mean - value) * math.exp(-seconds / horizon)
+
+
+def sparse_blame(dense: float, sparse: float) -> float:
+    """The part of an error in their sum that least squares puts down to the sparse time."""
+    return sparse**2 / (sparse**2 + (COUNTERS_TOLERANCE * dense) ** 2) if sparse else 0.0
 
 
 @record
@@ -49,16 +55,15 @@ class DeviceMeans:
         )
 
     def explained_by_counters(self) -> bool:
-        """Sparse time is an estimate, which may be far too high, or up to half too low."""
         low = self.dense - COUNTERS_TOLERANCE
         high = self.dense + 2 * self.sparse + COUNTERS_TOLERANCE
         return low <= self.busy <= high and self.dense + self.sparse > NEGLIGIBLE
 
     def calibrated(self, counters: Counters) -> float:
-        """Dense time is timed well and sparse time is estimated, so sparse time gets the rest."""
-        sparse_total = min(max(self.busy - self.dense, 0.0), 2 * self.sparse)
-        sparse = counters.sparse * sparse_total / max(self.sparse, NEGLIGIBLE)
-        return (counters.dense + sparse) * self.busy / max(self.dense + sparse_total, NEGLIGIBLE)
+        residual = self.busy - self.dense - self.sparse
+        sparse = max(self.sparse + residual * sparse_blame(self.dense, self.sparse), 0.0)
+        dense_factor = (self.busy - sparse) / max(self.dense, NEGLIGIBLE)
+        return counters.dense * dense_factor + counters.sparse * sparse / max(self.sparse, NEGLIGIBLE)
 
 
 def estimate(

@@ -63,7 +63,7 @@ def _no_scheduler(services: Services) -> str | None:
 
 async def watch(services: Services) -> None:
     exhaustion = Trouble()
-    sources = {
+    sources: dict[str, Callable[[], str | None]] = {
         "few descriptors": _shortage,
         "no descriptors": exhaustion.current,
         "processes": services.process_table.trouble.current,

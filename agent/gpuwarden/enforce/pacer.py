@@ -41,7 +41,7 @@ def release_all(journal: Path) -> list[int]:
 
 
 class Pacer(Child):
-    """Each one first undoes what the last left stopped. Until then, paused tenants run unlimited."""
+    """Each one first undoes what the last left stopped. With none, paused tenants run freely."""
 
     def __init__(self, journal: Path, longest_stop: float, turns: socket.socket) -> None:
         super().__init__("pacer", ["gw-pacer", "serve"], {"STOPS_JOURNAL": str(journal)}, turns)

@@ -29,7 +29,7 @@ def shared_memory(name: str, layout: type[Structure], seals: int = 0) -> tuple[i
 
 
 class Pages:
-    """One tenant's limits, which the agent writes, its counters, which its shims do, and its bell."""
+    """A tenant's limits, which the agent writes, its counters, which shims do, and its bell."""
 
     def __init__(self, burst: float) -> None:
         with ExitStack() as stack:

@@ -65,7 +65,8 @@ class Rows:
             return Counters(unfenced=unfenced), False
         totals = row.totals
         times = totals.dense, totals.sparse, totals.held, totals.yielded, totals.open
-        return Counters(*(time / NANOSECONDS for time in times), unfenced), bool(row.is_stuck)
+        seconds = [time / NANOSECONDS for time in times]
+        return Counters(*[*seconds, unfenced]), bool(row.is_stuck)
 
     def close(self) -> None:
         os.close(self.descriptor)
