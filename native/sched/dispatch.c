@@ -4,9 +4,9 @@
 
 #include "futex.h"
 
-/* Between looks. The shorter costs 1 to 3 % of a core, and bounds how long the card can idle. */
-#define CONTENDED_POLL (600 * MICROSECOND)
-#define LONE_POLL MILLISECOND
+/* Between looks, which cost 5 to 15 us. The shorter is for a card that may be about to idle. */
+#define SHORTEST_POLL (300 * MICROSECOND)
+#define LONGEST_POLL MILLISECOND
 /* Longer than the gap of a program that waits for each launch, which is no reason to switch. */
 #define SECOND_LOOK (120 * MICROSECOND)
 /* Then its bell takes over. It also bounds how often a tenant can ring. */
@@ -92,7 +92,7 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
   int64_t elapsed = max_ns(now - c->looked_at, MICROSECOND);
   double busy = c->reading.running ? 1.0 / (scene->runners + !is_working(c)) : 0;
   /* A kernel that spins for a peer whom we hold would run up a debt, and then hold that peer. */
-  if (c->reading.late && now - c->kin->refused_at < 2 * LONE_POLL) busy = 0;
+  if (c->reading.late && now - c->kin->refused_at < 2 * LONGEST_POLL) busy = 0;
   int64_t spanned = (int64_t)((c->busy + busy) / 2 * (double)elapsed);
   int64_t dense = c->gate ? (int64_t)((double)spanned * c->dense_scale) : c->open * elapsed;
   int64_t sparse = min_ns(c->reading.sparse, elapsed - spanned);
@@ -126,13 +126,13 @@ static void set_pace(struct card *card, struct contender *c, const struct scene 
     c->entity.quantum = jittered(card, quantum);
   }
   int64_t batch = alone ? LONE_BATCH : CONTENDED_BATCH;
-  batch = scene->highest > c->entity.priority ? BATCH_BESIDE_HIGHER : min_ns(batch, c->quantum);
-  if (c->gate && c->gate->batch_ns != batch) c->gate->batch_ns = (uint32_t)batch;
+  c->batch = scene->highest > c->entity.priority ? BATCH_BESIDE_HIGHER : min_ns(batch, c->quantum);
+  if (c->gate && c->gate->batch_ns != c->batch) c->gate->batch_ns = (uint32_t)c->batch;
 }
 
 /* A late batch may be waiting for work of its own tenant's, on any card, that a gate holds. */
 static bool is_needed_by_kin(const struct contender *c, int64_t now) {
-  if (!c->reading.waiting || now - c->kin->late_at > 2 * LONE_POLL) return false;
+  if (!c->reading.waiting || now - c->kin->late_at > 2 * LONGEST_POLL) return false;
   if (c->entity.credit > -(double)PATIENCE) return true;
   c->kin->refused_at = now;
   return false;
@@ -190,9 +190,10 @@ static int64_t time_to_next_look(struct card *card, const struct contender *c,
                                  const struct scene *scene, int64_t now) {
   if (!c->gate || c->asleep) return INT64_MAX;
   if (c->doubted) return SECOND_LOOK;
-  int64_t poll = jittered(card, scene->neighbours < 2 ? LONE_POLL : CONTENDED_POLL);
+  int64_t backlog = scene->neighbours < 2 ? LONGEST_POLL : c->reading.queued * c->batch / 2;
+  int64_t poll = jittered(card, clamp_ns(backlog, SHORTEST_POLL, LONGEST_POLL));
   if (c->entity.holds && !c->open) { /* The card idles from the end of the last holder's batch. */
-    return clamp_ns((now - card->handed_over_at) / 4, SECOND_LOOK, poll);
+    return clamp_ns((now - card->handed_over_at) / 4, SECOND_LOOK, LONGEST_POLL);
   }
   return c->open || c->reading.running || !c->reading.waiting ? poll : INT64_MAX;
 }

@@ -23,6 +23,7 @@ struct contender {
   struct kin *kin;
 
   struct totals totals;
+  int64_t batch; /* how long its shims are told to make them */
   struct reading reading;
   bool open, asleep, doubted;
   double busy; /* its part of the card at the last look */

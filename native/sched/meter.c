@@ -41,6 +41,7 @@ struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64
     uint64_t begun_ns = stream->begun_ns, launched = stream->launched_ns;
     bool in_batch = passed != done, is_newest = passed == begun, is_open = ended != begun;
 
+    reading.queued = max_ns(reading.queued, (uint32_t)(begun - passed + (1 << GW_LENGTH_BITS) / 2) >> GW_LENGTH_BITS);
     if (!last->known) last->charged = begun_ns;
     bool moved = passed != last->passed || in_batch != last->in_batch;
     reading.launching |= launched != last->launched;

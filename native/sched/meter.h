@@ -23,6 +23,7 @@ struct reading {
   bool late;      /* a batch has taken much longer than it can */
   bool launching; /* the host has queued more */
   int64_t running_for;
+  int64_t queued; /* how many batches the longest queue has behind its fence */
   /* The estimated work of streams with which the card is keeping up. Their batches have gaps. */
   int64_t sparse;
 };
