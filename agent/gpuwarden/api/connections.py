@@ -5,9 +5,8 @@ import logging
 import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -34,7 +33,13 @@ log.addFilter(_is_our_fault)
 
 
 class Connection(web.RequestHandler):
-    def __init__(self, server: web.Server, raw: socket.socket, tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self,
+        server: web.Server,
+        raw: socket.socket,
+        tls: ssl.SSLContext | None,
+        on_end: Callable[["Connection"], None],
+    ) -> None:
         loop = asyncio.get_running_loop()
         super().__init__(server, loop=loop, access_log=None, logger=log)  # type: ignore[arg-type]
         self.raw, self.is_tls = raw, tls is not None
@@ -43,8 +48,9 @@ class Connection(web.RequestHandler):
         self._wire: asyncio.Transport | None = None  # aiohttp forgets its own while it drains
         self._lost = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self.life = asyncio.create_task(self._live(tls))
-        self.life.add_done_callback(self._end)
+        self._on_end = on_end
+        self._life: asyncio.Task[None] | None = asyncio.create_task(self._live(tls))
+        self._life.add_done_callback(self._end)
         self.restart_timer()
 
     @classmethod
@@ -68,14 +74,15 @@ class Connection(web.RequestHandler):
     def restart_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
-        if not self.life.done():
+        if self._life:
             self._timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._time_out)
 
     def drop(self) -> None:
         if self._wire and not self._lost.is_set():
             self._wire.abort()
         self._lost.set()
-        self.life.cancel()
+        if self._life:
+            self._life.cancel()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -107,8 +114,13 @@ class Connection(web.RequestHandler):
             self.drop()
 
     def _end(self, _life: object) -> None:
+        # A cancelled task's traceback holds `self`, so keeping the task would make a cycle.
+        self._life = None
+        if self._wire is None:  # It was never made, and only this parts it from aiohttp's parser.
+            self.connection_lost(None)
         self.restart_timer()
         self.raw.close()
+        self._on_end(self)
 
 
 @web.middleware
@@ -143,18 +155,17 @@ class Connections:
                 if not self._drop_oldest():
                     await asyncio.sleep(GRACE_SECONDS / 4)
             try:
-                connection = Connection(self._server, await listener.accept(), self._tls)
+                raw = await listener.accept()
             except OSError:
                 self._drop_oldest()
                 continue
-            self._open[connection] = None
-            connection.life.add_done_callback(partial(self._forget, connection))
+            self._open[Connection(self._server, raw, self._tls, self._forget)] = None
 
     def close(self) -> None:
         for connection in self._open:
             connection.drop()
 
-    def _forget(self, connection: Connection, _life: object) -> None:
+    def _forget(self, connection: Connection) -> None:
         self._open.pop(connection, None)
 
     def _drop_oldest(self) -> bool:
