@@ -164,10 +164,10 @@ class Checks:
         pids, readings = (self._rig.agent.pid, self._rig.pacer_pid()), []
         for _ in range(10):
             agent, pacer = map(footprint, pids)
-            memory = agent["memory"] + pacer["memory"]
-            readings.append(agent | {"memory": memory, "pacer's descriptors": pacer["descriptors"]})
+            memory = {key: agent[key] + pacer[key] for key in ("memory", "anonymous memory")}
+            readings.append(agent | memory | {"pacer's descriptors": pacer["descriptors"]})
             time.sleep(0.05)
-        return {key: min(reading[key] for reading in readings) for key in SLACK}
+        return {key: min(reading[key] for reading in readings) for key in readings[0]}
 
     def no_growth(self, first: dict[str, float], last: dict[str, float], age: float) -> None:
         """`age` is the agent's at the first reading, in seconds."""

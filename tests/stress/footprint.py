@@ -22,6 +22,7 @@ def footprint(*pids: int) -> dict[str, float]:
     """Memory is in MiB."""
     return {
         "memory": sum(status(pid, "VmRSS") for pid in pids) / 1024,
+        "anonymous memory": sum(status(pid, "RssAnon") for pid in pids) / 1024,
         "descriptors": sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids),
         "threads": sum(status(pid, "Threads") for pid in pids),
     }
