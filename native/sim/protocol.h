@@ -61,6 +61,7 @@ typedef enum {
   OP_ACCUMULATE,
   OP_WAIT_FLAG,
   OP_SET_FLAG,
+  OP_FAULT,            /* Ends all of its context's work, with no effect. */
   OP_WAIT_WORD_EQUALS, /* These three act on a word of registered host memory. */
   OP_WAIT_WORD_REACHES,
   OP_WRITE_WORD,
@@ -96,6 +97,7 @@ typedef struct {
 typedef struct {
   _Atomic uint64_t written, read;
   _Atomic uint64_t current_until_ns;              /* No watched op can complete before this. */
+  _Atomic uint64_t faulted_context;               /* The id of the last one. */
   _Atomic uint32_t cards_without_word_operations; /* A bit for each. */
   Op ring[RING_LENGTH];
   StreamProgress streams[MAX_STREAMS];

@@ -48,6 +48,7 @@ static CUresult activate(CUcontext context, CUdevice device) {
   TRY(link_call(request, &context->id));
   context->device = device;
   context->primary = NULL;
+  context->spins = false;
   limits_reset(context);
   context->is_primary = context < contexts + MAX_CARDS;
   CUresult result = stream_open(context, true, &context->legacy_stream);
@@ -114,13 +115,13 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *activ
 }
 
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {
-  (void)flags;
   ENTER();
   if (!context) return CUDA_ERROR_INVALID_VALUE;
   CUcontext unused;
   TRY(find_unused(&unused));
   if (context_stack_is_full()) return CUDA_ERROR_OUT_OF_MEMORY;
   TRY(activate(unused, device));
+  unused->spins = (flags & CONTEXT_WAIT_FLAGS) == CONTEXT_SPIN;
   context_push(*context = unused);
   return CUDA_SUCCESS;
 }
@@ -186,6 +187,16 @@ CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
 
 CUresult cuCtxGetDevice(CUdevice *device) { return cuCtxGetDevice_v2(device, NULL); }
 
+/* A real context spins by default. Here one must ask to, so that tests leave the CPUs free. */
+CUresult cuCtxGetFlags(unsigned *flags) {
+  ENTER();
+  if (!flags) return CUDA_ERROR_INVALID_VALUE;
+  CUcontext context;
+  TRY(context_current(&context));
+  *flags = context->spins ? CONTEXT_SPIN : CONTEXT_BLOCKING_SYNC;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
   ENTER();
   if (!id) return CUDA_ERROR_INVALID_VALUE;
@@ -198,7 +209,9 @@ CUresult cuCtxSynchronize_v2(CUcontext context) {
   ENTER();
   TRY(resolve(&context));
   TRY(capture_check_context_wait(context));
+  uint64_t id = context->id;
   TRY(streams_synchronize(context));
+  TRY(link_check_health(id));
   return frees_observe();
 }
 

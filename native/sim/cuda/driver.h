@@ -11,6 +11,7 @@
 
 enum { DRIVER_VERSION = 13000, MAX_CAPTURE_STREAMS = 16, THREADS_PER_MULTIPROCESSOR = 2048 };
 enum { CHUNK_BYTES = 32 << 20 }; /* Pools and graphs take memory in these. */
+enum { CONTEXT_SPIN = 1, CONTEXT_BLOCKING_SYNC = 4, CONTEXT_WAIT_FLAGS = 7 };
 enum { NO_DEVICE = -1, LIMIT_COUNT = 3 };
 enum { STREAM_NON_BLOCKING = 1, STREAM_ATTRIBUTE_PRIORITY = 8 };
 
@@ -31,6 +32,7 @@ struct CUctx_st {
   bool is_primary;
   CUcontext primary; /* Set if this only stands for a green context, whose work runs there. */
   int retain_count;
+  bool spins; /* Its threads wait on the CPU. */
   CUstream legacy_stream;
   size_t limits[LIMIT_COUNT]; /* By CUlimit. */
 };
@@ -103,6 +105,8 @@ CUresult link_wait(Position position);
 CUresult link_spin(Position position);
 /* Drops the lock until no thread is in link_spin. */
 void link_await_spinners(void);
+/* Fails once a kernel of that context has faulted. */
+CUresult link_check_health(uint64_t context_id);
 bool link_has_word_operations(int unit);
 EventStamp *link_stamp(size_t event);
 

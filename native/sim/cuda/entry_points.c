@@ -43,6 +43,7 @@ static const struct {
     ENTRY(cuCtxPopCurrent, _v2, 4000),
     ENTRY(cuCtxGetDevice, , 2000),
     ENTRY(cuCtxGetDevice, _v2, 13000),
+    ENTRY(cuCtxGetFlags, , 7000),
     ENTRY(cuCtxGetId, , 12000),
     ENTRY(cuCtxGetLimit, , 3010),
     ENTRY(cuCtxSetLimit, , 3010),

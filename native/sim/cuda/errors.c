@@ -20,6 +20,7 @@ static const struct {
     STATUS(CUDA_ERROR_ILLEGAL_STATE, "not possible in the present state"),
     STATUS(CUDA_ERROR_NOT_FOUND, "named symbol not found"),
     STATUS(CUDA_ERROR_NOT_READY, "device not ready"),
+    STATUS(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
     STATUS(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed"),
     STATUS(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the memory is already registered"),
     STATUS(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "the memory is not registered"),

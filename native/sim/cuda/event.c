@@ -85,7 +85,8 @@ CUresult cuEventQuery(CUevent event) {
   TRY(check_handle(event, __func__));
   TRY(check_not_captured(event));
   TRY(capture_check_unsafe_call());
-  return link_query(event->position);
+  TRY(link_query(event->position));
+  return link_check_health(event->context->id);
 }
 
 CUresult cuEventSynchronize(CUevent event) {
@@ -93,7 +94,9 @@ CUresult cuEventSynchronize(CUevent event) {
   TRY(check_handle(event, __func__));
   TRY(check_not_captured(event));
   TRY(capture_check_unsafe_call());
+  uint64_t context_id = event->context->id;
   TRY(link_wait(event->position));
+  TRY(link_check_health(context_id));
   return frees_observe();
 }
 
@@ -101,6 +104,7 @@ static CUresult read_time(CUevent event, uint64_t *time_ns) {
   TRY(check_not_captured(event));
   if (!event->has_timing || !event->position.count) return CUDA_ERROR_INVALID_HANDLE;
   TRY(link_query(event->position));
+  TRY(link_check_health(event->context->id));
   *time_ns = link_stamp(event - events)->time_ns;
   return CUDA_SUCCESS;
 }

@@ -28,6 +28,9 @@ static CUresult describe_kernel(CUfunction function, void **arguments, void **ex
   TRY(read_arguments(arguments, extra, op->kind == OP_ACCUMULATE ? 3 : 1, values));
   if (op->kind == OP_SPIN) {
     op->duration_ns = values[0];
+  } else if (op->kind == OP_FAULT) {
+    op->duration_ns = values[0];
+    op->watched = true; /* It ends the waits of other streams. */
   } else if (op->kind == OP_ACCUMULATE) {
     op->target = values[0];
     op->value = values[1];

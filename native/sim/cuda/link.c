@@ -159,14 +159,6 @@ static CUresult sleep_until_reached(Position position) {
   }
 }
 
-CUresult link_wait(Position position) {
-  if (link_has_reached(position)) return CUDA_SUCCESS;
-  pthread_mutex_unlock(&lock);
-  CUresult result = sleep_until_reached(position);
-  pthread_mutex_lock(&lock);
-  return result;
-}
-
 static CUresult spin_until_reached(Position position) {
   while (!link_has_reached(position)) {
     pthread_mutex_unlock(&lock);
@@ -176,6 +168,15 @@ static CUresult spin_until_reached(Position position) {
     if (!link_has_reached(position)) TRY(link_catch_up());
   }
   return CUDA_SUCCESS;
+}
+
+CUresult link_wait(Position position) {
+  if (link_has_reached(position)) return CUDA_SUCCESS;
+  if (context_top() && context_top()->spins) return spin_until_reached(position);
+  pthread_mutex_unlock(&lock);
+  CUresult result = sleep_until_reached(position);
+  pthread_mutex_lock(&lock);
+  return result;
 }
 
 CUresult link_spin(Position position) {
@@ -189,6 +190,10 @@ CUresult link_spin(Position position) {
 
 void link_await_spinners(void) {
   while (spinner_count) pthread_cond_wait(&nobody_spins, &lock);
+}
+
+CUresult link_check_health(uint64_t context_id) {
+  return channel->faulted_context == context_id ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
 }
 
 bool link_has_word_operations(int unit) {

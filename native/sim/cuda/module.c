@@ -17,10 +17,8 @@ static const struct {
   const char *name;
   OpKind kind;
 } known_kernels[] = {
-    {"spin", OP_SPIN},
-    {"accumulate", OP_ACCUMULATE},
-    {"wait_flag", OP_WAIT_FLAG},
-    {"set_flag", OP_SET_FLAG},
+    {"spin", OP_SPIN},         {"accumulate", OP_ACCUMULATE}, {"wait_flag", OP_WAIT_FLAG},
+    {"set_flag", OP_SET_FLAG}, {"fault", OP_FAULT},
 };
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {

@@ -52,6 +52,7 @@ static CUresult enqueue(CUstream stream, const Op *ops, size_t count, bool order
 }
 
 CUresult stream_submit(CUstream stream, const Op *ops, size_t count, Position *end) {
+  TRY(link_check_health(stream->context->id));
   TRY(enqueue(stream, ops, count, true));
   if (end) *end = end_of(stream);
   uint64_t *entry_end = &entry_ends[stream->row][stream->entry_count++ % QUEUE_DEPTH];
@@ -70,8 +71,10 @@ static CUresult watch_end(CUstream stream) {
 }
 
 CUresult stream_synchronize(CUstream stream) {
+  uint64_t context_id = stream->context->id;
   TRY(watch_end(stream));
-  return link_wait(end_of(stream));
+  TRY(link_wait(end_of(stream)));
+  return link_check_health(context_id);
 }
 
 CUresult streams_synchronize(CUcontext context) {
@@ -232,7 +235,8 @@ CUresult cuStreamQuery(CUstream stream) {
   TRY(watch_end(stream));
   /* The server has had no reason to look at this work yet, and it may have ended long ago. */
   if (stream->submitted != submitted) TRY(link_catch_up());
-  return link_query(end_of(stream));
+  TRY(link_query(end_of(stream)));
+  return link_check_health(stream->context->id);
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {

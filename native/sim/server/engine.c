@@ -99,7 +99,7 @@ static bool passes_word(Stream *stream, const Op *op) {
 }
 
 static bool can_finish(Stream *stream, const Op *op) {
-  if (op->kind == OP_FENCE) return true;
+  if (op->kind == OP_FENCE || stream->context->has_faulted) return true;
   if (waits_on_word(op)) return passes_word(stream, op);
   if (op->kind == OP_WAIT) {
     const Stream *other = stream->context->client->streams[op->target % MAX_STREAMS];
@@ -109,8 +109,13 @@ static bool can_finish(Stream *stream, const Op *op) {
   return op->kind != OP_WAIT_FLAG || tfind((void *)op->target, &set_flags, compare_flags);
 }
 
-static void apply_effect(Client *client, const Op *op) {
-  if (op->kind == OP_EVENT) {
+static void apply_effect(Context *context, const Op *op) {
+  Client *client = context->client;
+  if (context->has_faulted) return;
+  if (op->kind == OP_FAULT) {
+    context->has_faulted = true;
+    client->channel->faulted_context = context->id;
+  } else if (op->kind == OP_EVENT) {
     EventStamp *stamp = &client->channel->events[op->target % MAX_EVENTS];
     if (stamp->recording == op->value) stamp->time_ns = clock_ns;
   } else if (op->kind == OP_SET_FLAG) {
@@ -160,7 +165,7 @@ static bool finish_ops(void) {
   bool finished = false;
   for (Stream *stream = active; stream; stream = stream->next_active) {
     for (const Op *op; (op = current_op(stream)) && can_finish(stream, op); finished = true) {
-      apply_effect(stream->context->client, op);
+      apply_effect(stream->context, op);
       pop_op(stream);
     }
   }

@@ -69,6 +69,7 @@ struct Context {
   Account *account;
   uint64_t memory_bytes;
   uint64_t last_turn_ns;
+  bool has_faulted;
 };
 
 typedef struct Stream {
