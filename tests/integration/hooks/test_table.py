@@ -12,10 +12,11 @@ from headers import CUDA_H, NVML_H
 
 EXCUSES = tomllib.loads(Path(__file__).with_name("excuses.toml").read_text())["excuse"]
 EXCUSED = {name: excuse["reason"] for excuse in EXCUSES for name in excuse["names"]}
-LAUNCHES_OR_ALLOCATES = re.compile(
+USES_THE_CARD = re.compile(
     r"Launch|Alloc|Free|Upload|Instantiate|Trim|Load|MemGetInfo|TotalMem|SetLimit"
     r"|(Mem|Array|Array3D|Pool|Ctx|Multicast)(Create|Destroy|Retain|Release|Reset|Map|Unmap|Import)"
     r"|Import.*Memory|ExternalMemoryGet|IpcOpenMem|GraphAddNode|GraphExecUpdate"
+    r"|^cuMem(cpy|set)|^cuStream(Wait|BatchMemOp|AddCallback)|^cuWait"
 )
 
 
@@ -46,13 +47,14 @@ def hooked():
         f"-D{kind}(name,parameters,...)=@name parameters@"
         for kind in ("HOOK", "LAUNCH", "NVML_HOOK")
     ]
-    text = preprocess((NATIVE / "shim/hooks.def").read_text(), *rows)
+    text = preprocess((NATIVE / "shim/hooks.def").read_text(), f"-I{NATIVE / 'shim'}", *rows)
     return {name: arity(inside) for name, inside in re.findall(r"@(\w+)\s*\(([^@]*)\)@", text)}
 
 
-def test_every_launch_and_allocation_is_hooked_or_excused(declared, hooked):
-    watched = {n for n in declared if n.startswith("cu") and LAUNCHES_OR_ALLOCATES.search(n)}
+def test_every_launch_copy_and_allocation_is_hooked_or_excused(declared, hooked):
+    watched = {n for n in declared if n.startswith("cu") and USES_THE_CARD.search(n)}
     assert {"cuLaunchKernel_ptsz", "cuMemAlloc", "cuMemAlloc_v2", "cuCtxCreate_v4"} <= watched
+    assert {"cuMemcpyDtoDAsync_v2_ptsz", "cuMemsetD8_v2_ptds", "cuStreamWaitEvent"} <= watched
     assert sorted(watched - hooked.keys() - EXCUSED.keys()) == []
 
 
