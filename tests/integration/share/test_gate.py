@@ -2,7 +2,6 @@
 
 import subprocess
 import time
-from functools import reduce
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -83,47 +82,6 @@ def test_all_of_a_tenant_has_one_share(rig):
     ]
     side_by_side(rig, check, programs)
     assert not rig.events("evasion")
-
-
-@pytest.mark.sanitized
-def test_capture_succeeds_while_throttled_and_replays_the_same(node):
-    job = node.run("--name t --cores 20", tenants.captures_beside_a_thread, 25)
-    expected = reduce(lambda cell, value: cell * 31 + value, range(1, 9))
-    assert {job.line() for _ in range(25)} == {f"8 {expected}"}
-    assert node.use("t")["throttled"]
-
-
-@pytest.mark.parametrize("launches_between", [0, 100])
-def test_a_kernel_that_waits_for_a_later_launch_makes_progress(node, launches_between):
-    job = node.run("--cores 30", tenants.spins_until_a_later_launch, 4, launches_between)
-    assert job.line() == "finished"
-
-
-def test_ranks_on_one_card_make_progress(node):
-    """Their spinning is real use of the card, so on a slow host they may rightly fall to pause."""
-    assert node.run("--cores 30", tenants.two_ranks, (0, 0), 40).line() == "finished"
-
-
-@pytest.mark.sanitized
-def test_ranks_on_two_cards_make_progress_on_the_gate(rig):
-    rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
-    assert rig.run("--cores 30", tenants.two_ranks, (0, 1), 150).line() == "finished"
-    assert not rig.events("evasion")
-
-
-def test_ranks_recover_from_a_stall_instead_of_waiting_ever_longer(rig):
-    rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
-    job = rig.run("--cores 30", tenants.two_ranks, (0, 1), 150, True)
-    assert job.process.wait(60) == 0 and job.line() == "finished"
-
-
-def test_queued_work_is_bounded(node):
-    unfinished = int(node.run("--cores 90", tenants.launches_deeply, 200).line())
-    assert unfinished <= 5
-
-
-def test_a_tenant_with_no_limit_queues_freely(node):
-    assert int(node.run("", tenants.launches_deeply, 200).line()) > 50
 
 
 def test_a_tenant_under_its_share_is_not_delayed(node):

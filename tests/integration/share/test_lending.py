@@ -4,6 +4,8 @@ import sys
 import threading
 
 from programs import MS, busy, open_gpu
+from share import loads
+from share.cards import side_by_side
 from waiting import eventually
 
 
@@ -52,6 +54,18 @@ def test_idle_time_is_lent_under_elastic_and_given_back(node):
     assert node.use("borrower")["enforcement"] == "none"
 
 
+def test_each_rest_of_a_bursty_tenant_is_lent(rig):
+    """Its rests of 150 ms are shorter than the agent's step, so only the scheduler sees them."""
+
+    def check(card, flags):
+        borrower = card.beside(flags, busy, 2 * MS, 100)
+        lender = card.run("--cores 70", loads.run, "bursty")
+        card.settles({None: 99}, within=2.5, seconds=1)
+        assert min(rig.shares(borrower.pid, lender.pid, seconds=1, gpu=card.index)) > 30
+
+    side_by_side(rig, check, [("",), ("--cores 30 --policy elastic",), ("--weight 1",)])
+
+
 def test_every_kind_of_tenant_mixes_on_one_card(node):
     capped = node.run("--memory 4Gi", busy, MS, 40)
     fixed = node.run("--cores 20", busy, MS, 40)
@@ -74,3 +88,11 @@ def test_mps_clients_are_held_by_their_own_accounting(node):
     node.settles({small.pid: 20, large.pid: 50}, within=2)
     eventually(lambda: abs((node.use("large")["usage"] or 0) - 50) < 3)
     assert node.use("large")["enforcement"] == "gate" and not node.events("evasion")
+
+
+def test_a_share_is_met_under_mps_beside_a_client_with_no_limit(node):
+    mps = node.simulator.start_mps(0)
+    free = node.run("", busy, MS, 40, **mps.environment())
+    held = node.run("--name held --cores 30", busy, MS, 40, **mps.environment())
+    node.settles({held.pid: 30, free.pid: 70}, within=3)
+    assert node.use("held")["enforcement"] == "gate" and not node.events("evasion")

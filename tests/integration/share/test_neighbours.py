@@ -4,6 +4,8 @@ import pytest
 
 from gpuwarden.host.native import native_path
 from programs import MS, busy
+from share import loads
+from share.cards import side_by_side
 from waiting import eventually
 
 
@@ -31,12 +33,24 @@ def test_oversubscribed_shares_scale_down_and_status_says_why(node):
     assert "add up to 160" in node.use("a")["reason"]
 
 
-def test_a_share_beside_unlimited_tenants_is_reported_unmet(node):
+def test_a_share_is_met_beside_tenants_with_no_limit_which_get_the_rest(rig):
+    def check(card, cores, neighbours):
+        others = [card.neighbour() for _ in range(neighbours)]
+        job = card.run(f"--cores {cores}", loads.run, "tune")
+        rest = {other.pid: (98 - cores) / neighbours for other in others}
+        card.settles({job.pid: cores, None: 99} | rest, within=2.5, seconds=1)
+        assert card.use()["enforcement"] == "gate" and not card.use()["share_unmet"]
+
+    side_by_side(rig, check, [(20, 1), (70, 1), (20, 3), (70, 3)])
+
+
+def test_a_share_beside_tenants_with_no_shim_is_reported_unmet(node):
     node.run("--name t --cores 60", busy, MS, 100)
-    for name in "abc":
+    for name in ("first", "second", "third"):
         node.run(f"--name {name} --no-shim", busy, MS, 100).line()
-    eventually(lambda: "no limit" in node.use("t").get("reason", ""), 30)
-    assert node.use("t")["share_unmet"]
+    eventually(lambda: "takes no part in sharing" in node.use("t").get("reason", ""), 30)
+    assert node.use("t")["share_unmet"] and "first" in node.use("t")["reason"]
+    assert node.use("first")["enforcement"] == "none"
 
 
 @pytest.mark.parametrize("shim", [True, False])

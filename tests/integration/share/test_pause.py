@@ -5,8 +5,9 @@ import time
 from gpuwarden.sim import SimulatedGpu
 from programs import MS, busy
 from rig import is_stopped
-from share import tenants
+from share import ranks, tenants
 from share.cards import side_by_side
+from share.loads import Counter
 from waiting import eventually, stays
 
 
@@ -35,4 +36,6 @@ def test_a_paused_tenant_under_its_share_is_let_run(node):
 
 def test_paused_ranks_that_wait_for_each_other_are_not_frozen_by_their_debt(rig):
     rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
-    assert rig.run("--cores 30 --no-shim", tenants.two_ranks, (0, 1), 400).line() == "finished"
+    work = Counter(rig.directory / "work")
+    rig.run("--cores 30 --no-shim", ranks.in_two_processes, (0, 1), 0, work.path).line()
+    eventually(lambda: work.seconds() >= 400 * ranks.STEP_NS / 1e9, 100)

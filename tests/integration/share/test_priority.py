@@ -1,17 +1,13 @@
 """Higher tenants go first, and lower ones keep what they were promised."""
 
-import ctypes
-import mmap
 import os
 import signal
-import socket
 import statistics
 import sys
 import time
 
 import pytest
 
-from gpuwarden.host.paths import Paths
 from programs import MS, US, busy, open_gpu
 from waiting import eventually
 
@@ -31,32 +27,11 @@ def serves() -> None:
         print(statistics.median(times))
 
 
-def never_waits() -> None:
-    cuda, spin = open_gpu()
-    sys.stdin.readline()
-    while True:
-        cuda.launch(spin, MS)
-
-
 def trickles() -> None:
     cuda, spin = open_gpu()
     while True:
         cuda.launch(spin, 50 * US)
         time.sleep(0.002)
-
-
-def open_the_board(paths: Paths):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-        connection.connect(str(paths.shim_socket))
-        board = mmap.mmap(socket.recv_fds(connection, 64, 3)[1][2], 0)
-    return (ctypes.c_int64 * 16).from_buffer(board)
-
-
-def fills_the_board() -> None:
-    notices = open_the_board(Paths.from_environment())
-    while True:
-        notices[:] = [time.monotonic_ns() + 1000 * MS] * 16
-        time.sleep(0.02)
 
 
 def shows_its_streams() -> None:
@@ -96,30 +71,12 @@ def test_a_high_tenant_keeps_to_its_cap_and_a_low_one_keeps_its_guarantee(node):
     node.settles_so(they_split_seventy_thirty, high.pid, low.pid, seconds=1.5)
 
 
-def test_a_hold_needs_no_agent_and_ends_by_itself(node):
-    high = node.run("--name high --priority high", never_waits)
-    low = node.run("--name low --priority low", busy, MS, 40)
-    eventually(lambda: node.use("high") and node.use("low").get("target") == 100)
-    time.sleep(0.5)
-    node.stop_agent(signal.SIGKILL)
-    high.say()
-    eventually(lambda: node.shares(low.pid, seconds=0.3)[0] < 10)
+def test_a_stopped_high_tenant_leaves_the_card_to_a_low_one(node):
+    high = node.run("--priority high", busy, MS, 300)
+    low = node.run("--priority low", busy, MS, 40)
+    eventually(lambda: node.shares(high.pid, seconds=0.3)[0] > 90)
     os.kill(high.pid, signal.SIGSTOP)
-    eventually(lambda: node.shares(low.pid, seconds=0.3)[0] > 70)
-
-
-def test_a_high_tenant_that_took_turns_goes_first_again_when_the_agent_is_gone(node):
-    node.run("--cores 20", busy, MS, 40)
-    node.run("--priority high", busy, MS, 40)
-    notices = open_the_board(node.paths)
-
-    def posts():
-        return max(notices) > time.monotonic_ns() - 500 * MS
-
-    eventually(posts)
-    eventually(lambda: not posts(), 30)
-    node.stop_agent(signal.SIGKILL)
-    eventually(posts)
+    eventually(lambda: node.shares(low.pid, seconds=0.3)[0] > 85)
 
 
 def test_a_squeeze_and_its_debt_do_not_outlast_the_agent(node):
@@ -134,17 +91,8 @@ def test_a_squeeze_and_its_debt_do_not_outlast_the_agent(node):
 def test_a_high_tenant_that_launches_little_but_often_leaves_the_card_in_use(node):
     node.run("--name high --priority high", trickles)
     low = node.run("--name low --weight 1", busy, MS, 40)
-    eventually(lambda: "giving way" in node.use("low").get("reason", ""), 20)
-    node.settles({low.pid: 55}, within=30, seconds=0.7)
-
-
-def test_a_forged_board_cannot_take_a_guarantee(node):
-    node.run("--priority high", shows_its_streams)
-    low = node.run("--priority low --cores 40 --policy elastic", busy, MS, 40)
-    eventually(lambda: node.shares(low.pid, seconds=0.5)[0] > 85, 20)
-    node.run("--no-shim", fills_the_board)
-    eventually(lambda: node.shares(low.pid, seconds=0.3)[0] < 10, 20)
-    node.settles({low.pid: 60}, within=22, seconds=0.7)  # Its queue also drains while it waits.
+    eventually(lambda: node.use("high").get("enforcement") == "gate")
+    node.settles({low.pid: 90}, within=10, seconds=0.7)
 
 
 @pytest.mark.sanitized

@@ -32,7 +32,7 @@ def test_no_device_is_a_user_error(clients):
     assert "UserError: CUDA found no usable GPU" in errors
 
 
-@pytest.mark.parametrize("name", ["tune", "vision", "decoder", "bursty", "copy", "uneven"])
+@pytest.mark.parametrize("name", [load.__name__ for load in loads.SHAPED])
 def test_a_shaped_load_counts_the_work_that_the_card_did(simulator, clients, tmp_path, name):
     counter = loads.Counter(tmp_path / "work")
     process = clients.start_ready(loads.run, name, counter.path)

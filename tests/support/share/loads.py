@@ -17,8 +17,10 @@ from pathlib import Path
 
 from gpuwarden.load.loads import LOADS as BUILT_IN
 from programs import MIB, MS, US, open_gpu
+from sim.green import green_context, green_stream
 
 COPY_NS = (1024 * MIB) // 1400  # at the simulator's 1,400 GB/s
+FILL_NS = COPY_NS // 2
 
 
 class Counter:
@@ -120,6 +122,28 @@ def copy(cuda, _, stream):
         yield 40 * COPY_NS
 
 
+def fill(cuda, _, stream):
+    """Memsets of 1 GiB, and no launch."""
+    size = 1024 * MIB
+    target = c_uint64(cuda.allocate(size))
+    yield 0
+    while True:
+        for _ in range(20):
+            cuda.call("cuMemsetD8Async", target, 0, c_size_t(size), c_void_p(stream))
+        cuda.synchronize_stream(stream)
+        yield 20 * FILL_NS
+
+
+def green(cuda, spin, _):
+    """Kernels on a stream of a green context, which is never the current one."""
+    stream = green_stream(cuda, green_context(cuda))
+    yield 0
+    while True:
+        work = launch_layers(cuda, spin, stream, 10, [MS])
+        cuda.synchronize_stream(stream)
+        yield work
+
+
 def uneven(cuda, spin, stream):
     """One kernel with one grid, whose length depends on its argument."""
     lengths = ([US] * 30 + [15 * MS]) * 4
@@ -132,7 +156,8 @@ def uneven(cuda, spin, stream):
 
 
 # Each yields once when it is set up, and then the nanoseconds of work completed since.
-LOADS = BUILT_IN | {load.__name__: load for load in (tune, vision, decoder, bursty, copy, uneven)}
+SHAPED = (tune, vision, decoder, bursty, copy, fill, green, uneven)
+LOADS = BUILT_IN | {load.__name__: load for load in SHAPED}
 
 
 def run(name: str, counter_path: str | None = None) -> None:

@@ -2,9 +2,7 @@
 
 import ctypes
 import os
-import struct
 import subprocess
-import sys
 import threading
 import time
 
@@ -100,68 +98,6 @@ def many_processes(count: int) -> None:
     time.sleep(600)
 
 
-def captures_beside_a_thread(rounds: int) -> None:
-    cuda = Cuda()
-    context = cuda.use_device()
-    spin, accumulate, cell = cuda.kernel(), cuda.kernel("accumulate"), cuda.allocate(8)
-    stream, other = cuda.create_stream(), cuda.create_stream()
-
-    def launch_for_ever() -> None:
-        cuda.set_context(context)
-        while True:
-            cuda.launch(spin, 300 * US, stream=other)
-            time.sleep(0.0003)
-
-    threading.excepthook = lambda _: os._exit(1)
-    threading.Thread(target=launch_for_ever, daemon=True).start()
-    for _ in range(rounds):
-        cuda.write(cell, bytes(8))
-        cuda.launch(accumulate, cell, 0, 100 * US, stream=stream)
-        cuda.begin_capture(stream)
-        for value in range(1, 9):
-            cuda.launch(accumulate, cell, value, 400 * US, stream=stream)
-            time.sleep(0.005)
-        graph = cuda.end_capture(stream)
-        cuda.launch_graph(cuda.instantiate(graph), stream)
-        cuda.synchronize_stream(stream)
-        print(cuda.node_count(graph), *struct.unpack("Q", cuda.read(cell, 8)))
-    sys.stdin.read()
-
-
-def spins_until_a_later_launch(rounds: int, launches_between: int) -> None:
-    cuda, spin = open_gpu()
-    wait, release = cuda.kernel("wait_flag"), cuda.kernel("set_flag")
-    first, second = cuda.create_stream(), cuda.create_stream()
-    for flag in range(1, rounds + 1):
-        cuda.launch(wait, flag, stream=first)
-        for _ in range(launches_between):
-            cuda.launch(spin, 200 * US, stream=first)
-        cuda.launch(release, flag, stream=second)
-        cuda.synchronize()
-    print("finished")
-
-
-def rank(me: int, device: int, rounds: int, stalls: bool = False) -> None:
-    """Compute, then meet the other rank, as in an all-reduce."""
-    cuda, spin = open_gpu(device)
-    wait, release = cuda.kernel("wait_flag"), cuda.kernel("set_flag")
-    for step in range(1, rounds + 1):
-        if stalls and me == 0 and step < 10:  # As for its data, while the other rank spins.
-            time.sleep(0.15)
-        cuda.launch(spin, 3 * MS)
-        cuda.launch(release, 2 * step + me)
-        cuda.launch(wait, 2 * step + 1 - me)
-        if step % 4 == 0:
-            cuda.synchronize()
-    cuda.synchronize()
-
-
-def two_ranks(devices: tuple[int, int], rounds: int, stalls: bool = False) -> None:
-    commands = (python_call(rank, me, device, rounds, stalls) for me, device in enumerate(devices))
-    ranks = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
-    print("finished" if [process.wait() for process in ranks] == [0, 0] else "failed")
-
-
 def bursts(kernel_ns: int, rest: float) -> None:
     """Print how long each burst took."""
     cuda, spin = open_gpu()
@@ -172,15 +108,6 @@ def bursts(kernel_ns: int, rest: float) -> None:
         cuda.synchronize()
         print(time.monotonic() - began)
         time.sleep(rest)
-
-
-def launches_deeply(count: int) -> None:
-    cuda, spin = open_gpu()
-    events = [cuda.create_event() for _ in range(count)]
-    for event in events:
-        cuda.launch(spin, 2 * MS)
-        cuda.record(event)
-    print(sum(not cuda.event_done(event) for event in events))
 
 
 def launches_tiny_kernels() -> None:
