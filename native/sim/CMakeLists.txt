@@ -8,7 +8,7 @@ add_executable(sim_server
 set_target_properties(sim_server PROPERTIES OUTPUT_NAME gpuwarden-sim)
 target_link_libraries(sim_server PRIVATE sim_protocol Threads::Threads)
 
-add_executable(sim_mps mps/main.c cuda/link.c)
+add_executable(sim_mps mps/main.c cuda/link.c cuda/context_stack.c)
 set_target_properties(sim_mps PROPERTIES OUTPUT_NAME nvidia-cuda-mps-server)
 target_link_libraries(sim_mps PRIVATE sim_protocol Threads::Threads)
 
