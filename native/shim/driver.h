@@ -21,7 +21,6 @@
   CALL(cuEventCreate, (CUevent *, unsigned))                      \
   CALL(cuEventElapsedTime, (float *, CUevent, CUevent))           \
   CALL(cuEventQuery, (CUevent))                                   \
-  CALL(cuEventRecord, (CUevent, CUstream))                        \
   CALL(cuStreamGetCtx, (CUstream, CUcontext *))                   \
   CALL(cuStreamIsCapturing, (CUstream, int *))                    \
   CALL(cuThreadExchangeStreamCaptureMode, (int *))

@@ -43,6 +43,11 @@ static CUstream before_destroy(CUstream stream) {
   return frees_forget(stream);
 }
 
+static CUresult count_entry(CUresult result, CUstream stream) {
+  if (result == CUDA_SUCCESS && gate_is_on()) waits_count_entry(stream);
+  return result;
+}
+
 static CUresult after_destroy(CUresult result, CUcontext context) {
   if (result == CUDA_SUCCESS) context_drop(context);
   return contexts_after_destroy(result, context);

@@ -119,3 +119,16 @@ CUresult waits_end(CUresult result) {
   }
   return result;
 }
+
+void waits_count_entry(CUstream handle) {
+  CUcontext owner;
+  struct context *context =
+      driver.cuStreamGetCtx(handle, &owner) || !owner ? NULL : context_lock(owner);
+  if (!context) return;
+  struct stream_state *stream = fences_find(&context->state, handle);
+  if (stream) {
+    stream->entries++;
+    if (stream->launches) stream->launches++; /* The room kept for a batch is for so many. */
+  }
+  context_unlock(context);
+}

@@ -13,6 +13,10 @@ void waits_for_context(CUcontext context); /* NULL is the current one */
 /* Returns `result`, which is that of the driver's own wait. */
 CUresult waits_end(CUresult result);
 
+/* For a call that takes room in the driver's queue and no time on the card. A launch waits here,
+ * and not in the driver, only if we know that the queue is full. */
+void waits_count_entry(CUstream stream);
+
 /* What stands before one stream's last batch, or before those of all streams. */
 struct queue {
   struct gw_gate *gate;
