@@ -4,9 +4,13 @@
 
 #include "futex.h"
 
-/* Between looks, which cost 5 to 15 us. The shorter is for a card that may be about to idle. */
-#define SHORTEST_POLL (300 * MICROSECOND)
-#define LONGEST_POLL MILLISECOND
+/* Between looks, which cost 5 to 20 us: when the card may be about to idle or change hands, as a
+ * rule, and when the holder has a deep queue. */
+#define SHORTEST_POLL (500 * MICROSECOND)
+#define USUAL_POLL (2 * SHORTEST_POLL)
+#define LONGEST_POLL (4 * SHORTEST_POLL)
+/* A switch takes the card 0.15 ms each way, which is a tenth of this. */
+#define WORTH_A_SWITCH (3 * MILLISECOND)
 /* Longer than the gap of a program that waits for each launch, which is no reason to switch. */
 #define SECOND_LOOK (120 * MICROSECOND)
 /* Then its bell takes over. It also bounds how often a tenant can ring. */
@@ -40,8 +44,10 @@ struct scene {
   int holder_priority;
 };
 
+bool dispatch_is_stuck(const struct contender *c) { return c->reading.running_for >= STUCK_AFTER; }
+
 static bool is_working(const struct contender *c) {
-  return c->reading.running && c->reading.running_for < STUCK_AFTER;
+  return c->reading.running && !dispatch_is_stuck(c);
 }
 
 /* Up to a quarter shorter, so that nothing periodic, such as NVML's sampler, locks phase with it.
@@ -61,7 +67,9 @@ static void look(const struct card *card, struct contender *c, int64_t now) {
   const struct reading *r = &c->reading;
   if (r->running || r->waiting || r->blocked || r->launching || r->sparse) c->active_at = now;
   if (r->launching) c->launched_at = now;
-  if (r->late) c->kin->late_at = now;
+  if (!r->late) return;
+  c->kin->late_one = c;
+  c->kin->late_at = now;
 }
 
 static struct scene survey(const struct card *card, int64_t now) {
@@ -81,7 +89,8 @@ static struct scene survey(const struct card *card, int64_t now) {
 static enum want want_of(const struct contender *c, int64_t elapsed, int64_t now) {
   const struct reading *r = &c->reading;
   if (is_working(c) || r->waiting) {
-    return c->gate && now - c->launched_at < SLEEP_AFTER ? WANT_READY : WANT_STALLED;
+    bool host_goes_on = c->gate && !r->host_waits && now - c->launched_at < SLEEP_AFTER;
+    return host_goes_on && r->backlog < WORTH_A_SWITCH ? WANT_READY : WANT_STALLED;
   }
   double fill = (double)r->sparse / (double)elapsed;
   return fill >= FILLS_ALL ? WANT_READY : fill >= FILLS_SOME ? WANT_SOME : WANT_NOTHING;
@@ -111,7 +120,7 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
   enum want want = want_of(c, elapsed, now);
   c->doubted = c->entity.holds && want < WANT_READY && want < c->entity.want && !c->doubted;
   if (!c->doubted) c->entity.want = want;
-  c->entity.running = is_working(c);
+  c->entity.running = is_working(c) && c->reading.is_long;
   c->entity.used = dense + sparse;
 }
 
@@ -133,7 +142,8 @@ static void set_pace(struct card *card, struct contender *c, const struct scene 
 /* A late batch may be waiting for work of its own tenant's, on any card, that a gate holds. */
 static bool is_needed_by_kin(const struct contender *c, int64_t now) {
   if (!c->reading.waiting || now - c->kin->late_at > 2 * LONGEST_POLL) return false;
-  if (c->entity.credit > -(double)PATIENCE) return true;
+  if (c->kin->late_one == c && !c->reading.late) return false; /* Its own has ended. */
+  if (!policy_is_deep_in_debt(&c->entity)) return true;
   c->kin->refused_at = now;
   return false;
 }
@@ -186,16 +196,17 @@ void dispatch_drop_dead(struct contender *c, is_dead_function is_dead, const voi
   if (c->gate && meter_drop_dead(c->gate, is_dead, tenant)) c->flush_until = now + HEARTBEAT;
 }
 
-static int64_t time_to_next_look(struct card *card, const struct contender *c,
-                                 const struct scene *scene, int64_t now) {
+static int64_t time_to_next_look(const struct contender *c, const struct scene *scene,
+                                 int64_t now) {
+  const struct reading *r = &c->reading;
   if (!c->gate || c->asleep) return INT64_MAX;
   if (c->doubted) return SECOND_LOOK;
-  int64_t backlog = scene->neighbours < 2 ? LONGEST_POLL : c->reading.queued * c->batch / 2;
-  int64_t poll = jittered(card, clamp_ns(backlog, SHORTEST_POLL, LONGEST_POLL));
-  if (c->entity.holds && !c->open) { /* The card idles from the end of the last holder's batch. */
-    return clamp_ns((now - card->handed_over_at) / 4, SECOND_LOOK, LONGEST_POLL);
-  }
-  return c->open || c->reading.running || !c->reading.waiting ? poll : INT64_MAX;
+  if (c->open && scene->neighbours < 2) return USUAL_POLL;
+  if (c->open) return clamp_ns(r->queued * c->batch / 2, SHORTEST_POLL, LONGEST_POLL);
+  /* The end of its last batch is the end of its charge, and the start of someone's turn. */
+  if (r->running) return now - c->open_at < c->quantum ? SHORTEST_POLL : LONGEST_POLL;
+  bool only_waits = r->waiting && (c->entity.want == WANT_STALLED || c->entity.throttled);
+  return only_waits ? INT64_MAX : USUAL_POLL;
 }
 
 int64_t dispatch(struct card *card, int64_t now) {
@@ -213,13 +224,12 @@ int64_t dispatch(struct card *card, int64_t now) {
   card->stepped_at = now;
   card->runners = scene.runners;
   card->anyone_awake = false;
-  bool handing_over = false;
+  int64_t poll = INT64_MAX;
   FOR_EACH(c, card) {
     act(c, &scene, now);
     card->anyone_awake |= !c->asleep;
-    handing_over |= c->entity.holds && !c->open;
-    wait = min_ns(wait, time_to_next_look(card, c, &scene, now));
+    poll = min_ns(poll, time_to_next_look(c, &scene, now));
   }
-  if (!handing_over) card->handed_over_at = now;
+  if (poll < wait) wait = jittered(card, poll);
   return card->anyone_awake ? now + max_ns(wait, SECOND_LOOK) : INT64_MAX;
 }

@@ -9,7 +9,8 @@
 
 /* What a tenant's cards know of each other. Its kernels on one may be waiting for another. */
 struct kin {
-  int64_t late_at;    /* when one of its batches was last seen to be late */
+  const void *late_one; /* the contender whose batch was last seen to be late, and when */
+  int64_t late_at;
   int64_t refused_at; /* when it was last too deep in debt to be let go on that account */
 };
 
@@ -38,12 +39,15 @@ struct card {
   struct entity **contenders;
   int count, runners;
   bool anyone_awake;
-  int64_t stepped_at, handed_over_at;
+  int64_t stepped_at;
   unsigned seed;
 };
 
 /* Returns when the card next needs a pass, or INT64_MAX if a bell will say. */
 int64_t dispatch(struct card *card, int64_t now);
+
+/* A batch has been on the card for so long that nobody waits for it. */
+bool dispatch_is_stuck(const struct contender *contender);
 
 /* After a bell. False unless the contender was asleep and its shims have asked for a look. */
 bool dispatch_wake(struct contender *contender, int64_t now);

@@ -13,10 +13,17 @@ static uint32_t streams_used(const struct gw_gate *gate) {
   return used < GW_STREAMS ? used : GW_STREAMS;
 }
 
+static int64_t least_length(uint32_t ticket) {
+  return INT64_C(1) << min_ns(ticket % (1 << GW_LENGTH_BITS), 40);
+}
+
 static bool is_late(uint32_t ticket, int64_t age, const struct gw_gate *gate) {
-  int logarithm = (int)min_ns(ticket % (1 << GW_LENGTH_BITS), 40);
   int64_t batch = gate->batch_ns;
-  return age > (INT64_C(2) << logarithm) + LATE_AFTER_BATCHES * batch + TIME_SLICE;
+  return age > 2 * least_length(ticket) + LATE_AFTER_BATCHES * batch + TIME_SLICE;
+}
+
+static int64_t batches_between(uint32_t older, uint32_t newer) {
+  return ((newer >> GW_LENGTH_BITS) - (older >> GW_LENGTH_BITS)) & UINT32_MAX >> GW_LENGTH_BITS;
 }
 
 static int64_t charge_open_batch(struct stream_meter *last, uint64_t begun_ns, int64_t elapsed,
@@ -41,22 +48,31 @@ struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64
     uint64_t begun_ns = stream->begun_ns, launched = stream->launched_ns;
     bool in_batch = passed != done, is_newest = passed == begun, is_open = ended != begun;
 
-    reading.queued = max_ns(reading.queued, (uint32_t)(begun - passed + (1 << GW_LENGTH_BITS) / 2) >> GW_LENGTH_BITS);
-    if (!last->known) last->charged = begun_ns;
+    if (!last->known) last->charged = last->caught_up = begun_ns;
     bool moved = passed != last->passed || in_batch != last->in_batch;
     reading.launching |= launched != last->launched;
-    *last = (struct stream_meter){passed,   moved ? 0 : last->age, in_batch, true,
-                                  launched, last->charged};
+    *last = (struct stream_meter){passed,
+                                  moved ? 0 : last->age,
+                                  in_batch,
+                                  true,
+                                  launched,
+                                  last->charged,
+                                  is_newest ? launched : last->caught_up};
+    reading.queued = max_ns(reading.queued, batches_between(passed, begun));
+    double backlog = (double)(launched - last->caught_up) * scale;
+    reading.backlog += backlog < SECOND ? (int64_t)backlog : SECOND;
     if (in_batch && is_newest && is_open) {
       last->age = 0;
       reading.sparse = max_ns(reading.sparse, charge_open_batch(last, begun_ns, elapsed, scale));
       continue;
     }
     last->charged = is_open ? begun_ns : launched;
+    reading.host_waits |= !is_open && (in_batch || !is_newest);
     if (in_batch) {
       last->age += moved ? 0 : elapsed;
       reading.running = true;
       reading.running_for = max_ns(reading.running_for, last->age);
+      reading.is_long |= max_ns(last->age, least_length(passed)) > TIME_SLICE;
       reading.late |= is_late(passed, last->age, gate);
     } else if (!is_newest) {
       last->age += way_was_clear && !moved ? elapsed : 0;

@@ -12,18 +12,21 @@ struct meter {
     uint32_t passed;
     int64_t age; /* how long it has been in that batch, or at an open fence behind it */
     bool in_batch, known;
-    uint64_t launched, charged; /* in expected time */
+    uint64_t launched, charged, caught_up; /* in expected time */
   } streams[GW_STREAMS];
 };
 
 struct reading {
-  bool running;   /* the card is in a batch that is wholly queued, so it is busy */
-  bool waiting;   /* a stream stands at a fence */
-  bool blocked;   /* one has not gone through an open fence, so it waits for something else */
-  bool late;      /* a batch has taken much longer than it can */
-  bool launching; /* the host has queued more */
+  bool running;    /* the card is in a batch that is wholly queued, so it is busy */
+  bool waiting;    /* a stream stands at a fence */
+  bool blocked;    /* one has not gone through an open fence, so it waits for something else */
+  bool late;       /* a batch has taken much longer than it can */
+  bool launching;  /* the host has queued more */
+  bool is_long;    /* a running batch is longer than the driver's time slice */
+  bool host_waits; /* a queue ends in a mark, as it does when the host synchronises */
   int64_t running_for;
-  int64_t queued; /* how many batches the longest queue has behind its fence */
+  int64_t queued;  /* how many batches the longest queue has behind its fence */
+  int64_t backlog; /* the estimated work launched since the card last kept up with the host */
   /* The estimated work of streams with which the card is keeping up. Their batches have gaps. */
   int64_t sparse;
 };

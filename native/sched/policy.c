@@ -36,10 +36,16 @@ static void settle_limit(struct entity *e, double elapsed) {
   e->throttled = e->credit < (e->throttled ? 0 : -debt_bound(e));
 }
 
+static double starved_bound(const struct entity *e) {
+  return least(floor_of(e) * PATIENCE, 2 * (double)e->quantum);
+}
+
 /* `elapsed` is scaled down if the reservations do not fit. */
 static void settle_reservation(struct entity *e, double spent, double elapsed) {
-  double bound = floor_of(e) * PATIENCE, quantum = (double)e->quantum;
-  e->starved = most(e->starved + floor_of(e) * elapsed - spent, -quantum);
+  double bound = starved_bound(e), quantum = (double)e->quantum;
+  /* A turn that it had by right is repaid in full, however long its last batch ran. */
+  double deepest = e->by_reservation && !e->holds ? -LARGEST_DEBT : least(e->starved, -quantum);
+  e->starved = most(e->starved + floor_of(e) * elapsed - spent, deepest);
   e->starved = least(e->starved, is_ready(e) ? 2 * bound + quantum : 0);
   e->overdue = e->starved > (e->overdue ? 0 : bound);
   e->owed = least(e->owed + e->reservation * elapsed,
@@ -66,13 +72,15 @@ static void rebase(struct level level, int priority) {
 static void settle(struct level level, int64_t elapsed) {
   const struct entity *holder = NULL;
   double reserved = 0;
+  int64_t by_others = 0;
   FOR_EACH(e, level) {
     if (e->holds) holder = e;
+    if (!e->holds) by_others += e->used;
     if (e->want >= WANT_READY) reserved += floor_of(e);
   }
   FOR_EACH(e, level) {
     /* Only the limit counts GPU time alone. To the neighbours, a held card is a used one. */
-    int64_t spent = e->holds && e->open ? max_ns(e->used, elapsed) : e->used;
+    int64_t spent = e->holds && e->open ? max_ns(e->used, elapsed - by_others) : e->used;
     if (!holder) {
       e->owed -= least((double)spent, most(e->owed, 0));
     } else if (e->by_reservation) {
@@ -130,8 +138,8 @@ static struct entity *choose(struct level level) {
 }
 
 static void open_gates(struct level level, const struct entity *holder) {
-  /* Two tenants on the card at once lose time to the driver's slicing, so the last holder's batch
-   * is waited for, unless it is a long one. */
+  /* Two tenants on the card at once lose time to the driver's slicing, so the last holder's long
+   * batch is waited for, for up to a quantum. */
   bool handing_over = false;
   FOR_EACH(e, level) {
     handing_over |= holder && e != holder && e->running && e->since_turn < e->quantum &&
@@ -156,6 +164,10 @@ static void sum_up(struct entity *group, struct level members) {
   }
 }
 
+bool policy_is_deep_in_debt(const struct entity *e) {
+  return most(-e->credit, e->vtime * e->weight) > PATIENCE;
+}
+
 int64_t policy_turn_left(const struct entity *e) {
   double left = (double)(e->quantum - e->turn);
   return (int64_t)(e->limit < 1 ? least(left, (e->credit + debt_bound(e)) / (1 - e->limit)) : left);
@@ -168,7 +180,7 @@ static int64_t time_to_next_change(const struct entity *e) {
   } else if (e->holds && e->open) {
     left = least(left, (double)policy_turn_left(e));
   } else if (is_ready(e) && !e->overdue) {
-    left = least(left, PATIENCE - e->starved / floor_of(e));
+    left = least(left, (starved_bound(e) - e->starved) / floor_of(e));
   }
   return (int64_t)left;
 }

@@ -24,7 +24,7 @@
 #include "timing.h"
 
 /* How far behind its reservation a waiting tenant may fall, as time at that rate. Within it,
- * requests of a higher priority go first; over 2 s it is a twentieth of a share. */
+ * requests of a higher priority go first. For a large share, two quanta are the bound. */
 #define PATIENCE (100 * MILLISECOND)
 /* Nobody who has work gets less, so that even the lowest priority can finish and exit. */
 #define LEAST_RESERVATION 0.01
@@ -36,8 +36,8 @@ enum { SAVED_QUANTA = 3 };
 enum want {
   WANT_NOTHING,
   WANT_SOME,    /* it is working, but the card keeps up with it and is partly idle */
-  WANT_READY,   /* it can fill the card, and its host is queueing more */
-  WANT_STALLED, /* it can fill the card, and its host waits for that */
+  WANT_READY,   /* it has a little work queued, and its host is adding more */
+  WANT_STALLED, /* its host waits for its queue, or that is long enough to be worth a switch */
 };
 
 /* A tenant or a group. A new one has zeros below its terms. */
@@ -52,7 +52,7 @@ struct entity {
 
   /* What was seen of it. For a group, the policy works these out. */
   enum want want;
-  bool running; /* a batch of its is on the card, and will end by itself */
+  bool running; /* a long batch of its is on the card, and will end by itself */
   int64_t used; /* since the last step */
 
   double credit, starved, owed, vtime;
@@ -66,6 +66,9 @@ struct entity {
 /* Settles the `elapsed` time and sets each `open`. Returns for how long that can stand if the
  * holder is busy and nobody's want changes. */
 int64_t policy_step(struct entity *const *entities, int count, int64_t elapsed);
+
+/* Whether it is further past its limit, or ahead of its peers, than any turn would take it. */
+bool policy_is_deep_in_debt(const struct entity *entity);
 
 /* Of the holder's turn, if it uses all of that and nobody cuts it short. */
 int64_t policy_turn_left(const struct entity *holder);

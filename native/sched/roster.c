@@ -90,10 +90,7 @@ static void regroup(int64_t now) {
   for (int i = 0; i < member_count; i++) {
     struct member *m = MEMBER(i);
     if (!i || m->domain != MEMBER(i - 1)->domain) {
-      struct card card = {.contenders = &by_domain[i],
-                          .stepped_at = now,
-                          .handed_over_at = now,
-                          .seed = (unsigned)now};
+      struct card card = {.contenders = &by_domain[i], .stepped_at = now, .seed = (unsigned)now};
       domains[domain_count++] = (struct domain){card, now};
     }
     m->home = &domains[domain_count - 1];
@@ -152,7 +149,7 @@ static void report(struct member *m) {
   struct row *row = m->row;
   if (row->serial != m->serial) return;
   row->totals = c->totals;
-  row->is_stuck = c->reading.running && !c->entity.running;
+  row->is_stuck = dispatch_is_stuck(c);
   __atomic_store_n(&row->counted_for, m->serial, __ATOMIC_RELEASE);
   if (!c->given) return;
   struct turn turn = {m->serial, (int64_t)((double)c->given * row->gain)};

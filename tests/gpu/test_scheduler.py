@@ -242,12 +242,13 @@ def test_6_serve_first(stage, judge, window, cores):
     profiled = stage.cast["profiled-outside"]
     profiled.timeout = 30
     try:
-        longest = profiled.call("longest_kernel_ms")
+        median, longest = profiled.call("waits_ms")
     except BenchError as error:  # The other figures still stand.
         print(f"\n{error}")
     else:
         # A request that arrives as that kernel begins must wait for all of it.
         floor = figures["p50 alone, ms"] + longest
+        figures["floor of p50, times"] = 1 + median / figures["p50 alone, ms"]
         figures |= {"floor, ms": floor, "p99 over the floor, ms": figures["p99, ms"] - floor}
     judge(scene, figures, targets.serve_first(cores))
 

@@ -13,7 +13,7 @@ from gpuwarden.control.state import (
 )
 from gpuwarden.control.trust import TOLERATED_EXCESS
 from gpuwarden.control.tuning import Tuning
-from gpuwarden.control.usage import SMOOTHING_SECONDS, Basis, estimate, smoothed
+from gpuwarden.control.usage import LAG_SECONDS, SMOOTHING_SECONDS, Basis, estimate, smoothed
 from gpuwarden.model.plan import Mode, Spent
 from gpuwarden.model.record import record, replace
 from gpuwarden.model.sample import Counters, Presence, Sample, Window
@@ -61,7 +61,10 @@ def learn(
     stranger_at = now if STRANGER in credited else state.stranger_at
     last_active = {STRANGER: stranger_at} | {name: t.active_at for name, t in noted.items()}
     active = frozenset(name for name, at in last_active.items() if is_recent(at, sample))
-    device_means = state.device_means.updated(sum(credited.values()), all_counters, seconds)
+    counted = all(name in all_counters and noted[name].watched_for > LAG_SECONDS for name in active)
+    device_means = state.device_means.updated(
+        sum(credited.values()), all_counters, seconds, counted=counted
+    )
     basis, usage = estimate(credited, all_counters, active, device_means)
     # The loops count time in samples, or a slow sampler would make them swing.
     loop_seconds = min(window.seconds / slowness(sample), SMOOTHING_SECONDS)
@@ -131,7 +134,9 @@ def _steer(
     else:
         # The target lags when neighbours come and go, and the time that a gate stood open does not.
         allowed, pause = max(target, min(counters.open, presence.entitlement.most)), PauseLoop()
-        gate = tenant.gate.updated(tuning.gate, seen.usage, counters, seen.seconds, noisy=noisy)
+        gate = tenant.gate
+        if tenant.watched_for > LAG_SECONDS + seen.seconds:  # Until then NVML shows ungated work.
+            gate = gate.updated(tuning.gate, seen.usage, counters, seen.seconds, noisy=noisy)
         unhindered = _unhindered(gate.charge_for(counters), counters.held)
         wanted = smoothed(tenant.wanted, unhindered, seen.seconds, horizon=seen.seconds)
     trust = tenant.trust.updated(

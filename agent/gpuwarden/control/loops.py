@@ -5,7 +5,7 @@ import math
 from gpuwarden.control.pid import Pid, clamp
 from gpuwarden.control.trust import TOLERATED_EXCESS
 from gpuwarden.control.tuning import Gains
-from gpuwarden.control.usage import sparse_blame
+from gpuwarden.control.usage import LAG_SECONDS, sparse_blame
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters
 
@@ -31,6 +31,7 @@ class GateLoop:
 
     dense: Pid = Pid()
     sparse: Pid = Pid()
+    drift: float = 0.0  # GPU-seconds that NVML is ahead by, as far as its lag can explain them
 
     @property
     def scales(self) -> tuple[float, float]:
@@ -45,17 +46,21 @@ class GateLoop:
     ) -> "GateLoop":
         """Each error is a part of the larger figure, unless that is too small for NVML to show."""
         dense, sparse = counters.dense * self.scales[0], counters.sparse * self.scales[1]
+        drift, play = self.drift + (usage - dense - sparse) * seconds, LAG_SECONDS * dense
+        explained = clamp(drift, min(-play, self.drift), max(play, self.drift))
         if not counters.charged:
-            return GateLoop(self.dense.held(), self.sparse.held())
+            return GateLoop(self.dense.held(), self.sparse.held(), explained if usage else 0.0)
         size = 1 / NOISY_WEIGHT if noisy else max(usage, dense + sparse, NOISY_WEIGHT)
-        error, blame = (usage - dense - sparse) / size, sparse_blame(dense, sparse)
+        error, blame = (drift - explained) / seconds / size, sparse_blame(dense, sparse)
 
         def trimmed(pid: Pid, part: float, most: float) -> Pid:
             span = math.log(most)  # The wider it is, the faster it is crossed.
             return pid.updated(gains, error * part * span, seconds, -span, span)
 
         return GateLoop(
-            trimmed(self.dense, 1 - blame, DENSE_ERROR), trimmed(self.sparse, blame, SPARSE_ERROR)
+            trimmed(self.dense, 1 - blame, DENSE_ERROR),
+            trimmed(self.sparse, blame, SPARSE_ERROR),
+            explained,
         )
 
 

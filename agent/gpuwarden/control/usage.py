@@ -16,6 +16,8 @@ SMOOTHING_SECONDS = 1.0  # five samples
 # How far out dense time can be. Counters that miss the device's total by more leave someone out.
 # Sparse time is an estimate, which can be out by as much as itself.
 COUNTERS_TOLERANCE = 0.1
+# How far NVML can trail the counters: a sample covers the period before it, and is read late.
+LAG_SECONDS = 0.4
 NEGLIGIBLE = 1e-3  # a tenth of NVML's resolution
 
 
@@ -41,29 +43,34 @@ class DeviceMeans:
     busy: float = 0.0
     dense: float = 0.0
     sparse: float = 0.0
+    residual: float = 0.0  # what NVML shows beyond those two
 
     def updated(
-        self, busy: float, all_counters: Mapping[str, Counters], seconds: float
+        self, busy: float, all_counters: Mapping[str, Counters], seconds: float, *, counted: bool
     ) -> "DeviceMeans":
+        """Unless the gates have `counted` all that NVML saw, the two cannot be compared."""
+
         def mean(old: float, new: float) -> float:
             return smoothed(old, new, seconds, SMOOTHING_SECONDS)
 
+        dense = sum(counters.dense for counters in all_counters.values())
+        sparse = sum(counters.sparse for counters in all_counters.values())
         return DeviceMeans(
             mean(self.busy, busy),
-            mean(self.dense, sum(counters.dense for counters in all_counters.values())),
-            mean(self.sparse, sum(counters.sparse for counters in all_counters.values())),
+            mean(self.dense, dense),
+            mean(self.sparse, sparse),
+            mean(self.residual, busy - dense - sparse if counted else 0.0),
         )
 
     def explained_by_counters(self) -> bool:
-        low = self.dense - COUNTERS_TOLERANCE
-        high = self.dense + 2 * self.sparse + COUNTERS_TOLERANCE
-        return low <= self.busy <= high and self.dense + self.sparse > NEGLIGIBLE
+        is_close = abs(self.residual) <= self.sparse + COUNTERS_TOLERANCE
+        return is_close and self.dense + self.sparse > NEGLIGIBLE
 
     def calibrated(self, counters: Counters) -> float:
-        residual = self.busy - self.dense - self.sparse
-        sparse = max(self.sparse + residual * sparse_blame(self.dense, self.sparse), 0.0)
-        dense_factor = (self.busy - sparse) / max(self.dense, NEGLIGIBLE)
-        return counters.dense * dense_factor + counters.sparse * sparse / max(self.sparse, NEGLIGIBLE)
+        to_sparse = max(self.residual * sparse_blame(self.dense, self.sparse), -self.sparse)
+        dense_factor = max(1 + (self.residual - to_sparse) / max(self.dense, NEGLIGIBLE), 0.0)
+        sparse_factor = 1 + to_sparse / max(self.sparse, NEGLIGIBLE)
+        return counters.dense * dense_factor + counters.sparse * sparse_factor
 
 
 def estimate(

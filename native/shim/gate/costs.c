@@ -10,8 +10,10 @@ enum { WAYS = 4 };
 /* A kernel's cost can change with its arguments, so launches are timed again, at random. On
  * average that is after so much work, counting each launch as at least a 256th of it. */
 #define BETWEEN_TIMINGS (4 * MILLISECOND)
-/* What a pair of events adds to a kernel's time: 3 us on a busy stream, and 5 on an idle one. */
-#define TIMING_OVERHEAD (4 * MICROSECOND)
+/* What a pair of events adds to a kernel's time. On an idle stream it is as long as the host takes
+ * between the two, unless that is so long that the host must have been interrupted. */
+#define LEAST_OVERHEAD (3 * MICROSECOND)
+#define MOST_OVERHEAD (30 * MICROSECOND)
 
 uint64_t costs_key(const void *kernel, uint64_t size) {
   /* Sizes within a factor of two share a key, so that changing shapes are not always new. */
@@ -48,13 +50,16 @@ struct timing *costs_begin_timing(struct costs *costs, struct cost *cost, CUstre
   if (!timing->end && driver.cuEventCreate(&timing->end, 0)) return NULL;
   if (driver.cuEventRecord(timing->start, stream)) return NULL;
   timing->key = cost->key;
+  timing->began_at = now_ns();
   timing->stage = TIMING_BEGUN;
   return timing;
 }
 
-void costs_end_timing(struct costs *costs, struct timing *timing, CUstream stream) {
+void costs_end_timing(struct costs *costs, struct timing *timing, CUstream stream, bool was_idle) {
   if (timing->stage != TIMING_BEGUN) return;
   bool ended = !driver.cuEventRecord(timing->end, stream);
+  timing->overhead =
+      clamp_ns(was_idle * (now_ns() - timing->began_at), LEAST_OVERHEAD, MOST_OVERHEAD);
   timing->stage = ended ? TIMING_ENDED : TIMING_FREE;
   costs->timings_ended += ended;
   costs_find(costs, timing->key)->is_being_timed = ended;
@@ -74,7 +79,7 @@ void costs_learn(struct costs *costs) {
     costs->timings_ended--;
     cost->is_being_timed = false;
     if (result) continue;
-    int64_t ns = max_ns((int64_t)((double)ms * MILLISECOND) - TIMING_OVERHEAD, MICROSECOND);
+    int64_t ns = max_ns((int64_t)((double)ms * MILLISECOND) - timing->overhead, MICROSECOND);
     cost->least = cost->least ? min_ns(cost->least, ns) : ns;
     cost->mean = cost->mean ? (cost->mean + ns) / 2 : ns;
   }

@@ -20,6 +20,7 @@ struct costs {
   struct timing {
     CUevent start, end;
     uint64_t key;
+    int64_t began_at, overhead;
     enum { TIMING_FREE, TIMING_BEGUN, TIMING_ENDED } stage;
   } timings[TIMINGS];
   unsigned cursor, seed;
@@ -35,7 +36,7 @@ bool costs_may_skip(struct costs *costs, const struct cost *cost);
 
 /* These need the context to be current. A launch is timed between the first two. */
 struct timing *costs_begin_timing(struct costs *costs, struct cost *cost, CUstream stream);
-void costs_end_timing(struct costs *costs, struct timing *timing, CUstream stream);
+void costs_end_timing(struct costs *costs, struct timing *timing, CUstream stream, bool was_idle);
 void costs_learn(struct costs *costs);
 
 #endif

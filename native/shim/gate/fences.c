@@ -139,7 +139,8 @@ uint32_t fences_ahead(const struct stream_state *stream) {
 }
 
 int fences_queued(const struct stream_state *stream) {
-  uint32_t passed = stream->shown->passed, next = number_of(passed) + 1;
-  if (passed == stream->shown->begun) return 0;
-  return (uint16_t)(stream->entries - stream->entries_before[next % QUEUED_BATCHES]);
+  uint32_t done = stream->shown->done, passed = stream->shown->passed;
+  if (done == stream->shown->begun) return 0;
+  uint32_t oldest = number_of(passed) + (done == passed);
+  return (uint16_t)(stream->entries - stream->entries_before[oldest % QUEUED_BATCHES]);
 }

@@ -16,10 +16,15 @@ static inline struct stream_state *fences_find(struct context_state *state, CUst
   return NULL;
 }
 
+/* The card has reached the newest batch. */
+static inline bool fences_keep_up(const struct stream_state *stream) {
+  return stream->shown->passed == stream->shown->begun;
+}
+
 /* Counts a launch into the open batch. */
 void fences_add(struct context_state *state, struct stream_state *stream, int64_t expected);
 
-/* How many batches have yet to pass their fences, and how much of the driver's queue they take. */
+/* How many batches have yet to pass their fences, and how much of the driver's queue is taken. */
 uint32_t fences_ahead(const struct stream_state *stream);
 int fences_queued(const struct stream_state *stream);
 

@@ -6,14 +6,15 @@
 #include "fences.h"
 #include "waits.h"
 
-/* However cheap they look, since a kernel's cost can change. A fence and a mark take the host
- * 1.2 us, which is then half a percent of the quickest launches. */
-enum { MOST_LAUNCHES = 64 };
+/* However cheap they look, since a kernel's cost can change. Where the card keeps up with the host,
+ * the fence's cost falls on the program, and little is left to run when the gate shuts. */
+enum { MOST_LAUNCHES = 64, MOST_LAUNCHES_KEPT_UP_WITH = 256 };
 /* The driver queues 1,020 entries, and past that it spins and holds up the other threads. */
 enum { MOST_QUEUED = 1020 - 2 * MOST_LAUNCHES };
 
 static bool is_full(const struct gw_gate *gate, const struct stream_state *stream) {
-  return stream->launches >= MOST_LAUNCHES || stream->expected >= gate->batch_ns;
+  int most = fences_keep_up(stream) ? MOST_LAUNCHES_KEPT_UP_WITH : MOST_LAUNCHES;
+  return stream->launches >= most || stream->expected >= gate->batch_ns;
 }
 
 static bool may_join(const struct gw_gate *gate, const struct stream_state *stream,
@@ -21,7 +22,7 @@ static bool may_join(const struct gw_gate *gate, const struct stream_state *stre
   if (!stream->launches || is_full(gate, stream)) return false;
   if (!cost->mean || cost->mean >= gate->batch_ns) return false;
   /* The open batch is no way round a gate that has shut behind it. */
-  return !gate->shut || stream->shown->passed != stream->shown->begun;
+  return !gate->shut || !fences_keep_up(stream);
 }
 
 static void add(struct context_state *state, struct stream_state *stream, const struct cost *cost,
@@ -132,8 +133,11 @@ void gate_enter(struct launch *launch) {
 void gate_leave(const struct launch *launch) {
   struct visit visit;
   if (driver_is_capturing(launch->stream) || !context_begin_visit(&visit, launch->context)) return;
-  if (launch->timing) costs_end_timing(&visit.state->costs, launch->timing, launch->stream);
   struct stream_state *stream = fences_find(visit.state, launch->stream);
+  if (launch->timing) {
+    bool was_idle = stream && fences_keep_up(stream);
+    costs_end_timing(&visit.state->costs, launch->timing, launch->stream, was_idle);
+  }
   if (stream && launch->ends_batch) fences_end_batch(visit.state, stream);
   context_end_visit(&visit);
 }

@@ -30,11 +30,14 @@ class Trainer(ClosedLoop):
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        loss.item()
 
 
 class Tune(Trainer):
-    """GPT-2 on batches of changing length. Work is tokens, which a step's time follows."""
+    """GPT-2 on batches of changing length. Work is tokens, which a step's time follows.
+
+    So that it fills the card on a slow host too, it has eight layers as wide as the largest GPT-2's,
+    and it waits for each step only when the next is queued.
+    """
 
     unit = "tokens"
     batch = 24
@@ -43,18 +46,27 @@ class Tune(Trainer):
     def __init__(self, settings):
         from transformers import GPT2Config, GPT2LMHeadModel
 
-        config = GPT2Config(use_cache=False)
+        config = GPT2Config(use_cache=False, n_layer=8, n_embd=1600, n_head=25)
         super().__init__(settings, lambda: GPT2LMHeadModel(config))
         shapes = [(self.batch, length) for length in self.lengths]
         batches = [torch.randint(config.vocab_size, shape, device=DEVICE) for shape in shapes]
         self.batches = itertools.cycle(batches)
+        self.queued = torch.cuda.Event(), 0
         for _ in range(len(batches) + 1):  # Each length has kernels of its own to load.
             self.step()
+        self.drain()
 
     def step(self):
         tokens = next(self.batches)
         self.learn(self.model(input_ids=tokens, labels=tokens).loss)
-        return tokens.numel()
+        done, work = self.queued
+        self.queued = torch.cuda.current_stream().record_event(), tokens.numel()
+        done.synchronize()
+        return work
+
+    def drain(self):
+        torch.cuda.synchronize()
+        self.queued = torch.cuda.Event(), 0
 
 
 class Vision(Trainer):
@@ -74,14 +86,18 @@ class Vision(Trainer):
     def step(self):
         images = self.images.to(DEVICE, non_blocking=True).bfloat16() / 255
         self.learn(torch.nn.functional.cross_entropy(self.model(images), self.labels))
+        torch.cuda.current_stream().synchronize()
         return 1
 
 
 class Decoder(ClosedLoop):
-    """Llama at 3B with no graphs, so it is bound by its launches. A step is one token."""
+    """Llama at 3B with no graphs, so it is bound by its launches. A step is one token of a batch.
+
+    The batch is as large as makes it fill about half of an H200 on a slow host.
+    """
 
     unit = "tokens"
-    prompt_tokens, new_tokens = 16, 32
+    batch, new_tokens = 768, 16
     layers, vocabulary = 28, 128256
 
     def __init__(self, settings):
@@ -99,7 +115,7 @@ class Decoder(ClosedLoop):
         )
         torch.set_default_dtype(torch.bfloat16)  # Or it would take 13 GB more while it is built.
         self.model = built(lambda: LlamaForCausalLM(config)).eval().requires_grad_(False)
-        self.prompt = torch.randint(self.vocabulary, (1, self.prompt_tokens), device=DEVICE)
+        self.prompt = torch.randint(self.vocabulary, (self.batch, 1), device=DEVICE)
         self.tokens = self.generate()
         for _ in range(self.new_tokens):
             self.step()
@@ -110,7 +126,7 @@ class Decoder(ClosedLoop):
             for _ in range(self.new_tokens):
                 answer = self.model(input_ids=tokens, past_key_values=cache, use_cache=True)
                 tokens, cache = answer.logits[:, -1:].argmax(-1), answer.past_key_values
-                yield tokens.item()
+                yield tokens.cpu()
 
     def step(self):
         next(self.tokens)

@@ -33,8 +33,9 @@ class Kernels(OnDriver):
         self.cuda.synchronize_stream(self.stream)
         return sum(self.lengths_ns) / NS_PER_MS
 
-    def longest_kernel_ms(self):
-        return max(self.lengths_ns) / NS_PER_MS
+    def waits_ms(self):
+        """As Profiled's, where the kernels are of one length."""
+        return self.lengths_ns[0] / 2 / NS_PER_MS, self.lengths_ns[0] / NS_PER_MS
 
 
 class Steady(Kernels):
