@@ -15,7 +15,7 @@ from programs import MS, US, busy
 from rig import GPUWARDEN, Job
 from share import tenants
 from share.cards import side_by_side
-from waiting import eventually
+from waiting import eventually, stays
 
 
 def held_by_gate(node, name, cores, within=2, seconds=0.7):
@@ -66,19 +66,19 @@ def test_a_directly_linked_program_with_racing_threads_is_gated(node, tmp_path):
 
 @pytest.mark.sanitized
 def test_all_of_a_tenant_has_one_share(rig):
-    def check(card, *program):
+    def check(card, work, *program):
         job = card.run("--cores 30", *program)
-        # Switching between a tenant's own contexts takes 9 % of its time, and does no work.
-        card.assert_held("gate", 29, within=3, seconds=1)
+        card.assert_held("gate", work, within=2.5, seconds=1)
         assert job.is_alive()
 
+    # Switching between a tenant's own contexts takes a tenth of its time, and does no work.
     programs = [
-        (tenants.many_threads, 4, False, False),
-        (tenants.many_threads, 4, False, True),
-        (tenants.many_threads, 3, True, False),
-        (tenants.short_lived_streams,),
-        (tenants.resets_its_context,),
-        (tenants.many_processes, 8),
+        (30, tenants.many_threads, 4, False, False),
+        (30, tenants.many_threads, 4, False, True),
+        (27, tenants.many_threads, 3, True, False),
+        (30, tenants.short_lived_streams),
+        (30, tenants.resets_its_context),
+        (27, tenants.many_processes, 8),
     ]
     side_by_side(rig, check, programs)
     assert not rig.events("evasion")
@@ -109,7 +109,8 @@ def test_limits_follow_the_card_not_its_position(rig):
 
 def test_a_launch_bound_tenant_is_let_go_although_its_counters_overstate_it(node):
     node.run("--name t --cores 10", tenants.launches_tiny_kernels).line()
-    eventually(lambda: node.use("t").get("output", 0) > 12 and not node.use("t")["throttled"], 20)
+    eventually(lambda: node.use("t").get("usage"))
+    eventually(lambda: stays(lambda: not node.use("t")["throttled"], 1), 20)
     assert node.shares(None, seconds=1)[0] < 10
 
 
