@@ -15,11 +15,13 @@ COSTS = {Finding.CROWDED_OUT: "its share", Finding.PRIORITY_UNMET: "its priority
 
 
 def outsiders_beside(victim: Decision, decisions: Mapping[str, Decision]) -> list[str]:
+    """No remedy of ours would end an endless kernel, so its tenant is not one of them."""
     return [
         tenant_id
         for tenant_id, each in decisions.items()
         if each.mode is Mode.NONE
         and (each.usage or 0) > MARGIN
+        and Finding.ENDLESS_KERNEL not in each.findings
         and each.instance == victim.instance
     ]
 
@@ -44,11 +46,10 @@ class OutsiderReports:
             if now - at < REPORT_AGAIN_AFTER and name in tenants
         }
         for victim, decision in plan.decisions.items():
-            for finding in decision.findings & COSTS.keys():
-                for name in (
-                    set(outsiders_beside(decision, plan.decisions)) - self._reported_at.keys()
-                ):
+            lost = " and ".join(COSTS[each] for each in COSTS if each in decision.findings)
+            for name in outsiders_beside(decision, plan.decisions) if lost else ():
+                if name not in self._reported_at:
                     self._reported_at[name] = now
-                    cost = f"costs {tenants[victim].name} {COSTS[finding]}"
+                    cost = f"costs {tenants[victim].name} {lost}"
                     message = f"takes no part in sharing, and {cost}; {REMEDY}"
                     self._services.events.record("outsider", message, tenants[name], gpu=uuid)

@@ -13,6 +13,7 @@ from gpuwarden.text import mebibytes
 
 NOTICEABLE = 0.02
 SPANS = "on several MIG instances, which count together against one share and one cap"
+UNSTOPPABLE = {Finding.ENDLESS_KERNEL, Finding.BUSY_WHILE_STOPPED}
 REMARKS = {
     Finding.NO_SHIM: "a process has no shim",
     Finding.NO_FENCES: "the driver gives its gate no fences",
@@ -35,6 +36,8 @@ def share_in_words(entitlement: Entitlement, decision: Decision) -> str:
     """For a tenant that is enforced, and that gets at least what it was promised."""
     share, ceiling, target = entitlement.share, entitlement.ceiling, decision.target
     if share is not None and entitlement.policy is Policy.STRICT:
+        if Finding.ENDLESS_KERNEL in decision.findings and (decision.usage or 0) > share:
+            return "over its share"
         return "held to its share" if decision.throttled else "within its share"
     if decision.throttled and ceiling and target and target > ceiling - NOTICEABLE / 4:
         return "held to its ceiling"
@@ -64,7 +67,7 @@ def reasons_for(
             findings -= {Finding.NO_SHIM}
         reasons += [remark for finding, remark in remarks.items() if finding in findings]
     if Finding.PRIORITY_UNMET in findings:
-        reasons.append(f"priority not met: {_outsiders(decision, card, services)}")
+        reasons.append(f"priority not met: {_crowd(tenant, card, uuid, decision, services)}")
     if len(instances_of(card.holders[tenant.id])) > 1:
         reasons.append(SPANS)
     if tenant.container and not tenant.container.is_read:
@@ -102,6 +105,8 @@ def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services
         return "never limited: a system process"
     if any(holder.process in services.pauser.obstacles for holder in card.holders[tenant.id]):
         return "its share is not enforced"
+    if decision.mode is Mode.NONE:
+        return "its time is not limited: it has no gate, and no share to be paused to"
     if Finding.CROWDED_OUT in decision.findings:
         return f"share not met: {_crowd(tenant, card, uuid, decision, services)}"
     return share_in_words(entitlement, decision)
@@ -129,25 +134,20 @@ def _memory(
     return []
 
 
-def _outsiders(decision: Decision, card: Card, services: Services) -> str | None:
-    names = names_of(outsiders_beside(decision, card.plan.decisions), services)
-    return names and f"a busy tenant takes no part in sharing ({names}); {REMEDY}"
-
-
 def _crowd(tenant: Tenant, card: Card, uuid: str, decision: Decision, services: Services) -> str:
     busy = {
         name: each
         for name, each in card.plan.decisions.items()
         if (each.usage or 0) > NOTICEABLE and each.instance == decision.instance
     }
-    if endless := [name for name, each in busy.items() if Finding.ENDLESS_KERNEL in each.findings]:
+    if endless := [n for n, each in busy.items() if each.findings & UNSTOPPABLE and n != tenant.id]:
         return f"a kernel that cannot be stopped fills the GPU ({names_of(endless, services)})"
-    if outsiders := _outsiders(decision, card, services):
-        return outsiders
+    if names := names_of(outsiders_beside(decision, card.plan.decisions), services):
+        return f"a busy tenant takes no part in sharing ({names}); {REMEDY}"
     sharing = (busy.keys() | {tenant.id}) & services.registry.tenants.keys()
     total = round(
         100 * sum(services.sharing.entitlement(name, uuid).share or 0 for name in sharing)
     )
     if total > 100:
         return f"the busy tenants' shares add up to {total}"
-    return "the GPU is full, and other work overlaps its turns"
+    return "other work overlaps or delays its turns"
