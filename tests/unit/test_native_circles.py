@@ -12,7 +12,8 @@ NATIVE = (
 # What is linked together, as patterns under native/.
 PROGRAMS = {
     "pacer": ["pacer/*"],
-    "shim": ["shim/**/*"],
+    "scheduler": ["sched/*"],
+    "shim": ["shim/**/*", "sched/dispatch", "sched/meter", "sched/policy", "sched/table"],
     "simulated CUDA": ["sim/*", "sim/cuda/*", "sim/mps/*"],
     "simulated NVML": ["sim/*", "sim/nvml/*"],
     "simulator": ["sim/*", "sim/server/*"],

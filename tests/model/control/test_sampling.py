@@ -5,6 +5,7 @@ from statistics import fmean
 
 import pytest
 
+from control.model_card import duty_of
 from gpuwarden.control.state import State
 from gpuwarden.control.step import step
 from gpuwarden.control.tuning import Tuning
@@ -55,7 +56,7 @@ class Card:
             window = got and Window(got.seconds, {p: n / 100 for p, n in got.percents.items()})
             sample = Sample(self.now, window, tenants, sampler_period=self.sampler.period.seconds)
             self.state, self.plan = step(self.state, sample, Tuning())
-            self.duty = self.plan.decisions["a"].duty
+            self.duty = duty_of(self.plan.decisions["a"])
             self.billed += sum(spent.on_gpu for spent in self.plan.spent.values())
             due = min(self.sampler.next_sample_at() or self.now + 1, self.now + 0.21)
             waited = rest or max(due - self.now, 0.02)
@@ -77,7 +78,7 @@ def test_any_period_on_any_clock_is_learnt_and_the_share_is_held(monkeypatch, pe
     card.run(40)
     assert card.sampler.period.seconds == pytest.approx(period, rel=0.001)
     card.assert_holds()
-    turn = card.plan.period
+    turn = card.plan.decisions["a"].pause.period
     in_first_third = [n * period % turn < turn / 3 for n in range(50)]
     assert fmean(in_first_third) == pytest.approx(1 / 3, abs=0.05)
 

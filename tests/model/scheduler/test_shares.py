@@ -100,12 +100,12 @@ def test_worked_examples(driver, tenants, expected):
 
 @pytest.mark.parametrize("neighbour", [Tenant(), Tenant(0.4), Tenant(weight=1000)], ids=repr)
 def test_a_higher_priority_goes_first(driver, neighbour):
-    """It waits for nobody: its request of 3 ms is done within the tick in which it came."""
-    server = Tenant(priority=HIGH, period=0.05, batches=3, start=0.001)
+    """It waits for nobody: its request of 7 ms is done within the tick in which it came."""
+    server = Tenant(priority=HIGH, period=0.05, batches=7, start=0.001)
     served, other = run(driver, [server, neighbour], 5)
     done_at_once = [served.used(n * 0.05, n * 0.05 + 0.01) for n in range(100)]
-    assert done_at_once == pytest.approx([3 * MS] * 100)
-    assert other.share() == pytest.approx(0.94, abs=LOST[driver])
+    assert done_at_once == pytest.approx([7 * MS] * 100)
+    assert other.share() == pytest.approx(0.86, abs=LOST[driver])
 
 
 def test_the_lowest_priority_still_moves(driver):

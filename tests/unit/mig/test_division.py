@@ -2,16 +2,15 @@
 
 from gpuwarden.control.tuning import Tuning
 from gpuwarden.host.procfs import Process
-from gpuwarden.model.entitlement import Entitlement, Priority
+from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.gpu import Instance
-from gpuwarden.model.plan import Mode, Turn
+from gpuwarden.model.plan import Mode
 from gpuwarden.model.sample import Presence, Sample
 from gpuwarden.node.holders import Holder
 from gpuwarden.node.instances import whole_for, whole_on_arrival
-from gpuwarden.node.mig_control import NO_BOARD, SPANS, MigControl
+from gpuwarden.node.mig_control import MigControl
 
 A, B = Instance((1, 0), "MIG-a", None, 2000), Instance((2, 0), "MIG-b", None, 500)
-HIGH, LOW = Entitlement(priority=Priority.HIGH), Entitlement(priority=Priority.LOW)
 
 
 def on(*instances, pid=1):
@@ -27,34 +26,31 @@ def decide(division, **tenants):
     return division.step(Sample(0.0, None, presences), holders, Tuning(), forget=True).decisions
 
 
-def on_board(decisions):
-    return {
-        name for name, d in decisions.items() if d.priority_role.posts or d.priority_role.yields
-    }
+def test_tenants_compete_only_within_their_instance():
+    a, b, c = decide(
+        MigControl(), a=(Entitlement(0.2), A), b=(Entitlement(0.7), A), c=(Entitlement(0.7), B)
+    ).values()
+    assert [each.instance for each in (a, b, c)] == [A.ids, A.ids, B.ids]
+    assert (b.target, c.target) == (0.7, 0.7)
 
 
-def test_only_one_instance_at_a_time_uses_the_board():
-    division = MigControl()
-    assert on_board(decide(division, a=(HIGH, A), d=(LOW, B))) == set()
-    pair = {"c": (HIGH, B), "d": (LOW, B)}
-    assert on_board(decide(division, a=(HIGH, A), **pair)) == {"c", "d"}
-    assert on_board(decide(division, a=(HIGH, A), b=(LOW, A), **pair)) == {"c", "d"}
-    assert division.remarks == {"a": [NO_BOARD], "b": [NO_BOARD]}
-    assert on_board(decide(division, a=(HIGH, A), b=(LOW, A))) == {"a", "b"}
+def test_a_limit_on_one_instance_does_not_draw_in_the_tenants_of_another():
+    free = Entitlement(has_limits=False)
+    decisions = decide(MigControl(), a=(Entitlement(0.3), A), b=(free, A), c=(free, B))
+    assert [each.mode for each in decisions.values()] == [Mode.GATE, Mode.GATE, Mode.NONE]
 
 
-def test_a_tenant_on_two_instances_has_one_rate_and_no_board():
-    division = MigControl()
-    decisions = decide(division, a=(Entitlement(0.3, priority=Priority.HIGH), A, B), b=(LOW, B))
-    assert (decisions["a"].gate_rate, decisions["a"].turn) == (0.3, Turn())
-    assert on_board(decisions) == set() and SPANS in division.remarks["a"]
+def test_a_tenant_on_two_instances_keeps_its_share_and_competes_on_neither():
+    decisions = decide(MigControl(), a=(Entitlement(0.3), A, B), b=(Entitlement(0.5), B))
+    assert (decisions["a"].target, decisions["a"].instance) == (0.3, None)
+    assert decisions["b"].instance == B.ids
 
 
 def test_one_process_without_the_shim_costs_a_tenant_its_gate():
     sample = Sample(0.0, None, {"a": Presence(Entitlement(0.3), frozenset({1}), frozenset({2}))})
     plan = MigControl().step(sample, {"a": [on(A), on(A, pid=2)]}, Tuning(), forget=True)
     decision = plan.decisions["a"]
-    assert (decision.mode, decision.duty, decision.usage) == (Mode.PAUSE, 0.3, None)
+    assert (decision.mode, decision.pause.duty, decision.usage) == (Mode.PAUSE, 0.3, None)
 
 
 def test_what_a_percentage_is_of():

@@ -26,4 +26,5 @@ def test_what_holds_a_tenant_is_named(entitlement, usage, target, throttled, wor
 
 
 def test_every_finding_has_its_words():
-    assert REMARKS.keys() == set(Finding) - {Finding.CROWDED_OUT}
+    names_a_neighbour = {Finding.CROWDED_OUT, Finding.PRIORITY_UNMET}
+    assert REMARKS.keys() == set(Finding) - names_a_neighbour
