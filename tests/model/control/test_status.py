@@ -7,7 +7,8 @@ from control.model_node import Node
 from gpuwarden.model.sample import Counters
 from gpuwarden.node import outsiders
 
-SETTLING = round(10 / TICK)
+# Each sample names one process. A hundred of them tell 50 from 70, and fifty may not.
+SETTLING = round(20 / TICK)
 
 
 def beside_outsiders(node, names="b", ticks=600):
