@@ -131,6 +131,7 @@ static void set_pace(struct card *card, struct contender *c, const struct scene 
     quantum = min_ns(quantum, (int64_t)(c->entity.limit * LONE_PERIOD));
   if (!c->gate) {
     c->entity.quantum = c->quantum;
+    c->entity.whole_turns = true;
   } else if (!c->entity.holds || c->entity.quantum > quantum) {
     c->entity.quantum = jittered(card, quantum);
   }

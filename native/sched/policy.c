@@ -107,6 +107,7 @@ static bool goes_before(const struct entity *a, const struct entity *b) {
 
 /* Whether `e` may cut the holder's turn short. */
 static bool preempts(const struct entity *e, const struct entity *holder) {
+  if (holder->whole_turns && e->priority <= holder->priority) return false;
   if (holder->overdue || e->overdue) return !holder->overdue;
   if (e->priority != holder->priority) return e->priority > holder->priority;
   /* A switch costs time, and waiting costs nothing to one whose host is still queueing. */

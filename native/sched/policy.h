@@ -49,6 +49,7 @@ struct entity {
   int64_t burst;        /* for how long `credit` and `owed` grow while it sleeps */
   struct entity *group; /* NULL at the top */
   bool is_group;
+  bool whole_turns; /* it would go on running if its turn were cut short */
 
   /* What was seen of it. For a group, the policy works these out. */
   enum want want;

@@ -1,24 +1,23 @@
 """The part of a step that learns from a window of samples: usage, trims and trust."""
 
 from gpuwarden.control import mps
-from gpuwarden.control.loops import NOISY_WEIGHT, PauseLoop
+from gpuwarden.control.division import STRANGER, Division, divide
+from gpuwarden.control.loops import NOISY_WEIGHT, GateLoop, PauseLoop
 from gpuwarden.control.state import (
     LATELY,
     State,
     TenantState,
     counter_rates,
-    is_recent,
     mode_of,
     slowness,
 )
 from gpuwarden.control.trust import TOLERATED_EXCESS
-from gpuwarden.control.tuning import Tuning
-from gpuwarden.control.usage import LAG_SECONDS, SMOOTHING_SECONDS, Basis, estimate, smoothed
+from gpuwarden.control.tuning import Gains, Tuning
+from gpuwarden.control.usage import LAG_SECONDS, SMOOTHING_SECONDS, Basis, smoothed
 from gpuwarden.model.plan import Mode, Spent
 from gpuwarden.model.record import record, replace
 from gpuwarden.model.sample import Counters, Presence, Sample, Window
 
-STRANGER = ""  # stands for processes that were credited but belong to no tenant
 # Of a tenant that is seen only from outside, so that what is set aside for it can grow.
 HEADROOM = 1.25
 
@@ -59,32 +58,21 @@ def learn(
             all_counters[name] = rates
 
     stranger_at = now if STRANGER in credited else state.stranger_at
-    last_active = {STRANGER: stranger_at} | {name: t.active_at for name, t in noted.items()}
-    active = frozenset(name for name, at in last_active.items() if is_recent(at, sample))
-    counted = all(name in all_counters and noted[name].watched_for > LAG_SECONDS for name in active)
-    device_means = state.device_means.updated(
-        sum(credited.values()), all_counters, seconds, counted=counted
-    )
-    basis, usage = estimate(credited, all_counters, active, device_means)
+    state = replace(state, tenants=noted, stranger_at=stranger_at)
+    # A batch that never ends may be on the card or not, and only NVML can tell.
+    gates = {name: it for name, it in all_counters.items() if not sample.tenants[name].is_stuck}
+    division = divide(state, sample, credited, gates, seconds)
     # The loops count time in samples, or a slow sampler would make them swing.
     loop_seconds = min(window.seconds / slowness(sample), SMOOTHING_SECONDS)
-    tenants = {
-        name: _steer(
-            tenant,
-            sample.tenants[name],
-            _Evidence(now, loop_seconds, basis, usage.get(name, 0.0), credited.get(name, 0.0)),
-            all_counters.get(name),
-            tuning,
-        )
-        for name, tenant in noted.items()
-    }
-    billed = window.seconds
-    spent = {
-        name: Spent(usage.get(name, 0.0) * billed, _held(tenant, all_counters.get(name)) * billed)
-        for name, tenant in noted.items()
-    }
-    state = replace(state, tenants=tenants, device_means=device_means, basis=basis)
-    return replace(state, sampled_at=now, stranger_at=stranger_at), spent
+    tenants, spent = {}, {}
+    for name, tenant in noted.items():
+        usage, counters = division.usage.get(name, 0.0), all_counters.get(name)
+        seen = _Evidence(now, loop_seconds, division, usage, credited.get(name, 0.0))
+        tenants[name] = _steer(tenant, sample.tenants[name], seen, counters, tuning)
+        held = _held(tenant, counters)
+        spent[name] = Spent(max(usage, 0.0) * window.seconds, held * window.seconds)
+    state = replace(state, tenants=tenants, device_means=division.means, basis=division.basis)
+    return replace(state, sampled_at=now), spent
 
 
 def _credit(sample: Sample, window: Window) -> dict[str, float]:
@@ -107,7 +95,7 @@ def _held(tenant: TenantState, counters: Counters | None) -> float:
 class _Evidence:
     now: float
     seconds: float
-    basis: Basis
+    division: Division
     usage: float
     credited: float
 
@@ -120,11 +108,12 @@ def _steer(
     tuning: Tuning,
 ) -> TenantState:
     """`counters` is given exactly when the tenant is on the gate."""
-    noisy, target = seen.basis is Basis.CREDITS, tenant.target
+    basis, target = seen.division.basis, tenant.target
+    noisy = basis is Basis.CREDITS
     # Until there is that much to go by, it is a plain mean of what there is.
     tenant = replace(tenant, watched_for=tenant.watched_for + seen.seconds)
     horizon = min(SMOOTHING_SECONDS / (NOISY_WEIGHT if noisy else 1), tenant.watched_for)
-    usage = smoothed(tenant.usage, seen.usage, seen.seconds, horizon)
+    usage = max(smoothed(tenant.usage, seen.usage, seen.seconds, horizon), 0.0)
     if target is None:
         return replace(tenant, usage=usage, wanted=min(usage * HEADROOM, 1.0))
     if counters is None:
@@ -134,21 +123,30 @@ def _steer(
     else:
         # The target lags when neighbours come and go, and the time that a gate stood open does not.
         allowed, pause = max(target, min(counters.open, presence.entitlement.most)), PauseLoop()
-        gate = tenant.gate
-        if tenant.watched_for > LAG_SECONDS + seen.seconds:  # Until then NVML shows ungated work.
-            gate = gate.updated(tuning.gate, seen.usage, counters, seen.seconds, noisy=noisy)
-        unhindered = _unhindered(gate.charge_for(counters), counters.held)
+        gate = _correct_gate(tenant, presence, seen, counters, tuning.gate)
+        unhindered = _unhindered(counters.dense + counters.sparse * gate.scales[1], counters.held)
         wanted = smoothed(tenant.wanted, unhindered, seen.seconds, horizon=seen.seconds)
     trust = tenant.trust.updated(
         seen.credited - allowed,
         seen.seconds,
         seen.now,
-        noisy=seen.basis is not Basis.ALONE,
+        noisy=basis is not Basis.ALONE,
         paused=counters is None,
     )
     if counters is not None and seen.now < trust.evades_gate_until:
         pause = PauseLoop.owing(tuning.pause, TOLERATED_EXCESS)
     return replace(tenant, usage=usage, wanted=wanted, gate=gate, pause=pause, trust=trust)
+
+
+def _correct_gate(
+    tenant: TenantState, presence: Presence, seen: _Evidence, counters: Counters, gains: Gains
+) -> GateLoop:
+    gate, division = tenant.gate, seen.division
+    if presence.is_stuck or tenant.watched_for <= LAG_SECONDS + seen.seconds:
+        return gate  # At first, NVML still shows what it did with no gate.
+    if division.basis in (Basis.ALONE, Basis.COUNTERS):
+        return gate.updated(gains, seen.usage, counters, seen.seconds)
+    return gate.nudged(gains, seen.credited, counters, seen.seconds, division.slicing)
 
 
 def _unhindered(work: float, held: float) -> float:

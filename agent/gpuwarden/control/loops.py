@@ -5,12 +5,12 @@ import math
 from gpuwarden.control.pid import Pid, clamp
 from gpuwarden.control.trust import TOLERATED_EXCESS
 from gpuwarden.control.tuning import Gains
-from gpuwarden.control.usage import LAG_SECONDS, sparse_blame
+from gpuwarden.control.usage import COUNTERS_TOLERANCE, LAG_SECONDS, sparse_blame
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters
 
 # How many times too high or too low a charge can be. Time on the card is seen, and is wrong only
-# beside a time-sliced outsider. Timing microsecond kernels can be far out.
+# where a batch waits in it. Timing microsecond kernels can be far out.
 DENSE_ERROR, SPARSE_ERROR = 2.5, 10.0
 # A tenant that is still busy after this long without a turn is waiting for something that we have
 # stopped, such as another rank. Debt would all but freeze it, so it is spared for a while.
@@ -31,37 +31,45 @@ class GateLoop:
 
     dense: Pid = Pid()
     sparse: Pid = Pid()
+    slicing: float = 1.0  # by how much unseen work stretches its batches
     drift: float = 0.0  # GPU-seconds that NVML is ahead by, as far as its lag can explain them
 
     @property
     def scales(self) -> tuple[float, float]:
-        return math.exp(self.dense.trim), math.exp(self.sparse.trim)
+        return math.exp(self.dense.trim) / self.slicing, math.exp(self.sparse.trim)
 
     def charge_for(self, counters: Counters) -> float:
         dense, sparse = self.scales
         return counters.dense * dense + counters.sparse * sparse
 
-    def updated(
-        self, gains: Gains, usage: float, counters: Counters, seconds: float, *, noisy: bool
-    ) -> "GateLoop":
+    def updated(self, gains: Gains, usage: float, counters: Counters, seconds: float) -> "GateLoop":
         """Each error is a part of the larger figure, unless that is too small for NVML to show."""
         dense, sparse = counters.dense * self.scales[0], counters.sparse * self.scales[1]
         drift, play = self.drift + (usage - dense - sparse) * seconds, LAG_SECONDS * dense
         explained = clamp(drift, min(-play, self.drift), max(play, self.drift))
         if not counters.charged:
-            return GateLoop(self.dense.held(), self.sparse.held(), explained if usage else 0.0)
-        size = 1 / NOISY_WEIGHT if noisy else max(usage, dense + sparse, NOISY_WEIGHT)
-        error, blame = (drift - explained) / seconds / size, sparse_blame(dense, sparse)
-
-        def trimmed(pid: Pid, part: float, most: float) -> Pid:
-            span = math.log(most)  # The wider it is, the faster it is crossed.
-            return pid.updated(gains, error * part * span, seconds, -span, span)
-
+            return GateLoop(self.dense.held(), self.sparse.held(), 1, explained if usage else 0.0)
+        error = (drift - explained) / seconds / max(usage, dense + sparse, COUNTERS_TOLERANCE)
+        blame = sparse_blame(dense, sparse)
         return GateLoop(
-            trimmed(self.dense, 1 - blame, DENSE_ERROR),
-            trimmed(self.sparse, blame, SPARSE_ERROR),
-            explained,
+            _trimmed(self.dense, gains, error * (1 - blame), seconds, DENSE_ERROR),
+            _trimmed(self.sparse, gains, error * blame, seconds, SPARSE_ERROR),
+            drift=explained,
         )
+
+    def nudged(
+        self, gains: Gains, credited: float, counters: Counters, seconds: float, slicing: float
+    ) -> "GateLoop":
+        """Beside unseen work. Credits are less sure than dense time, and trim only sparse."""
+        blame = counters.sparse / counters.charged if counters.charged else 0.0
+        error = (credited - self.charge_for(counters)) * NOISY_WEIGHT * blame
+        sparse = _trimmed(self.sparse, gains, error, seconds, SPARSE_ERROR)
+        return GateLoop(self.dense.held(), sparse, slicing)
+
+
+def _trimmed(pid: Pid, gains: Gains, error: float, seconds: float, most: float) -> Pid:
+    span = math.log(most)  # The wider it is, the faster it is crossed.
+    return pid.updated(gains, error * span, seconds, -span, span)
 
 
 @record
@@ -73,6 +81,7 @@ class PauseLoop:
     silent_for: float = 0.0
     shut_for: float = 0.0
     reprieve: float = 0.0
+    steered_for: float = 0.0
 
     @classmethod
     def owing(cls, gains: Gains, gpu_seconds: float) -> "PauseLoop":
@@ -83,6 +92,17 @@ class PauseLoop:
             return 1.0
         return clamp(target + self.pid.trim, target if self.reprieve else 0.0, 1.0)
 
+    def spill(self, target: float) -> float:
+        """Roughly what part of its work falls outside its turns.
+
+        A duty above the target overruns them. One below it leaves room for a queue to drain, and
+        the deeper that is, the less of it fits.
+        """
+        duty = self.duty(target)
+        if duty == 1:
+            return 1.0
+        return 1 - target / duty if duty > target else (1 - duty / target) ** 2
+
     def blind_duty(self, target: float) -> float:
         """Without samples a debt is never seen to be repaid, so it cannot be collected."""
         return min(target + max(self.pid.integral, 0.0), 1.0)
@@ -90,6 +110,7 @@ class PauseLoop:
     def updated(
         self, gains: Gains, target: float, usage: float, seconds: float, *, noisy: bool
     ) -> "PauseLoop":
+        steered_for = self.steered_for + seconds
         silent_for = 0.0 if usage > 0 else self.silent_for + seconds
         quiet = usage == 0 and (self.idle or not noisy or silent_for >= NOISY_SILENCE / target)
         undrained = self.duty(target) == 0 and silent_for < STUCK_AFTER / 2
@@ -97,8 +118,11 @@ class PauseLoop:
         stuck = usage > 0 and shut_for > STUCK_AFTER
         reprieve = REPRIEVE_SECONDS if stuck else max(self.reprieve - seconds, 0.0)
         if quiet and self.pid.integral >= 0:
-            return PauseLoop(self.pid.held(), True, silent_for, shut_for, reprieve)
-        gains = weighted(gains, NOISY_WEIGHT if noisy else 1)
+            return PauseLoop(
+                self.pid.held(), True, silent_for, shut_for, reprieve, self.steered_for
+            )
         low = 0.0 if reprieve else -target - gains.ki * TOLERATED_EXCESS
+        # As in a running mean, the first readings count for more, since the first duty is a guess.
+        gains = weighted(gains, max(NOISY_WEIGHT, 1 / (1 + steered_for)) if noisy else 1)
         pid = self.pid.updated(gains, target - usage, seconds, low, 0.0 if quiet else 1 - target)
-        return PauseLoop(pid, False, silent_for, shut_for, reprieve)
+        return PauseLoop(pid, False, silent_for, shut_for, reprieve, steered_for)

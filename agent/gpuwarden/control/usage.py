@@ -2,11 +2,11 @@
 
 NVML gives the whole device's busy time and credits each sample to a single process. That is exact
 for one tenant. For several it is right only on average, so the gates' counters divide the total
-whenever they add up to it.
+whenever they add up to it. What they leave is unseen work: that of paused tenants and outsiders.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Set
 from enum import Enum, auto
 
 from gpuwarden.model.record import record
@@ -18,12 +18,14 @@ SMOOTHING_SECONDS = 1.0  # five samples
 COUNTERS_TOLERANCE = 0.1
 # How far NVML can trail the counters: a sample covers the period before it, and is read late.
 LAG_SECONDS = 0.4
-NEGLIGIBLE = 1e-3  # a tenth of NVML's resolution
+RESOLUTION = 0.01  # of NVML
+NEGLIGIBLE = RESOLUTION / 10
 
 
 class Basis(Enum):
     ALONE = auto()
     COUNTERS = auto()
+    REMAINDER = auto()  # one tenant has all that the gates' counters leave
     CREDITS = auto()
 
 
@@ -59,12 +61,25 @@ class DeviceMeans:
             mean(self.busy, busy),
             mean(self.dense, dense),
             mean(self.sparse, sparse),
-            mean(self.residual, busy - dense - sparse if counted else 0.0),
+            mean(self.residual, busy - dense - sparse) if counted else 0.0,
         )
 
     def explained_by_counters(self) -> bool:
         is_close = abs(self.residual) <= self.sparse + COUNTERS_TOLERANCE
         return is_close and self.dense + self.sparse > NEGLIGIBLE
+
+    def slicing(self, spills: Collection[float]) -> float:
+        """How many times longer a gate's batches take, as the driver slices them with unseen work.
+
+        Each spill is the part of one tenant's unseen work that keeps to no turn. That part is as
+        likely during a batch as between batches, where NVML shows it.
+        """
+        spill = min(sum(spills), 1.0)
+        between = max(1 - spill * self.dense, 0.0)
+        # If there is next to no time between batches, the unseen work is taken to be constant.
+        overlap = spill * (max(self.residual, 0.0) + RESOLUTION) / (between + RESOLUTION)
+        rivals = max(sum(spills), 1.0)
+        return 1 / (1 - min(overlap, 1.0) * rivals / (rivals + 1))
 
     def calibrated(self, counters: Counters) -> float:
         to_sparse = max(self.residual * sparse_blame(self.dense, self.sparse), -self.sparse)
@@ -73,17 +88,11 @@ class DeviceMeans:
         return counters.dense * dense_factor + counters.sparse * sparse_factor
 
 
-def estimate(
-    credited: Mapping[str, float],
-    all_counters: Mapping[str, Counters],
-    active: frozenset[str],
-    device_means: DeviceMeans,
-) -> tuple[Basis, Mapping[str, float]]:
-    """Each tenant's usage in one window. A tenant that is left out used nothing."""
+def basis_of(active: Set[str], unseen: Set[str], device_means: DeviceMeans) -> Basis:
     if len(active) <= 1:
-        return Basis.ALONE, dict.fromkeys(active, sum(credited.values()))
-    if active <= all_counters.keys() and device_means.explained_by_counters():
-        return Basis.COUNTERS, {
-            tenant: device_means.calibrated(all_counters[tenant]) for tenant in active
-        }
-    return Basis.CREDITS, credited
+        return Basis.ALONE
+    if not unseen:
+        return Basis.COUNTERS if device_means.explained_by_counters() else Basis.CREDITS
+    # An error in sparse time would be put down to the one that is unseen.
+    is_exact = len(unseen) == 1 and device_means.sparse < COUNTERS_TOLERANCE / 2
+    return Basis.REMAINDER if is_exact else Basis.CREDITS

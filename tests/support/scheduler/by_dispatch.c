@@ -29,7 +29,6 @@ void gates_start(const struct tenant *tenants, int count, unsigned first_seed, i
   card = (struct card){.contenders = pointers,
                        .count = count,
                        .stepped_at = now,
-                       .handed_over_at = now,
                        .seed = seed = first_seed};
   due = next_beat = now;
 }

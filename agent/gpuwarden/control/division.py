@@ -1,0 +1,63 @@
+"""Divides one window's busy time between the tenants, on the best basis that there is."""
+
+from collections.abc import Mapping
+
+from gpuwarden.control.state import State, TenantState, is_recent
+from gpuwarden.control.trust import MARGIN
+from gpuwarden.control.usage import LAG_SECONDS, Basis, DeviceMeans, basis_of
+from gpuwarden.model.record import record
+from gpuwarden.model.sample import Counters, Sample
+
+STRANGER = ""  # stands for processes that were credited but belong to no tenant
+# Beside busy gates, one with a tenth of the card can go this long with no sample to its name.
+LONGEST_UNCREDITED = 10.0
+
+
+@record
+class Division:
+    basis: Basis
+    # A tenant that is left out used nothing. A remainder can be negative, since NVML lags.
+    usage: Mapping[str, float]
+    means: DeviceMeans
+    slicing: float = 1.0
+
+
+def divide(
+    state: State,
+    sample: Sample,
+    credited: Mapping[str, float],
+    gates: Mapping[str, Counters],
+    seconds: float,
+) -> Division:
+    tenants, busy = state.tenants, sum(credited.values())
+    seen = {name for name in gates if is_recent(tenants[name].active_at, sample)}
+    unseen = _unseen(state, sample, gates)
+    counted = bool(seen) and all(tenants[name].watched_for > LAG_SECONDS for name in seen)
+    means = state.device_means.updated(busy, gates, seconds, counted=counted)
+    basis = basis_of(seen | unseen, unseen, means)
+    if basis is Basis.ALONE:
+        return Division(basis, dict.fromkeys(seen | unseen, busy), means)
+    if basis is Basis.COUNTERS:
+        return Division(basis, {name: means.calibrated(gates[name]) for name in seen}, means)
+    if not unseen:  # One of the gates does not count all of its work.
+        return Division(basis, credited, means, means.slicing([1.0]))
+    charges = {name: tenants[name].gate.charge_for(gates[name]) for name in seen}
+    rest = dict.fromkeys(unseen, busy - sum(charges.values()))
+    usage = {**(rest if basis is Basis.REMAINDER else credited), **charges}
+    return Division(basis, usage, means, means.slicing([_spill(tenants.get(n)) for n in unseen]))
+
+
+def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[str]:
+    """Those at work with no gate to count it."""
+    last_active = {STRANGER: state.stranger_at}
+    last_active |= {name: t.active_at for name, t in state.tenants.items() if name not in gates}
+    unseen = {name for name, at in last_active.items() if is_recent(at, sample)}
+    latest = max(last_active, key=last_active.__getitem__)
+    goes_on = state.device_means.residual > MARGIN / 2
+    if goes_on and sample.now - last_active[latest] < LONGEST_UNCREDITED:
+        unseen.add(latest)
+    return unseen
+
+
+def _spill(tenant: TenantState | None) -> float:
+    return tenant.pause.spill(tenant.target) if tenant and tenant.target else 1.0
