@@ -120,7 +120,7 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
   enum want want = want_of(c, elapsed, now);
   c->doubted = c->entity.holds && want < WANT_READY && want < c->entity.want && !c->doubted;
   if (!c->doubted) c->entity.want = want;
-  c->entity.running = is_working(c) && c->reading.is_long;
+  c->entity.running = (is_working(c) && c->reading.is_long) || now < c->rest_until;
   c->entity.used = dense + sparse;
 }
 
@@ -131,7 +131,7 @@ static void set_pace(struct card *card, struct contender *c, const struct scene 
     quantum = min_ns(quantum, (int64_t)(c->entity.limit * LONE_PERIOD));
   if (!c->gate) {
     c->entity.quantum = c->quantum;
-    c->entity.whole_turns = true;
+    c->entity.is_paused = true;
   } else if (!c->entity.holds || c->entity.quantum > quantum) {
     c->entity.quantum = jittered(card, quantum);
   }
@@ -166,10 +166,11 @@ void dispatch_leave_open(struct gw_gate *gate) {
 }
 
 /* A stop takes effect late, so a paused tenant is told of its whole turn at the start. */
-static void give_turn(struct contender *c) {
+static void give_turn(struct contender *c, int64_t now) {
   int64_t length = max_ns(policy_turn_left(&c->entity) - c->ahead, 0);
   c->given += length;
   c->ahead += length;
+  c->rest_until = now + (int64_t)((double)c->ahead * (1 + c->rest));
 }
 
 static void act(struct contender *c, const struct scene *scene, int64_t now) {
@@ -177,7 +178,7 @@ static void act(struct contender *c, const struct scene *scene, int64_t now) {
   if (open && !c->open && c->reading.waiting && !scene->runners) c->busy = 1;
   if (open || !c->open_at) c->open_at = now;
   if (c->gate && !c->gate->shut != open) set_gate(c->gate, open);
-  if (!c->gate && open && (!c->open || !c->entity.turn)) give_turn(c);
+  if (!c->gate && open && (!c->open || !c->entity.turn)) give_turn(c, now);
   c->open = open;
   if (!c->gate || c->asleep || now - c->active_at < SLEEP_AFTER) return;
   /* It sleeps only after a look that followed the flag, so no launch can slip between the two. */
@@ -200,14 +201,15 @@ void dispatch_drop_dead(struct contender *c, is_dead_function is_dead, const voi
 static int64_t time_to_next_look(const struct contender *c, const struct scene *scene,
                                  int64_t now) {
   const struct reading *r = &c->reading;
-  if (!c->gate || c->asleep) return INT64_MAX;
+  if (!c->gate) return now < c->rest_until ? c->rest_until - now : INT64_MAX;
+  if (c->asleep) return INT64_MAX;
   if (c->doubted) return SECOND_LOOK;
   if (c->open && scene->neighbours < 2) return USUAL_POLL;
   if (c->open) return clamp_ns(r->queued * c->batch / 2, SHORTEST_POLL, LONGEST_POLL);
   /* The end of its last batch is the end of its charge, and the start of someone's turn. */
   if (r->running) return now - c->open_at < c->quantum ? SHORTEST_POLL : LONGEST_POLL;
   bool only_waits = r->waiting && (c->entity.want == WANT_STALLED || c->entity.throttled);
-  return only_waits ? INT64_MAX : USUAL_POLL;
+  return only_waits && !c->entity.holds ? INT64_MAX : USUAL_POLL;
 }
 
 int64_t dispatch(struct card *card, int64_t now) {

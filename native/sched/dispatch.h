@@ -18,7 +18,7 @@ struct kin {
 struct contender {
   struct entity entity; /* first, so that the policy's pointers are ours too */
   int64_t quantum;
-  double dense_scale, sparse_scale;
+  double dense_scale, sparse_scale, rest;
   /* NULL for a paused tenant, which is taken to have work, and to use all of its turns. */
   struct gw_gate *gate;
   struct kin *kin;
@@ -31,7 +31,7 @@ struct contender {
   int64_t looked_at, launched_at, active_at, open_at;
   int64_t flush_until; /* the gate is open until then, for the fences of a process that has ended */
   /* For a paused tenant: the turns that it has been given, and how much of them is yet to come. */
-  int64_t given, ahead;
+  int64_t given, ahead, rest_until;
   struct meter meter;
 };
 

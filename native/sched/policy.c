@@ -107,17 +107,14 @@ static bool goes_before(const struct entity *a, const struct entity *b) {
 
 /* Whether `e` may cut the holder's turn short. */
 static bool preempts(const struct entity *e, const struct entity *holder) {
-  if (holder->whole_turns && e->priority <= holder->priority) return false;
+  if (holder->is_paused && e->priority <= holder->priority) return false;
   if (holder->overdue || e->overdue) return !holder->overdue;
   if (e->priority != holder->priority) return e->priority > holder->priority;
   /* A switch costs time, and waiting costs nothing to one whose host is still queueing. */
   if (e->want != WANT_STALLED) return false;
   if (!is_ready(holder)) return true;
   /* One that runs out of work in each of its turns needs more of them, or it stays behind. */
-  double quantum = (double)e->quantum, lead = lag_of(e) - lag_of(holder);
-  if (lead > PATIENCE || lead * e->reservation > quantum) return true;
-  return !lag_of(holder) && !holder->by_reservation &&
-         (holder->vtime - e->vtime) * e->weight > (SAVED_QUANTA - 1) * quantum;
+  return !e->had_more && goes_before(e, holder);
 }
 
 static struct entity *choose(struct level level) {
@@ -130,7 +127,10 @@ static struct entity *choose(struct level level) {
     if (!next || goes_before(e, next)) next = e;
   }
   if (!next) next = holder;
-  FOR_EACH(e, level) e->holds = e == next;
+  FOR_EACH(e, level) {
+    e->had_more = e->want >= WANT_READY && (e->holds || e->had_more);
+    e->holds = e == next;
+  }
   if (next != holder) {
     next->turn = 0;
     next->by_reservation = next->overdue || lag_of(next) > 0;
@@ -143,8 +143,8 @@ static void open_gates(struct level level, const struct entity *holder) {
    * batch is waited for, for up to a quantum. */
   bool handing_over = false;
   FOR_EACH(e, level) {
-    handing_over |= holder && e != holder && e->running && e->since_turn < e->quantum &&
-                    e->priority >= holder->priority && !holder->open;
+    if (!holder || holder->open || e == holder || e->priority < holder->priority) continue;
+    handing_over |= e->running && (e->since_turn < e->quantum || e->is_paused & holder->is_paused);
   }
   FOR_EACH(e, level) {
     /* One that would win the card as soon as it had work need not ask first. */

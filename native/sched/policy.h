@@ -28,8 +28,8 @@
 #define PATIENCE (100 * MILLISECOND)
 /* Nobody who has work gets less, so that even the lowest priority can finish and exit. */
 #define LEAST_RESERVATION 0.01
-/* What a sleeper may save of its part by weight. It needs two to cut a neighbour's turn short. */
-enum { SAVED_QUANTA = 3 };
+/* What a sleeper may save of its part by weight. */
+enum { SAVED_QUANTA = 2 };
 /* The most that one long kernel, or a fault that looks like one, can make a tenant repay. */
 #define LARGEST_DEBT (3 * SECOND)
 
@@ -49,7 +49,7 @@ struct entity {
   int64_t burst;        /* for how long `credit` and `owed` grow while it sleeps */
   struct entity *group; /* NULL at the top */
   bool is_group;
-  bool whole_turns; /* it would go on running if its turn were cut short */
+  bool is_paused; /* it would go on running if its turn were cut short */
 
   /* What was seen of it. For a group, the policy works these out. */
   enum want want;
@@ -59,6 +59,7 @@ struct entity {
   double credit, starved, owed, vtime;
   bool throttled, overdue; /* `credit` and `starved` have passed their bounds, and not come back */
   bool holds, by_reservation;
+  bool had_more;            /* it has not run out of work since its last turn */
   int64_t turn, since_turn; /* how much of its turn it has had, and how long ago the last ended */
 
   bool open; /* the verdict: it may start more work */

@@ -69,6 +69,7 @@ static bool copy_terms(struct member *m) {
   c->quantum = row.quantum_ns;
   c->dense_scale = row.dense_scale;
   c->sparse_scale = row.sparse_scale;
+  c->rest = row.rest;
   bool moved = m->domain != row.domain;
   if (moved) c->entity.holds = false;
   m->domain = row.domain;

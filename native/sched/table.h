@@ -24,6 +24,7 @@ struct row {
   int64_t priority, quantum_ns, burst_ns;
   double dense_scale, sparse_scale; /* the PID's corrections to what a gate is charged */
   double gain;                      /* and to how long paused processes run for each turn */
+  double rest; /* for how long the card is left to them after a turn, as a multiple of it */
 
   /* The scheduler writes these. They outlast it, and its successor goes on from them. */
   uint64_t counted_for; /* a serial */

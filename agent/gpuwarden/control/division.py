@@ -1,6 +1,6 @@
 """Divides one window's busy time between the tenants, on the best basis that there is."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from gpuwarden.control.state import State, TenantState, is_recent
 from gpuwarden.control.trust import MARGIN
@@ -16,6 +16,7 @@ LONGEST_UNCREDITED = 10.0
 @record
 class Division:
     basis: Basis
+    active: Set[str]
     # A tenant that is left out used nothing. A remainder can be negative, since NVML lags.
     usage: Mapping[str, float]
     means: DeviceMeans
@@ -34,17 +35,22 @@ def divide(
     unseen = _unseen(state, sample, gates)
     counted = bool(seen) and all(tenants[name].watched_for > LAG_SECONDS for name in seen)
     means = state.device_means.updated(busy, gates, seconds, counted=counted)
-    basis = basis_of(seen | unseen, unseen, means)
+    active = seen | unseen
+    basis = basis_of(active, unseen, means)
     if basis is Basis.ALONE:
-        return Division(basis, dict.fromkeys(seen | unseen, busy), means)
+        return Division(basis, active, dict.fromkeys(active, busy), means)
     if basis is Basis.COUNTERS:
-        return Division(basis, {name: means.calibrated(gates[name]) for name in seen}, means)
+        return Division(
+            basis, active, {name: means.calibrated(gates[name]) for name in seen}, means
+        )
     if not unseen:  # One of the gates does not count all of its work.
-        return Division(basis, credited, means, means.slicing([1.0]))
+        return Division(basis, active, credited, means, means.slicing([1.0]))
     charges = {name: tenants[name].gate.charge_for(gates[name]) for name in seen}
     rest = dict.fromkeys(unseen, busy - sum(charges.values()))
     usage = {**(rest if basis is Basis.REMAINDER else credited), **charges}
-    return Division(basis, usage, means, means.slicing([_spill(tenants.get(n)) for n in unseen]))
+    return Division(
+        basis, active, usage, means, means.slicing([_spill(tenants.get(n)) for n in unseen])
+    )
 
 
 def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[str]:

@@ -67,7 +67,7 @@ def learn(
     tenants, spent = {}, {}
     for name, tenant in noted.items():
         usage, counters = division.usage.get(name, 0.0), all_counters.get(name)
-        seen = _Evidence(now, loop_seconds, division, usage, credited.get(name, 0.0))
+        seen = _Evidence(name, now, loop_seconds, division, usage, credited.get(name, 0.0))
         tenants[name] = _steer(tenant, sample.tenants[name], seen, counters, tuning)
         held = _held(tenant, counters)
         spent[name] = Spent(max(usage, 0.0) * window.seconds, held * window.seconds)
@@ -93,6 +93,7 @@ def _held(tenant: TenantState, counters: Counters | None) -> float:
 
 @record
 class _Evidence:
+    name: str
     now: float
     seconds: float
     division: Division
@@ -109,23 +110,28 @@ def _steer(
 ) -> TenantState:
     """`counters` is given exactly when the tenant is on the gate."""
     basis, target = seen.division.basis, tenant.target
-    noisy = basis is Basis.CREDITS
+    noisy, share = basis is Basis.CREDITS, tenant.entitlement.guarantee
     # Until there is that much to go by, it is a plain mean of what there is.
     tenant = replace(tenant, watched_for=tenant.watched_for + seen.seconds)
-    horizon = min(SMOOTHING_SECONDS / (NOISY_WEIGHT if noisy else 1), tenant.watched_for)
-    usage = max(smoothed(tenant.usage, seen.usage, seen.seconds, horizon), 0.0)
+    span = SMOOTHING_SECONDS / (NOISY_WEIGHT if noisy else 1)
+    usage = max(smoothed(tenant.usage, seen.usage, seen.seconds, min(span, tenant.watched_for)), 0)
     if target is None:
         return replace(tenant, usage=usage, wanted=min(usage * HEADROOM, 1.0))
     if counters is None:
         allowed, gate = target, tenant.gate
         pause = tenant.pause.updated(tuning.pause, target, seen.usage, seen.seconds, noisy=noisy)
         wanted = 1.0 if pause.duty(target) < 1 else min(usage * HEADROOM, 1.0)
+        wants_share = seen.name in seen.division.active and seen.division.means.is_full
     else:
         # The target lags when neighbours come and go, and the time that a gate stood open does not.
         allowed, pause = max(target, min(counters.open, presence.entitlement.most)), PauseLoop()
         gate = _correct_gate(tenant, presence, seen, counters, tuning.gate)
         unhindered = _unhindered(counters.dense + counters.sparse * gate.scales[1], counters.held)
         wanted = smoothed(tenant.wanted, unhindered, seen.seconds, horizon=seen.seconds)
+        wants_share = unhindered >= share
+    # Alone, it is below its share only while it repays a long kernel.
+    due = share if wants_share and basis is not Basis.ALONE else 0.0
+    shortfall = tenant.shortfall.updated(due, seen.usage, seen.now, seen.seconds, span, noisy=noisy)
     trust = tenant.trust.updated(
         seen.credited - allowed,
         seen.seconds,
@@ -135,7 +141,9 @@ def _steer(
     )
     if counters is not None and seen.now < trust.evades_gate_until:
         pause = PauseLoop.owing(tuning.pause, TOLERATED_EXCESS)
-    return replace(tenant, usage=usage, wanted=wanted, gate=gate, pause=pause, trust=trust)
+    return replace(
+        tenant, usage=usage, wanted=wanted, gate=gate, pause=pause, trust=trust, shortfall=shortfall
+    )
 
 
 def _correct_gate(

@@ -69,7 +69,7 @@ class GateLoop:
 
 def _trimmed(pid: Pid, gains: Gains, error: float, seconds: float, most: float) -> Pid:
     span = math.log(most)  # The wider it is, the faster it is crossed.
-    return pid.updated(gains, error * span, seconds, -span, span)
+    return pid.updated(gains, error * span, min(seconds, 1 / span), -span, span)
 
 
 @record

@@ -1,20 +1,17 @@
 """The part of a step that decides how each tenant is held, and what there is to say of it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from gpuwarden.control import mps
 from gpuwarden.control.sampler_phase import SAMPLER_PERIOD, unlocked_period
 from gpuwarden.control.state import REMEMBER_FOR, State, TenantState, is_recent, mode_of
 from gpuwarden.control.trust import MARGIN
-from gpuwarden.control.usage import COUNTERS_TOLERANCE
 from gpuwarden.model.entitlement import Priority
 from gpuwarden.model.plan import Decision, Finding, Mode, Pause, Plan, Spent
 from gpuwarden.model.sample import Presence, Sample
 
 # Stops come this far apart. A shorter period costs signals, and a longer one shows as stalls.
 PAUSE_PERIOD = 0.09
-# Less than this part of a share, or `MARGIN` less than it, is more than noise.
-FALLS_SHORT = 0.8
 
 
 def make_plan(state: State, sample: Sample, spent: Mapping[str, Spent]) -> Plan:
@@ -30,6 +27,7 @@ def make_plan(state: State, sample: Sample, spent: Mapping[str, Spent]) -> Plan:
         for mode in Mode
     }
     outsiders = any(modes[n] is Mode.NONE and (t.usage or 0) > MARGIN for n, t in active.items())
+    rest = _rest([tenant.target for tenant in active.values() if tenant.target])
     decisions = {}
     for name, presence in sample.tenants.items():
         tenant, mode = state.tenants[name], modes[name]
@@ -39,7 +37,7 @@ def make_plan(state: State, sample: Sample, spent: Mapping[str, Spent]) -> Plan:
             unheard = max(highest[Mode.PAUSE], highest[Mode.GATE] if mode is Mode.PAUSE else 0)
             is_high = presence.entitlement.priority is Priority.HIGH
             findings |= {
-                Finding.CROWDED_OUT: not blind and _is_crowded_out(tenant, mode, busy or 0.0),
+                Finding.CROWDED_OUT: not blind and sample.now < tenant.shortfall.until,
                 Finding.NO_SAMPLES: blind,
                 Finding.OWN_ACCOUNTING: name in unsampled and not blind,
                 Finding.GIVES_WAY: is_recent(tenant.yielded_at, sample),
@@ -47,8 +45,16 @@ def make_plan(state: State, sample: Sample, spent: Mapping[str, Spent]) -> Plan:
                 Finding.PRIORITY_UNMET: is_high and outsiders and name in active,
             }
         found = frozenset(finding for finding, holds in findings.items() if holds)
-        decisions[name] = _decide(tenant, mode, found, sample, blind=blind)
+        decisions[name] = _decide(tenant, mode, found, sample, rest, blind=blind)
     return Plan(state.is_scheduled, busy, decisions, spent)
+
+
+def _rest(targets: Collection[float]) -> float:
+    """Time that nobody may use is spread evenly after paused tenants' turns.
+
+    Their queues drain in it. And since NVML names whoever ran last, none is then named too often.
+    """
+    return max(1 / sum(targets) - 1, 0.0) if len(targets) > 1 else 0.0
 
 
 def _faults(tenant: TenantState, presence: Presence, mode: Mode, now: float) -> dict[Finding, bool]:
@@ -63,17 +69,14 @@ def _faults(tenant: TenantState, presence: Presence, mode: Mode, now: float) -> 
     }
 
 
-def _is_crowded_out(tenant: TenantState, mode: Mode, card_busy: float) -> bool:
-    """Under `elastic` the target moves, and only the share is a promise."""
-    share = tenant.entitlement.guarantee
-    enough = max(FALLS_SHORT * share, share - MARGIN)
-    wants_more = tenant.wanted > enough if mode is Mode.GATE else not tenant.pause.idle
-    card_is_full = card_busy > 1 - COUNTERS_TOLERANCE - MARGIN
-    return wants_more and card_is_full and tenant.usage is not None and tenant.usage < enough
-
-
 def _decide(
-    tenant: TenantState, mode: Mode, findings: frozenset[Finding], sample: Sample, *, blind: bool
+    tenant: TenantState,
+    mode: Mode,
+    findings: frozenset[Finding],
+    sample: Sample,
+    rest: float,
+    *,
+    blind: bool,
 ) -> Decision:
     usage, target = None if blind else tenant.usage, tenant.target
     if target is None or mode is Mode.NONE:
@@ -81,16 +84,18 @@ def _decide(
     if mode is Mode.GATE:
         pid, pause, throttled = tenant.gate.dense, None, is_recent(tenant.held_at, sample)
     else:
-        pid, pause = tenant.pause.pid, _pause(tenant, target, sample, blind=blind)
+        pid, pause = tenant.pause.pid, _pause(tenant, target, sample, rest, blind=blind)
         throttled = pause.duty < 1
     pid_terms = (pid.proportional, pid.integral, pid.derivative)
     return Decision(mode, usage, target, throttled, findings, pid_terms, tenant.gate.scales, pause)
 
 
-def _pause(tenant: TenantState, target: float, sample: Sample, *, blind: bool) -> Pause:
+def _pause(
+    tenant: TenantState, target: float, sample: Sample, rest: float, *, blind: bool
+) -> Pause:
     duty = tenant.pause.blind_duty(target) if blind else tenant.pause.duty(target)
     wanted = min(sample.turn_seconds / target, 1.0) if sample.turn_seconds else PAUSE_PERIOD
     period = unlocked_period(wanted, sample.sampler_period or SAMPLER_PERIOD)
     # The scheduler takes it to want every turn, so one that runs freely is given only what it uses.
     most = 1.0 if duty < 1 else 0.0 if tenant.pause.idle else tenant.wanted
-    return Pause(duty, period, min(most, tenant.entitlement.most))
+    return Pause(duty, period, min(most, tenant.entitlement.most), rest)

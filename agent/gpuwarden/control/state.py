@@ -7,6 +7,7 @@ from dataclasses import field
 from gpuwarden.control.loops import GateLoop, PauseLoop
 from gpuwarden.control.pid import clamp
 from gpuwarden.control.sampler_phase import SAMPLER_PERIOD
+from gpuwarden.control.shortfall import Shortfall
 from gpuwarden.control.trust import Trust
 from gpuwarden.control.usage import Basis, DeviceMeans
 from gpuwarden.model.entitlement import Entitlement
@@ -29,6 +30,7 @@ class TenantState:
     gate: GateLoop = GateLoop()
     pause: PauseLoop = PauseLoop()
     trust: Trust = Trust()
+    shortfall: Shortfall = Shortfall()
     counters: Counters | None = None
     usage: float | None = None
     watched_for: float = 0.0  # since its target last jumped

@@ -64,6 +64,10 @@ class DeviceMeans:
             mean(self.residual, busy - dense - sparse) if counted else 0.0,
         )
 
+    @property
+    def is_full(self) -> bool:
+        return self.busy > 1 - COUNTERS_TOLERANCE
+
     def explained_by_counters(self) -> bool:
         is_close = abs(self.residual) <= self.sparse + COUNTERS_TOLERANCE
         return is_close and self.dense + self.sparse > NEGLIGIBLE
@@ -95,4 +99,5 @@ def basis_of(active: Set[str], unseen: Set[str], device_means: DeviceMeans) -> B
         return Basis.COUNTERS if device_means.explained_by_counters() else Basis.CREDITS
     # An error in sparse time would be put down to the one that is unseen.
     is_exact = len(unseen) == 1 and device_means.sparse < COUNTERS_TOLERANCE / 2
-    return Basis.REMAINDER if is_exact else Basis.CREDITS
+    # On a full card it could take any amount of the gates' time, and only credits would show it.
+    return Basis.REMAINDER if is_exact and not device_means.is_full else Basis.CREDITS

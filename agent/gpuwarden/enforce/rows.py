@@ -23,6 +23,7 @@ class Terms:
     quantum: float
     scales: tuple[float, float] = (1.0, 1.0)
     gain: float = 1.0
+    rest: float = 0.0
 
 
 class Rows:
@@ -47,7 +48,7 @@ class Rows:
             row.reservation, row.limit, row.weight = terms.reservation, terms.limit, terms.weight
             row.priority, row.quantum_ns = terms.priority, round(terms.quantum * NANOSECONDS)
             row.dense_scale, row.sparse_scale = terms.scales
-            row.burst_ns, row.gain = self._burst_ns, terms.gain
+            row.burst_ns, row.gain, row.rest = self._burst_ns, terms.gain, terms.rest
             row.serial = serial
             self._rows[key], self.has_changed = (row, terms), True
         return serial

@@ -31,6 +31,7 @@ class Row(Structure):
         ("dense_scale", c_double),
         ("sparse_scale", c_double),
         ("gain", c_double),
+        ("rest", c_double),
         ("counted_for", c_uint64),
         ("totals", Totals),
         ("is_stuck", c_uint64),

@@ -36,6 +36,7 @@ class Pause:
     duty: float  # the part of the time for which its processes run
     period: float
     limit: float  # the most that the scheduler should set aside for it
+    rest: float = 0.0  # how long the card is left to it after each turn, as a multiple of that
 
 
 @record

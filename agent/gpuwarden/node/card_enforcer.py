@@ -117,6 +117,7 @@ class CardEnforcer:
             entitlement.priority.rank,
             pause.period * min(target, pause.limit),
             gain=pause.duty / target,
+            rest=pause.rest,
         )
         serial = services.scheduler.set_pause(
             tenant_id, self._index, terms if pause.limit else None
