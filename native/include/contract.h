@@ -72,7 +72,7 @@ struct gw_limits {
  * the card waits until the gate is open and then writes `passed`. After it stands a mark, at which
  * the card writes `done`.
  *
- * All four words hold a batch's ticket: its number, above GW_LENGTH_BITS that hold the logarithm of
+ * The 32-bit words hold a batch's ticket: its number, above GW_LENGTH_BITS that hold the logarithm of
  * the least time that its first launch has ever taken. */
 struct gw_stream {
   _Atomic uint64_t owner;        /* zero if free; the low half is the process's slot, plus one */
@@ -80,7 +80,8 @@ struct gw_stream {
   _Atomic uint32_t passed, done;
   _Atomic uint64_t launched_ns; /* the expected cost of every launch so far */
   _Atomic uint64_t begun_ns;    /* what that was before the newest batch */
-  uint64_t reserved[3];
+  _Atomic uint32_t awaited;     /* the newest batch that the host has waited for */
+  uint32_t reserved[5];
 };
 
 /* One tenant's gate on one GPU, in whole pages, which the shims let the card reach. */

@@ -9,8 +9,8 @@
 #define SHORTEST_POLL (500 * MICROSECOND)
 #define USUAL_POLL (2 * SHORTEST_POLL)
 #define LONGEST_POLL (4 * SHORTEST_POLL)
-/* A switch takes the card 0.15 ms each way, which is a tenth of this. */
-#define WORTH_A_SWITCH (3 * MILLISECOND)
+/* A switch takes the card 0.15 ms each way, which is a sixteenth of this. */
+#define WORTH_A_SWITCH (5 * MILLISECOND)
 /* Longer than the gap of a program that waits for each launch, which is no reason to switch. */
 #define SECOND_LOOK (120 * MICROSECOND)
 /* Then its bell takes over. It also bounds how often a tenant can ring. */
@@ -170,7 +170,8 @@ static void give_turn(struct contender *c, int64_t now) {
   int64_t length = max_ns(policy_turn_left(&c->entity) - c->ahead, 0);
   c->given += length;
   c->ahead += length;
-  c->rest_until = now + (int64_t)((double)c->ahead * (1 + c->rest));
+  c->rest_until = max_ns(c->rest_until, now) + (int64_t)((double)length * (1 + c->rest));
+  c->rest_until = min_ns(c->rest_until, now + 2 * PATIENCE);
 }
 
 static void act(struct contender *c, const struct scene *scene, int64_t now) {

@@ -67,7 +67,7 @@ struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64
       continue;
     }
     last->charged = is_open ? begun_ns : launched;
-    reading.host_waits |= !is_open && (in_batch || !is_newest);
+    reading.host_waits |= stream->awaited == begun && (in_batch || !is_newest);
     if (in_batch) {
       last->age += moved ? 0 : elapsed;
       reading.running = true;

@@ -23,7 +23,7 @@ struct reading {
   bool late;       /* a batch has taken much longer than it can */
   bool launching;  /* the host has queued more */
   bool is_long;    /* a running batch is longer than the driver's time slice */
-  bool host_waits; /* a queue ends in a mark, as it does when the host synchronises */
+  bool host_waits; /* for a queue to drain */
   int64_t running_for;
   int64_t queued;  /* how many batches the longest queue has behind its fence */
   int64_t backlog; /* the estimated work launched since the card last kept up with the host */

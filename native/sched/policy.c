@@ -114,7 +114,7 @@ static bool preempts(const struct entity *e, const struct entity *holder) {
   if (e->want != WANT_STALLED) return false;
   if (!is_ready(holder)) return true;
   /* One that runs out of work in each of its turns needs more of them, or it stays behind. */
-  return !e->had_more && goes_before(e, holder);
+  return !e->had_more && holder->turn >= SHORTEST_TURN && goes_before(e, holder);
 }
 
 static struct entity *choose(struct level level) {

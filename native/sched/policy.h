@@ -26,6 +26,8 @@
 /* How far behind its reservation a waiting tenant may fall, as time at that rate. Within it,
  * requests of a higher priority go first. For a large share, two quanta are the bound. */
 #define PATIENCE (100 * MILLISECOND)
+/* Before a peer may cut it short. The driver's own slices are this long. */
+#define SHORTEST_TURN (2 * MILLISECOND)
 /* Nobody who has work gets less, so that even the lowest priority can finish and exit. */
 #define LEAST_RESERVATION 0.01
 /* What a sleeper may save of its part by weight. */

@@ -67,7 +67,8 @@ class Stream(Structure):
         ("done", c_uint32),
         ("launched_ns", c_uint64),
         ("begun_ns", c_uint64),
-        ("reserved", c_uint64 * 3),
+        ("awaited", c_uint32),
+        ("reserved", c_uint32 * 5),
     )
 
 

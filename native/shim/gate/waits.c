@@ -55,6 +55,7 @@ static void end_batches(struct context_state *state, CUstream only) {
     CUstream handle = stream->handle;
     bool is_meant =
         only ? stream == fences_find(state, only) : pthread_equal(stream->thread, pthread_self());
+    if (is_meant) stream->shown->awaited = stream->shown->begun;
     if (is_meant && handle && stream->launches && !driver_is_capturing(handle)) {
       fences_end_batch(state, stream);
     }
