@@ -84,7 +84,8 @@ static void settle(struct level level, int64_t elapsed) {
     if (!holder) {
       e->owed -= least((double)spent, most(e->owed, 0));
     } else if (e->by_reservation) {
-      e->owed = most(e->owed - (double)spent, -LARGEST_DEBT);
+      /* A reservation is GPU time too, but it buys at most twice as much of a held card. */
+      e->owed = most(e->owed - (double)max_ns(e->used, spent / 2), -LARGEST_DEBT);
     } else {
       e->vtime = least(e->vtime + (double)spent / e->weight, LARGEST_DEBT / e->weight);
     }

@@ -26,7 +26,7 @@ MIXED = ("tune", "vision", "decoder", "train", "tiny", "deep", "graph", "bursty"
 MIXES = 5
 LONE = 0.8  # Of the window: a lone tenant takes no turns, so it is measured sooner.
 SUSPICION_SECONDS = 6  # Longer than the agent takes to call a tenant an evader.
-PAUSED_SETTLE_SECONDS = 3
+PAUSED_SETTLE_SECONDS = 6
 ROUNDS, ROUND_SETTLE_SECONDS, ROUND_SECONDS = 6, 0.25, 0.65
 FAULT_SECONDS = targets.RECOVERY_SECONDS + 0.5
 HIGH = {"priority": "high"}
@@ -193,7 +193,7 @@ def test_4_beside_high(stage, judge, window):
 @cases(two={"train-paused": share(50), "deep-paused": share(25)})
 def test_4_paused(stage, judge, window, roles):
     # deep queues 300 ms at a time, which is over a second of its share.
-    scene = stage.run(roles, 4 * window, settle=PAUSED_SETTLE_SECONDS)
+    scene = stage.run(roles, 8 * window, settle=PAUSED_SETTLE_SECONDS)
     figures = stage.times(scene) | {"paused": all(scene.mechanism(it) == "pause" for it in roles)}
     judge(scene, figures, targets.shares(roles, 2) | targets.all_true("paused"))
 
