@@ -34,7 +34,8 @@ def shares(driver, *tenants, seconds=9):
 def test_reservations_are_met_over_any_two_seconds(driver):
     for tenants, outcomes in mixes(driver):
         for tenant, outcome in zip(tenants, outcomes, strict=True):
-            due = tenant.reservation * (WINDOW - PATIENCE) - A_TURN
+            behind = min(tenant.reservation * PATIENCE, 2 * QUANTUM)
+            due = tenant.reservation * WINDOW - behind - A_TURN
             assert min(outcome.windows(WINDOW)) * WINDOW >= due, (tenant, tenants)
 
 

@@ -26,11 +26,8 @@ void gates_start(const struct tenant *tenants, int count, unsigned first_seed, i
                                        .looked_at = now};
     pointers[i] = &contenders[i].entity;
   }
-  card = (struct card){.contenders = pointers,
-                       .count = count,
-                       .stepped_at = now,
-                       .handed_over_at = now,
-                       .seed = seed = first_seed};
+  card = (struct card){
+      .contenders = pointers, .count = count, .stepped_at = now, .seed = seed = first_seed};
   due = next_beat = now;
 }
 
