@@ -95,7 +95,7 @@ def test_the_gate_closes_in_on_its_share_however_long_the_windows(seconds):
         rate = 0.1 / loop.scales[1]
         usages.append(rate / 1.5)
         counters = backlogged(rate, "sparse")
-        loop = loop.updated(Tuning().gate, usages[-1], counters, seconds, noisy=False)
+        loop = loop.updated(Tuning().gate, usages[-1], counters, seconds)
     assert usages[-1] == pytest.approx(0.1, abs=0.001) and max(usages) < 0.102
 
 
@@ -104,8 +104,8 @@ def test_a_small_share_wanders_little_more_than_a_large_one(share):
     """Each sample credits the whole of a busy card to one tenant, by chance."""
     loop, rng, trims = GateLoop(), random.Random(1), []
     for _ in range(20_000):
-        rate = share / loop.scales[0]
+        rate = share / loop.scales[1]
         credited = 0.8 * (rng.random() < rate / 0.8)
-        loop = loop.updated(Tuning().gate, credited, backlogged(rate), 0.2, noisy=True)
+        loop = loop.nudged(Tuning().gate, credited, backlogged(rate, "sparse"), 0.2, slicing=1)
         trims.append(math.log(rate / share))
     assert statistics.pstdev(trims) < 0.4
