@@ -2,7 +2,7 @@
 
 import pytest
 
-from control.model_card import BUSY, TICK, backlogged, duty_of
+from control.model_card import TICK, backlogged, duty_of
 from control.model_node import Node
 from gpuwarden.model.sample import Counters
 from gpuwarden.node import outsiders
@@ -21,6 +21,12 @@ def beside_outsiders(node, names="b", ticks=600):
         node.sample(usage, **({"a": backlogged(runs)} if is_gated else {}))
         if tick >= SETTLING:
             yield got, node.status()
+
+
+def slice_with_b(node, **rates):
+    """`b` is always on the card, whatever is done to it."""
+    runs = node.gate_rate()
+    node.sample({"a": runs / 2, "b": 1 - runs / 2}, a=backlogged(runs), **rates)
 
 
 def part_that(flags):
@@ -144,7 +150,7 @@ def test_a_kernel_that_never_ends_is_named_for_as_long_as_it_runs(limits):
     node, reasons = Node(a={"cores": 80}, b=limits), []
     node.change("b", is_stuck=True)
     for _ in range(600):
-        node.sample({"a": 0.5, "b": 0.5}, a=BUSY, b=Counters(dense=0.5))
+        slice_with_b(node, b=Counters(dense=0.5))
         reasons.append(node.status().reason)
     cause = "share not met: a kernel that cannot be stopped fills the GPU (job-b)"
     assert part_that(reason == cause for reason in reasons[SETTLING:]) > 0.95
@@ -156,7 +162,7 @@ def test_a_kernel_that_never_ends_is_named_for_as_long_as_it_runs(limits):
 def test_a_kernel_that_outlasts_the_stops_of_a_paused_tenant_is_named():
     node = Node(a={"cores": 90}, b={"cores": 10}, no_shim="b")
     for _ in range(300):
-        node.sample({"a": 0.5, "b": 0.5}, a=BUSY)
+        slice_with_b(node)
     assert node.status().reason.endswith("a kernel that cannot be stopped fills the GPU (job-b)")
 
 
