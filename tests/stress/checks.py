@@ -13,7 +13,15 @@ from workers import Worker
 
 # Thread pools start their threads late, and a connection to InfluxDB comes and goes.
 # The pacer holds up to four descriptors for each process that it is pausing.
-SLACK = {"memory": 2, "descriptors": 1, "threads": 2, "pacer's descriptors": 12}
+# The scheduler's own bounds are tight, or a leak in it would be lost in the agent's.
+SLACK = {
+    "memory": 2,
+    "descriptors": 1,
+    "threads": 2,
+    "pacer's descriptors": 12,
+    "scheduler's descriptors": 0,
+    "scheduler's memory": 1,
+}
 # A new agent's bounded caches and heaps take about 5 MiB, and over three minutes, to fill.
 WARM_AFTER_SECONDS, WARMING_MIB = 240, 6
 FREE_FOR = 0.25  # Longer than a period, so that no one is merely having a turn.
@@ -110,6 +118,22 @@ class Checks:
         self.slowest_resume = max(self.slowest_resume, held_at - began)
         for name, state in late.items():
             self.fail(state, name, f"still so {self._patience.resume} s after the agent went")
+        self.witnesses_go_on(began)
+
+    def witnesses_go_on(self, since: float) -> None:
+        """Only they have no neighbour to wait for, so a late launch means a fence left shut."""
+        before = {t: t.workers[0].report().launches for t in self.tenants if t.fixed_share}
+        deadline = max(since + self._patience.resume, time.monotonic() + FREE_FOR)
+        for tenant, launches in before.items():
+            worker = tenant.workers[0]
+            # One round may have been past its fence already.
+            while worker.report().launches <= launches + worker.load.depth:
+                if time.monotonic() > deadline:
+                    detail = f"no launch {self._patience.resume} s after an upset"
+                    self.fail("fence shut", tenant.name, detail)
+                    break
+                time.sleep(0.02)
+        self.slowest_resume = max(self.slowest_resume, time.monotonic() - since)
 
     def all_progress(self) -> None:
         """So that a stall just before the end is not missed."""
@@ -161,11 +185,13 @@ class Checks:
 
     def size(self) -> dict[str, float]:
         """The least of several readings, which leaves out what is open only for a moment."""
-        pids, readings = (self._rig.agent.pid, self._rig.pacer_pid()), []
+        rig, readings = self._rig, []
+        pids = rig.agent.pid, rig.pacer_pid(), rig.scheduler_pid()
         for _ in range(10):
-            agent, pacer = map(footprint, pids)
-            memory = {key: agent[key] + pacer[key] for key in ("memory", "anonymous memory")}
-            readings.append(agent | memory | {"pacer's descriptors": pacer["descriptors"]})
+            agent, pacer, scheduler = sizes = [footprint(pid) for pid in pids]
+            memory = {k: sum(size[k] for size in sizes) for k in ("memory", "anonymous memory")}
+            own = {f"scheduler's {key}": scheduler[key] for key in ("memory", "descriptors")}
+            readings.append(agent | memory | own | {"pacer's descriptors": pacer["descriptors"]})
             time.sleep(0.05)
         return {key: min(reading[key] for reading in readings) for key in readings[0]}
 

@@ -90,7 +90,7 @@ def measure(count: int, seconds: float, repeats: int) -> dict:
     rig, rng = Rig(), random.Random(count)
     try:
         workers = populate(rig, count)
-        pids = [rig.agent.pid, rig.pacer_pid()]
+        pids = [rig.agent.pid, rig.pacer_pid(), rig.scheduler_pid()]
         quiet, driven, took = [], [], defaultdict(list)
         began, stolen = time.monotonic(), stolen_seconds()
         for _ in range(repeats):
@@ -110,10 +110,12 @@ def measure(count: int, seconds: float, repeats: int) -> dict:
         rig.close()
     print(f"{count} tenants, {modes.count('gate')} on the gate and {modes.count('pause')} paused")
     for label, rounds in (("no requests", quiet), ("with requests", driven)):
-        totals, pacer = sorted(map(sum, rounds)), statistics.median(r[1] for r in rounds)
+        totals = sorted(map(sum, rounds))
+        _, pacer, scheduler = map(statistics.median, zip(*rounds, strict=True))
         print(
             f"  CPU, {label}: {statistics.median(totals):.1f} % of a core "
-            f"({totals[0]:.1f} to {totals[-1]:.1f}), of which the pacer {pacer:.1f}"
+            f"({totals[0]:.1f} to {totals[-1]:.1f}), "
+            f"of which the pacer {pacer:.1f} and the scheduler {scheduler:.1f}"
         )
     print(f"  stolen by the hypervisor: {stolen:.1f} % of each core")
     print(f"  peak memory: {mib:.0f} MiB")
@@ -140,7 +142,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=20, help="of requests, in each repeat")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    print(f"Simulated: {GPUS} GPUs. Figures are for the agent and its pacer together.")
+    print(f"Simulated: {GPUS} GPUs. Figures are for the agent, pacer and scheduler together.")
     print(f"{os.cpu_count()} cores, with a load average of {os.getloadavg()[0]:.1f} beforehand")
     few, many = (measure(count, options.seconds, options.repeats) for count in (FEW, MANY))
     targets = [

@@ -58,6 +58,13 @@ class Soak:
             self._overrun_unseen: 0.5,
             troubles.damage_state: 0.4,
         }
+        # These end the life of one of its children.
+        self._replacements = {
+            upsets.kill_pacer: 0.5,
+            upsets.kill_scheduler: 0.5,
+            upsets.hang_scheduler: 0.4,
+            upsets.hang_agent_and_scheduler: 0.2,
+        }
         upsets.config = CONFIG.format(url=influx.url) + rules(rig)
         self._weights: dict[Callable[[], None], float] = {
             churn.arrive: 25,
@@ -69,7 +76,6 @@ class Soak:
             self.checks.limits_kept: 8,
             upsets.upset_nvml: 1.5,
             upsets.upset_influx: 0.7,
-            upsets.kill_pacer: 0.5,
             upsets.hang_agent: 0.4,
         } | dict.fromkeys(self._troubles, 0.2)
 
@@ -79,15 +85,15 @@ class Soak:
         self._churn.settle_residents()
         self._churn.settle_witnesses()
         self._one_of_each()
-        self._stir(began + LAST_LIFE * seconds, self._weights | self._ends)
+        self._stir(began + LAST_LIFE * seconds, self._weights | self._replacements | self._ends)
         last_life = time.monotonic()
         if seconds >= 120:
             self._fill_bounded_stores()
-        self._stir(began + BASELINE * seconds, self._weights)
+        self._stir(began + BASELINE * seconds, self._weights | self._replacements)
         first, age = self._size_at_rest(), time.monotonic() - last_life
-        # One pacer lives from here on, or a leak in it could not show.
+        # One pacer and one scheduler live from here on, or a leak in them could not show.
         until = max(began + seconds - 5, time.monotonic() + 2)
-        self._stir(until, self._weights | {upsets.kill_pacer: 0, self._troubles[0]: 0})
+        self._stir(until, self._weights | {self._troubles[0]: 0})
         last = self._size_at_rest()
         checks.no_growth(first, last, age)
         checks.limits_kept()
@@ -109,7 +115,7 @@ class Soak:
         self._churn.change_gpu()
         self._upsets.upset_influx()
         eventually(lambda: self.checks.watch() or self.checks.right_kills or self.checks.faults, 20)
-        for trouble in (*self._troubles, *self._ends):
+        for trouble in (*self._troubles, *self._replacements, *self._ends):
             trouble()
             self._upsets.mend()
             self.checks.watch()
@@ -150,7 +156,7 @@ class Soak:
         wanted, deadline = {t.name for t in self.checks.tenants}, time.monotonic() + 10
         while True:
             listed = {t["name"] for t in self._rig.tenants()}
-            if listed == wanted and self._rig.pacer_pid():
+            if listed == wanted and self._rig.pacer_pid() and self._rig.scheduler_pid():
                 break
             if time.monotonic() > deadline:
                 self.checks.fail("growth", "tenants", f"{sorted(listed ^ wanted)} differ")
@@ -208,7 +214,7 @@ def main() -> int:
         print(f"{count:6} {what}")
     print(f"{checks.right_kills:6} overrunners ended by the agent")
     print(f"longest time without a launch: {checks.longest_idle:.1f} s")
-    print(f"slowest resume after the agent went: {checks.slowest_resume:.2f} s")
+    print(f"slowest resume after the agent or scheduler went: {checks.slowest_resume:.2f} s")
     print(f"FAILED: {len(checks.faults)} faults" if checks.faults else "passed")
     return bool(checks.faults)
 

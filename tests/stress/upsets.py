@@ -1,4 +1,4 @@
-"""What goes wrong on a node during a soak: the agent, its pacer, NVML and InfluxDB."""
+"""What goes wrong on a node during a soak: the agent, its pacer and scheduler, NVML and InfluxDB."""
 
 import math
 import os
@@ -45,13 +45,14 @@ class Upsets:
     def kill_agent(self, meanwhile=lambda: None) -> None:
         rig = self._rig
         self._checks.upset()
-        pacer = rig.pacer_pid() if self._rng.random() < 0.3 else None
-        if pacer:
-            # Stopped first, so that neither can act on the other's death.
+        children = {"pacer": rig.pacer_pid(), "scheduler": rig.scheduler_pid()}
+        too = {name: pid for name, pid in children.items() if pid and self._rng.random() < 0.3}
+        if too:  # Stopped first, so that none can act on another's death.
             rig.agent.send_signal(signal.SIGSTOP)
-            os.kill(pacer, signal.SIGKILL)
+        for pid in too.values():
+            os.kill(pid, signal.SIGKILL)
         rig.stop_agent(signal.SIGKILL)
-        self._counts["agent and pacer killed" if pacer else "agent killed"] += 1
+        self._counts[f"{' and '.join(['agent', *too])} killed"] += 1
         self._checks.all_run_again()
         meanwhile()
         time.sleep(self._rng.choice((0, 0, 0, 3)))
@@ -65,6 +66,27 @@ class Upsets:
         self._rig.agent.send_signal(signal.SIGCONT)
         self.calm_from_now()
         self._counts["agent hung"] += 1
+
+    def hang_agent_and_scheduler(self) -> None:
+        """Only the shims are left to open their fences, and to keep to their shares."""
+        self._checks.upset()
+        scheduler = eventually(self._rig.scheduler_pid)
+        self._rig.agent.send_signal(signal.SIGSTOP)
+        os.kill(scheduler, signal.SIGSTOP)
+        self._checks.all_run_again()
+        self._checks.shares_in_force(only_gated=True)
+        self._rig.agent.send_signal(signal.SIGCONT)
+        self._await_successor(scheduler)
+        self.calm_from_now()
+        self._counts["agent and scheduler hung"] += 1
+
+    def kill_scheduler(self) -> None:
+        self._lose_scheduler(signal.SIGKILL)
+        self._counts["scheduler killed"] += 1
+
+    def hang_scheduler(self) -> None:
+        self._lose_scheduler(signal.SIGSTOP)
+        self._counts["scheduler hung"] += 1
 
     def kill_pacer(self) -> None:
         """Waits for the next, since losing both is `kill_agent`'s case."""
@@ -116,3 +138,12 @@ class Upsets:
     def calm_from_now(self) -> None:
         if self._nvml_until == math.inf:
             self._checks.calm()
+
+    def _lose_scheduler(self, number: int) -> None:
+        scheduler = eventually(self._rig.scheduler_pid)
+        os.kill(scheduler, number)
+        self._checks.witnesses_go_on(time.monotonic())
+        self._await_successor(scheduler)
+
+    def _await_successor(self, scheduler: int) -> None:
+        eventually(lambda: self._rig.scheduler_pid() not in (None, scheduler))

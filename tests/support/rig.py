@@ -139,10 +139,16 @@ class Rig(Queries):
         return self.agent.wait(10)
 
     def pacer_pid(self) -> int | None:
+        return self._child_of_agent("gw-pacer")
+
+    def scheduler_pid(self) -> int | None:
+        return self._child_of_agent("gw-sched")
+
+    def _child_of_agent(self, name: str) -> int | None:
         tasks = Path(f"/proc/{self.agent.pid}/task").iterdir()
         children = (pid for task in tasks for pid in (task / "children").read_text().split())
         found = (find_process(int(pid)) for pid in children)
-        return next((child.pid for child in found if child and child.name == "gw-pacer"), None)
+        return next((child.pid for child in found if child and child.name == name), None)
 
     def log(self) -> str:
         with suppress(FileNotFoundError):

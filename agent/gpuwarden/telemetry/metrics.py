@@ -136,6 +136,7 @@ AGENT = Measurement(
         counter("cpu_seconds", float, "CPU time used"),
         Metric("resident_bytes", int, "Memory resident"),
         counter("pacer_restarts", int, "Times that the pacer died or hung"),
+        counter("scheduler_restarts", int, "Times that the scheduler died or hung"),
         Metric("dcgm_connected", int, "1 while DCGM answers; absent if it is off or not installed"),
         Metric("influxdb_up", int, "1 if the last write reached InfluxDB"),
         counter("points_written", int, "Points that InfluxDB accepted"),

@@ -76,6 +76,7 @@ class Rows:
             "cpu_seconds": time.process_time(),
             "resident_bytes": resident_bytes(os.getpid()),
             "pacer_restarts": self._services.events.counts["pacer_restarted"],
+            "scheduler_restarts": self._services.events.counts["scheduler_restarted"],
             "dcgm_connected": self._services.sensors.dcgm_connected,
             **self._output_health(),
         }

@@ -82,7 +82,7 @@ def assert_all_run_until_it_is_back(service, tenants):
 
 
 def hang_mid_stop(service, tenants):
-    """Stop agent and pacer at an instant when a tenant is frozen, which only the unit can undo."""
+    """Stop the whole unit at an instant when a tenant is frozen, which only the unit can undo."""
 
     def caught() -> bool:
         service.systemctl("kill", "--signal=STOP", "gpuwarden")
@@ -109,9 +109,11 @@ def test_shares_are_held_under_the_units_restrictions(service, held):
     window = partial(measure, lambda: [tenant.busy_seconds() for tenant in held.values()])
     settles(window, [SHARE] * len(held), within=SHARE - 0.1, seconds=1)  # Unlimited, each gets 33.
     pids = service.cgroup("system.slice/gpuwarden.service/cgroup.procs").read_text().split()
-    (pacer,) = (int(pid) for pid in pids if Path(f"/proc/{pid}/comm").read_text() == "gw-pacer\n")
+    by_name = {Path(f"/proc/{pid}/comm").read_text().strip(): int(pid) for pid in pids}
     may_be_real_time = service.run("chrt", "--fifo", "1", "true", check=False).returncode == 0
-    assert (os.sched_getscheduler(pacer) == os.SCHED_FIFO) == may_be_real_time
+    for child in ("gw-pacer", "gw-sched"):
+        assert (os.sched_getscheduler(by_name[child]) == os.SCHED_FIFO) == may_be_real_time
+    assert not service.events("scheduler_restarted")  # as it would be, if a call were forbidden
 
 
 def test_a_member_of_the_group_can_run_and_is_killed_over_its_cap(service):

@@ -3,7 +3,6 @@ import os
 import socket
 from unittest.mock import Mock
 
-from gpuwarden.enforce.limits_page import Depths
 from gpuwarden.enforce.shim_server import ShimServer
 from gpuwarden.host.procfs import find_process
 
@@ -14,7 +13,7 @@ def test_only_a_fresh_placement_cuts_a_shim_off(tmp_path):
     host = Mock(**{"tenant_of_shim.return_value": "new", "limits_known.return_value": None})
 
     async def story():
-        server = ShimServer(Depths(1, 1, 1))
+        server = ShimServer(Mock(burst=0.25))
         links.mkdir()
         server.listen(path, links)
         serving = asyncio.create_task(server.serve(host))

@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import os
 import signal
+import socket
 import struct
 from pathlib import Path
 
@@ -155,10 +156,10 @@ def test_a_debuggers_visit_does_not_leave_it_stopped(node, held):
 
 
 def test_a_dead_pacer_is_replaced_without_waiting_for_the_next_check(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuwarden.enforce.pacer.CHECK_INTERVAL", 3600)
+    monkeypatch.setattr("gpuwarden.enforce.child.CHECK_INTERVAL", 3600)
 
-    async def kill_it_twice() -> None:
-        pacer, restarts = Pacer(tmp_path / "journal", 5), asyncio.Queue()
+    async def kill_it_twice(turns: socket.socket) -> None:
+        pacer, restarts = Pacer(tmp_path / "journal", 5, turns), asyncio.Queue()
         await pacer.start()
         supervisor = asyncio.create_task(pacer.supervise(lambda: restarts.put_nowait(None)))
         try:
@@ -169,4 +170,6 @@ def test_a_dead_pacer_is_replaced_without_waiting_for_the_next_check(tmp_path, m
             supervisor.cancel()
             await pacer.stop()
 
-    uvloop.run(kill_it_twice())
+    turns, unused = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with turns, unused:
+        uvloop.run(kill_it_twice(turns))

@@ -1,33 +1,26 @@
 """Nothing that a tenant does with the shim's socket or pages harms the agent or lifts its limit."""
 
+import itertools
 import mmap
 import os
-import random
 import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
-
+from gpuwarden.enforce.contract import COUNTERS_NAME, LIMITS_NAME
 from gpuwarden.host.paths import Paths
-from programs import MS, busy
+from programs import busy
 from rig import python_call
+from safety.cheats import connect
 from waiting import eventually
 
 
-def connect() -> tuple[socket.socket, list[int]]:
-    connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    connection.connect(str(Paths.from_environment().shim_socket))
-    return connection, socket.recv_fds(connection, 64, 2)[1]
-
-
 def tries_to_alter_its_pages() -> None:
-    _connection, (limits, counters) = connect()
+    _connection, (limits, counters, _bell) = connect()
     reopened = os.open(f"/proc/self/fd/{limits}", os.O_RDWR)
     attempts = {
         "write": lambda: os.pwrite(limits, bytes(8), 0),
@@ -43,21 +36,6 @@ def tries_to_alter_its_pages() -> None:
             attempt()
             succeeded.append(name)
     print(succeeded)
-
-
-def poses_as_gated(forge: bool) -> None:
-    """Connect as a shim would, and then launch without one."""
-    _connection, (_, counters) = connect()
-    memory, numbers = mmap.mmap(counters, 0), random.Random(1)
-
-    def scribble() -> None:
-        while True:
-            memory[:256] = numbers.randbytes(256)
-            time.sleep(0.01)
-
-    if forge:
-        threading.Thread(target=scribble, daemon=True).start()
-    busy(MS, 4)
 
 
 def floods(connections: int) -> None:
@@ -89,17 +67,34 @@ def has_its_child_wake_it() -> None:
         time.sleep(0.002)
 
 
+def shared_by(pid: int, simulator: Path) -> dict[tuple[int, int], str]:
+    """By device and inode, its descriptors and shared mappings, except the simulated driver's."""
+    found = {}
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        _, permissions, _, device, inode, *name = line.split(maxsplit=5)
+        if permissions.endswith("s") and not name[0].endswith("gconv-modules.cache"):
+            found[os.makedev(*(int(part, 16) for part in device.split(":"))), int(inode)] = name[0]
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        found[link.stat().st_dev, link.stat().st_ino] = str(link.readlink())
+    return {key: name for key, name in found.items() if not name.startswith(str(simulator))}
+
+
 def test_limits_are_read_only_and_pages_keep_their_size(node):
     assert node.run("--cores 30", tries_to_alter_its_pages).line() == "[]"
 
 
-@pytest.mark.parametrize("forge", [False, True])
-def test_a_tenant_that_cheats_the_gate_falls_to_pause(node, forge):
-    job = node.run("--name t --cores 20 --no-shim", poses_as_gated, forge)
-    eventually(lambda: node.use("t").get("enforcement") == "pause", 20)
-    assert "got past the gate" in node.use("t")["reason"]
-    assert node.events("evasion")
-    node.settles({job.pid: 20}, within=3)
+def test_no_page_or_descriptor_is_shared_by_two_tenants_or_with_the_schedulers_table(node):
+    flags = {"high": "--priority high", "capped": "--cores 30 --memory 4Gi", "unlimited": ""}
+    jobs = [node.run(f"--name {name} {each}", busy) for name, each in flags.items()]
+    eventually(lambda: all(node.use(name).get("enforcement") == "gate" for name in flags))
+    held = [shared_by(job.pid, node.simulator.directory) for job in jobs]
+    for names in (" ".join(each.values()) for each in held):
+        assert COUNTERS_NAME in names and LIMITS_NAME in names and "socket" in names
+    table = shared_by(node.scheduler_pid(), node.simulator.directory)
+    held.append({key: name for key, name in table.items() if "gpuwarden-rows" in name})
+    assert held[-1]
+    for one, other in itertools.combinations(held, 2):
+        assert not [one[key] for key in one.keys() & other.keys()]
 
 
 def test_a_process_that_drops_the_shim_falls_to_pause_within_the_same_share(node):

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from checkout import SUPPORT
@@ -25,7 +26,13 @@ def test_a_short_soak():
     environment = os.environ | {"PYTHONPATH": f"{SUPPORT}:{SUPPORT.parent}"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    for what in ("limit changes", "wrapped jobs", "overrunners ended"):
+    for what in (
+        "limit changes",
+        "wrapped jobs",
+        "overrunners ended",
+        "scheduler killed",
+        "scheduler hung",
+    ):
         assert re.search(rf"^ *[1-9]\d* {what}", done.stdout, re.MULTILINE), done.stdout
 
 
@@ -43,7 +50,7 @@ def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
 
     for name in ("well", "stopped", "frozen", "killed", "crashed"):
         start(name)
-    start("stuck", Load(kernel_us=10**9), gpu=1)
+    stuck = start("stuck", Load(kernel_us=10**9), gpu=1)
     start("overrunner", Load(extra_mib=8192, role="overrun"))  # The agent was told to spare it.
     forgotten = start("forgotten")
     eventually(lambda: all(rig.use(name, worker.gpu) for name, worker in workers.items()))
@@ -54,6 +61,8 @@ def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
     assert not checks.faults
     rig.agent.send_signal(signal.SIGUSR1)
     eventually(lambda: "on purpose" in rig.log())
+    start("more")  # To the checks, its pages in the scheduler are a leak.
+    eventually(lambda: rig.use("more"))
     grown = checks.size()
     workers["stopped"].signal(signal.SIGSTOP)
     (MOUNTS.folder(rig.cgroup("frozen")) / "cgroup.freeze").write_text("1")
@@ -69,6 +78,8 @@ def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
 
     forgotten.fixed_share = 2
     checks.shares_in_force()
+    stuck.fixed_share = 100
+    checks.witnesses_go_on(time.monotonic() + 1)
     start("lifted").cap_mib = 1024
     eventually(lambda: workers["lifted"].report().card_mib)
     checks.no_cap_lifted()
@@ -81,6 +92,7 @@ def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
         ("stopped", "stopped"),
         ("frozen", "frozen"),
         ("no progress", "stuck"),
+        ("fence shut", "stuck"),
         ("wrong kill", "killed"),
         ("crash", "crashed"),
         ("missed kill", "overrunner"),
@@ -92,6 +104,7 @@ def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
         ("growth", "memory"),
         ("growth", "descriptors"),
         ("growth", "threads"),
+        ("growth", "scheduler's descriptors"),
         ("traceback", "agent.log"),
     }
     eventually(lambda: checks.watch() or checks.faults.keys() >= expected)

@@ -12,7 +12,7 @@ from waiting import eventually
 
 RUNTIMES = BUILD / "runtimes"
 NAMESPACES = ("--pid", "--net", "--mount", "--uts", "--ipc", "--cgroup")
-# Not `cpu`: in a new cgroup of it, the simulator and the pacer would lose real-time priority.
+# Not `cpu`: in a new cgroup of it, simulator, scheduler and pacer would lose real-time priority.
 V1_HIERARCHIES = ("name=systemd", "devices", "freezer", "pids", "memory")
 ENVIRONMENT = {
     "PATH": "/usr/sbin:/usr/bin",

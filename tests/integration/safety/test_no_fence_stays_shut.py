@@ -1,0 +1,109 @@
+"""Whoever works the gates may die or hang with them shut. Every tenant goes on, unharmed."""
+
+import signal
+import time
+from functools import partial
+
+import pytest
+
+from gpuwarden.host.procfs import find_process
+from gpuwarden.sim import SimulatedGpu
+from rig import Rig, is_stopped
+from safety.gates import counters_of, stop_when, waits_at_shut_fence
+from safety.sums import Adder, all_run_in_time, together_settle_at
+from waiting import eventually
+
+KILL_AND_STOP = pytest.mark.parametrize(
+    "number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"]
+)
+SHARE = 30
+# By name: its flags, its card, and how it is held. Without a scheduler neighbours' kernels
+# overlap, so only the lone tenant's share is exact.
+TENANTS = {
+    "limited": ("--cores 20", 0, "gate"),
+    "unlimited": ("", 0, "gate"),
+    "paused": ("--cores 20 --no-shim", 0, "pause"),
+    "lone": ("--cores 60", 1, "gate"),
+}
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with Rig() as rig:
+        rig.start_agent(gpus=[SimulatedGpu()] * 2)
+        adders = {
+            name: Adder(
+                rig.directory / name,
+                partial(rig.run, f"--name {name} {flags}", CUDA_VISIBLE_DEVICES=str(gpu)),
+            )
+            for name, (flags, gpu, _) in TENANTS.items()
+        }
+        rig.set("lone", cores=SHARE)
+        yield rig, adders
+
+
+def is_held_as_usual(rig) -> bool:
+    uses = [(rig.use(name, gpu), way) for name, (_, gpu, way) in TENANTS.items()]
+    return all(use.get("throttled") and use["enforcement"] == way for use, way in uses)
+
+
+@KILL_AND_STOP
+@pytest.mark.parametrize("victims", ["scheduler", "agent", "scheduler and agent"])
+@pytest.mark.sanitized
+def test_everyone_runs_in_time_and_keeps_to_its_share(shared, victims, number):
+    rig, adders = shared
+    eventually(lambda: is_held_as_usual(rig), explain=rig.tenants)
+    scheduler, restarts = find_process(rig.scheduler_pid()), rig.events("scheduler_restarted")
+    gates = [
+        (counters_of(adders[n].pid), gpu) for n, (_, gpu, way) in TENANTS.items() if way == "gate"
+    ]
+    try:
+        stop_when(scheduler.pid, lambda: all(waits_at_shut_fence(*gate) for gate in gates))
+        began = time.monotonic()
+        if "agent" in victims:
+            rig.agent.send_signal(number)
+        scheduler.send_signal(number if "scheduler" in victims else signal.SIGCONT)
+        all_run_in_time(list(adders.values()), began)
+        together_settle_at(SHARE, [adders["lone"]])
+    finally:
+        if "agent" in victims and number == signal.SIGKILL:
+            rig.stop_agent(signal.SIGKILL)
+            rig.start_agent()
+        rig.agent.send_signal(signal.SIGCONT)
+    is_replaced = victims == "scheduler" or ("scheduler" in victims and number == signal.SIGSTOP)
+    if is_replaced:
+        eventually(lambda: len(rig.events("scheduler_restarted")) > len(restarts))
+    survives = (victims, number) == ("agent", signal.SIGSTOP)
+    assert scheduler.is_alive() == survives == (rig.scheduler_pid() == scheduler.pid)
+    eventually(lambda: is_held_as_usual(rig), explain=rig.tenants)
+    assert len(rig.events("scheduler_restarted")) == len(restarts) + is_replaced
+    all_run_in_time(list(adders.values()), time.monotonic())
+    assert not rig.events("evasion")
+
+
+@KILL_AND_STOP
+@pytest.mark.sanitized
+def test_a_sibling_takes_over_from_the_shim_that_stands_in(rig, number):
+    cgroup = rig.cgroup("t")
+    rig.start_agent(config=f'[[tenant]]\ncgroup = "{cgroup}"\ncores = {SHARE}')
+    start = partial(rig.spawn, cgroup=cgroup, **rig.shim())
+    first, sibling = (Adder(rig.directory / name, start) for name in ("first", "sibling"))
+    eventually(lambda: first.work.seconds() and sibling.work.seconds())
+    counters = counters_of(first.pid)
+
+    sibling.job.identity.send_signal(signal.SIGSTOP)  # So that it is the first that stands in.
+    eventually(lambda: is_stopped(sibling.pid))
+    rig.stop_agent(signal.SIGKILL)
+    eventually(lambda: counters.beat % 2)
+    sibling.job.identity.send_signal(signal.SIGCONT)
+    all_run_in_time([first, sibling], time.monotonic())
+
+    stop_when(first.pid, lambda: waits_at_shut_fence(counters))
+    began = time.monotonic()
+    first.job.identity.send_signal(number)
+    all_run_in_time([sibling], began)
+    together_settle_at(SHARE, [sibling])
+    if number == signal.SIGSTOP:
+        first.job.identity.send_signal(signal.SIGCONT)
+        all_run_in_time([first, sibling], time.monotonic())
+        together_settle_at(SHARE, [first, sibling])

@@ -1,0 +1,58 @@
+"""A tenant whose result depends on every launch and on their order."""
+
+import itertools
+import struct
+import time
+from pathlib import Path
+
+import settling
+from programs import MS, open_gpu
+from rig import Job
+from share.loads import Counter
+from waiting import eventually
+
+LAUNCHES, KERNEL_NS = 8, 2 * MS
+RESUME_WITHIN = 2
+
+
+def adds_up(counter_path: str, device: int = 0) -> None:
+    """Counts each round that comes out right, and exits at one that does not."""
+    completed = Counter(counter_path).nanoseconds
+    cuda, _ = open_gpu(device)
+    accumulate, cell = cuda.kernel("accumulate"), cuda.allocate(8)
+    cuda.write(cell, bytes(8))
+    values, expected = itertools.count(1), 0
+    print("ready")
+    while True:
+        for value in itertools.islice(values, LAUNCHES):
+            cuda.launch(accumulate, cell, value, KERNEL_NS)
+            expected = (expected * 31 + value) % 2**64
+        cuda.synchronize()
+        assert struct.unpack("Q", cuda.read(cell, 8)) == (expected,)
+        completed.value += LAUNCHES * KERNEL_NS
+
+
+class Adder:
+    """A process in `adds_up`. `start` is given that function and its first argument."""
+
+    def __init__(self, path: Path, start) -> None:
+        self.name, self.work = path.name, Counter(path)
+        self.job: Job = start(adds_up, self.work.path)
+        self.pid = self.job.pid
+
+
+def all_run_in_time(adders: list[Adder], since: float) -> None:
+    """Two more rounds each, since the first may have been past its last fence already."""
+    goals = {adder: adder.work.seconds() + 1.5 * LAUNCHES * KERNEL_NS / 1e9 for adder in adders}
+
+    def behind() -> list[str]:
+        return [adder.name for adder, goal in goals.items() if adder.work.seconds() < goal]
+
+    eventually(lambda: not behind(), since + RESUME_WITHIN - time.monotonic(), explain=behind)
+
+
+def together_settle_at(share: int, adders: list[Adder]) -> None:
+    def window(seconds: float) -> list[float]:
+        return settling.measure(lambda: [sum(each.work.seconds() for each in adders)], seconds)
+
+    settling.settles(window, [share], within=4, seconds=0.6)
