@@ -1,6 +1,8 @@
 """Whoever works the gates may die or hang with them shut. Every tenant goes on, unharmed."""
 
+import os
 import signal
+import sys
 import time
 from functools import partial
 
@@ -8,10 +10,11 @@ import pytest
 
 from gpuwarden.host.procfs import find_process
 from gpuwarden.sim import SimulatedGpu
-from rig import Rig, is_stopped
+from programs import allocator
+from rig import MOUNTS, Rig, is_stopped
 from safety.gates import counters_of, stop_when, waits_at_shut_fence
 from safety.sums import Adder, all_run_in_time, together_settle_at
-from waiting import eventually
+from waiting import eventually, stays
 
 KILL_AND_STOP = pytest.mark.parametrize(
     "number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"]
@@ -66,6 +69,8 @@ def test_everyone_runs_in_time_and_keeps_to_its_share(shared, victims, number):
         all_run_in_time(list(adders.values()), began)
         together_settle_at(SHARE, [adders["lone"]])
     finally:
+        if scheduler.is_alive() and sys.exception():  # or it would outlast the test
+            scheduler.send_signal(signal.SIGCONT)
         if "agent" in victims and number == signal.SIGKILL:
             rig.stop_agent(signal.SIGKILL)
             rig.start_agent()
@@ -107,3 +112,25 @@ def test_a_sibling_takes_over_from_the_shim_that_stands_in(rig, number):
         first.job.identity.send_signal(signal.SIGCONT)
         all_run_in_time([first, sibling], time.monotonic())
         together_settle_at(SHARE, [first, sibling])
+
+
+@pytest.mark.sanitized
+def test_a_process_that_moves_gets_past_its_old_fences_and_then_leaves_that_gate_alone(rig):
+    old, new = rig.cgroup("old"), rig.cgroup("new")
+    rig.start_agent(config=f'[[tenant]]\ncgroup = "{old}"\ncores = 10')
+    mover = Adder(rig.directory / "mover", partial(rig.spawn, cgroup=old, **rig.shim()))
+    rig.spawn(allocator, cgroup=old, **rig.shim()).line()  # It keeps the tenant, and never launches.
+    eventually(lambda: rig.use("old").get("throttled"))
+    counters = counters_of(mover.pid)
+    eventually(lambda: waits_at_shut_fence(counters), every=0.001)
+    (MOUNTS.folder(new) / "cgroup.procs").write_text(str(mover.pid))
+    eventually(lambda: rig.shares(mover.pid, seconds=0.3)[0] > 50)
+
+    scheduler = rig.scheduler_pid()
+    rig.agent.send_signal(signal.SIGSTOP)
+    stop_when(scheduler, lambda: True)  # Now only the mover could open the old gate.
+    counters.gates[0].shut = 1
+    try:
+        assert stays(lambda: counters.gates[0].shut, 0.5)
+    finally:
+        os.kill(scheduler, signal.SIGCONT)  # or it would outlast the test
