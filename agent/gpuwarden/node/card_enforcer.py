@@ -22,6 +22,7 @@ EVASIONS = {
     Finding.EVADES_GATE: "used more than its share in spite of the gate; pausing it instead",
     Finding.EVADES_SIGNALS: "used more than its share in spite of signals; trying the freezer",
 }
+UNLIMITED_EVASION = "got past the gate, and has no limit to be paused to; give it a share"
 ABSENT = Decision(Mode.GATE, usage=None)
 
 
@@ -148,4 +149,5 @@ class CardEnforcer:
             known = before.decisions.get(tenant_id, decision).findings
             for finding in (decision.findings - known) & EVASIONS.keys():
                 tenant = self._services.registry.tenants[tenant_id]
-                self._services.events.record("evasion", EVASIONS[finding], tenant, gpu=uuid)
+                message = UNLIMITED_EVASION if decision.mode is Mode.NONE else EVASIONS[finding]
+                self._services.events.record("evasion", message, tenant, gpu=uuid)

@@ -5,6 +5,7 @@
 #include "futex.h"
 #include "link.h"
 #include "lock.h"
+#include "owner.h"
 #include "sched/dispatch.h"
 
 /* Long enough for a busy node, and short enough that everyone runs again within 2 s. */
@@ -59,12 +60,24 @@ static int64_t work_gate(struct stand_in *stand_in, const struct pages *pages, i
   return dispatch(&lone->card, now);
 }
 
-/* Fences from before a change of pages still wait on the old ones. */
+static bool has_fence_ahead(const struct gw_gate *gate) {
+  for (int64_t i = 0, used = min_ns(gate->streams_used, GW_STREAMS); i < used; i++) {
+    const struct gw_stream *stream = &gate->streams[i];
+    if (stream->owner && owner_has(stream) && stream->passed != stream->begun) return true;
+  }
+  return false;
+}
+
+/* Fences from before a change of pages still wait on the old ones. If this process has moved, those
+ * are another tenant's, whose gates it must otherwise leave alone. */
 static void open_old_gates(const struct pages *pages) {
   for (const struct pages *old = pages->older; old; old = old->older) {
     if (old->counters_inode == pages->counters_inode) continue;
+    bool is_abandoned = old->counters->beat == GW_NOBODY_SCHEDULES;
     for (int gpu = 0; gpu < GW_MAX_GPUS; gpu++) {
-      if (old->counters->gates_used >> gpu & 1) dispatch_leave_open(&old->counters->gates[gpu]);
+      struct gw_gate *gate = &old->counters->gates[gpu];
+      if (!(old->counters->gates_used >> gpu & 1)) continue;
+      if (is_abandoned || has_fence_ahead(gate)) dispatch_leave_open(gate);
     }
   }
 }

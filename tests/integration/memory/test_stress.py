@@ -1,6 +1,7 @@
 """Threads and processes race for one slice, with the shim built under ThreadSanitizer."""
 
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -22,7 +23,9 @@ def build(folder: Path) -> Path:
     probe = [*BUILD, "-xc", "-", "-o", program]
     if subprocess.run(probe, input=b"int main(void) {}", capture_output=True).returncode:
         missing("the C compiler's ThreadSanitizer")
-    sources = [f"-I{NATIVE}/include", f"-I{NATIVE}/shim", *NATIVE.glob("shim/**/*.c")]
+    sources = [f"-I{NATIVE}", f"-I{NATIVE}/include", f"-I{NATIVE}/shim"]
+    listed = re.findall(r"\S+\.c\b", (NATIVE / "shim/CMakeLists.txt").read_text())
+    sources += [NATIVE / "shim" / name for name in listed]
     library = ["-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-Bsymbolic", "-w"]
     subprocess.run([*BUILD, *library, *sources, "-o", shim, "-ldl"], check=True)
     # Linked ahead of the driver, which has the same effect as a preload.
