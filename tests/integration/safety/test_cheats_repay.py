@@ -10,7 +10,7 @@ from safety.cheats import counts_garbage, counts_nothing, holds_its_gate_open
 from share.cards import side_by_side
 from waiting import eventually
 
-SHARE, NEIGHBOURS = 30, 40
+SHARE, NEIGHBOURS = 30, 20
 # It is caught by how much it has taken, so this bound holds on a slow machine too.
 MOST_TAKEN = 2 * TOLERATED_EXCESS
 
