@@ -47,6 +47,7 @@ class CardEnforcer:
         if under != self._shown_under or on_mig:
             self._shown, self._shown_under, self._shown_revision = {}, under, None
         self._publish_changes(uuid, before)
+        self._stagger(uuid)
         for tenant_id, decision in before.decisions.items():
             if decision.pause and not plan.decisions.get(tenant_id, ABSENT).pause:
                 services.scheduler.set_pause(tenant_id, self._index, None)
@@ -89,6 +90,21 @@ class CardEnforcer:
             stale |= {name for name, limits in self._shown.items() if shown.get(name) is not limits}
         for tenant_id in stale & slot_tables.keys():
             self.publish(uuid, tenant_id, slot_tables[tenant_id].pages)
+
+    def _stagger(self, uuid: str) -> None:
+        """Without a scheduler each shim keeps to its own share, in a turn of its own."""
+        services, slot_tables = self._services, self._services.shim_server.slot_tables
+        by_place: dict[object, dict[str, float]] = {}
+        for tenant_id, decision in self.plan.decisions.items():
+            if decision.mode is Mode.GATE and tenant_id in slot_tables:
+                entitlement = services.sharing.entitlement(tenant_id, uuid)
+                if share := entitlement.guarantee or entitlement.ceiling:
+                    by_place.setdefault(decision.instance, {})[tenant_id] = share
+        for shares in by_place.values():
+            total, before = sum(shares.values()), 0.0
+            for tenant_id in sorted(shares):
+                slot_tables[tenant_id].pages.limits.set_phase(self._index, before / total)
+                before += shares[tenant_id]
 
     def _domain(self, decision: Decision) -> int | None:
         if not self._on_mig:

@@ -12,6 +12,9 @@
 #define LONGEST_SILENCE (4 * HEARTBEAT)
 /* With no neighbour to switch to, a turn may be of any length, and dispatch shortens it. */
 #define QUANTUM SECOND
+/* Each tenant's turn begins at its own point in this. It is within what the policy lets one save.
+ */
+#define ROUND (PATIENCE / 2)
 
 struct stand_in {
   struct kin kin;
@@ -38,6 +41,16 @@ static struct lone_card *card_of(struct stand_in *stand_in, const struct pages *
   return lone;
 }
 
+/* Neighbours cannot see each other, and time in a batch is charged in full even if the driver
+ * slices it. So that their turns do not overlap, credit comes a round's worth at a time, and not at
+ * the steady rate at which the policy adds it. Returns when the next is due. */
+static int64_t pay_by_round(struct lone_card *lone, uint32_t phase, int64_t now) {
+  int64_t before = lone->card.stepped_at, shift = ROUND - ROUND * (phase % GW_WHOLE) / GW_WHOLE;
+  int64_t into_round = (now + shift) % ROUND;
+  lone->entity->credit += lone->entity->limit * (double)((before + shift) % ROUND - into_round);
+  return now - into_round + ROUND;
+}
+
 /* Returns when it next needs a pass. */
 static int64_t work_gate(struct stand_in *stand_in, const struct pages *pages, int gpu,
                          bool beats) {
@@ -57,7 +70,8 @@ static int64_t work_gate(struct stand_in *stand_in, const struct pages *pages, i
   contender->sparse_scale = (double)max_ns(limits->sparse_scale, 1) / GW_WHOLE;
   if (beats) dispatch_drop_dead(contender, is_dead, pages, now);
   dispatch_wake(contender, now);
-  return dispatch(&lone->card, now);
+  int64_t next_round = pay_by_round(lone, limits->unused, now), due = dispatch(&lone->card, now);
+  return contender->entity.throttled ? min_ns(due, next_round) : due;
 }
 
 static bool has_fence_ahead(const struct gw_gate *gate) {

@@ -13,20 +13,21 @@ from gpuwarden.sim import SimulatedGpu
 from programs import allocator
 from rig import MOUNTS, Rig, is_stopped
 from safety.gates import counters_of, stop_when, waits_at_shut_fence
-from safety.sums import Adder, all_run_in_time, together_settle_at
+from safety.sums import Adder, all_run_in_time, settle_at
 from waiting import eventually, stays
 
 KILL_AND_STOP = pytest.mark.parametrize(
     "number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"]
 )
-SHARE = 30
-# By name: its flags, its card, and how it is held. Without a scheduler neighbours' kernels
-# overlap, so only the lone tenant's share is exact.
+SHARE = 25
+# By name: its flags, its card, and how it is held. Without a scheduler the unlimited tenant runs
+# across everyone's turns, so only the shares on the other card are exact.
 TENANTS = {
     "limited": ("--cores 20", 0, "gate"),
     "unlimited": ("", 0, "gate"),
     "paused": ("--cores 20 --no-shim", 0, "pause"),
-    "lone": ("--cores 60", 1, "gate"),
+    "changed": ("--cores 10", 1, "gate"),
+    "large": ("--cores 50", 1, "gate"),
 }
 
 
@@ -41,7 +42,7 @@ def shared():
             )
             for name, (flags, gpu, _) in TENANTS.items()
         }
-        rig.set("lone", cores=SHARE)
+        rig.set("changed", cores=SHARE)
         yield rig, adders
 
 
@@ -57,9 +58,8 @@ def test_everyone_runs_in_time_and_keeps_to_its_share(shared, victims, number):
     rig, adders = shared
     eventually(lambda: is_held_as_usual(rig), explain=rig.tenants)
     scheduler, restarts = find_process(rig.scheduler_pid()), rig.events("scheduler_restarted")
-    gates = [
-        (counters_of(adders[n].pid), gpu) for n, (_, gpu, way) in TENANTS.items() if way == "gate"
-    ]
+    names = ("limited", "unlimited", "changed")
+    gates = [(counters_of(adders[name].pid), TENANTS[name][1]) for name in names]
     try:
         stop_when(scheduler.pid, lambda: all(waits_at_shut_fence(*gate) for gate in gates))
         began = time.monotonic()
@@ -67,7 +67,7 @@ def test_everyone_runs_in_time_and_keeps_to_its_share(shared, victims, number):
             rig.agent.send_signal(number)
         scheduler.send_signal(number if "scheduler" in victims else signal.SIGCONT)
         all_run_in_time(list(adders.values()), began)
-        together_settle_at(SHARE, [adders["lone"]])
+        settle_at([SHARE, 50], [adders["changed"]], [adders["large"]])
     finally:
         if scheduler.is_alive() and sys.exception():  # or it would outlast the test
             scheduler.send_signal(signal.SIGCONT)
@@ -82,7 +82,8 @@ def test_everyone_runs_in_time_and_keeps_to_its_share(shared, victims, number):
     assert scheduler.is_alive() == survives == (rig.scheduler_pid() == scheduler.pid)
     eventually(lambda: is_held_as_usual(rig), explain=rig.tenants)
     assert len(rig.events("scheduler_restarted")) == len(restarts) + is_replaced
-    all_run_in_time(list(adders.values()), time.monotonic())
+    # The paused tenant may first repay what it took while it ran freely.
+    all_run_in_time(list(adders.values()), time.monotonic(), within=10)
     assert not rig.events("evasion")
 
 
@@ -107,11 +108,11 @@ def test_a_sibling_takes_over_from_the_shim_that_stands_in(rig, number):
     began = time.monotonic()
     first.job.identity.send_signal(number)
     all_run_in_time([sibling], began)
-    together_settle_at(SHARE, [sibling])
+    settle_at([SHARE], [sibling])
     if number == signal.SIGSTOP:
         first.job.identity.send_signal(signal.SIGCONT)
         all_run_in_time([first, sibling], time.monotonic())
-        together_settle_at(SHARE, [first, sibling])
+        settle_at([SHARE], [first, sibling])
 
 
 @pytest.mark.sanitized
@@ -119,7 +120,9 @@ def test_a_process_that_moves_gets_past_its_old_fences_and_then_leaves_that_gate
     old, new = rig.cgroup("old"), rig.cgroup("new")
     rig.start_agent(config=f'[[tenant]]\ncgroup = "{old}"\ncores = 10')
     mover = Adder(rig.directory / "mover", partial(rig.spawn, cgroup=old, **rig.shim()))
-    rig.spawn(allocator, cgroup=old, **rig.shim()).line()  # It keeps the tenant, and never launches.
+    rig.spawn(
+        allocator, cgroup=old, **rig.shim()
+    ).line()  # It keeps the tenant, and never launches.
     eventually(lambda: rig.use("old").get("throttled"))
     counters = counters_of(mover.pid)
     eventually(lambda: waits_at_shut_fence(counters), every=0.001)

@@ -16,7 +16,9 @@ def why_unmet(node, name: str, gpu: int = 0) -> str:
 def beside_an_endless_kernel(card, flags: str, least: int) -> None:
     rig, gpu, name = card.rig, card.index, f"stuck{card.index}"
     job = card.run("--cores 75", busy, 2 * MS, 8)
-    stuck = rig.run(f"--name {name} --cores 20 {flags}", spins_for_ever, CUDA_VISIBLE_DEVICES=str(gpu))
+    stuck = rig.run(
+        f"--name {name} --cores 20 {flags}", spins_for_ever, CUDA_VISIBLE_DEVICES=str(gpu)
+    )
 
     def names_the_cause() -> bool:
         cause = f"a kernel that cannot be stopped fills the GPU ({name})"

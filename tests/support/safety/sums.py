@@ -3,6 +3,7 @@
 import itertools
 import struct
 import time
+from functools import partial
 from pathlib import Path
 
 import settling
@@ -12,7 +13,6 @@ from share.loads import Counter
 from waiting import eventually
 
 LAUNCHES, KERNEL_NS = 8, 2 * MS
-RESUME_WITHIN = 2
 
 
 def adds_up(counter_path: str, device: int = 0) -> None:
@@ -41,18 +41,20 @@ class Adder:
         self.pid = self.job.pid
 
 
-def all_run_in_time(adders: list[Adder], since: float) -> None:
+def all_run_in_time(adders: list[Adder], since: float, within: float = 2) -> None:
     """Two more rounds each, since the first may have been past its last fence already."""
     goals = {adder: adder.work.seconds() + 1.5 * LAUNCHES * KERNEL_NS / 1e9 for adder in adders}
 
     def behind() -> list[str]:
         return [adder.name for adder, goal in goals.items() if adder.work.seconds() < goal]
 
-    eventually(lambda: not behind(), since + RESUME_WITHIN - time.monotonic(), explain=behind)
+    eventually(lambda: not behind(), since + within - time.monotonic(), explain=behind)
 
 
-def together_settle_at(share: int, adders: list[Adder]) -> None:
-    def window(seconds: float) -> list[float]:
-        return settling.measure(lambda: [sum(each.work.seconds() for each in adders)], seconds)
+def settle_at(shares: list[int], *tenants: list[Adder]) -> None:
+    """By the work that the processes of each complete."""
 
-    settling.settles(window, [share], within=4, seconds=0.6)
+    def completed() -> list[float]:
+        return [sum(adder.work.seconds() for adder in adders) for adders in tenants]
+
+    settling.settles(partial(settling.measure, completed), shares, within=4, seconds=0.6)
