@@ -55,6 +55,7 @@ static void end_batches(struct context_state *state, CUstream only) {
     CUstream handle = stream->handle;
     bool is_meant =
         only ? stream == fences_find(state, only) : pthread_equal(stream->thread, pthread_self());
+    if (is_meant) stream->shown->awaited = stream->shown->begun;
     if (is_meant && handle && stream->launches && !driver_is_capturing(handle)) {
       fences_end_batch(state, stream);
     }
@@ -118,4 +119,17 @@ CUresult waits_end(CUresult result) {
     context_end_visit(&visit);
   }
   return result;
+}
+
+void waits_count_entry(CUstream handle) {
+  CUcontext owner;
+  struct context *context =
+      driver.cuStreamGetCtx(handle, &owner) || !owner ? NULL : context_lock(owner);
+  if (!context) return;
+  struct stream_state *stream = fences_find(&context->state, handle);
+  if (stream) {
+    stream->entries++;
+    if (stream->launches) stream->launches++; /* The room kept for a batch is for so many. */
+  }
+  context_unlock(context);
 }

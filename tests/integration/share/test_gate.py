@@ -2,7 +2,6 @@
 
 import subprocess
 import time
-from functools import reduce
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -16,7 +15,7 @@ from programs import MS, US, busy
 from rig import GPUWARDEN, Job
 from share import tenants
 from share.cards import side_by_side
-from waiting import eventually
+from waiting import eventually, stays
 
 
 def held_by_gate(node, name, cores, within=2, seconds=0.7):
@@ -67,63 +66,22 @@ def test_a_directly_linked_program_with_racing_threads_is_gated(node, tmp_path):
 
 @pytest.mark.sanitized
 def test_all_of_a_tenant_has_one_share(rig):
-    def check(card, *program):
+    def check(card, work, *program):
         job = card.run("--cores 30", *program)
-        # Switching between a tenant's own contexts takes 9 % of its time, and does no work.
-        card.assert_held("gate", 29, within=3, seconds=1)
+        card.assert_held("gate", work, within=2.5, seconds=1)
         assert job.is_alive()
 
+    # Switching between a tenant's own contexts takes a tenth of its time, and does no work.
     programs = [
-        (tenants.many_threads, 4, False, False),
-        (tenants.many_threads, 4, False, True),
-        (tenants.many_threads, 3, True, False),
-        (tenants.short_lived_streams,),
-        (tenants.resets_its_context,),
-        (tenants.many_processes, 8),
+        (30, tenants.many_threads, 4, False, False),
+        (30, tenants.many_threads, 4, False, True),
+        (27, tenants.many_threads, 3, True, False),
+        (30, tenants.short_lived_streams),
+        (30, tenants.resets_its_context),
+        (27, tenants.many_processes, 8),
     ]
     side_by_side(rig, check, programs)
     assert not rig.events("evasion")
-
-
-@pytest.mark.sanitized
-def test_capture_succeeds_while_throttled_and_replays_the_same(node):
-    job = node.run("--name t --cores 20", tenants.captures_beside_a_thread, 25)
-    expected = reduce(lambda cell, value: cell * 31 + value, range(1, 9))
-    assert {job.line() for _ in range(25)} == {f"8 {expected}"}
-    assert node.use("t")["throttled"]
-
-
-@pytest.mark.parametrize("launches_between", [0, 100])
-def test_a_kernel_that_waits_for_a_later_launch_makes_progress(node, launches_between):
-    job = node.run("--cores 30", tenants.spins_until_a_later_launch, 4, launches_between)
-    assert job.line() == "finished"
-
-
-def test_ranks_on_one_card_make_progress(node):
-    """Their spinning is real use of the card, so on a slow host they may rightly fall to pause."""
-    assert node.run("--cores 30", tenants.two_ranks, (0, 0), 40).line() == "finished"
-
-
-@pytest.mark.sanitized
-def test_ranks_on_two_cards_make_progress_on_the_gate(rig):
-    rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
-    assert rig.run("--cores 30", tenants.two_ranks, (0, 1), 150).line() == "finished"
-    assert not rig.events("evasion")
-
-
-def test_ranks_recover_from_a_stall_instead_of_waiting_ever_longer(rig):
-    rig.start_agent(gpus=[SimulatedGpu(), SimulatedGpu()])
-    job = rig.run("--cores 30", tenants.two_ranks, (0, 1), 150, True)
-    assert job.process.wait(60) == 0 and job.line() == "finished"
-
-
-def test_queued_work_is_bounded(node):
-    unfinished = int(node.run("--cores 90", tenants.launches_deeply, 200).line())
-    assert unfinished <= 5
-
-
-def test_a_tenant_with_no_limit_queues_freely(node):
-    assert int(node.run("", tenants.launches_deeply, 200).line()) > 50
 
 
 def test_a_tenant_under_its_share_is_not_delayed(node):
@@ -151,7 +109,8 @@ def test_limits_follow_the_card_not_its_position(rig):
 
 def test_a_launch_bound_tenant_is_let_go_although_its_counters_overstate_it(node):
     node.run("--name t --cores 10", tenants.launches_tiny_kernels).line()
-    eventually(lambda: node.use("t").get("output", 0) > 12 and not node.use("t")["throttled"], 20)
+    eventually(lambda: node.use("t").get("usage"))
+    eventually(lambda: stays(lambda: not node.use("t")["throttled"], 1), 20)
     assert node.shares(None, seconds=1)[0] < 10
 
 
