@@ -22,6 +22,7 @@ EVASIONS = {
     Finding.EVADES_GATE: "used more than its share in spite of the gate; pausing it instead",
     Finding.EVADES_SIGNALS: "used more than its share in spite of signals; trying the freezer",
 }
+UNLIMITED_EVASION = "got past the gate, and has no limit to be paused to; give it a share"
 ABSENT = Decision(Mode.GATE, usage=None)
 
 
@@ -46,6 +47,7 @@ class CardEnforcer:
         if under != self._shown_under or on_mig:
             self._shown, self._shown_under, self._shown_revision = {}, under, None
         self._publish_changes(uuid, before)
+        self._stagger(uuid)
         for tenant_id, decision in before.decisions.items():
             if decision.pause and not plan.decisions.get(tenant_id, ABSENT).pause:
                 services.scheduler.set_pause(tenant_id, self._index, None)
@@ -88,6 +90,21 @@ class CardEnforcer:
             stale |= {name for name, limits in self._shown.items() if shown.get(name) is not limits}
         for tenant_id in stale & slot_tables.keys():
             self.publish(uuid, tenant_id, slot_tables[tenant_id].pages)
+
+    def _stagger(self, uuid: str) -> None:
+        """Without a scheduler each shim keeps to its own share, in a turn of its own."""
+        services, slot_tables = self._services, self._services.shim_server.slot_tables
+        by_place: dict[object, dict[str, float]] = {}
+        for tenant_id, decision in self.plan.decisions.items():
+            if decision.mode is Mode.GATE and tenant_id in slot_tables:
+                entitlement = services.sharing.entitlement(tenant_id, uuid)
+                if share := entitlement.guarantee or entitlement.ceiling:
+                    by_place.setdefault(decision.instance, {})[tenant_id] = share
+        for shares in by_place.values():
+            total, before = sum(shares.values()), 0.0
+            for tenant_id in sorted(shares):
+                slot_tables[tenant_id].pages.limits.set_phase(self._index, before / total)
+                before += shares[tenant_id]
 
     def _domain(self, decision: Decision) -> int | None:
         if not self._on_mig:
@@ -149,4 +166,5 @@ class CardEnforcer:
             known = before.decisions.get(tenant_id, decision).findings
             for finding in (decision.findings - known) & EVASIONS.keys():
                 tenant = self._services.registry.tenants[tenant_id]
-                self._services.events.record("evasion", EVASIONS[finding], tenant, gpu=uuid)
+                message = UNLIMITED_EVASION if decision.mode is Mode.NONE else EVASIONS[finding]
+                self._services.events.record("evasion", message, tenant, gpu=uuid)

@@ -5,12 +5,16 @@
 #include "futex.h"
 #include "link.h"
 #include "lock.h"
+#include "owner.h"
 #include "sched/dispatch.h"
 
 /* Long enough for a busy node, and short enough that everyone runs again within 2 s. */
 #define LONGEST_SILENCE (4 * HEARTBEAT)
 /* With no neighbour to switch to, a turn may be of any length, and dispatch shortens it. */
 #define QUANTUM SECOND
+/* Each tenant's turn begins at its own point in this. It is within what the policy lets one save.
+ */
+#define ROUND (PATIENCE / 2)
 
 struct stand_in {
   struct kin kin;
@@ -37,6 +41,16 @@ static struct lone_card *card_of(struct stand_in *stand_in, const struct pages *
   return lone;
 }
 
+/* Neighbours cannot see each other, and time in a batch is charged in full even if the driver
+ * slices it. So that their turns do not overlap, credit comes a round's worth at a time, and not at
+ * the steady rate at which the policy adds it. Returns when the next is due. */
+static int64_t pay_by_round(struct lone_card *lone, uint32_t phase, int64_t now) {
+  int64_t before = lone->card.stepped_at, shift = ROUND - ROUND * (phase % GW_WHOLE) / GW_WHOLE;
+  int64_t into_round = (now + shift) % ROUND;
+  lone->entity->credit += lone->entity->limit * (double)((before + shift) % ROUND - into_round);
+  return now - into_round + ROUND;
+}
+
 /* Returns when it next needs a pass. */
 static int64_t work_gate(struct stand_in *stand_in, const struct pages *pages, int gpu,
                          bool beats) {
@@ -56,15 +70,28 @@ static int64_t work_gate(struct stand_in *stand_in, const struct pages *pages, i
   contender->sparse_scale = (double)max_ns(limits->sparse_scale, 1) / GW_WHOLE;
   if (beats) dispatch_drop_dead(contender, is_dead, pages, now);
   dispatch_wake(contender, now);
-  return dispatch(&lone->card, now);
+  int64_t next_round = pay_by_round(lone, limits->unused, now), due = dispatch(&lone->card, now);
+  return contender->entity.throttled ? min_ns(due, next_round) : due;
 }
 
-/* Fences from before a change of pages still wait on the old ones. */
+static bool has_fence_ahead(const struct gw_gate *gate) {
+  for (int64_t i = 0, used = min_ns(gate->streams_used, GW_STREAMS); i < used; i++) {
+    const struct gw_stream *stream = &gate->streams[i];
+    if (stream->owner && owner_has(stream) && stream->passed != stream->begun) return true;
+  }
+  return false;
+}
+
+/* Fences from before a change of pages still wait on the old ones. If this process has moved, those
+ * are another tenant's, whose gates it must otherwise leave alone. */
 static void open_old_gates(const struct pages *pages) {
   for (const struct pages *old = pages->older; old; old = old->older) {
     if (old->counters_inode == pages->counters_inode) continue;
+    bool is_abandoned = old->counters->beat == GW_NOBODY_SCHEDULES;
     for (int gpu = 0; gpu < GW_MAX_GPUS; gpu++) {
-      if (old->counters->gates_used >> gpu & 1) dispatch_leave_open(&old->counters->gates[gpu]);
+      struct gw_gate *gate = &old->counters->gates[gpu];
+      if (!(old->counters->gates_used >> gpu & 1)) continue;
+      if (is_abandoned || has_fence_ahead(gate)) dispatch_leave_open(gate);
     }
   }
 }
