@@ -72,8 +72,8 @@ struct gw_limits {
  * the card waits until the gate is open and then writes `passed`. After it stands a mark, at which
  * the card writes `done`.
  *
- * The 32-bit words hold a batch's ticket: its number, above GW_LENGTH_BITS that hold the logarithm of
- * the least time that its first launch has ever taken. */
+ * The 32-bit words hold a batch's ticket: its number, above GW_LENGTH_BITS that hold the logarithm
+ * of the least time that its first launch has ever taken. */
 struct gw_stream {
   _Atomic uint64_t owner;        /* zero if free; the low half is the process's slot, plus one */
   _Atomic uint32_t begun, ended; /* by the host */

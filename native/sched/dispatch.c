@@ -22,7 +22,7 @@
 /* A batch is how long a gate takes to shut, and its fence costs some microseconds. */
 #define LONE_BATCH (4 * MILLISECOND)
 #define CONTENDED_BATCH MILLISECOND
-#define BATCH_BESIDE_HIGHER (100 * MICROSECOND)
+#define BATCH_BESIDE_HIGHER (50 * MICROSECOND)
 /* With nobody to switch to, short turns cost nothing, and make a limited tenant's steps even. */
 #define LONE_PERIOD (25 * MILLISECOND)
 /* How much of the card a tenant's estimated work must fill for it to want some, or all, of it. */
@@ -56,6 +56,14 @@ static int64_t jittered(struct card *card, int64_t span) {
   return span * 3 / 4 + span * (rand_r(&card->seed) % 256) / 1024;
 }
 
+/* Each card with a batch on it has been looked at since then. */
+static int64_t last_round(int64_t now) { return now - 2 * LONGEST_POLL; }
+
+/* Its kernels, on some card, have lately been late, as those of ranks are. */
+static bool may_spin(const struct contender *c, int64_t now) {
+  return c->kin->late_at && now - c->kin->late_at < LONGEST_HOLD;
+}
+
 static void look(const struct card *card, struct contender *c, int64_t now) {
   if (!c->gate) {
     c->reading = (struct reading){.waiting = true};
@@ -67,9 +75,9 @@ static void look(const struct card *card, struct contender *c, int64_t now) {
   const struct reading *r = &c->reading;
   if (r->running || r->waiting || r->blocked || r->launching || r->sparse) c->active_at = now;
   if (r->launching) c->launched_at = now;
-  if (!r->late) return;
-  c->kin->late_one = c;
-  c->kin->late_at = now;
+  int64_t late_for = r->late && is_working(c) ? r->running_for : 0;
+  kin_tell(c->kin, c, late_for, now, last_round(now));
+  if (c->node) kin_tell(c->node, c, late_for, now, last_round(now));
 }
 
 static struct scene survey(const struct card *card, int64_t now) {
@@ -100,8 +108,6 @@ static enum want want_of(const struct contender *c, int64_t elapsed, int64_t now
 static void charge(struct contender *c, const struct scene *scene, int64_t now) {
   int64_t elapsed = max_ns(now - c->looked_at, MICROSECOND);
   double busy = c->reading.running ? 1.0 / (scene->runners + !is_working(c)) : 0;
-  /* A kernel that spins for a peer whom we hold would run up a debt, and then hold that peer. */
-  if (c->reading.late && now - c->kin->refused_at < 2 * LONGEST_POLL) busy = 0;
   int64_t spanned = (int64_t)((c->busy + busy) / 2 * (double)elapsed);
   int64_t dense = c->gate ? (int64_t)((double)spanned * c->dense_scale) : c->open * elapsed;
   int64_t sparse = min_ns(c->reading.sparse, elapsed - spanned);
@@ -124,7 +130,8 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
   c->entity.used = dense + sparse;
 }
 
-static void set_pace(struct card *card, struct contender *c, const struct scene *scene) {
+static void set_pace(struct card *card, struct contender *c, const struct scene *scene,
+                     int64_t now) {
   bool alone = scene->neighbours < 2;
   int64_t quantum = c->quantum;
   if (alone && c->entity.limit < 1)
@@ -135,18 +142,17 @@ static void set_pace(struct card *card, struct contender *c, const struct scene 
   } else if (!c->entity.holds || c->entity.quantum > quantum) {
     c->entity.quantum = jittered(card, quantum);
   }
-  int64_t batch = alone ? LONE_BATCH : CONTENDED_BATCH;
+  int64_t batch = alone && !may_spin(c, now) ? LONE_BATCH : CONTENDED_BATCH;
   c->batch = scene->highest > c->entity.priority ? BATCH_BESIDE_HIGHER : min_ns(batch, c->quantum);
   if (c->gate && c->gate->batch_ns != c->batch) c->gate->batch_ns = (uint32_t)c->batch;
 }
 
-/* A late batch may be waiting for work of its own tenant's, on any card, that a gate holds. */
+/* For another tenant only a limit gives way, since turns come round soon enough by themselves. */
 static bool is_needed_by_kin(const struct contender *c, int64_t now) {
-  if (!c->reading.waiting || now - c->kin->late_at > 2 * LONGEST_POLL) return false;
-  if (c->kin->late_one == c && !c->reading.late) return false; /* Its own has ended. */
-  if (!policy_is_deep_in_debt(&c->entity)) return true;
-  c->kin->refused_at = now;
-  return false;
+  if (!c->reading.waiting || !may_spin(c, now)) return false;
+  double debt = policy_debt(&c->entity);
+  return kin_outweighs(c->kin, debt, last_round(now)) ||
+         (c->node && c->entity.throttled && kin_outweighs(c->node, debt, last_round(now)));
 }
 
 static bool may_run(const struct contender *c, int64_t now) {
@@ -180,6 +186,7 @@ static void act(struct contender *c, const struct scene *scene, int64_t now) {
   if (open || !c->open_at) c->open_at = now;
   if (c->gate && !c->gate->shut != open) set_gate(c->gate, open);
   if (!c->gate && open && (!c->open || !c->entity.turn)) give_turn(c, now);
+  if (c->open && !open) c->shut_at = now;
   c->open = open;
   if (!c->gate || c->asleep || now - c->active_at < SLEEP_AFTER) return;
   /* It sleeps only after a look that followed the flag, so no launch can slip between the two. */
@@ -208,7 +215,9 @@ static int64_t time_to_next_look(const struct contender *c, const struct scene *
   if (c->open && scene->neighbours < 2) return USUAL_POLL;
   if (c->open) return clamp_ns(r->queued * c->batch / 2, SHORTEST_POLL, LONGEST_POLL);
   /* The end of its last batch is the end of its charge, and the start of someone's turn. */
+  if (r->running && c->shut_at == now && !r->is_long) return SECOND_LOOK;
   if (r->running) return now - c->open_at < c->quantum ? SHORTEST_POLL : LONGEST_POLL;
+  if (may_spin(c, now)) return USUAL_POLL; /* Another card may need its work, and cannot say. */
   bool only_waits = r->waiting && (c->entity.want == WANT_STALLED || c->entity.throttled);
   return only_waits && !c->entity.holds ? INT64_MAX : USUAL_POLL;
 }
@@ -222,7 +231,7 @@ int64_t dispatch(struct card *card, int64_t now) {
   struct scene scene = survey(card, now);
   FOR_EACH(c, card) {
     charge(c, &scene, now);
-    set_pace(card, c, &scene);
+    set_pace(card, c, &scene, now);
   }
   int64_t wait = policy_step(card->contenders, card->count, now - card->stepped_at);
   card->stepped_at = now;

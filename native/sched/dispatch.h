@@ -3,32 +3,26 @@
 #ifndef GPUWARDEN_DISPATCH_H
 #define GPUWARDEN_DISPATCH_H
 
+#include "kin.h"
 #include "meter.h"
 #include "policy.h"
 #include "table.h"
 
-/* What a tenant's cards know of each other. Its kernels on one may be waiting for another. */
-struct kin {
-  const void *late_one; /* the contender whose batch was last seen to be late, and when */
-  int64_t late_at;
-  int64_t refused_at; /* when it was last too deep in debt to be let go on that account */
-};
-
-/* One tenant on one card. A new one has zeros below its `kin`. */
+/* One tenant on one card. A new one has zeros below its `node`. */
 struct contender {
   struct entity entity; /* first, so that the policy's pointers are ours too */
   int64_t quantum;
   double dense_scale, sparse_scale, rest;
   /* NULL for a paused tenant, which is taken to have work, and to use all of its turns. */
   struct gw_gate *gate;
-  struct kin *kin;
+  struct kin *kin, *node; /* with no `node`, it is never let go for another tenant */
 
   struct totals totals;
   int64_t batch; /* how long its shims are told to make them */
   struct reading reading;
   bool open, asleep, doubted;
   double busy; /* its part of the card at the last look */
-  int64_t looked_at, launched_at, active_at, open_at;
+  int64_t looked_at, launched_at, active_at, open_at, shut_at;
   int64_t flush_until; /* the gate is open until then, for the fences of a process that has ended */
   /* For a paused tenant: the turns that it has been given, and how much of them is yet to come. */
   int64_t given, ahead, rest_until;

@@ -36,9 +36,7 @@ static void settle_limit(struct entity *e, double elapsed) {
   e->throttled = e->credit < (e->throttled ? 0 : -debt_bound(e));
 }
 
-static double starved_bound(const struct entity *e) {
-  return least(floor_of(e) * PATIENCE, 2 * (double)e->quantum);
-}
+static double starved_bound(const struct entity *e) { return least(floor_of(e), 0.4) * PATIENCE; }
 
 /* `elapsed` is scaled down if the reservations do not fit. */
 static void settle_reservation(struct entity *e, double spent, double elapsed) {
@@ -134,6 +132,7 @@ static struct entity *choose(struct level level) {
   }
   if (next != holder) {
     next->turn = 0;
+    next->cut_in = holder && !holder->is_paused;
     next->by_reservation = next->overdue || lag_of(next) > 0;
   }
   return next;
@@ -141,10 +140,12 @@ static struct entity *choose(struct level level) {
 
 static void open_gates(struct level level, const struct entity *holder) {
   /* Two tenants on the card at once lose time to the driver's slicing, so the last holder's long
-   * batch is waited for, for up to a quantum. */
+   * batch is waited for, for up to a quantum. One that has cut in was in a hurry, and has little to
+   * do. */
   bool handing_over = false;
   FOR_EACH(e, level) {
-    if (!holder || holder->open || e == holder || e->priority < holder->priority) continue;
+    if (!holder || holder->open || holder->cut_in) break;
+    if (e == holder || e->priority < holder->priority) continue;
     handing_over |= e->running && (e->since_turn < e->quantum || e->is_paused & holder->is_paused);
   }
   FOR_EACH(e, level) {
@@ -166,9 +167,7 @@ static void sum_up(struct entity *group, struct level members) {
   }
 }
 
-bool policy_is_deep_in_debt(const struct entity *e) {
-  return most(-e->credit, e->vtime * e->weight) > PATIENCE;
-}
+double policy_debt(const struct entity *e) { return most(-e->credit, e->vtime * e->weight); }
 
 int64_t policy_turn_left(const struct entity *e) {
   double left = (double)(e->quantum - e->turn);

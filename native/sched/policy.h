@@ -24,7 +24,8 @@
 #include "timing.h"
 
 /* How far behind its reservation a waiting tenant may fall, as time at that rate. Within it,
- * requests of a higher priority go first. For a large share, two quanta are the bound. */
+ * requests of a higher priority go first. A share of over 40 falls no further behind than one of
+ * 40, which is 2 points over 2 s. */
 #define PATIENCE (100 * MILLISECOND)
 /* Before a peer may cut it short. The driver's own slices are this long. */
 #define SHORTEST_TURN (2 * MILLISECOND)
@@ -60,7 +61,7 @@ struct entity {
 
   double credit, starved, owed, vtime;
   bool throttled, overdue; /* `credit` and `starved` have passed their bounds, and not come back */
-  bool holds, by_reservation;
+  bool holds, by_reservation, cut_in;
   bool had_more;            /* it has not run out of work since its last turn */
   int64_t turn, since_turn; /* how much of its turn it has had, and how long ago the last ended */
 
@@ -71,8 +72,8 @@ struct entity {
  * holder is busy and nobody's want changes. */
 int64_t policy_step(struct entity *const *entities, int count, int64_t elapsed);
 
-/* Whether it is further past its limit, or ahead of its peers, than any turn would take it. */
-bool policy_is_deep_in_debt(const struct entity *entity);
+/* How far it is past its limit, or ahead of its peers, in GPU time. */
+double policy_debt(const struct entity *entity);
 
 /* Of the holder's turn, if it uses all of that and nobody cuts it short. */
 int64_t policy_turn_left(const struct entity *holder);

@@ -21,6 +21,7 @@ struct domain {
 };
 
 static struct table *table;
+static struct kin node;
 static struct member *by_row[MOST_ROWS];
 static struct entity *by_domain[MOST_ROWS];
 static struct domain domains[MOST_ROWS];
@@ -41,6 +42,7 @@ static struct member *admit(struct row *row, uint64_t serial, int64_t now) {
   m->row = row, m->serial = serial, m->tenant = tenant, m->gpu_bit = UINT32_C(1) << gpu;
   m->contender.gate = tenant ? &tenant->counters->gates[gpu] : NULL;
   m->contender.kin = tenant ? &tenant->kin : &m->no_kin;
+  m->contender.node = &node;
   m->contender.looked_at = now;
   if (row->counted_for == serial) m->contender.totals = row->totals;
   if (tenant) tenant->gates_worked |= m->gpu_bit;

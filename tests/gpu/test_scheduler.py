@@ -6,7 +6,7 @@ The checks are numbered, for `-k test_3`. A case names its workers with `needs`;
 import signal
 import time
 from contextlib import closing
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 
 import pytest
 
@@ -27,7 +27,7 @@ MIXES = 5
 LONE = 0.8  # Of the window: a lone tenant takes no turns, so it is measured sooner.
 SUSPICION_SECONDS = 6  # Longer than the agent takes to call a tenant an evader.
 PAUSED_SETTLE_SECONDS = 6
-ROUNDS, ROUND_SETTLE_SECONDS, ROUND_SECONDS = 6, 0.25, 0.65
+ROUNDS, ROUND_SETTLE_SECONDS, ROUND_SECONDS = 20, 0.05, 0.3
 FAULT_SECONDS = targets.RECOVERY_SECONDS + 0.5
 HIGH = {"priority": "high"}
 
@@ -271,14 +271,14 @@ def test_7_cost(stage, judge, roles):
         for _ in range(ROUNDS):
             for way, given in ways:
                 stage.limit(name, given)
-                wait_until(lambda it=way: stage.status(name).get("enforcement") == it, 1, 0.05)
+                wait_until(lambda it=way: stage.status(name).get("enforcement") == it, 1, 0.02)
                 start = time.monotonic() + ROUND_SETTLE_SECONDS
                 scenes[way].append(stage.observe([name], start, ROUND_SECONDS))
             ways.reverse()
     rounds = zip(scenes["gate"], scenes["none"], strict=True)
     losses = [100 * (1 - gated.rates[name] / free.rates[name]) for gated, free in rounds]
     figures = {"loses, %": fmean(losses), "give or take": stdev(losses) / ROUNDS**0.5}
-    figures["fills"] = derived.mean([scene.card["busy"] for scene in scenes["none"]])
+    figures["median round"] = median(losses)
     figures["gated only with the limit"] = all(
         scene.mechanism(name) == way for way in scenes for scene in scenes[way]
     )

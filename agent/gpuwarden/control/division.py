@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Set
 
-from gpuwarden.control.state import State, TenantState, is_recent
+from gpuwarden.control.state import State, is_recent
 from gpuwarden.control.trust import MARGIN
 from gpuwarden.control.usage import LAG_SECONDS, Basis, DeviceMeans, basis_of
 from gpuwarden.model.record import record
@@ -34,7 +34,8 @@ def divide(
     seen = {name for name in gates if is_recent(tenants[name].active_at, sample)}
     unseen = _unseen(state, sample, gates)
     counted = bool(seen) and all(tenants[name].watched_for > LAG_SECONDS for name in seen)
-    means = state.device_means.updated(busy, gates, seconds, counted=counted)
+    ungated = sum(part for name, part in credited.items() if name not in gates)
+    means = state.device_means.updated(busy, ungated, gates, seconds, counted=counted)
     active = seen | unseen
     basis = basis_of(active, unseen, means)
     if basis is Basis.ALONE:
@@ -43,14 +44,14 @@ def divide(
         return Division(
             basis, active, {name: means.calibrated(gates[name]) for name in seen}, means
         )
-    if not unseen:  # One of the gates does not count all of its work.
-        return Division(basis, active, credited, means, means.slicing([1.0]))
+    if not unseen:  # One of the gates does not count all of its work, or lately did not.
+        goes_on = busy - sum(each.charged for each in gates.values()) > MARGIN
+        return Division(basis, active, credited, means, means.slicing([1.0]) if goes_on else 1.0)
     charges = {name: tenants[name].gate.charge_for(gates[name]) for name in seen}
     rest = dict.fromkeys(unseen, busy - sum(charges.values()))
     usage = {**(rest if basis is Basis.REMAINDER else credited), **charges}
-    return Division(
-        basis, active, usage, means, means.slicing([_spill(tenants.get(n)) for n in unseen])
-    )
+    slicing = means.slicing([_spill(state, sample, name) for name in unseen])
+    return Division(basis, active, usage, means, slicing)
 
 
 def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[str]:
@@ -65,5 +66,8 @@ def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[
     return unseen
 
 
-def _spill(tenant: TenantState | None) -> float:
-    return tenant.pause.spill(tenant.target) if tenant and tenant.target else 1.0
+def _spill(state: State, sample: Sample, name: str) -> float:
+    tenant = state.tenants.get(name)
+    if tenant is None or not tenant.target or sample.tenants[name].is_stuck:
+        return 1.0
+    return tenant.pause.spill(tenant.target)

@@ -130,7 +130,7 @@ def _steer(
         wanted = smoothed(tenant.wanted, unhindered, seen.seconds, horizon=seen.seconds)
         wants_share = unhindered >= share
     # Alone, it is below its share only while it repays a long kernel.
-    due = share if wants_share and basis is not Basis.ALONE else 0.0
+    due = share if wants_share and seen.division.active - {seen.name} else 0.0
     shortfall = tenant.shortfall.updated(due, seen.usage, seen.now, seen.seconds, span, noisy=noisy)
     trust = tenant.trust.updated(
         seen.credited - allowed,

@@ -3,7 +3,7 @@
 import math
 
 from gpuwarden.control.pid import Pid, clamp
-from gpuwarden.control.trust import TOLERATED_EXCESS
+from gpuwarden.control.trust import MARGIN, TOLERATED_EXCESS
 from gpuwarden.control.tuning import Gains
 from gpuwarden.control.usage import COUNTERS_TOLERANCE, LAG_SECONDS, sparse_blame
 from gpuwarden.model.record import record
@@ -99,7 +99,7 @@ class PauseLoop:
         the deeper that is, the less of it fits.
         """
         duty = self.duty(target)
-        if duty == 1:
+        if duty == 1 or self.reprieve:
             return 1.0
         return 1 - target / duty if duty > target else (1 - duty / target) ** 2
 
@@ -111,11 +111,12 @@ class PauseLoop:
         self, gains: Gains, target: float, usage: float, seconds: float, *, noisy: bool
     ) -> "PauseLoop":
         steered_for = self.steered_for + seconds
-        silent_for = 0.0 if usage > 0 else self.silent_for + seconds
+        # A remainder is seldom quite zero.
+        silent_for = 0.0 if usage > min(MARGIN, target / 2) else self.silent_for + seconds
         quiet = usage == 0 and (self.idle or not noisy or silent_for >= NOISY_SILENCE / target)
         undrained = self.duty(target) == 0 and silent_for < STUCK_AFTER / 2
         shut_for = self.shut_for + seconds if undrained else 0.0
-        stuck = usage > 0 and shut_for > STUCK_AFTER
+        stuck = usage > MARGIN and shut_for > STUCK_AFTER
         reprieve = REPRIEVE_SECONDS if stuck else max(self.reprieve - seconds, 0.0)
         if quiet and self.pid.integral >= 0:
             return PauseLoop(

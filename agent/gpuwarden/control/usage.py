@@ -18,8 +18,7 @@ SMOOTHING_SECONDS = 1.0  # five samples
 COUNTERS_TOLERANCE = 0.1
 # How far NVML can trail the counters: a sample covers the period before it, and is read late.
 LAG_SECONDS = 0.4
-RESOLUTION = 0.01  # of NVML
-NEGLIGIBLE = RESOLUTION / 10
+NEGLIGIBLE = 1e-3  # a tenth of NVML's resolution
 
 
 class Basis(Enum):
@@ -46,9 +45,16 @@ class DeviceMeans:
     dense: float = 0.0
     sparse: float = 0.0
     residual: float = 0.0  # what NVML shows beyond those two
+    unseen: float = 0.0  # what it credits to processes with no gate
 
     def updated(
-        self, busy: float, all_counters: Mapping[str, Counters], seconds: float, *, counted: bool
+        self,
+        busy: float,
+        unseen: float,
+        all_counters: Mapping[str, Counters],
+        seconds: float,
+        *,
+        counted: bool,
     ) -> "DeviceMeans":
         """Unless the gates have `counted` all that NVML saw, the two cannot be compared."""
 
@@ -62,6 +68,7 @@ class DeviceMeans:
             mean(self.dense, dense),
             mean(self.sparse, sparse),
             mean(self.residual, busy - dense - sparse) if counted else 0.0,
+            mean(self.unseen, unseen),
         )
 
     @property
@@ -78,12 +85,13 @@ class DeviceMeans:
         Each spill is the part of one tenant's unseen work that keeps to no turn. That part is as
         likely during a batch as between batches, where NVML shows it.
         """
-        spill = min(sum(spills), 1.0)
+        spill, rivals = min(sum(spills), 1.0), max(sum(spills), 1.0)
         between = max(1 - spill * self.dense, 0.0)
-        # If there is next to no time between batches, the unseen work is taken to be constant.
-        overlap = spill * (max(self.residual, 0.0) + RESOLUTION) / (between + RESOLUTION)
-        rivals = max(sum(spills), 1.0)
-        return 1 / (1 - min(overlap, 1.0) * rivals / (rivals + 1))
+        # With next to no time between batches, credits are all that there is to go by.
+        by_credits = min(self.unseen * (rivals + 1) / rivals, 1.0)
+        shown = max(self.residual, 0.0) + COUNTERS_TOLERANCE * by_credits
+        overlap = min(spill * shown / (between + COUNTERS_TOLERANCE), 1.0)
+        return 1 / (1 - overlap * rivals / (rivals + 1))
 
     def calibrated(self, counters: Counters) -> float:
         to_sparse = max(self.residual * sparse_blame(self.dense, self.sparse), -self.sparse)

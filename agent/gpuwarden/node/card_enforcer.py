@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection
 
+from gpuwarden.control.pid import clamp
 from gpuwarden.discovery.registry import process_of
 from gpuwarden.enforce.pacer import Pace
 from gpuwarden.enforce.pages import Pages
@@ -15,8 +16,9 @@ from gpuwarden.model.plan import Decision, Finding, Mode, Pause, Plan
 from gpuwarden.node.outsiders import OutsiderReports
 from gpuwarden.node.services import Services
 
-# A switch between tenants costs the card some 0.2 ms, which is a hundredth of this.
-QUANTUM = 0.02
+# A switch between tenants costs the card some 0.3 ms. A small share has the shorter turns, since it
+# must wait for long after each.
+SHORTEST_QUANTUM, LONGEST_QUANTUM = 0.02, 0.05
 CLEAR_AFTER = 2.0
 EVASIONS = {
     Finding.EVADES_GATE: "used more than its share in spite of the gate; pausing it instead",
@@ -113,13 +115,14 @@ class CardEnforcer:
 
     def _gate_terms(self, uuid: str, entitlement: Entitlement, decision: Decision) -> Terms:
         """A paused tenant competes as such, and the gate of its shims only keeps its limit."""
+        quantum = clamp(2 * entitlement.most * LONGEST_QUANTUM, SHORTEST_QUANTUM, LONGEST_QUANTUM)
         return Terms(
             None if decision.pause else self._domain(decision),
             entitlement.guarantee,
             entitlement.most,
             entitlement.weight or 1,
             entitlement.priority.rank,
-            self._services.sharing.turn_seconds(uuid) or QUANTUM,
+            self._services.sharing.turn_seconds(uuid) or quantum,
             decision.scales,
         )
 

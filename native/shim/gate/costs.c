@@ -14,6 +14,8 @@ enum { WAYS = 4 };
  * between the two, unless that is so long that the host must have been interrupted. */
 #define LEAST_OVERHEAD (3 * MICROSECOND)
 #define MOST_OVERHEAD (30 * MICROSECOND)
+/* For how long an empty kernel keeps the card busy, by NVML. */
+#define LEAST_COST (2 * MICROSECOND)
 
 uint64_t costs_key(const void *kernel, uint64_t size) {
   /* Sizes within a factor of two share a key, so that changing shapes are not always new. */
@@ -79,7 +81,7 @@ void costs_learn(struct costs *costs) {
     costs->timings_ended--;
     cost->is_being_timed = false;
     if (result) continue;
-    int64_t ns = max_ns((int64_t)((double)ms * MILLISECOND) - timing->overhead, MICROSECOND);
+    int64_t ns = max_ns((int64_t)((double)ms * MILLISECOND) - timing->overhead, LEAST_COST);
     cost->least = cost->least ? min_ns(cost->least, ns) : ns;
     cost->mean = cost->mean ? (cost->mean + ns) / 2 : ns;
   }

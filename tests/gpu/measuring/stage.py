@@ -81,6 +81,8 @@ class Stage:
         try:
             for name, limits in roles.items():
                 self.limit(name, limits)
+            if any(roles.values()) and not all(roles.values()):
+                time.sleep(SAMPLE_SECONDS)  # Those with no limit get their fences at the next tick.
             yield max((worker.go() for worker in busy), default=time.monotonic())
         finally:
             for worker in busy:

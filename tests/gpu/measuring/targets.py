@@ -128,7 +128,7 @@ CRASH = dict.fromkeys(
 # The scheduler. A figure with a worker's name is its time.
 
 BURST_SECONDS = 0.25  # For how long an idle tenant may save up its share.
-QUANTUM_MS, BATCH_MS = 20, 1  # The first unless the GPU has a `turn_ms`.
+QUANTUM_MS, BATCH_MS = 20, 1  # The first is the shortest, unless the GPU has a `turn_ms`.
 TOGETHER = {("tune", "bursty"): 97, ("tune", "decoder"): 92, ("train", "train-2"): 98}
 GATE_COST = {"tune": 1, "tiny": 3}
 

@@ -8,7 +8,7 @@
 static struct gw_gate *gates[MOST_TENANTS];
 static struct contender contenders[MOST_TENANTS];
 static struct entity *pointers[MOST_TENANTS];
-static struct kin kin[MOST_TENANTS];
+static struct kin kin[MOST_TENANTS], node;
 static struct card card;
 static int64_t due, next_beat, runs_until[MOST_TENANTS];
 static unsigned seed;
@@ -23,6 +23,7 @@ void gates_start(const struct tenant *tenants, int count, unsigned first_seed, i
                                        .sparse_scale = 1,
                                        .gate = gates[i],
                                        .kin = &kin[i],
+                                       .node = &node,
                                        .looked_at = now};
     pointers[i] = &contenders[i].entity;
   }
