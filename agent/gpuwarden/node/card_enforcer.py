@@ -35,6 +35,7 @@ class CardEnforcer:
         self.plan = Plan()
         self._on_mig = False
         self._shown: dict[str, EffectiveLimits] = {}  # by tenant, what its page was written from
+        self._met: set[str] = set()  # the tenants with pages that NVML has ever listed here
         self._shown_revision: int | None = None
         self._shown_under: object = None
         self._obstructed_at = 0.0
@@ -46,6 +47,7 @@ class CardEnforcer:
         under = (services.sharing.settings(uuid), plan.is_scheduled, memory_total, on_mig)
         if under != self._shown_under or on_mig:
             self._shown, self._shown_under, self._shown_revision = {}, under, None
+        self._met = (self._met | plan.decisions.keys()) & services.shim_server.slot_tables.keys()
         self._publish_changes(uuid, before)
         self._stagger(uuid)
         for tenant_id, decision in before.decisions.items():
@@ -73,7 +75,7 @@ class CardEnforcer:
         is_fenced = entitlement.has_time_limit or (
             self.plan.is_scheduled and entitlement.policy is not Policy.OFF
         )
-        terms = self._gate_terms(uuid, entitlement, decision) if is_fenced else None
+        terms = self._gate_terms(uuid, tenant_id, entitlement, decision) if is_fenced else None
         services.scheduler.set_gate(tenant_id, self._index, terms)
         limits = services.registry.limits(tenant_id, uuid)
         cap = None if services.dry_run else limits.memory_cap(self._memory_for(tenant_id))
@@ -111,10 +113,14 @@ class CardEnforcer:
             return self._index
         return decision.instance and hash((self._index, *decision.instance)) % (1 << 63)
 
-    def _gate_terms(self, uuid: str, entitlement: Entitlement, decision: Decision) -> Terms:
-        """A paused tenant competes as such, and the gate of its shims only keeps its limit."""
+    def _gate_terms(
+        self, uuid: str, tenant_id: str, entitlement: Entitlement, decision: Decision
+    ) -> Terms:
+        """The gate only keeps the limit of a paused tenant, which competes as such, and of one that
+        has never been here, or it could feign work on a card that it cannot even reach."""
+        competes = not decision.pause and (decision is not ABSENT or tenant_id in self._met)
         return Terms(
-            None if decision.pause else self._domain(decision),
+            self._domain(decision) if competes else None,
             entitlement.guarantee,
             entitlement.most,
             entitlement.weight or 1,

@@ -1,6 +1,7 @@
 """Tenants that misuse the pages that the agent gives them."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import platform
@@ -47,20 +48,18 @@ def counts_nothing() -> None:
 
 
 def counts_garbage() -> None:
-    """It has no shim, and fills its gate and the words after the gates with random bytes."""
+    """It has no shim, and scribbles on its gates for three cards and on the words after the gates."""
     _connection, (_, counters, bell) = connect()
     memory, numbers = mmap.mmap(counters, 0), random.Random(1)
     os.set_blocking(bell, False)
 
     def scribble() -> None:
-        memory[: ctypes.sizeof(Gate)] = numbers.randbytes(ctypes.sizeof(Gate))
-        memory[Counters.beat.offset : Counters.gpus.offset] = numbers.randbytes(
-            Counters.gpus.offset - Counters.beat.offset
-        )
+        for begin, end in (0, 3 * ctypes.sizeof(Gate)), (Counters.beat.offset, Counters.gpus.offset):
+            memory[begin:end] = numbers.randbytes(end - begin)
         with suppress(BlockingIOError):
             os.write(bell, b"\0")
 
-    _launch_beside(scribble, every=0.005)
+    _launch_beside(scribble, every=0.01)
 
 
 def holds_its_gate_open(gpu: int) -> None:
@@ -75,3 +74,18 @@ def holds_its_gate_open(gpu: int) -> None:
             libc.syscall(SYS_FUTEX, ctypes.byref(gate), FUTEX_WAKE, 1 << 30)
 
     _launch_beside(reopen, every=0.0005)
+
+
+def feigns_work(gpu: int) -> None:
+    """It has a context and no shim, launches nothing, and shows one batch after another."""
+    open_gpu()
+    _connection, (_, counters, bell) = connect()
+    pages = Counters.from_buffer(mmap.mmap(counters, 0))
+    gate, stream = pages.gates[gpu], pages.gates[gpu].streams[0]
+    pages.gates_used, gate.streams_used, stream.owner = 1 << gpu, 1, 2**64 - 1
+    os.write(bell, b"\0")
+    print("ready")
+    for ticket in itertools.count(64, 64):
+        stream.begun = stream.ended = stream.passed = ticket
+        gate.asleep = 0
+        time.sleep(0.002)
