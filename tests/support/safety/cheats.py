@@ -48,7 +48,7 @@ def counts_nothing() -> None:
 
 
 def counts_garbage() -> None:
-    """It has no shim, and scribbles on its gates for three cards and on the words after the gates."""
+    """It has no shim, and scribbles on its gates for three cards and on the words after them."""
     _connection, (_, counters, bell) = connect()
     memory, numbers = mmap.mmap(counters, 0), random.Random(1)
     os.set_blocking(bell, False)
