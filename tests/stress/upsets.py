@@ -1,4 +1,4 @@
-"""What goes wrong on a node during a soak: the agent, its pacer and scheduler, NVML and InfluxDB."""
+"""What goes wrong on a node during a soak: the agent, its children, NVML and InfluxDB."""
 
 import math
 import os

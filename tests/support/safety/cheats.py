@@ -54,7 +54,10 @@ def counts_garbage() -> None:
     os.set_blocking(bell, False)
 
     def scribble() -> None:
-        for begin, end in (0, 3 * ctypes.sizeof(Gate)), (Counters.beat.offset, Counters.gpus.offset):
+        for begin, end in (
+            (0, 3 * ctypes.sizeof(Gate)),
+            (Counters.beat.offset, Counters.gpus.offset),
+        ):
             memory[begin:end] = numbers.randbytes(end - begin)
         with suppress(BlockingIOError):
             os.write(bell, b"\0")
