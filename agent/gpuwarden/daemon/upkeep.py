@@ -58,7 +58,10 @@ def _shortage() -> str | None:
 
 def _no_scheduler(services: Services) -> str | None:
     problem = services.scheduler.problem
-    return problem and f"{problem}, so shares are only caps, and weights and priorities do not hold"
+    return problem and (
+        f"{problem}, so shares are only caps, and weights and priorities do not hold; "
+        "if this lasts, reinstall gpuwarden"
+    )
 
 
 async def watch(services: Services) -> None:

@@ -50,7 +50,7 @@ class Child(ABC):
             await self._greet()
             self.problem = None
         except (OSError, UserError) as error:
-            cause = error.strerror if isinstance(error, OSError) else str(error)
+            cause = error.strerror if isinstance(error, OSError) else str(error).partition("; ")[0]
             self.problem = f"the {self._name} cannot be started ({cause or 'it does not answer'})"
             await self._end(patience=0)
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 
+from gpuwarden.host.native import native_path
 from gpuwarden.host.procfs import find_process
 from gpuwarden.sim import SimulatedGpu
 from programs import allocator
@@ -137,3 +138,24 @@ def test_a_process_that_moves_gets_past_its_old_fences_and_then_leaves_that_gate
         assert stays(lambda: counters.gates[0].shut, 0.5)
     finally:
         os.kill(scheduler, signal.SIGCONT)  # or it would outlast the test
+
+
+def test_with_no_scheduler_to_start_shares_are_caps_and_doctor_says_so(rig):
+    native = rig.directory / "native"
+    native.mkdir()
+    for part in native_path("").iterdir():
+        if part.name != "gw-sched":
+            (native / part.name).symlink_to(part)
+    rig.environment["GPUWARDEN_NATIVE"] = str(native)
+    rig.start_agent(gpus=[SimulatedGpu()] * 2)
+    gated, paused = (
+        Adder(rig.directory / gpu, partial(rig.run, flags, CUDA_VISIBLE_DEVICES=gpu))
+        for gpu, flags in (("0", f"--cores {SHARE}"), ("1", f"--cores {SHARE} --no-shim"))
+    )
+    settle_at([SHARE, SHARE], [gated], [paused])
+    doctor = rig.cli("doctor")
+    assert doctor.returncode == 1 and "the scheduler cannot be started" in doctor.stdout
+    assert "→ if this lasts, reinstall gpuwarden\n" in doctor.stdout
+    (native / "gw-sched").symlink_to(native_path("gw-sched"))
+    eventually(lambda: rig.scheduler_pid() and not rig.problems())
+    settle_at([SHARE, SHARE], [gated], [paused])
