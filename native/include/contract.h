@@ -45,9 +45,9 @@ struct gw_gpu_limits {
    * means that it is not set. */
   _Atomic uint32_t share, ceiling;
   _Atomic uint32_t sparse_scale; /* as in the scheduler's table */
-  uint32_t unused;
-  _Atomic int64_t memory_cap; /* zero means none */
-  _Atomic int64_t unslotted;  /* memory of the tenant's processes that have no slot */
+  _Atomic uint32_t phase;        /* where in each round its turn then begins */
+  _Atomic int64_t memory_cap;    /* zero means none */
+  _Atomic int64_t unslotted;     /* memory of the tenant's processes that have no slot */
   _Atomic uint64_t readings_begun, readings_done;
   uint64_t reserved[7];
 };

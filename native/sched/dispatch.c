@@ -9,8 +9,8 @@
 #define SHORTEST_POLL (500 * MICROSECOND)
 #define USUAL_POLL (2 * SHORTEST_POLL)
 #define LONGEST_POLL (4 * SHORTEST_POLL)
-/* A switch takes the card 0.15 ms each way, which is a sixteenth of this. */
-#define WORTH_A_SWITCH (5 * MILLISECOND)
+/* A switch takes the card 0.35 ms there and back, which is a tenth of this. */
+#define WORTH_A_SWITCH (3500 * MICROSECOND)
 /* Longer than the gap of a program that waits for each launch, which is no reason to switch. */
 #define SECOND_LOOK (120 * MICROSECOND)
 /* Then its bell takes over. It also bounds how often a tenant can ring. */
@@ -70,7 +70,8 @@ static void look(const struct card *card, struct contender *c, int64_t now) {
   } else if (!c->asleep) {
     int64_t elapsed = max_ns(now - c->looked_at, MICROSECOND);
     bool way_was_clear = c->open && card->runners == is_working(c);
-    c->reading = meter_read(&c->meter, c->gate, elapsed, c->sparse_scale, way_was_clear);
+    c->reading =
+        meter_read(&c->meter, c->gate, elapsed, c->sparse_scale, way_was_clear, card->runners);
   }
   const struct reading *r = &c->reading;
   if (r->running || r->waiting || r->blocked || r->launching || r->sparse) c->active_at = now;
@@ -115,8 +116,9 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
   c->looked_at = now;
   c->totals.dense += c->gate ? spanned : dense;
   c->totals.sparse += (int64_t)((double)sparse / c->sparse_scale);
+  c->totals.running += c->reading.running * elapsed;
   if (c->open) {
-    c->totals.open += elapsed;
+    c->totals.open += c->entity.open * elapsed;
     c->ahead = max_ns(c->ahead - elapsed, -c->quantum);
   } else if (c->reading.waiting) {
     c->totals.held += elapsed;

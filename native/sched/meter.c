@@ -36,7 +36,7 @@ static int64_t charge_open_batch(struct stream_meter *last, uint64_t begun_ns, i
 }
 
 struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64_t elapsed,
-                          double scale, bool way_was_clear) {
+                          double scale, bool way_was_clear, int runners) {
   struct reading reading = {0};
   for (uint32_t i = 0, used = streams_used(gate); i < used; i++) {
     const struct gw_stream *stream = &gate->streams[i];
@@ -69,7 +69,7 @@ struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64
     last->charged = is_open ? begun_ns : launched;
     reading.host_waits |= stream->awaited == begun && (in_batch || !is_newest);
     if (in_batch) {
-      last->age += moved ? 0 : elapsed;
+      last->age += moved ? 0 : elapsed / max_ns(runners, 1);
       reading.running = true;
       reading.running_for = max_ns(reading.running_for, last->age);
       reading.is_long |= max_ns(last->age, least_length(passed)) > TIME_SLICE;

@@ -10,7 +10,8 @@
 struct meter {
   struct stream_meter {
     uint32_t passed;
-    int64_t age; /* how long it has been in that batch, or at an open fence behind it */
+    int64_t
+        age; /* its GPU time in that batch, or how long it has been at an open fence behind it */
     bool in_batch, known;
     uint64_t launched, charged, caught_up; /* in expected time */
   } streams[GW_STREAMS];
@@ -32,9 +33,9 @@ struct reading {
 };
 
 /* `scale` turns the shim's expected costs into GPU time. `way_was_clear` says that for all of
- * `elapsed` the gate was open and no neighbour was running. */
+ * `elapsed` the gate was open and no neighbour was running. `runners` shared the card meanwhile. */
 struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64_t elapsed,
-                          double scale, bool way_was_clear);
+                          double scale, bool way_was_clear, int runners);
 
 typedef bool (*is_dead_function)(const void *tenant, int slot);
 

@@ -41,10 +41,12 @@ static double starved_bound(const struct entity *e) { return least(floor_of(e), 
 /* `elapsed` is scaled down if the reservations do not fit. */
 static void settle_reservation(struct entity *e, double spent, double elapsed) {
   double bound = starved_bound(e), quantum = (double)e->quantum;
+  double earned = floor_of(e) * elapsed;
+  /* With no work it fades, so that the gap between two steps does not wipe it out. */
+  if (!is_ready(e)) earned = most(least(-e->starved, earned), -earned);
   /* A turn that it had by right is repaid in full, however long its last batch ran. */
   double deepest = e->by_reservation && !e->holds ? -LARGEST_DEBT : least(e->starved, -quantum);
-  e->starved = most(e->starved + floor_of(e) * elapsed - spent, deepest);
-  e->starved = least(e->starved, is_ready(e) ? 2 * bound + quantum : 0);
+  e->starved = least(most(e->starved + earned - spent, deepest), 2 * bound + quantum);
   e->overdue = e->starved > (e->overdue ? 0 : bound);
   e->owed = least(e->owed + e->reservation * elapsed,
                   e->reservation * (double)max_ns(e->burst, PATIENCE));
@@ -132,7 +134,7 @@ static struct entity *choose(struct level level) {
   }
   if (next != holder) {
     next->turn = 0;
-    next->cut_in = holder && !holder->is_paused;
+    next->cut_in = holder && !holder->is_paused && !next->overdue;
     next->by_reservation = next->overdue || lag_of(next) > 0;
   }
   return next;

@@ -11,7 +11,8 @@ enum { MOST_ROWS = 32768 };
 struct totals {
   int64_t dense, sparse; /* GPU time before scaling: seen, and estimated from launches */
   int64_t held, yielded; /* waiting at a shut gate: in all, and for a higher priority */
-  int64_t open;
+  int64_t open;          /* by right, and not for the sake of a late batch */
+  int64_t running;       /* with a batch on the card, shared with others or not */
 };
 
 /* One tenant's gate on one GPU, or its paused processes there. */

@@ -119,14 +119,19 @@ def _steer(
         return replace(tenant, usage=usage, wanted=min(usage * HEADROOM, 1.0))
     if counters is None:
         allowed, gate = target, tenant.gate
-        pause = tenant.pause.updated(tuning.pause, target, seen.usage, seen.seconds, noisy=noisy)
+        # While it gets no turns, the lag in a remainder would look like work that outlasts a stop.
+        used = seen.usage if tenant.pause.duty(target) or basis is Basis.ALONE else seen.credited
+        pause = tenant.pause.updated(tuning.pause, target, used, seen.seconds, noisy=noisy)
         wanted = 1.0 if pause.duty(target) < 1 else min(usage * HEADROOM, 1.0)
         wants_share = seen.name in seen.division.active and seen.division.means.is_full
     else:
         # The target lags when neighbours come and go, and the time that a gate stood open does not.
-        allowed, pause = max(target, min(counters.open, presence.entitlement.most)), PauseLoop()
+        # Nor is it a cheat for work that it showed, though a neighbour's lies made that look less.
+        shown = max(counters.dense, counters.running) + counters.sparse * tenant.gate.scales[1]
+        allowed = max(target, min(counters.open, max(presence.entitlement.most, shown)))
+        pause = PauseLoop()
         gate = _correct_gate(tenant, presence, seen, counters, tuning.gate)
-        unhindered = _unhindered(counters.dense + counters.sparse * gate.scales[1], counters.held)
+        unhindered = _unhindered(shown, counters.held)
         wanted = smoothed(tenant.wanted, unhindered, seen.seconds, horizon=seen.seconds)
         wants_share = unhindered >= share
     # Alone, it is below its share only while it repays a long kernel.

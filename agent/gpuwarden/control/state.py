@@ -92,4 +92,5 @@ def counter_rates(before: Counters | None, after: Counters | None, seconds: floa
         rate(before.yielded, after.yielded),
         rate(before.open, after.open),
         rate(before.unfenced, after.unfenced),
+        rate(before.running, after.running),
     )

@@ -33,7 +33,7 @@ class GpuLimits(Structure):
         ("share", c_uint32),
         ("ceiling", c_uint32),
         ("sparse_scale", c_uint32),
-        ("unused", c_uint32),
+        ("phase", c_uint32),
         ("memory_cap", c_int64),
         ("unslotted", c_int64),
         ("readings_begun", c_uint64),

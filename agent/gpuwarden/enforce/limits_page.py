@@ -42,7 +42,7 @@ class LimitsPage:
 
     def set_phase(self, gpu: int, phase: float) -> None:
         """Where in each round the tenant's turn begins while there is no scheduler."""
-        self._gpus[gpu].unused = round(phase * WHOLE)
+        self._gpus[gpu].phase = round(phase * WHOLE)
 
     def count_slot(self, number: int) -> None:
         self._page.slots_used = max(self._page.slots_used, number + 1)

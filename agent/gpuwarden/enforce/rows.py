@@ -67,7 +67,7 @@ class Rows:
         totals = row.totals
         times = totals.dense, totals.sparse, totals.held, totals.yielded, totals.open
         seconds = [time / NANOSECONDS for time in times]
-        return Counters(*[*seconds, unfenced]), bool(row.is_stuck)
+        return Counters(*[*seconds, unfenced, totals.running / NANOSECONDS]), bool(row.is_stuck)
 
     def close(self) -> None:
         os.close(self.descriptor)

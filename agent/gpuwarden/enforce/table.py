@@ -13,6 +13,7 @@ class Totals(Structure):
         ("held", c_int64),
         ("yielded", c_int64),
         ("open", c_int64),
+        ("running", c_int64),
     )
 
 

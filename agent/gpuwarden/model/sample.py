@@ -27,6 +27,7 @@ class Counters:
     yielded: float = 0.0  # the part of `held` that was for a higher priority
     open: float = 0.0
     unfenced: float = 0.0  # launches for which the driver gave no fence
+    running: float = 0.0  # with a batch on the card, however many shared it
 
     @property
     def charged(self) -> float:

@@ -8,7 +8,7 @@
 enum { WAYS = 4 };
 
 /* A kernel's cost can change with its arguments, so launches are timed again, at random. On
- * average that is after so much work, counting each launch as at least a 256th of it. */
+ * average that is after so much work, counting each launch as at least a 1,024th of it. */
 #define BETWEEN_TIMINGS (4 * MILLISECOND)
 /* What a pair of events adds to a kernel's time. On an idle stream it is as long as the host takes
  * between the two, unless that is so long that the host must have been interrupted. */
@@ -34,7 +34,7 @@ struct cost *costs_find(struct costs *costs, uint64_t key) {
 }
 
 bool costs_may_skip(struct costs *costs, const struct cost *cost) {
-  costs->until_timing -= max_ns(cost->mean, BETWEEN_TIMINGS / 256);
+  costs->until_timing -= max_ns(cost->mean, BETWEEN_TIMINGS / 1024);
   return costs->until_timing > 0 && (cost->mean || cost->is_being_timed);
 }
 

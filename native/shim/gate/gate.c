@@ -8,7 +8,7 @@
 
 /* However cheap they look, since a kernel's cost can change. Where the card keeps up with the host,
  * the fence's cost falls on the program, and little is left to run when the gate shuts. */
-enum { MOST_LAUNCHES = 64, MOST_LAUNCHES_KEPT_UP_WITH = 256 };
+enum { MOST_LAUNCHES = 64, MOST_LAUNCHES_KEPT_UP_WITH = 512 };
 /* The driver queues 1,020 entries, and past that it spins and holds up the other threads. */
 enum { MOST_QUEUED = 1020 - 2 * MOST_LAUNCHES };
 

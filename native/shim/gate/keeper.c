@@ -70,7 +70,7 @@ static int64_t work_gate(struct stand_in *stand_in, const struct pages *pages, i
   contender->sparse_scale = (double)max_ns(limits->sparse_scale, 1) / GW_WHOLE;
   if (beats) dispatch_drop_dead(contender, is_dead, pages, now);
   dispatch_wake(contender, now);
-  int64_t next_round = pay_by_round(lone, limits->unused, now), due = dispatch(&lone->card, now);
+  int64_t next_round = pay_by_round(lone, limits->phase, now), due = dispatch(&lone->card, now);
   return contender->entity.throttled ? min_ns(due, next_round) : due;
 }
 

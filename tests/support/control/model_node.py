@@ -72,7 +72,11 @@ class Node(Card):
         def publish(_gpu, _uuid, fenced, *_):
             self.fenced[name] = fenced is not None
 
-        return SimpleNamespace(pages=SimpleNamespace(limits=SimpleNamespace(set_phase=lambda *_: None, publish=publish)))
+        return SimpleNamespace(
+            pages=SimpleNamespace(
+                limits=SimpleNamespace(set_phase=lambda *_: None, publish=publish)
+            )
+        )
 
     def _stand_ins(self) -> SimpleNamespace:
         def apply(_gpu, requests):
