@@ -2,7 +2,7 @@
 #include "driver.h"
 
 enum { WAIT_VALUE_32 = 1, WRITE_VALUE_32 = 2, WAIT_GEQ = 0, WAIT_EQ = 1 };
-enum { MAX_BATCH = 255, WRITE_NS = 2000 };
+enum { MAX_BATCH = 255 };
 
 /* Both kinds are watched, because other processes change and read the words as time passes. */
 static CUresult describe(const WordOperation *operation, Op *op) {
@@ -11,7 +11,6 @@ static CUresult describe(const WordOperation *operation, Op *op) {
     op->kind = operation->flags == WAIT_GEQ ? OP_WAIT_WORD_REACHES : OP_WAIT_WORD_EQUALS;
   } else if (operation->type == WRITE_VALUE_32 && !operation->flags) {
     op->kind = OP_WRITE_WORD;
-    op->duration_ns = WRITE_NS;
   } else {
     return CUDA_ERROR_INVALID_VALUE;
   }

@@ -46,8 +46,13 @@ static bool waits_on_word(const Op *op) {
 
 static bool is_wait(const Op *op) { return op->kind == OP_WAIT || waits_on_word(op); }
 
+/* These go on while another context is resident. */
+static bool is_beside_card(const Op *op) {
+  return op->kind == OP_TRANSFER || op->kind == OP_WRITE_WORD;
+}
+
 static bool needs_card(const Op *op) {
-  return op && op->kind != OP_FENCE && op->kind != OP_TRANSFER && !is_wait(op);
+  return op && op->kind != OP_FENCE && !is_beside_card(op) && !is_wait(op);
 }
 
 static bool is_running(const Context *context) {
@@ -56,7 +61,7 @@ static bool is_running(const Context *context) {
 }
 
 static bool makes_progress(const Stream *stream, const Op *op) {
-  return op->kind == OP_TRANSFER || is_running(stream->context);
+  return is_beside_card(op) || is_running(stream->context);
 }
 
 static void grow_queue(Stream *stream) {

@@ -63,12 +63,20 @@ def test_a_long_kernel_is_not_taken_for_cheating():
         assert (decision.mode, card.gate_rate()) == (Mode.GATE, pytest.approx(0.1))
 
 
-@pytest.mark.parametrize(("share", "evades"), [(None, False), (0.01, True)])
-def test_only_its_own_limit_makes_a_sliver_a_matter_of_trust(share, evades):
+@pytest.mark.parametrize(
+    ("share", "shown", "opened", "evades"),
+    [
+        (None, 0.25, 0.25, False),
+        (0.01, 0.25, 0.25, False),
+        (0.01, 0.01, 0.25, True),
+        (0.01, 0.25, 0.01, True),
+    ],
+)
+def test_work_that_it_shows_at_an_open_gate_is_no_evasion(share, shown, opened, evades):
     card = Card(a=gated("a", Entitlement(share)), b=gated("b", Entitlement(priority=Priority.HIGH)))
-    findings = set()
+    findings, counters = set(), Counters(dense=shown, held=1 - opened, open=opened)
     for _ in range(300):
-        findings |= card.tick({1: 0.25, 2: 0.75}, a=backlogged(0.25), b=backlogged(0.75)).findings
+        findings |= card.tick({1: 0.25, 2: 0.75}, a=counters, b=backlogged(0.75)).findings
     assert (Finding.EVADES_GATE in findings) == evades
 
 
