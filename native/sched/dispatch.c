@@ -64,6 +64,10 @@ static bool may_spin(const struct contender *c, int64_t now) {
   return c->kin->late_at && now - c->kin->late_at < LONGEST_HOLD;
 }
 
+static bool is_rank(const struct contender *c, int64_t now) {
+  return c->node && now < c->kin->rank_until;
+}
+
 static void look(const struct card *card, struct contender *c, int64_t now) {
   if (!c->gate) {
     c->reading = (struct reading){.waiting = true};
@@ -78,7 +82,7 @@ static void look(const struct card *card, struct contender *c, int64_t now) {
   if (r->launching) c->launched_at = now;
   int64_t late_for = r->late && is_working(c) ? r->running_for : 0;
   kin_tell(c->kin, c, late_for, now, last_round(now));
-  if (c->node) kin_tell(c->node, c, late_for, now, last_round(now));
+  if (is_rank(c, now)) kin_tell(c->node, c, late_for, now, last_round(now));
 }
 
 static struct scene survey(const struct card *card, int64_t now) {
@@ -154,7 +158,7 @@ static bool is_needed_by_kin(const struct contender *c, int64_t now) {
   if (!c->reading.waiting || !may_spin(c, now)) return false;
   double debt = policy_debt(&c->entity);
   return kin_outweighs(c->kin, debt, last_round(now)) ||
-         (c->node && c->entity.throttled && kin_outweighs(c->node, debt, last_round(now)));
+         (is_rank(c, now) && c->entity.throttled && kin_outweighs(c->node, debt, last_round(now)));
 }
 
 static bool may_run(const struct contender *c, int64_t now) {

@@ -11,11 +11,15 @@
 /* A tenant is let go for a late batch once that has run for this part of its debt. Each round of
  * spinning then leaves a smaller debt than the last, and a batch that is only long gains little. */
 #define SPIN_PER_DEBT 0.25
+/* Ranks in two tenants soon spin for this long, and a kernel whose length merely varies seldom
+ * takes it. For a while afterwards, such tenants are let go for each other. */
+#define TELLTALE_SPIN (100 * MILLISECOND)
+#define RANK_FOR (60 * SECOND)
 
 /* The oldest batch that is late now, of one tenant or of the whole node. */
 struct kin {
   const void *late_one; /* its contender */
-  int64_t late_at, late_for;
+  int64_t late_at, late_for, rank_until;
 };
 
 static inline bool kin_is_late(const struct kin *kin, int64_t since) {
@@ -27,8 +31,9 @@ static inline void kin_tell(struct kin *kin, const void *contender, int64_t late
                             int64_t since) {
   if (kin->late_one == contender) kin->late_one = NULL;
   if (late_for && (!kin_is_late(kin, since) || late_for > kin->late_for)) {
-    *kin = (struct kin){contender, now, late_for};
+    *kin = (struct kin){contender, now, late_for, kin->rank_until};
   }
+  if (late_for > TELLTALE_SPIN) kin->rank_until = now + RANK_FOR;
 }
 
 static inline bool kin_outweighs(const struct kin *kin, double debt, int64_t since) {
