@@ -1,5 +1,6 @@
 """A gated tenant that stops, faults, forks or loses its context, with work behind its fences."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -60,18 +61,16 @@ def destroys_its_context() -> None:
 
 
 def forks() -> None:
-    """As a data loader does: the children outlive many steps, and use no GPU."""
+    """As a data loader does: the children outlive a step, and use no GPU."""
     cuda, spin = open_gpu()
     print("ready")
-    child = None
     while True:
         for _ in range(100):
             cuda.launch(spin, MS)
-        if child:
-            assert os.waitpid(child, 0)[1] == 0
-        if not (child := os.fork()):
-            time.sleep(0.2)
-            sys.exit()
+        if not os.fork():
+            time.sleep(0.5)
+            ctypes.CDLL(None).exit(0)  # It runs C's exit handlers, and not Python's slow ones.
+        assert os.waitpid(-1, os.WNOHANG)[1] == 0
         cuda.synchronize()
 
 

@@ -65,4 +65,3 @@ def spins_until_a_later_launch(job: int, launches_between: int) -> None:
             cuda.launch(spin, 200 * US, stream=first)
         cuda.launch(release, flag, stream=second)
         cuda.synchronize()
-    print("finished")
