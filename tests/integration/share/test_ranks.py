@@ -87,7 +87,10 @@ def test_ranks_recover_from_a_stall_instead_of_waiting_ever_longer(rig):
 
 
 def test_a_kernel_that_waits_for_a_later_launch_makes_progress(rig):
-    """Fences take room in the driver's queue of 1,020, so 900 launches between never end."""
+    """An untimed launch takes three of the driver's 1,020 entries, so 310 all but fill its queue.
+
+    That is more than the shim queues before it waits. With over 340, the program never ends.
+    """
 
     def check(card, launches_between, has_neighbour):
         if has_neighbour:
@@ -95,5 +98,5 @@ def test_a_kernel_that_waits_for_a_later_launch_makes_progress(rig):
         job = card.run("--cores 30", ranks.spins_until_a_later_launch, card.index, launches_between)
         assert job.process.wait(40) == 0
 
-    side_by_side(rig, check, list(product([0, 100, 500], [False, True])))
+    side_by_side(rig, check, list(product([0, 100, 310], [False, True])))
     assert not rig.events("evasion")
