@@ -186,6 +186,9 @@ bool virtual_memory_locate(CUdeviceptr address, CUdevice *device);
 /* host_memory.c */
 /* The context that registered all of that range, or NULL. */
 CUcontext host_memory_owner(uint64_t address, size_t size);
+/* The same, for the registration that starts there. */
+CUcontext host_memory_registered_at(uint64_t address);
+CUresult host_memory_remove(uint64_t address);
 void host_memory_forget(CUcontext context);
 
 /* addresses.c */

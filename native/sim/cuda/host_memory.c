@@ -102,15 +102,13 @@ CUresult cuMemHostRegister_v2(void *host, size_t size, unsigned flags) {
   return result;
 }
 
-CUresult cuMemHostUnregister(void *host) {
-  ENTER();
-  uint64_t address = (uintptr_t)host;
+CUcontext host_memory_registered_at(uint64_t address) {
+  const Range *range = ranges_starting_at(&registrations, address);
+  return range ? range->item : NULL;
+}
+
+CUresult host_memory_remove(uint64_t address) {
   Range *range = ranges_starting_at(&registrations, address);
-  if (!range) return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
-  TRY(capture_check_unsafe_call());
-  TRY(streams_synchronize(range->item));
-  /* Again, because the wait drops the lock. */
-  range = ranges_starting_at(&registrations, address);
   if (range) ranges_remove(&registrations, range);
   return link_call((Request){.kind = REQUEST_UNREGISTER, .address = address}, NULL);
 }

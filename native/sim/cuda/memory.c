@@ -72,3 +72,12 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
   if (total_bytes) *total_bytes = memory.total;
   return CUDA_SUCCESS;
 }
+
+CUresult cuMemHostUnregister(void *host) {
+  ENTER();
+  CUcontext context = host_memory_registered_at((uintptr_t)host);
+  if (!context) return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+  TRY(capture_check_unsafe_call());
+  TRY(streams_synchronize(context));
+  return host_memory_remove((uintptr_t)host);
+}
