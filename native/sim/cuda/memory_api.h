@@ -70,6 +70,8 @@ typedef struct {
 CUresult cuMemHostRegister_v2(void *host, size_t size, unsigned flags);
 CUresult cuMemHostUnregister(void *host);
 CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *device, void *host, unsigned flags);
+/* Not NVIDIA's: how many waits and writes this process has queued, for tests. */
+unsigned cuSimCountWordOperations(void);
 WITH_PTSZ(cuStreamBatchMemOp_v2, CUstream stream, unsigned count, WordOperation *operations,
           unsigned flags);
 WITH_PTSZ(cuStreamWaitValue32_v2, CUstream stream, CUdeviceptr address, uint32_t value,

@@ -4,6 +4,10 @@
 enum { WAIT_VALUE_32 = 1, WRITE_VALUE_32 = 2, WAIT_GEQ = 0, WAIT_EQ = 1 };
 enum { MAX_BATCH = 255 };
 
+static _Atomic unsigned queued_count;
+
+unsigned cuSimCountWordOperations(void) { return queued_count; }
+
 /* Both kinds are watched, because other processes change and read the words as time passes. */
 static CUresult describe(const WordOperation *operation, Op *op) {
   *op = (Op){.watched = true, .target = operation->address, .value = operation->value};
@@ -29,6 +33,7 @@ CUresult cuStreamBatchMemOp_v2(CUstream stream, unsigned count, WordOperation *o
   if (!link_has_word_operations(unit)) return CUDA_ERROR_NOT_SUPPORTED;
   Op ops[MAX_BATCH];
   for (unsigned i = 0; i < count; i++) TRY(describe(&operations[i], &ops[i]));
+  queued_count += count;
   return stream_submit(stream, ops, count, NULL);
 }
 

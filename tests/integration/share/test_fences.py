@@ -32,6 +32,18 @@ def queues_when_told(launches: int) -> None:
         print(unfinished)
 
 
+def counts_fences() -> None:
+    """For each line, prints how many waits and writes were queued with some launches."""
+    cuda, spin = open_gpu()
+    print("ready")
+    for _ in sys.stdin:
+        before = cuda.library.cuSimCountWordOperations()
+        for _ in range(20):
+            cuda.launch(spin, MS)
+        cuda.synchronize()
+        print(cuda.library.cuSimCountWordOperations() - before)
+
+
 def waits_by(way: str) -> None:
     cuda = Cuda()
     cuda.call("cuCtxCreate_v2", byref(c_void_p()), SPIN_WHILE_WAITING, 0)
@@ -77,22 +89,18 @@ def test_a_held_tenant_does_not_spin(rig):
 
 
 def test_there_are_fences_only_on_a_card_where_someone_has_a_time_limit(rig):
-    """The simulator counts each write of a fence or a mark as 2 us of the tenant's work."""
-
-    def is_fenced(card, job) -> bool:
-        before = rig.simulator.busy_seconds(card.index, job.pid)
+    def is_fenced(job) -> bool:
         job.say()
-        job.line()
-        return round(1e6 * (rig.simulator.busy_seconds(card.index, job.pid) - before)) != 20_000
+        return int(job.line()) > 0
 
     def check(card, flags):
-        job = card.run("--memory 8Gi", queues_when_told, 20)
+        job = card.run("--memory 8Gi", counts_fences)
         eventually(card.use)
-        assert not is_fenced(card, job)
-        limited = card.beside(flags, queues_when_told, 1)
-        eventually(lambda: is_fenced(card, job))
+        assert not is_fenced(job)
+        limited = card.beside(flags, counts_fences)
+        eventually(lambda: is_fenced(job))
         limited.process.stdin.close()
-        eventually(lambda: not is_fenced(card, job))
+        eventually(lambda: not is_fenced(job))
 
     limits = ["--cores 30", "--ceiling 30", "--weight 2", "--priority high"]
     side_by_side(rig, check, [(flags,) for flags in limits])

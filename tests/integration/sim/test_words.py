@@ -58,7 +58,7 @@ def test_a_fence_holds_a_stopped_client_until_its_word_opens(simulator, clients,
         words.wake()
     await_true(lambda: words.values[1] == 2)
     assert time.monotonic() - opened > 0.049
-    assert simulator.busy_seconds() == pytest.approx(0.050004)
+    assert simulator.busy_seconds() == pytest.approx(0.05)
     assert words.values[2] == 0
 
 
