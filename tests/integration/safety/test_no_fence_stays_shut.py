@@ -59,6 +59,10 @@ def test_everyone_runs_in_time_and_keeps_to_its_share(shared, victims, number):
     rig, adders = shared
     eventually(lambda: is_held_as_usual(rig), explain=rig.tenants)
     scheduler, restarts = find_process(rig.scheduler_pid()), rig.events("scheduler_restarted")
+    shares_settle = partial(settle_at, [SHARE, 50], [adders["changed"]], [adders["large"]])
+    survives = (victims, number) == ("agent", signal.SIGSTOP)
+    if survives:  # It goes on with the agent's last corrections, which must not be a transient's.
+        shares_settle()
     names = ("limited", "unlimited", "changed")
     gates = [(counters_of(adders[name].pid), TENANTS[name][1]) for name in names]
     try:
@@ -68,7 +72,7 @@ def test_everyone_runs_in_time_and_keeps_to_its_share(shared, victims, number):
             rig.agent.send_signal(number)
         scheduler.send_signal(number if "scheduler" in victims else signal.SIGCONT)
         all_run_in_time(list(adders.values()), began)
-        settle_at([SHARE, 50], [adders["changed"]], [adders["large"]])
+        shares_settle()
     finally:
         if scheduler.is_alive() and sys.exception():  # or it would outlast the test
             scheduler.send_signal(signal.SIGCONT)
@@ -79,7 +83,6 @@ def test_everyone_runs_in_time_and_keeps_to_its_share(shared, victims, number):
     is_replaced = victims == "scheduler" or ("scheduler" in victims and number == signal.SIGSTOP)
     if is_replaced:
         eventually(lambda: len(rig.events("scheduler_restarted")) > len(restarts))
-    survives = (victims, number) == ("agent", signal.SIGSTOP)
     assert scheduler.is_alive() == survives == (rig.scheduler_pid() == scheduler.pid)
     eventually(lambda: is_held_as_usual(rig), explain=rig.tenants)
     assert len(rig.events("scheduler_restarted")) == len(restarts) + is_replaced
