@@ -47,7 +47,8 @@ struct scene {
 bool dispatch_is_stuck(const struct contender *c) { return c->reading.running_for >= STUCK_AFTER; }
 
 static bool is_working(const struct contender *c) {
-  return c->reading.running && !dispatch_is_stuck(c);
+  bool is_believed = !c->trespassed_at || c->looked_at - c->trespassed_at > STUCK_AFTER;
+  return c->reading.running && !dispatch_is_stuck(c) && is_believed;
 }
 
 /* Up to a quarter shorter, so that nothing periodic, such as NVML's sampler, locks phase with it.
@@ -74,12 +75,14 @@ static void look(const struct card *card, struct contender *c, int64_t now) {
   } else if (!c->asleep) {
     int64_t elapsed = max_ns(now - c->looked_at, MICROSECOND);
     bool way_was_clear = c->open && card->runners == is_working(c);
+    c->meter.gate_was_open = c->open;
     c->reading =
         meter_read(&c->meter, c->gate, elapsed, c->sparse_scale, way_was_clear, card->runners);
   }
   const struct reading *r = &c->reading;
   if (r->running || r->waiting || r->blocked || r->launching || r->sparse) c->active_at = now;
   if (r->launching) c->launched_at = now;
+  if (r->trespasses) c->trespassed_at = now;
   int64_t late_for = r->late && is_working(c) ? r->running_for : 0;
   kin_tell(c->kin, c, late_for, now, last_round(now));
   if (is_rank(c, now)) kin_tell(c->node, c, late_for, now, last_round(now));

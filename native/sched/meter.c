@@ -50,6 +50,9 @@ struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64
 
     if (!last->known) last->charged = last->caught_up = begun_ns;
     bool moved = passed != last->passed || in_batch != last->in_batch;
+    uint8_t *moves = &meter->moves_while_shut[i];
+    *moves = meter->gate_was_open ? 0 : (uint8_t)min_ns(*moves + (passed != last->passed), 2);
+    reading.trespasses |= *moves == 2 && passed != last->passed; /* One may have been under way. */
     reading.launching |= launched != last->launched;
     *last = (struct stream_meter){passed,
                                   moved ? 0 : last->age,

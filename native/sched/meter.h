@@ -15,6 +15,8 @@ struct meter {
     bool in_batch, known;
     uint64_t launched, charged, caught_up; /* in expected time */
   } streams[GW_STREAMS];
+  bool gate_was_open; /* since the last look. The caller sets it. */
+  uint8_t moves_while_shut[GW_STREAMS];
 };
 
 struct reading {
@@ -25,6 +27,7 @@ struct reading {
   bool launching;  /* the host has queued more */
   bool is_long;    /* a running batch is longer than the driver's time slice */
   bool host_waits; /* for a queue to drain */
+  bool trespasses; /* a stream shows fences passed that were shut */
   int64_t running_for;
   int64_t queued;  /* how many batches the longest queue has behind its fence */
   int64_t backlog; /* the estimated work launched since the card last kept up with the host */

@@ -20,6 +20,9 @@ struct domain {
   int64_t due;
 };
 
+/* A wake-up costs more than a pass, so cards that are nearly due share one. */
+#define EARLY (300 * MICROSECOND)
+
 static struct table *table;
 static struct kin node;
 static struct member *by_row[MOST_ROWS];
@@ -164,7 +167,7 @@ int64_t roster_dispatch(int64_t now) {
   int64_t due = INT64_MAX;
   for (struct domain *domain = domains; domain < domains + domain_count; domain++) {
     struct card *card = &domain->card;
-    if (domain->due <= now) {
+    if (domain->due <= now + min_ns(EARLY, now - card->stepped_at)) {
       domain->due = dispatch(card, now);
       for (int i = 0; i < card->count; i++) report((struct member *)card->contenders[i]);
     }

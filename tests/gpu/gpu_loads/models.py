@@ -35,7 +35,7 @@ class Trainer(ClosedLoop):
 class Tune(Trainer):
     """GPT-2 on batches of changing length. Work is tokens, which a step's time follows.
 
-    So that it fills the card on a slow host too, it has eight layers as wide as the largest GPT-2's,
+    So that it fills the card on a slow host too, it has eight layers of the widest kind,
     and it waits for each step only when the next is queued.
     """
 
