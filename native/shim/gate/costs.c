@@ -13,7 +13,7 @@ enum { WAYS = 4 };
 /* What a pair of events adds to a kernel's time. On an idle stream it is as long as the host takes
  * between the two, unless that is so long that the host must have been interrupted. */
 #define LEAST_OVERHEAD (3 * MICROSECOND)
-#define MOST_OVERHEAD (30 * MICROSECOND)
+#define MOST_OVERHEAD (500 * MICROSECOND)
 /* For how long an empty kernel keeps the card busy, by NVML. */
 #define LEAST_COST (2 * MICROSECOND)
 
