@@ -172,6 +172,7 @@ enum {
   CU_AD_FORMAT_SNORM_INT16X4 = 0xcb,
 };
 
+enum { CU_STREAM_NON_BLOCKING = 1 };
 #define CU_STREAM_LEGACY ((CUstream)0x1)
 #define CU_STREAM_PER_THREAD ((CUstream)0x2)
 

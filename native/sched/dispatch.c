@@ -166,6 +166,8 @@ static bool is_needed_by_kin(const struct contender *c, int64_t now) {
 
 static bool may_run(const struct contender *c, int64_t now) {
   if (c->entity.open || !c->gate) return c->entity.open;
+  /* A batch that stands still may be waiting for that work, or be the remains of a fault. */
+  if (dispatch_is_stuck(c) && c->reading.waiting) return true;
   /* Whether a blocked stream has come free shows only if its fence is open. */
   if (c->reading.blocked && !c->entity.want && !c->entity.throttled) return true;
   return is_needed_by_kin(c, now) || now < c->flush_until || now - c->open_at > LONGEST_HOLD;
@@ -200,10 +202,13 @@ static void act(struct contender *c, const struct scene *scene, int64_t now) {
   if (!c->gate || c->asleep || now - c->active_at < SLEEP_AFTER) return;
   /* It sleeps only after a look that followed the flag, so no launch can slip between the two. */
   c->asleep = atomic_exchange(&c->gate->asleep, true);
+  c->bell_is_set = true;
 }
 
 bool dispatch_wake(struct contender *c, int64_t now) {
-  if (!c->asleep || c->gate->asleep) return false;
+  if (!c->bell_is_set || c->gate->asleep) return false;
+  c->bell_is_set = false;
+  if (!c->asleep) return true;
   c->totals.open += c->open * (now - c->looked_at);
   c->asleep = false;
   c->looked_at = now;

@@ -20,7 +20,7 @@ struct contender {
   struct totals totals;
   int64_t batch; /* how long its shims are told to make them */
   struct reading reading;
-  bool open, asleep, doubted;
+  bool open, asleep, bell_is_set, doubted;
   double busy; /* its part of the card at the last look */
   int64_t looked_at, launched_at, active_at, open_at, shut_at, trespassed_at;
   int64_t flush_until; /* the gate is open until then, for the fences of a process that has ended */
@@ -43,7 +43,7 @@ int64_t dispatch(struct card *card, int64_t now);
 /* A batch has been on the card for so long that nobody waits for it. */
 bool dispatch_is_stuck(const struct contender *contender);
 
-/* After a bell. False unless the contender was asleep and its shims have asked for a look. */
+/* After a bell. False unless the contender's shims have asked for a look. */
 bool dispatch_wake(struct contender *contender, int64_t now);
 
 /* Forgets the streams of processes that have ended. Call it with each heartbeat. */

@@ -44,6 +44,7 @@
   CALL(cuMemPoolGetAttribute, (CUmemoryPool, int, void *))                        \
   CALL(cuPointerGetAttributes, (unsigned, int *, void **, CUdeviceptr))           \
   CALL(cuStreamGetId, (CUstream, unsigned long long *))                           \
+  CALL(cuStreamGetFlags, (CUstream, unsigned *))                                  \
   CALL(cuStreamGetPriority, (CUstream, int *))                                    \
   CALL(cuStreamQuery, (CUstream))                                                 \
   CALL(cuStreamSetAttribute, (CUstream, int, const void *))

@@ -37,7 +37,8 @@ def divide(
     ungated = sum(part for name, part in credited.items() if name not in gates)
     means = state.device_means.updated(busy, ungated, gates, seconds, counted=counted)
     active = seen | unseen
-    basis = basis_of(active, unseen, means)
+    allowed = sum(tenants[name].target or 0.0 for name in active - {STRANGER})
+    basis = basis_of(active, unseen, allowed, means)
     if basis is Basis.ALONE:
         return Division(basis, active, dict.fromkeys(active, busy), means)
     if basis is Basis.COUNTERS:

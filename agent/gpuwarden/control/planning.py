@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from gpuwarden.control import mps
 from gpuwarden.control.sampler_phase import SAMPLER_PERIOD, unlocked_period
-from gpuwarden.control.state import REMEMBER_FOR, State, TenantState, is_recent, mode_of
+from gpuwarden.control.state import LATELY, REMEMBER_FOR, State, TenantState, is_recent, mode_of
 from gpuwarden.control.trust import MARGIN
 from gpuwarden.model.entitlement import Priority
 from gpuwarden.model.plan import Decision, Finding, Mode, Pause, Plan, Spent
@@ -98,4 +98,6 @@ def _pause(
     period = unlocked_period(wanted, sample.sampler_period or SAMPLER_PERIOD)
     # The scheduler takes it to want every turn, so one that runs freely is given only what it uses.
     most = 1.0 if duty < 1 else 0.0 if tenant.pause.idle else tenant.wanted
+    if not duty and tenant.pause.silent_for > LATELY:  # It repays a debt, and its queue is empty.
+        most = 0.0
     return Pause(duty, period, min(most, tenant.entitlement.most), rest)

@@ -100,7 +100,10 @@ class DeviceMeans:
         return counters.dense * dense_factor + counters.sparse * sparse_factor
 
 
-def basis_of(active: Set[str], unseen: Set[str], device_means: DeviceMeans) -> Basis:
+def basis_of(
+    active: Set[str], unseen: Set[str], allowed: float, device_means: DeviceMeans
+) -> Basis:
+    """`allowed` is the sum of the active tenants' targets."""
     if len(active) <= 1:
         return Basis.ALONE
     if not unseen:
@@ -108,4 +111,5 @@ def basis_of(active: Set[str], unseen: Set[str], device_means: DeviceMeans) -> B
     # An error in sparse time would be put down to the one that is unseen.
     is_exact = len(unseen) == 1 and device_means.sparse < COUNTERS_TOLERANCE / 2
     # On a full card it could take any amount of the gates' time, and only credits would show it.
-    return Basis.REMAINDER if is_exact and not device_means.is_full else Basis.CREDITS
+    has_room = allowed < 1 - COUNTERS_TOLERANCE and not device_means.is_full
+    return Basis.REMAINDER if is_exact and has_room else Basis.CREDITS

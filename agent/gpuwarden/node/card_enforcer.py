@@ -21,7 +21,10 @@ from gpuwarden.node.services import Services
 SHORTEST_QUANTUM, LONGEST_QUANTUM = 0.02, 0.05
 CLEAR_AFTER = 2.0
 EVASIONS = {
-    Finding.EVADES_GATE: "used more than its share in spite of the gate; pausing it instead",
+    Finding.EVADES_GATE: (
+        "used more than its share in spite of the gate, as a cheat or a very long kernel can; "
+        "pausing it instead"
+    ),
     Finding.EVADES_SIGNALS: "used more than its share in spite of signals; trying the freezer",
 }
 UNLIMITED_EVASION = "got past the gate, and has no limit to be paused to; give it a share"

@@ -72,16 +72,17 @@ static CUresult destroy_green(void *green) {
 #define WAIT(call, at_gate) \
   (gate_is_on() ? (at_gate, waits_end(POOLS_MAY_SHRINK(call))) : POOLS_MAY_SHRINK(call))
 
-#define GATED(call, description)             \
-  ({                                         \
-    struct launch launch = {0};              \
-    if (gate_is_on()) {                      \
-      launch = description;                  \
-      gate_enter(&launch);                   \
-    }                                        \
-    CUresult result = call;                  \
-    if (launch.context) gate_leave(&launch); \
-    result;                                  \
+#define GATED(call, description)                   \
+  ({                                               \
+    struct launch launch = {0};                    \
+    if (gate_is_on()) {                            \
+      launch = description;                        \
+      gate_enter(&launch);                         \
+    }                                              \
+    CUresult result = call;                        \
+    if (launch.context) gate_leave(&launch);       \
+    if (result && gate_is_on()) waits_end(result); \
+    result;                                        \
   })
 
 #define EXPORT __attribute__((visibility("default")))

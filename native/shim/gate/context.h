@@ -12,11 +12,15 @@
 /* A batch takes at least three of the driver's 1,020 queue entries, so no more can be queued. */
 enum { MOST_STREAMS = 64, QUEUED_BATCHES = 512 };
 
+/* Work on the legacy stream waits for all that is on blocking streams, and the other way round. */
+enum side { NON_BLOCKING, BLOCKING, LEGACY };
+
 /* A stream that has, or lately had, work. fences.c keeps it. */
 struct stream_state {
   _Atomic(CUstream) handle; /* NULL once the program has destroyed it */
   pthread_t thread;         /* that last launched on it */
   struct gw_stream *shown;
+  enum side side;
   int launches; /* in the open batch, and zero if there is none */
   int64_t expected;
   bool overdue; /* its queue has stood still for longer than we wait */
@@ -39,6 +43,7 @@ struct context {
     struct gw_gate *gate; /* NULL until the card can reach it */
     CUdeviceptr gate_on_card;
     bool unreachable;
+    enum side side; /* of the two, the one that may have open batches */
     int stream_count;
     struct stream_state streams[MOST_STREAMS];
     struct costs costs;

@@ -38,6 +38,11 @@ bool costs_may_skip(struct costs *costs, const struct cost *cost) {
   return costs->until_timing > 0 && (cost->mean || cost->is_being_timed);
 }
 
+/* Its launch could not get the context's lock again. */
+static bool is_abandoned(const struct timing *timing, int64_t now) {
+  return timing->stage == TIMING_BEGUN && now - timing->began_at > SECOND;
+}
+
 struct timing *costs_begin_timing(struct costs *costs, struct cost *cost, CUstream stream) {
   if (!cost->was_launched) { /* The first launch also loads the kernel. */
     cost->was_launched = true;
@@ -45,23 +50,24 @@ struct timing *costs_begin_timing(struct costs *costs, struct cost *cost, CUstre
   }
   costs->until_timing = rand_r(&costs->seed) % (2 * BETWEEN_TIMINGS);
   struct timing *timing = costs->timings;
-  while (timing->stage != TIMING_FREE) {
+  int64_t now = now_ns();
+  while (timing->stage != TIMING_FREE && !is_abandoned(timing, now)) {
     if (++timing == costs->timings + TIMINGS) return NULL;
   }
   if (!timing->start && driver.cuEventCreate(&timing->start, 0)) return NULL;
   if (!timing->end && driver.cuEventCreate(&timing->end, 0)) return NULL;
+  timing->began_at = now;
   if (driver.cuEventRecord(timing->start, stream)) return NULL;
   timing->key = cost->key;
-  timing->began_at = now_ns();
   timing->stage = TIMING_BEGUN;
   return timing;
 }
 
 void costs_end_timing(struct costs *costs, struct timing *timing, CUstream stream, bool was_idle) {
   if (timing->stage != TIMING_BEGUN) return;
-  bool ended = !driver.cuEventRecord(timing->end, stream);
   timing->overhead =
       clamp_ns(was_idle * (now_ns() - timing->began_at), LEAST_OVERHEAD, MOST_OVERHEAD);
+  bool ended = !driver.cuEventRecord(timing->end, stream);
   timing->stage = ended ? TIMING_ENDED : TIMING_FREE;
   costs->timings_ended += ended;
   costs_find(costs, timing->key)->is_being_timed = ended;

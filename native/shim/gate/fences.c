@@ -63,6 +63,29 @@ static struct stream_state *find_room(struct context_state *state) {
   return unmarked;
 }
 
+static enum side side_of(CUstream handle) {
+  if (handle == CU_STREAM_LEGACY) return LEGACY;
+  unsigned flags = 0;
+  DRIVER_TRY(cuStreamGetFlags, handle, &flags);
+  return flags & CU_STREAM_NON_BLOCKING ? NON_BLOCKING : BLOCKING;
+}
+
+void fences_change_sides(struct context_state *state, CUstream handle) {
+  const struct stream_state *known = fences_find(state, handle);
+  enum side side = known ? known->side : side_of(handle);
+  if (side == NON_BLOCKING || side == state->side) return;
+  for (int i = 0; i < state->stream_count; i++) {
+    struct stream_state *other = &state->streams[i];
+    CUstream theirs = other->handle;
+    if (!theirs || !other->launches || other->side != state->side || !other->side) continue;
+    /* Another thread's default stream has no handle by which we could reach it. */
+    if (fences_find(state, theirs) == other && !driver_is_capturing(theirs)) {
+      fences_end_batch(state, other);
+    }
+  }
+  state->side = side;
+}
+
 struct stream_state *fences_open(struct context_state *state, CUstream handle) {
   if (!reach_gate(state)) return NULL;
   /* We were taken for dead, as when the program closes every descriptor. */
@@ -73,6 +96,7 @@ struct stream_state *fences_open(struct context_state *state, CUstream handle) {
   struct stream_state *stream = fences_find(state, handle);
   if (stream || !(stream = find_room(state))) return stream;
   stream->handle = handle;
+  stream->side = side_of(handle);
   stream->thread = pthread_self();
   stream->launches = 0;
   stream->overdue = false;
@@ -136,6 +160,12 @@ void fences_add(struct context_state *state, struct stream_state *stream, int64_
 
 uint32_t fences_ahead(const struct stream_state *stream) {
   return (number_of(stream->shown->begun) - number_of(stream->shown->passed)) % QUEUED_BATCHES;
+}
+
+uint32_t fences_up_to(const struct stream_state *stream, uint32_t ticket) {
+  uint32_t count =
+      (number_of(ticket) - number_of(stream->shown->passed)) & UINT32_MAX >> GW_LENGTH_BITS;
+  return count <= fences_ahead(stream) ? count : 0;
 }
 
 int fences_queued(const struct stream_state *stream) {

@@ -26,12 +26,17 @@ void fences_add(struct context_state *state, struct stream_state *stream, int64_
 
 /* How many batches have yet to pass their fences, and how much of the driver's queue is taken. */
 uint32_t fences_ahead(const struct stream_state *stream);
+uint32_t fences_up_to(const struct stream_state *stream, uint32_t ticket);
 int fences_queued(const struct stream_state *stream);
 
 /* The rest needs a visit, and a stream that is not being captured. */
 
-/* Like fences_find, but makes a state if need be. NULL if the stream can have no fences. */
+/* Like fences_find, but makes a state if need be. NULL if there is no room, or no gate. */
 struct stream_state *fences_open(struct context_state *state, CUstream handle);
+
+/* Before anything is queued on the stream. It ends the open batches whose marks would come to wait
+ * behind that, since a batch is charged until its mark. */
+void fences_change_sides(struct context_state *state, CUstream handle);
 
 /* `least` is the shortest time that the batch's first launch has taken. */
 bool fences_begin_batch(struct context_state *state, struct stream_state *stream, int64_t least);

@@ -37,7 +37,7 @@ static bool join_open_batch(struct context_state *state, struct launch *launch) 
   if (state->pages != link_pages || state->gpu < 0) return false;
   if (!context_is_fenced(state)) return !state->placings.count;
   struct stream_state *stream = fences_find(state, launch->stream);
-  if (!stream) return false;
+  if (!stream || (stream->side && stream->side != state->side)) return false;
   struct cost *cost = costs_find(&state->costs, launch->key);
   if (!may_join(state->gate, stream, cost) || !costs_may_skip(&state->costs, cost)) return false;
   add(state, stream, cost, launch);
@@ -48,9 +48,13 @@ static void count_unfenced(const struct context_state *state) {
   if (!state->faulted) state->pages->counters->gpus[state->gpu].unfenced++;
 }
 
-static bool has_room(struct stream_state *stream) {
+static bool is_overdue(struct stream_state *stream) {
   if (stream->overdue_at != stream->shown->passed) stream->overdue = false;
-  return stream->overdue || fences_queued(stream) < MOST_QUEUED;
+  return stream->overdue;
+}
+
+static bool has_room(struct stream_state *stream) {
+  return is_overdue(stream) || fences_queued(stream) < MOST_QUEUED;
 }
 
 /* Returns the stream if it must first be waited for. */
@@ -62,9 +66,13 @@ static struct stream_state *admit(struct context_state *state, struct launch *la
   streams_place(&state->placings, stream ? &stream->placed : &(struct placed){0}, launch->stream,
                 priority);
   if (!stream) {
-    if (context_is_fenced(state)) count_unfenced(state);
+    if (!context_is_fenced(state)) return NULL;
+    if (state->stream_count && !is_overdue(state->streams))
+      return state->streams; /* For its place. */
+    count_unfenced(state);
     return NULL;
   }
+  fences_change_sides(state, launch->stream);
   costs_learn(&state->costs);
   struct cost *cost = costs_find(&state->costs, launch->key);
   if (!may_join(state->gate, stream, cost)) {
@@ -89,7 +97,7 @@ static void enter_slowly(CUcontext owner, struct launch *launch) {
   while (context_begin_visit(&visit, owner)) {
     if (patience.since) context_check_for_fault(visit.state);
     struct stream_state *full = admit(visit.state, launch);
-    struct queue queue = full ? waits_look(visit.state, full) : (struct queue){0};
+    struct queue queue = full ? waits_look(visit.state, full, NULL) : (struct queue){0};
     if (full && waits_is_spent(&patience, &queue)) {
       full->overdue = true; /* A kernel may be waiting for this very launch. */
       full->overdue_at = full->shown->passed;
@@ -105,10 +113,11 @@ static void end_batch(CUcontext owner, CUstream handle) {
   struct visit visit;
   if (!context_begin_visit(&visit, owner)) return;
   struct stream_state *stream = fences_find(visit.state, handle);
-  if (stream) {
-    if (!driver_is_capturing(handle)) fences_end_batch(visit.state, stream);
-    stream->entries++;
+  if (visit.state->stream_count && !driver_is_capturing(handle)) {
+    fences_change_sides(visit.state, handle);
+    if (stream) fences_end_batch(visit.state, stream);
   }
+  if (stream) stream->entries++;
   context_end_visit(&visit);
 }
 

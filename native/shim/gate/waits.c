@@ -12,7 +12,8 @@
 /* After that the wait is left to the driver, in case it is we who keep the queue from moving. */
 #define LONGEST_STALL SECOND
 
-struct queue waits_look(struct context_state *state, const struct stream_state *only) {
+struct queue waits_look(struct context_state *state, const struct stream_state *only,
+                        const uint32_t *newest) {
   struct queue queue = {.gate = state->gate};
   for (const struct stream_state *stream = state->streams;
        stream < state->streams + state->stream_count; stream++) {
@@ -20,6 +21,7 @@ struct queue waits_look(struct context_state *state, const struct stream_state *
     uint32_t ahead = fences_ahead(stream);
     queue.anything_runs |= in_batch && (ahead || !stream->launches);
     if (only && stream != only) continue;
+    if (newest) ahead = fences_up_to(stream, newest[stream - state->streams]);
     queue.progress += stream->shown->passed;
     queue.is_running |= in_batch && ahead;
     if (ahead > queue.fences) queue.fences = ahead;
@@ -43,7 +45,7 @@ void waits_rest(struct patience *patience, const struct queue *queue, bool may_s
   } else if (may_spin) {
     sched_yield();
   } else {
-    sleep_ns(min_ns(queue->fences * NAP, MILLISECOND));
+    sleep_ns(clamp_ns(queue->fences * NAP, NAP, MILLISECOND));
   }
   if (!shut || queue->anything_runs) patience->stalled_for += now_ns() - began;
 }
@@ -72,15 +74,18 @@ static void wait_at_gate(CUcontext context, CUstream only, CUevent until) {
   int saved_errno = errno;
   struct visit visit;
   struct patience patience = {0};
+  uint32_t newest[MOST_STREAMS] = {0}; /* Other threads may go on launching for ever. */
   while (context_begin_visit(&visit, context)) {
     struct context_state *state = visit.state;
     if (patience.since) {
       context_check_for_fault(state);
     } else {
+      if (only && state->stream_count) fences_change_sides(state, only);
       end_batches(state, only);
+      for (int i = 0; i < state->stream_count; i++) newest[i] = state->streams[i].shown->begun;
     }
     const struct stream_state *stream = only ? fences_find(state, only) : NULL;
-    struct queue queue = only && !stream ? (struct queue){0} : waits_look(state, stream);
+    struct queue queue = only && !stream ? (struct queue){0} : waits_look(state, stream, newest);
     bool may_be_held = queue.fences > 1 || (queue.fences && (queue.is_running || queue.gate->shut));
     bool rests = may_be_held && !waits_is_spent(&patience, &queue) &&
                  (!until || driver.cuEventQuery(until) == CUDA_ERROR_NOT_READY);

@@ -31,7 +31,9 @@ struct patience {
   uint32_t progress;
 };
 
-struct queue waits_look(struct context_state *state, const struct stream_state *only);
+/* `newest` has a ticket for each stream, after which batches are left out. NULL leaves out none. */
+struct queue waits_look(struct context_state *state, const struct stream_state *only,
+                        const uint32_t *newest);
 
 /* True once the queue has long stood still for some other cause than the gate. */
 bool waits_is_spent(struct patience *patience, const struct queue *queue);

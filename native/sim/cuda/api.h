@@ -95,6 +95,7 @@ WITH_PTSZ(cuStreamSynchronize, CUstream stream);
 WITH_PTSZ(cuStreamGetCtx, CUstream stream, CUcontext *context);
 WITH_PTSZ(cuStreamGetCtx_v2, CUstream stream, CUcontext *context, GreenContext **green);
 WITH_PTSZ(cuStreamGetId, CUstream stream, unsigned long long *id);
+WITH_PTSZ(cuStreamGetFlags, CUstream stream, unsigned *flags);
 WITH_PTSZ(cuStreamGetPriority, CUstream stream, int *priority);
 WITH_PTSZ(cuStreamGetAttribute, CUstream stream, int attribute, void *value);
 WITH_PTSZ(cuStreamSetAttribute, CUstream stream, int attribute, const void *value);

@@ -66,6 +66,7 @@ static const struct {
     PTSZ(cuStreamGetCtx, , 9020),
     PTSZ(cuStreamGetCtx, _v2, 12050),
     PTSZ(cuStreamGetId, , 12000),
+    PTSZ(cuStreamGetFlags, , 5050),
     PTSZ(cuStreamGetPriority, , 5050),
     PTSZ(cuStreamGetAttribute, , 11000),
     PTSZ(cuStreamSetAttribute, , 11000),

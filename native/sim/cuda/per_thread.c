@@ -22,6 +22,10 @@ CUresult cuStreamGetId_ptsz(CUstream stream, unsigned long long *id) {
   return cuStreamGetId(or_per_thread(stream), id);
 }
 
+CUresult cuStreamGetFlags_ptsz(CUstream stream, unsigned *flags) {
+  return cuStreamGetFlags(or_per_thread(stream), flags);
+}
+
 CUresult cuStreamGetPriority_ptsz(CUstream stream, int *priority) {
   return cuStreamGetPriority(or_per_thread(stream), priority);
 }

@@ -284,3 +284,11 @@ CUresult cuStreamIsCapturing(CUstream stream, int *status) {
   TRY(stream_resolve(&stream));
   return capture_status(stream, status);
 }
+
+CUresult cuStreamGetFlags(CUstream stream, unsigned *flags) {
+  ENTER();
+  if (!flags) return CUDA_ERROR_INVALID_VALUE;
+  TRY(stream_resolve(&stream));
+  *flags = stream->is_blocking ? 0 : STREAM_NON_BLOCKING;
+  return CUDA_SUCCESS;
+}
