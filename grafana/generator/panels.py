@@ -367,7 +367,7 @@ TENANT = [
     ),
     chart(
         "Output",
-        "The gate's rate or the pause's duty. The share that it was given is dashed.",
+        "The trimmed target or the pause's duty. The share that it was given is dashed.",
         "percent",
         TENANTS.over_time('mean("output_percent")'),
         TENANTS.over_time('last("cores_limit_percent")', "share"),

@@ -25,7 +25,9 @@
 #define BATCH_BESIDE_HIGHER (50 * MICROSECOND)
 /* With nobody to switch to, short turns cost nothing, and make a limited tenant's steps even. */
 #define LONE_PERIOD (25 * MILLISECOND)
-/* How much of the card a tenant's estimated work must fill for it to want some, or all, of it. */
+/* How much of the card a tenant's estimated work must fill for it to want some, or all, of it.
+ * Below the first, a switch to it costs more than its work. The second allows for error in the
+ * estimate. */
 #define FILLS_SOME 0.25
 #define FILLS_ALL 0.9
 /* Such a batch may never end, or be the remains of a fault. Nobody waits for it any longer. */

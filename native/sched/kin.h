@@ -12,7 +12,8 @@
  * spinning then leaves a smaller debt than the last, and a batch that is only long gains little. */
 #define SPIN_PER_DEBT 0.25
 /* Ranks in two tenants soon spin for this long, and a kernel whose length merely varies seldom
- * takes it. For a while afterwards, such tenants are let go for each other. */
+ * takes it. Such tenants are then let go for each other, for so long that finding out again costs
+ * little. */
 #define TELLTALE_SPIN (100 * MILLISECOND)
 #define RANK_FOR (60 * SECOND)
 

@@ -1,12 +1,11 @@
 #include "meter.h"
 
-#include "timing.h"
+#include "policy.h"
 
 /* An open fence is passed within microseconds, unless a copy or another stream is in the way. */
 #define BLOCKED_AFTER MILLISECOND
 /* A batch may hold one launch over its length, and be time-sliced against someone else's. */
 enum { LATE_AFTER_BATCHES = 4 };
-#define TIME_SLICE (2 * MILLISECOND)
 
 static uint32_t streams_used(const struct gw_gate *gate) {
   uint32_t used = gate->streams_used;

@@ -36,7 +36,9 @@ static void settle_limit(struct entity *e, double elapsed) {
   e->throttled = e->credit < (e->throttled ? 0 : -debt_bound(e));
 }
 
-static double starved_bound(const struct entity *e) { return least(floor_of(e), 0.4) * PATIENCE; }
+static double starved_bound(const struct entity *e) {
+  return least(floor_of(e) * PATIENCE, MOST_STARVED);
+}
 
 /* `elapsed` is scaled down if the reservations do not fit. */
 static void settle_reservation(struct entity *e, double spent, double elapsed) {
@@ -115,7 +117,7 @@ static bool preempts(const struct entity *e, const struct entity *holder) {
   if (e->want != WANT_STALLED) return false;
   if (!is_ready(holder)) return true;
   /* One that runs out of work in each of its turns needs more of them, or it stays behind. */
-  return !e->had_more && holder->turn >= SHORTEST_TURN && goes_before(e, holder);
+  return !e->had_more && holder->turn >= TIME_SLICE && goes_before(e, holder);
 }
 
 static struct entity *choose(struct level level) {

@@ -24,14 +24,15 @@
 #include "timing.h"
 
 /* How far behind its reservation a waiting tenant may fall, as time at that rate. Within it,
- * requests of a higher priority go first. A share of over 40 falls no further behind than one of
- * 40, which is 2 points over 2 s. */
+ * requests of a higher priority go first. */
 #define PATIENCE (100 * MILLISECOND)
-/* Before a peer may cut it short. The driver's own slices are this long. */
-#define SHORTEST_TURN (2 * MILLISECOND)
+/* The same in GPU time, which bounds it for a large share: 2 points over 2 s. */
+#define MOST_STARVED (40 * MILLISECOND)
+/* The driver's own, between tenants that are on the card together. A peer cuts no turn shorter. */
+#define TIME_SLICE (2 * MILLISECOND)
 /* Nobody who has work gets less, so that even the lowest priority can finish and exit. */
 #define LEAST_RESERVATION 0.01
-/* What a sleeper may save of its part by weight. */
+/* What a sleeper may save of its part by weight: enough to go before a holder in mid-turn. */
 enum { SAVED_QUANTA = 2 };
 /* The most that one long kernel, or a fault that looks like one, can make a tenant repay. */
 #define LARGEST_DEBT (3 * SECOND)

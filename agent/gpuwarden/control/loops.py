@@ -14,7 +14,7 @@ from gpuwarden.model.sample import Counters
 DENSE_ERROR, SPARSE_ERROR = 2.5, 10.0
 # A tenant that is still busy after this long without a turn is waiting for something that we have
 # stopped, such as another rank. Debt would all but freeze it, so it is spared for a while.
-STUCK_AFTER, REPRIEVE_SECONDS = 3.0, 300.0
+OUTLASTS_AFTER, REPRIEVE_SECONDS = 3.0, 300.0
 # One-pid-a-sample readings are so noisy that they may only nudge.
 NOISY_WEIGHT = 0.15
 # With one sample each 0.2 s, a busy tenant is credited about once in 0.2 / share seconds.
@@ -114,9 +114,9 @@ class PauseLoop:
         # A remainder is seldom quite zero.
         silent_for = 0.0 if usage > min(MARGIN, target / 2) else self.silent_for + seconds
         quiet = usage == 0 and (self.idle or not noisy or silent_for >= NOISY_SILENCE / target)
-        undrained = self.duty(target) == 0 and silent_for < STUCK_AFTER / 2
+        undrained = self.duty(target) == 0 and silent_for < OUTLASTS_AFTER / 2
         shut_for = self.shut_for + seconds if undrained else 0.0
-        stuck = usage > MARGIN and shut_for > STUCK_AFTER
+        stuck = usage > MARGIN and shut_for > OUTLASTS_AFTER
         reprieve = REPRIEVE_SECONDS if stuck else max(self.reprieve - seconds, 0.0)
         if quiet and self.pid.integral >= 0:
             return PauseLoop(

@@ -19,7 +19,7 @@ from gpuwarden.node.services import Services
 # A switch between tenants costs the card some 0.3 ms. A small share has the shorter turns, since it
 # must wait for long after each.
 SHORTEST_QUANTUM, LONGEST_QUANTUM = 0.02, 0.05
-CLEAR_AFTER = 2.0
+CLEAR_AFTER = 2.0  # many ticks, so that a problem that comes and goes is reported once
 EVASIONS = {
     Finding.EVADES_GATE: (
         "used more than its share in spite of the gate, as a cheat or a very long kernel can; "

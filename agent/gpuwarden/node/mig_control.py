@@ -13,7 +13,7 @@ from gpuwarden.model.sample import Presence, Sample, Window
 from gpuwarden.node.holders import Holder, Holders
 from gpuwarden.node.instances import by_instance
 
-SHORTEST_WINDOW = 0.01
+SHORTEST_WINDOW = 0.01  # a rate over less would be mostly the jitter of reading the counters
 
 
 class MigControl:

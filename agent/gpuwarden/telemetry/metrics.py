@@ -59,7 +59,9 @@ TENANT = Measurement(
     _TENANT,
     (
         Metric("usage_percent", float, "Its part of the GPU's time, over the last 1 to 5 s"),
-        Metric("target_percent", float, "What it may use now, which can move with demand"),
+        Metric(
+            "target_percent", float, "What it may use now, which can move with its neighbours' use"
+        ),
         Metric("cores_limit_percent", int, "The share that it was given"),
         Metric("guarantee_percent", float, "Its cores or its equal slice, unless policy is off"),
         Metric("ceiling_percent", int, "The most that it may use by borrowing or by weight"),
@@ -77,7 +79,11 @@ TENANT = Measurement(
         Metric("pid_proportional", float, "The PID's proportional term"),
         Metric("pid_integral", float, "The PID's integral term"),
         Metric("pid_derivative", float, "The PID's derivative term"),
-        Metric("output_percent", float, "The gate's rate, or the pause's duty"),
+        Metric(
+            "output_percent",
+            float,
+            "Its target as the gate's trim corrects it, or the pause's duty",
+        ),
         Metric("memory_used_bytes", int, "Memory held, contexts and managed memory included"),
         Metric("memory_limit_bytes", int, "Its memory cap"),
         Metric("memory_free_bytes", int, "What is left under the cap"),

@@ -8,6 +8,7 @@
 #include "timing.h"
 
 enum { CONTEXTS = 64 };
+/* Far longer than any call that we make under the lock, unless the driver is holding it up. */
 #define LOCK_PATIENCE (100 * MILLISECOND)
 
 /* Entries are reused but never freed, so a pointer to one is always safe to lock. */
