@@ -119,11 +119,12 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
   int64_t elapsed = max_ns(now - c->looked_at, MICROSECOND);
   double busy = c->reading.running ? 1.0 / (scene->runners + !is_working(c)) : 0;
   int64_t spanned = (int64_t)((c->busy + busy) / 2 * (double)elapsed);
-  int64_t dense = c->gate ? (int64_t)((double)spanned * c->dense_scale) : c->open * elapsed;
+  if (!c->gate) spanned = c->open * elapsed;
+  int64_t dense = (int64_t)((double)spanned * c->dense_scale);
   int64_t sparse = min_ns(c->reading.sparse, elapsed - spanned);
   c->busy = busy;
   c->looked_at = now;
-  c->totals.dense += c->gate ? spanned : dense;
+  c->totals.dense += spanned;
   c->totals.sparse += (int64_t)((double)sparse / c->sparse_scale);
   c->totals.running += c->reading.running * elapsed;
   if (c->open) {
@@ -186,7 +187,8 @@ void dispatch_leave_open(struct gw_gate *gate) {
 
 /* A stop takes effect late, so a paused tenant is told of its whole turn at the start. */
 static void give_turn(struct contender *c, int64_t now) {
-  int64_t length = max_ns(policy_turn_left(&c->entity) - c->ahead, 0);
+  int64_t turn = (int64_t)((double)policy_turn_left(&c->entity) / c->dense_scale);
+  int64_t length = max_ns(turn - c->ahead, 0);
   c->given += length;
   c->ahead += length;
   c->rest_until = max_ns(c->rest_until, now) + (int64_t)((double)length * (1 + c->rest));
@@ -225,6 +227,7 @@ void dispatch_drop_dead(struct contender *c, is_dead_function is_dead, const voi
 static int64_t time_to_next_look(const struct contender *c, const struct scene *scene,
                                  int64_t now) {
   const struct reading *r = &c->reading;
+  if (!c->gate && c->open) return max_ns(c->ahead, SHORTEST_POLL);
   if (!c->gate) return now < c->rest_until ? c->rest_until - now : INT64_MAX;
   if (c->asleep) return INT64_MAX;
   if (c->doubted) return SECOND_LOOK;

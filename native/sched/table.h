@@ -23,7 +23,7 @@ struct row {
   uint64_t domain; /* rows with the same one compete: a card, or a MIG instance */
   double reservation, limit, weight;
   int64_t priority, quantum_ns, burst_ns;
-  double dense_scale, sparse_scale; /* the PID's corrections to what a gate is charged */
+  double dense_scale, sparse_scale; /* the PID's corrections to what it is charged */
   double gain;                      /* and to how long paused processes run for each turn */
   double rest; /* for how long the card is left to them after a turn, as a multiple of it */
 

@@ -51,7 +51,7 @@ def divide(
     charges = {name: tenants[name].gate.charge_for(gates[name]) for name in seen}
     rest = dict.fromkeys(unseen, busy - sum(charges.values()))
     usage = {**(rest if basis is Basis.REMAINDER else credited), **charges}
-    slicing = means.slicing([_spill(state, sample, name) for name in unseen])
+    slicing = means.slicing(_spills(state, sample, unseen, means))
     return Division(basis, active, usage, means, slicing)
 
 
@@ -67,8 +67,13 @@ def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[
     return unseen
 
 
-def _spill(state: State, sample: Sample, name: str) -> float:
-    tenant = state.tenants.get(name)
-    if tenant is None or not tenant.target or sample.tenants[name].is_stuck:
-        return 1.0
-    return tenant.pause.spill(tenant.target)
+def _spills(state: State, sample: Sample, unseen: Set[str], means: DeviceMeans) -> list[float]:
+    paused = [
+        (tenant.pause, tenant.target)
+        for name in unseen - {STRANGER}
+        if (tenant := state.tenants[name]).target and not sample.tenants[name].is_stuck
+    ]
+    duties = sum(loop.duty(target) for loop, target in paused)
+    unexplained = max(1 - duties / max(means.residual, MARGIN), 0.0)
+    free = [1.0] * (len(unseen) - len(paused))
+    return free + [loop.spill(target, unexplained) for loop, target in paused]

@@ -92,16 +92,17 @@ class PauseLoop:
             return 1.0
         return clamp(target + self.pid.trim, target if self.reprieve else 0.0, 1.0)
 
-    def spill(self, target: float) -> float:
+    def spill(self, target: float, unexplained: float) -> float:
         """Roughly what part of its work falls outside its turns.
 
         A duty above the target overruns them. One below it leaves room for a queue to drain, and
-        the deeper that is, the less of it fits.
+        the deeper that is, the less of it fits. But a duty can also be low by chance, so no more
+        than the `unexplained` part of all unseen work is put down to queues.
         """
         duty = self.duty(target)
         if duty == 1 or self.reprieve:
             return 1.0
-        return 1 - target / duty if duty > target else (1 - duty / target) ** 2
+        return 1 - target / duty if duty > target else min(1 - duty / target, unexplained) ** 2
 
     def blind_duty(self, target: float) -> float:
         """Without samples a debt is never seen to be repaid, so it cannot be collected."""
@@ -124,6 +125,8 @@ class PauseLoop:
             )
         low = 0.0 if reprieve else -target - gains.ki * TOLERATED_EXCESS
         # As in a running mean, the first readings count for more, since the first duty is a guess.
-        gains = weighted(gains, max(NOISY_WEIGHT, 1 / (1 + steered_for)) if noisy else 1)
+        # Less so for a small share, which one sample would shut.
+        early = min(2 * target, 1.0) / (1 + steered_for / 2)
+        gains = weighted(gains, max(NOISY_WEIGHT, early) if noisy else 1)
         pid = self.pid.updated(gains, target - usage, seconds, low, 0.0 if quiet else 1 - target)
         return PauseLoop(pid, False, silent_for, shut_for, reprieve, steered_for)

@@ -27,7 +27,7 @@ def make_plan(state: State, sample: Sample, spent: Mapping[str, Spent]) -> Plan:
         for mode in Mode
     }
     outsiders = any(modes[n] is Mode.NONE and (t.usage or 0) > MARGIN for n, t in active.items())
-    rest = _rest([tenant.target for tenant in active.values() if tenant.target])
+    room = _room([(t.target, _span(t, t.target, modes[n])) for n, t in active.items() if t.target])
     decisions = {}
     for name, presence in sample.tenants.items():
         tenant, mode = state.tenants[name], modes[name]
@@ -45,16 +45,34 @@ def make_plan(state: State, sample: Sample, spent: Mapping[str, Spent]) -> Plan:
                 Finding.PRIORITY_UNMET: is_high and outsiders and name in active,
             }
         found = frozenset(finding for finding, holds in findings.items() if holds)
-        decisions[name] = _decide(tenant, mode, found, sample, rest, blind=blind)
+        decisions[name] = _decide(tenant, mode, found, sample, room, blind=blind)
     return Plan(state.is_scheduled, busy, decisions, spent)
 
 
-def _rest(targets: Collection[float]) -> float:
-    """Time that nobody may use is spread evenly after paused tenants' turns.
+def _span(tenant: TenantState, target: float, mode: Mode) -> float:
+    """The part of the time for which it has the card."""
+    if mode is not Mode.PAUSE:
+        return target
+    return max(duty := tenant.pause.duty(target), _turn(duty, target))
 
-    Their queues drain in it. And since NVML names whoever ran last, none is then named too often.
+
+def _turn(duty: float, target: float) -> float:
+    """A paused tenant's turn outlasts its run, so that its queue can drain in it.
+
+    But it shrinks with the duty: NVML names the tenant all through it, and must show a trim.
     """
-    return max(1 / sum(targets) - 1, 0.0) if len(targets) > 1 else 0.0
+    return min((duty + target) / 2, target)
+
+
+def _room(targets_and_spans: Collection[tuple[float, float]]) -> float:
+    """How many times over the active tenants fit in the card.
+
+    Time that nobody may use is spread evenly after paused tenants' turns. Their queues drain in it.
+    And since NVML names whoever ran last, none of them is then named too often.
+    """
+    if len(targets_and_spans) < 2 or sum(t for t, _ in targets_and_spans) > 1 - MARGIN:
+        return 1.0
+    return 1 / sum(span for _, span in targets_and_spans)
 
 
 def _faults(tenant: TenantState, presence: Presence, mode: Mode, now: float) -> dict[Finding, bool]:
@@ -74,7 +92,7 @@ def _decide(
     mode: Mode,
     findings: frozenset[Finding],
     sample: Sample,
-    rest: float,
+    room: float,
     *,
     blind: bool,
 ) -> Decision:
@@ -84,14 +102,14 @@ def _decide(
     if mode is Mode.GATE:
         pid, pause, throttled = tenant.gate.dense, None, is_recent(tenant.held_at, sample)
     else:
-        pid, pause = tenant.pause.pid, _pause(tenant, target, sample, rest, blind=blind)
+        pid, pause = tenant.pause.pid, _pause(tenant, target, sample, room, blind=blind)
         throttled = pause.duty < 1
     pid_terms = (pid.proportional, pid.integral, pid.derivative)
     return Decision(mode, usage, target, throttled, findings, pid_terms, tenant.gate.scales, pause)
 
 
 def _pause(
-    tenant: TenantState, target: float, sample: Sample, rest: float, *, blind: bool
+    tenant: TenantState, target: float, sample: Sample, room: float, *, blind: bool
 ) -> Pause:
     duty = tenant.pause.blind_duty(target) if blind else tenant.pause.duty(target)
     wanted = min(sample.turn_seconds / target, 1.0) if sample.turn_seconds else PAUSE_PERIOD
@@ -100,4 +118,6 @@ def _pause(
     most = 1.0 if duty < 1 else 0.0 if tenant.pause.idle else tenant.wanted
     if not duty and tenant.pause.silent_for > LATELY:  # It repays a debt, and its queue is empty.
         most = 0.0
-    return Pause(duty, period, min(most, tenant.entitlement.most), rest)
+    turn = _turn(duty, target)
+    rest = room * max(duty / turn, 1.0) - 1 if room > 1 else 0.0
+    return Pause(duty, period, min(most, tenant.entitlement.most), turn, rest)

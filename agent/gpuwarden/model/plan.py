@@ -36,6 +36,7 @@ class Pause:
     duty: float  # the part of the time for which its processes run
     period: float
     limit: float  # the most that the scheduler should set aside for it
+    turn: float = 1.0  # the part of the time for which it holds the card, at its target
     rest: float = 0.0  # how long the card is left to it after each turn, as a multiple of that
 
 

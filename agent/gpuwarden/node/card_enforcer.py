@@ -145,7 +145,8 @@ class CardEnforcer:
             entitlement.weight or 1,
             entitlement.priority.rank,
             pause.period * min(target, pause.limit),
-            gain=pause.duty / target,
+            scales=(target / pause.turn, 1.0),
+            gain=pause.duty / pause.turn,
             rest=pause.rest,
         )
         serial = services.scheduler.set_pause(

@@ -80,7 +80,7 @@ def start(card, has_neighbour: bool, *program):
     job = card.run("--cores 30", *program)
 
     def has_its_share():
-        card.settles({job.pid: 30} | ({neighbour.pid: 68} if neighbour else {}), within=3)
+        card.settles({job.pid: 30} | ({neighbour.pid: 70} if neighbour else {}), 3, seconds=1.5)
         assert card.use()["enforcement"] == "gate"
 
     def leaves_the_card():
