@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Set
 
-from gpuwarden.control.state import State, is_recent
+from gpuwarden.control.state import State, is_at_work, is_recent, mode_of
 from gpuwarden.control.trust import MARGIN
 from gpuwarden.control.usage import LAG_SECONDS, Basis, DeviceMeans, basis_of
 from gpuwarden.model.record import record
@@ -60,6 +60,12 @@ def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[
     last_active = {STRANGER: state.stranger_at}
     last_active |= {name: t.active_at for name, t in state.tenants.items() if name not in gates}
     unseen = {name for name, at in last_active.items() if is_recent(at, sample)}
+    unseen |= {
+        name
+        for name, tenant in state.tenants.items()
+        if name not in gates
+        and is_at_work(tenant, mode_of(tenant, sample.tenants[name], sample.now), sample)
+    }
     latest = max(last_active, key=last_active.__getitem__)
     goes_on = state.device_means.residual > MARGIN / 2
     if goes_on and sample.now - last_active[latest] < LONGEST_UNCREDITED:

@@ -4,7 +4,15 @@ from collections.abc import Collection, Mapping
 
 from gpuwarden.control import mps
 from gpuwarden.control.sampler_phase import SAMPLER_PERIOD, unlocked_period
-from gpuwarden.control.state import LATELY, REMEMBER_FOR, State, TenantState, is_recent, mode_of
+from gpuwarden.control.state import (
+    LATELY,
+    REMEMBER_FOR,
+    State,
+    TenantState,
+    is_at_work,
+    is_recent,
+    mode_of,
+)
 from gpuwarden.control.trust import MARGIN
 from gpuwarden.model.entitlement import Priority
 from gpuwarden.model.plan import Decision, Finding, Mode, Pause, Plan, Spent
@@ -18,7 +26,7 @@ def make_plan(state: State, sample: Sample, spent: Mapping[str, Spent]) -> Plan:
     is_sampled = state.sampled_at is not None and is_recent(state.sampled_at, sample)
     busy, unsampled = state.device_means.busy if is_sampled else None, mps.unsampled(sample)
     modes = {n: mode_of(state.tenants[n], each, sample.now) for n, each in sample.tenants.items()}
-    active = {n: t for n, t in state.tenants.items() if is_recent(t.active_at, sample)}
+    active = {n: t for n, t in state.tenants.items() if is_at_work(t, modes[n], sample)}
     # The highest priority that is at work, among tenants with a gate and among those without.
     highest = {
         mode: max(

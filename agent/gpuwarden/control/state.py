@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import field
 
-from gpuwarden.control.loops import GateLoop, PauseLoop
+from gpuwarden.control.loops import NOISY_SILENCE, GateLoop, PauseLoop
 from gpuwarden.control.pid import clamp
 from gpuwarden.control.sampler_phase import SAMPLER_PERIOD
 from gpuwarden.control.shortfall import Shortfall
@@ -61,6 +61,15 @@ def slowness(sample: Sample) -> float:
 def is_recent(when: float, sample: Sample) -> bool:
     """Each sample names one tenant, so it is their number that tells."""
     return sample.now - when < LATELY * slowness(sample)
+
+
+def is_at_work(tenant: TenantState, mode: Mode, sample: Sample) -> bool:
+    """Beside others, a paused one with a small share can go long with no sample to its name."""
+    if mode is Mode.PAUSE and tenant.target and not tenant.pause.idle:
+        return sample.now - tenant.active_at < max(
+            NOISY_SILENCE / tenant.target, LATELY
+        ) * slowness(sample)
+    return is_recent(tenant.active_at, sample)
 
 
 def gate_holds(tenant: TenantState, presence: Presence, now: float) -> bool:

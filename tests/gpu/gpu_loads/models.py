@@ -97,7 +97,7 @@ class Decoder(ClosedLoop):
     """
 
     unit = "tokens"
-    batch, new_tokens = 640, 16
+    batch, new_tokens = 768, 16
     layers, vocabulary = 28, 128256
 
     def __init__(self, settings):
