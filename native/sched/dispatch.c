@@ -9,8 +9,8 @@
 #define SHORTEST_POLL (500 * MICROSECOND)
 #define USUAL_POLL (2 * SHORTEST_POLL)
 #define LONGEST_POLL (4 * SHORTEST_POLL)
-/* A switch takes the card 0.35 ms there and back, which is a tenth of this. */
-#define WORTH_A_SWITCH (3500 * MICROSECOND)
+/* A switch takes the card 0.5 ms there and back, which is a tenth of this. */
+#define WORTH_A_SWITCH (5 * MILLISECOND)
 /* Longer than the gap of a program that waits for each launch, which is no reason to switch. */
 #define SECOND_LOOK (120 * MICROSECOND)
 /* Then its bell takes over. It also bounds how often a tenant can ring. */
@@ -41,7 +41,7 @@
 
 /* What all of a card's tenants are doing. */
 struct scene {
-  int runners, neighbours;
+  int runners, newcomers, neighbours;
   int highest; /* of the priorities that have lately had work */
   int holder_priority;
 };
@@ -90,11 +90,23 @@ static void look(const struct card *card, struct contender *c, int64_t now) {
   if (is_rank(c, now)) kin_tell(c->node, c, late_for, now, last_round(now));
 }
 
+/* If another is on the card, it has yet to start: that one has half a slice left, on average. */
+static bool is_newcomer(const struct contender *c, int64_t now) {
+  return is_working(c) && c->open && now - c->switched_at < TIME_SLICE / 2;
+}
+
+static double part_of_card(const struct contender *c, const struct scene *scene, int64_t now) {
+  int others = scene->runners - scene->newcomers;
+  if (!c->reading.running || (others && is_newcomer(c, now))) return 0;
+  return 1.0 / ((others ? others : scene->runners) + !is_working(c));
+}
+
 static struct scene survey(const struct card *card, int64_t now) {
   struct scene scene = {.highest = -1, .holder_priority = -1};
   FOR_EACH(c, card) {
     int priority = c->entity.priority;
     scene.runners += is_working(c);
+    scene.newcomers += is_newcomer(c, now);
     scene.neighbours += c->active_at && now - c->active_at < NEIGHBOUR_FOR;
     if (c->active_at && now - c->active_at < HIGHER_FOR && priority > scene.highest) {
       scene.highest = priority;
@@ -117,7 +129,7 @@ static enum want want_of(const struct contender *c, int64_t elapsed, int64_t now
 /* The card's state is known only at each look, so the time between two is split between them. */
 static void charge(struct contender *c, const struct scene *scene, int64_t now) {
   int64_t elapsed = max_ns(now - c->looked_at, MICROSECOND);
-  double busy = c->reading.running ? 1.0 / (scene->runners + !is_working(c)) : 0;
+  double busy = part_of_card(c, scene, now);
   int64_t spanned = (int64_t)((c->busy + busy) / 2 * (double)elapsed);
   if (!c->gate) spanned = c->open * elapsed;
   int64_t dense = (int64_t)((double)spanned * c->dense_scale);
@@ -201,7 +213,7 @@ static void act(struct contender *c, const struct scene *scene, int64_t now) {
   if (open || !c->open_at) c->open_at = now;
   if (c->gate && !c->gate->shut != open) set_gate(c->gate, open);
   if (!c->gate && open && (!c->open || !c->entity.turn)) give_turn(c, now);
-  if (c->open && !open) c->shut_at = now;
+  if (c->open != open) c->switched_at = now;
   c->open = open;
   if (!c->gate || c->asleep || now - c->active_at < SLEEP_AFTER) return;
   /* It sleeps only after a look that followed the flag, so no launch can slip between the two. */
@@ -234,7 +246,7 @@ static int64_t time_to_next_look(const struct contender *c, const struct scene *
   if (c->open && scene->neighbours < 2) return USUAL_POLL;
   if (c->open) return clamp_ns(r->queued * c->batch / 2, SHORTEST_POLL, LONGEST_POLL);
   /* The end of its last batch is the end of its charge, and the start of someone's turn. */
-  if (r->running && c->shut_at == now && !r->is_long) return SECOND_LOOK;
+  if (r->running && c->switched_at == now && !r->is_long) return SECOND_LOOK;
   if (r->running) return now - c->open_at < c->quantum ? SHORTEST_POLL : LONGEST_POLL;
   if (may_spin(c, now)) return USUAL_POLL; /* Another card may need its work, and cannot say. */
   bool only_waits = r->waiting && (c->entity.want == WANT_STALLED || c->entity.throttled);

@@ -22,7 +22,7 @@ struct contender {
   struct reading reading;
   bool open, asleep, bell_is_set, doubted;
   double busy; /* its part of the card at the last look */
-  int64_t looked_at, launched_at, active_at, open_at, shut_at, trespassed_at;
+  int64_t looked_at, launched_at, active_at, open_at, switched_at, trespassed_at;
   int64_t flush_until; /* the gate is open until then, for the fences of a process that has ended */
   /* For a paused tenant: the turns that it has been given, and how much of them is yet to come. */
   int64_t given, ahead, rest_until;

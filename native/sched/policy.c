@@ -83,18 +83,19 @@ static void settle(struct level level, int64_t elapsed) {
   FOR_EACH(e, level) {
     /* Only the limit counts GPU time alone. To the neighbours, a held card is a used one. */
     int64_t spent = e->holds && e->open ? max_ns(e->used, elapsed - by_others) : e->used;
+    /* A reservation is GPU time too, but it buys at most twice as much of a held card. */
+    double against_reservation = (double)max_ns(e->used, spent / 2);
     if (!holder) {
       e->owed -= least((double)spent, most(e->owed, 0));
     } else if (e->by_reservation) {
-      /* A reservation is GPU time too, but it buys at most twice as much of a held card. */
-      e->owed = most(e->owed - (double)max_ns(e->used, spent / 2), -LARGEST_DEBT);
+      e->owed = most(e->owed - against_reservation, -LARGEST_DEBT);
     } else {
       e->vtime = least(e->vtime + (double)spent / e->weight, LARGEST_DEBT / e->weight);
     }
     e->turn += spent;
     e->since_turn = e->holds ? 0 : e->since_turn + elapsed;
     settle_limit(e, (double)elapsed);
-    settle_reservation(e, (double)spent, (double)elapsed / most(reserved, 1));
+    settle_reservation(e, against_reservation, (double)elapsed / most(reserved, 1));
   }
   if (holder) rebase(level, holder->priority);
 }
@@ -111,11 +112,11 @@ static bool goes_before(const struct entity *a, const struct entity *b) {
 /* Whether `e` may cut the holder's turn short. */
 static bool preempts(const struct entity *e, const struct entity *holder) {
   if (holder->is_paused && e->priority <= holder->priority) return false;
-  if (holder->overdue || e->overdue) return !holder->overdue;
-  if (e->priority != holder->priority) return e->priority > holder->priority;
+  if (holder->overdue) return !is_ready(holder) && e->want == WANT_STALLED;
+  if (!e->overdue && e->priority != holder->priority) return e->priority > holder->priority;
   /* A switch costs time, and waiting costs nothing to one whose host is still queueing. */
   if (e->want != WANT_STALLED) return false;
-  if (!is_ready(holder)) return true;
+  if (e->overdue || !is_ready(holder)) return true;
   /* One that runs out of work in each of its turns needs more of them, or it stays behind. */
   return !e->had_more && holder->turn >= TIME_SLICE && goes_before(e, holder);
 }

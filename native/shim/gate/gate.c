@@ -98,6 +98,7 @@ static void enter_slowly(CUcontext owner, struct launch *launch) {
     if (patience.since) context_check_for_fault(visit.state);
     struct stream_state *full = admit(visit.state, launch);
     struct queue queue = full ? waits_look(visit.state, full, NULL) : (struct queue){0};
+    if (full) full->shown->awaited = full->shown->begun;
     if (full && waits_is_spent(&patience, &queue)) {
       full->overdue = true; /* A kernel may be waiting for this very launch. */
       full->overdue_at = full->shown->passed;

@@ -118,7 +118,7 @@ class Stage:
         busy = {name: worker for name, worker in workers.items() if name not in idle}
         # A server reports its work only at its end.
         stepping = [worker for name, worker in busy.items() if load_of(name) != "serve"]
-        wait_until(lambda: all(is_past(it, window) for it in stepping), LONGEST_STEP_SECONDS, 0.02)
+        wait_until(lambda: are_past(stepping, window), LONGEST_STEP_SECONDS, 0.02)
         rates = {name: derived.step_rate(worker.stamps, window) for name, worker in busy.items()}
         scheduler_cpu, card = cpu.pop(SCHEDULER, None), self._card(window, bool(busy))
         return Scene(window, rates, cpu, status, scheduler_cpu, card, self.rig.agent.new_trouble())
@@ -187,9 +187,10 @@ class Stage:
         return {"busy": gauges["utilisation"] if sampled is None else sampled, **gauges}
 
 
-def is_past(worker, window):
-    worker.read()
-    return bool(worker.stamps) and worker.stamps[-1][0] >= window.end
+def are_past(workers, window):
+    for worker in workers:
+        worker.read()
+    return all(it.stamps and it.stamps[-1][0] >= window.end for it in workers)
 
 
 def cpu_of(processes):
