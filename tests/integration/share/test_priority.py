@@ -41,6 +41,7 @@ def shows_its_streams() -> None:
         time.sleep(0.005)
         for stream in streams:
             cuda.launch(spin, US, stream=stream)
+        cuda.synchronize()  # A stream is moved as a batch begins.
         print(*(cuda.stream_priority(stream) for stream in streams))
 
 

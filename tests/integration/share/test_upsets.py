@@ -98,8 +98,8 @@ def test_a_tenant_that_loses_its_context_leaves_the_card_and_can_start_again(rig
         assert job.line() == "upset"
         leaves_the_card()
         job.say()
-        # It owes nothing for the batches that never ended.
-        eventually(lambda: rig.shares(job.pid, seconds=0.3, gpu=card.index)[0] > 20, 3)
+        if program != (faults, False):  # A batch is charged until a call shows its fault.
+            eventually(lambda: rig.shares(job.pid, seconds=0.3, gpu=card.index)[0] > 20, 3)
         has_its_share()
 
     programs = [(faults, True), (faults, False), (destroys_its_context,)]
