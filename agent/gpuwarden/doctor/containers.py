@@ -15,7 +15,8 @@ from gpuwarden.doctor.findings import Finding, fail, ok, warn
 from gpuwarden.errors import UserError
 from gpuwarden.host.native import native_path
 from gpuwarden.inject.hook import SHIM_NAME
-from gpuwarden.install import docker, layout
+from gpuwarden.install import docker, layout, nvidia_runtime
+from gpuwarden.install.tree import Tree
 
 INSTALL = "run `sudo gpuwarden install`"
 PAUSED = "so its containers are paused, not gated"
@@ -71,6 +72,12 @@ def _check_containerd() -> Finding:
     return ok("containerd", f"containers that are run through {layout.RUNC} get the shim")
 
 
+def check_nvidia_runtime(tree: Tree) -> Finding:
+    if nvidia_runtime.is_wrapped(tree):
+        return ok("toolkit", "containers that are run with `--runtime nvidia` get the shim")
+    return warn("toolkit", f"NVIDIA's runtime does not call gpuwarden's, {PAUSED}", INSTALL)
+
+
 def check_runtimes(run: Path) -> Iterator[Finding]:
     found = []
     if (socket := run / "docker.sock").exists():
@@ -79,4 +86,6 @@ def check_runtimes(run: Path) -> Iterator[Finding]:
         found.append(_check_podman(run / "podman/podman.sock"))
     if (run / "containerd/containerd.sock").exists():
         found.append(_check_containerd())
+    if layout.NVIDIA_CONFIG.exists():
+        found.append(check_nvidia_runtime(Tree(Path("/"), dry_run=True)))
     yield from found or [ok("runtimes", "no Docker, Podman or containerd was found")]

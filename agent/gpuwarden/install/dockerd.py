@@ -1,6 +1,5 @@
 """Whether Docker's daemon is on this node, and the flags that it is run with."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,7 +8,6 @@ from pathlib import Path
 from gpuwarden.install import layout
 from gpuwarden.install.tree import Tree
 
-_PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _UNIT_FOLDERS = ("etc", "run", "usr/local/lib", "usr/lib", "lib")
 _OPTION_FILES = ("etc/default/docker", "etc/sysconfig/docker")
 _RUNTIME_FLAG = re.compile(r"--(?:default|add)-runtime\b")
@@ -19,9 +17,7 @@ _NODES_DAEMON = re.compile(r"\AName:\tdockerd$.*^Uid:\t0\t.*^NSpid:\t\d+$", re.M
 
 
 def is_installed(tree: Tree) -> bool:
-    folders = map(Path, (*os.get_exec_path(), *_PROGRAM_FOLDERS))
-    programs = (tree.locate(folder / "dockerd") for folder in folders if folder.is_absolute())
-    return any(os.access(program, os.X_OK) for program in programs)
+    return tree.has_program("dockerd")
 
 
 def obstacle(tree: Tree) -> str | None:

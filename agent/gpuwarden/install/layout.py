@@ -13,10 +13,12 @@ CDI_SPEC = Path("/etc/cdi/gpuwarden.json")
 # The one folder that both Podman and CRI-O read without being told to.
 HOOK_SPEC = Path("/usr/share/containers/oci/hooks.d/gpuwarden.json")
 DOCKER_CONFIG = Path("/etc/docker/daemon.json")
+NVIDIA_CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
 LIBRARY = Path("/usr/local/lib/gpuwarden")
 CURRENT = LIBRARY / "current"
 HOOK = LIBRARY / "oci-hook"
 RUNC = LIBRARY / "runc"
+UNDER_NVIDIA = LIBRARY / "under-nvidia"
 
 
 def template(name: str, **values: str) -> bytes:

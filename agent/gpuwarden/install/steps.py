@@ -8,7 +8,16 @@ from pathlib import Path
 
 from gpuwarden.errors import UserError
 from gpuwarden.host.paths import Paths
-from gpuwarden.install import docker, interpreter, layout, library, reloading, systemctl, unit
+from gpuwarden.install import (
+    docker,
+    interpreter,
+    layout,
+    library,
+    nvidia_runtime,
+    reloading,
+    systemctl,
+    unit,
+)
 from gpuwarden.install.tree import Tree
 
 DOCKER_SERVICE = "docker.service"
@@ -37,6 +46,7 @@ def install(*, dry_run: bool, simulate: bool, start: bool, root: Path = Path("/"
         unit_changes = tree.read(layout.UNIT) != unit_file
         tree.write(layout.UNIT, unit_file)
         docker_is_wrapped = docker.wrap_default(tree)
+        nvidia_runtime.wrap(tree)
 
         if start:
             tree.link(layout.ENABLED, str(layout.UNIT))  # `systemctl enable` would reload systemd.
@@ -63,6 +73,7 @@ def uninstall(*, dry_run: bool, root: Path = Path("/")) -> None:
         if use_systemd and has_unit:
             reloading.reload_if_needed(tree, unit_changes=True)
         docker_changed = docker.restore_default(tree)
+        nvidia_runtime.unwrap(tree)
         library.remove(tree)
         for path in (layout.CONFIG, layout.UNIT.with_suffix(".service.d"), Paths().state):
             if tree.has(path):

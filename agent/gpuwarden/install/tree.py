@@ -11,6 +11,8 @@ from pathlib import Path
 from gpuwarden.host import atomic
 from gpuwarden.text import printable
 
+_PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+
 
 @dataclass(frozen=True)
 class Tree:
@@ -30,6 +32,12 @@ class Tree:
 
     def has(self, path: Path) -> bool:
         return os.path.lexists(self.locate(path))
+
+    def has_program(self, name: str) -> bool:
+        """By its path, or in a folder that a daemon would search."""
+        paths = (Path(folder, name) for folder in (*os.get_exec_path(), *_PROGRAM_FOLDERS))
+        files = (self.locate(path) for path in paths if path.is_absolute())
+        return any(os.access(file, os.X_OK) and file.is_file() for file in files)
 
     def say(self, verb: str, subject: object, remark: str = "") -> None:
         print(printable(f"{verb:<13} {subject}{f': {remark}' if remark else ''}"))
