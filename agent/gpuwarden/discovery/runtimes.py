@@ -6,13 +6,14 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 
 from gpuwarden.discovery.layouts import CONTAINERD_TASKS, Place
+from gpuwarden.discovery.podman_files.reader import read_config
 
 PATIENCE = 10.0
 LARGEST_ANSWER = 4 << 20
@@ -81,13 +82,28 @@ async def _inspect(place: Place, run: Path) -> Spec:
     try:
         return _from_docker(await get_json(api_socket(place, run), path))
     except aiohttp.ClientConnectorError:
-        if place.runtime != "podman" or place.user is not None:
+        if place.runtime != "podman":
             raise RuntimeSilentError(f"nothing answers at {api_socket(place, run)}") from None
+    if place.user is not None:
+        return await _from_podmans_files(place, place.user)
     try:
         output = await _output("podman", "container", "inspect", place.id)
     except RuntimeSilentError as error:  # As under the service, whose sandbox is read-only.
         raise RuntimeSilentError(f"{error}, and podman.socket is off") from None
     return _from_docker(json.loads(output)[0])
+
+
+async def _from_podmans_files(place: Place, user: int) -> Spec:
+    if (config := await read_config(place, user)) is None:
+        raise RuntimeSilentError(
+            f"the Podman of uid {user} has no database that can be read, and its socket is off: "
+            "that user can run `systemctl --user enable --now podman.socket`"
+        )
+    spec = _from_oci(place, config["spec"], config.get("labels") or {})
+    # Without root, a device is given by a mount.
+    mounts = (mount.get("source") or "" for mount in config["spec"].get("mounts") or ())
+    devices = spec.devices + _devices([*mounts, *(config.get("cdiDevices") or ())])
+    return replace(spec, name=str(config["name"]), devices=devices)
 
 
 async def _read_all(stream: aiohttp.StreamReader | asyncio.StreamReader) -> bytes:

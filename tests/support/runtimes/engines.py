@@ -113,6 +113,46 @@ class Podman(Engine):
         self._sandbox.run("podman", "rm", "--force", "--time=0", name)
 
 
+class RootlessPodman(Podman):
+    """A user's own, with its socket off, in a cgroup that is delegated as systemd would."""
+
+    hybrid_cgroups = False
+    USER, HOME = 1234, "/var/lib/containers/user"
+    SLICE = f"/user.slice/user-{USER}.slice"
+
+    def start(self) -> None:
+        super().start()
+        sandbox, run_folder = self._sandbox, f"/run/user/{self.USER}"
+        with sandbox.path("/etc/passwd").open("a") as users:
+            users.write(f"user:x:{self.USER}:{self.USER}::{self.HOME}:/bin/sh\n")
+        # Not in the usual place, which the agent must not take for granted.
+        storage = f'[storage]\ndriver = "vfs"\ngraphroot = "{self.HOME}/my storage"\n'
+        sandbox.write(f"{self.HOME}/.config/containers/storage.conf", storage)
+        cgroup = f"/sys/fs/cgroup{self.SLICE}"
+        sandbox.run("mkdir", "--parents", f"{cgroup}/session", run_folder)
+        sandbox.run(
+            "chown", "--recursive", f"{self.USER}:{self.USER}", cgroup, run_folder, self.HOME
+        )
+        # Earlier on the PATH than the real one, so that each `podman` is the user's.
+        sandbox.write(
+            "/usr/sbin/podman",
+            f"#!/bin/sh\necho 0 > {cgroup}/session/cgroup.procs && cd / && "
+            f"HOME={self.HOME} XDG_RUNTIME_DIR={run_folder} "
+            f"exec setpriv --reuid={self.USER} --regid={self.USER} --clear-groups "
+            '/usr/bin/podman "$@"',
+        )
+        sandbox.path("/usr/sbin/podman").chmod(0o755)
+
+    def load(self, archive: Path) -> None:
+        with archive.open() as file:
+            self._sandbox.run("podman", "load", stdin=file)
+
+    def run(self, name: str, image: str, flags: list[str]) -> list[str]:
+        # A user cannot mount a new /proc while part of the sandbox's is read-only.
+        always = ["--pid=host", f"--cgroup-parent={self.SLICE}/containers"]
+        return super().run(name, image, [*always, *flags])
+
+
 class Containerd(Engine):
     name = "containerd"
 
