@@ -12,8 +12,8 @@ from gpuwarden.host import cgroupfs
 from gpuwarden.host.mps import MPS_PROGRAMS
 from gpuwarden.host.procfs import Process, in_host_pid_namespace
 from gpuwarden.host.worker import Worker
+from gpuwarden.node.missing_shim.causes import OLDEST_DRIVER
 
-OLDEST_DRIVER = 525
 NVML_PATIENCE = 20.0
 
 

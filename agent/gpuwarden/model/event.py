@@ -24,6 +24,7 @@ EventKind = Literal[
     "memory_warning",
     "evasion",
     "outsider",
+    "no_shim",
     "gpu_problem",
     "gpu_recovered",
     "xid",

@@ -4,11 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from gpuwarden.discovery.process_table import Member
 from gpuwarden.gpu.nvml import Device, NvmlError, Reading
 from gpuwarden.host.worker import Worker
 from gpuwarden.model.gpu import Identity
 from gpuwarden.node.holders import Holder, Holders
 from gpuwarden.node.memory.guard import FRESH_FOR
+from gpuwarden.node.other_shims import OtherShim
 from gpuwarden.node.services import Services
 
 NVML_DEADLINE = 0.7
@@ -62,6 +64,12 @@ class CardReader:
                 self.anomalies["unknown_memory"] += 1
                 memory = None
             is_gated = self._services.shim_server.is_gated(member.process, member.tenant_id)
+            other_shim = why_no_shim = None
+            if is_gated:
+                self._services.missing_shims.forget(member.process)
+            else:
+                other_shim = self._services.other_shims.of(member.process)
+                why_no_shim = self._why_no_shim(member, other_shim)
             holder = Holder(
                 member.process,
                 memory,
@@ -69,7 +77,8 @@ class CardReader:
                 under_mps=pid in reading.mps_clients,
                 is_mps_server=member.is_mps_server,
                 instances=reading.instances_by_pid.get(pid, ()),
-                other_shim=None if is_gated else self._services.other_shims.of(member.process),
+                other_shim=other_shim,
+                why_no_shim=why_no_shim,
             )
             holders.setdefault(member.tenant_id, []).append(holder)
         self.newest = holders
@@ -86,6 +95,20 @@ class CardReader:
             f"GPU {self._index}: {'; '.join(problems) or 'readings are back'}",
             gpu=self.identity.uuid if self.identity else None,
         )
+
+    def _why_no_shim(self, member: Member, other_shim: OtherShim | None) -> str | None:
+        """Only if it has a limit, or a shim of another release, which keeps its last limits."""
+        services, tenant = self._services, self._services.registry.tenants[member.tenant_id]
+        if self.identity is None or member.untouchable:
+            return None
+        matters = (
+            other_shim in (OtherShim.OLDER, OtherShim.NEWER)
+            or services.registry.limits(tenant.id, self.identity.uuid).memory
+            or services.sharing.entitlement(tenant.id, self.identity.uuid).has_time_limit
+        )
+        if not matters or services.registry.is_protected(tenant):
+            return None
+        return services.missing_shims.why(member.process, tenant)
 
     def _identify_and_read(self) -> Reading:
         self.identity = self.identity or self._device.identify()

@@ -17,6 +17,7 @@ class Holder:
     is_mps_server: bool = False
     instances: tuple[Instance, ...] = ()  # under MIG
     other_shim: OtherShim | None = None
+    why_no_shim: str | None = None
 
 
 Holders = dict[str, list[Holder]]

@@ -11,16 +11,14 @@ from pathlib import Path
 
 from gpuwarden.enforce.contract import CONTRACT_VERSION
 from gpuwarden.host.procfs import Process
-from gpuwarden.host.worker import Worker
+from gpuwarden.node.looks import Looks
+from gpuwarden.node.shim_loading import MAPPING
 
-# A look takes milliseconds, unless the process's files are on a server that hangs.
-PATIENCE = 1.0
 RETRY_SECONDS = 2.0
 # Far more than a shim has, and they bound what a tenant can make the agent read.
 MOST_MAPPINGS, MOST_BYTES = 16, 1 << 20
 
 _LIMITS = re.compile(rb" /memfd:gpuwarden-limits(?:-(\d{1,4}))? \(deleted\)$")
-_LIBRARY = re.compile(rb"(\w+)-(\w+) r-(.)p .*/libgpuwarden-shim\.so(?: \(deleted\))?$")
 _SOCKET = re.compile(rb"/shim-v(\d{1,4})\.sock\0")
 
 
@@ -42,7 +40,7 @@ def contracts_of(pid: int) -> set[int]:
     # A shim that an agent once answered has kept its limits. The first version's have no number.
     if answered := {int(found[1] or 1) for line in lines if (found := _LIMITS.search(line))}:
         return answered
-    parts = [found for line in lines if (found := _LIBRARY.match(line))][:MOST_MAPPINGS]
+    parts = [found for line in lines if (found := MAPPING.match(line))][:MOST_MAPPINGS]
     if not any(part[3] == b"x" for part in parts):
         return set()
     versions: set[int] = set()
@@ -67,8 +65,8 @@ class OtherShims:
     def __init__(self) -> None:
         self._found: dict[Process, OtherShim | None] = {}
         self._living = 0  # when the dead were last forgotten
-        self._looks: set[asyncio.Task[None]] = set()
-        self._turn = asyncio.Lock()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._looks = Looks("other-shims")
 
     def of(self, process: Process) -> OtherShim | None:
         if process not in self._found:
@@ -77,27 +75,20 @@ class OtherShims:
                 self._living = len(self._found)
             self._found[process] = OtherShim.PENDING
             look = asyncio.create_task(self._look_until_known(process))
-            self._looks.add(look)
-            look.add_done_callback(self._looks.discard)
+            self._tasks.add(look)
+            look.add_done_callback(self._tasks.discard)
         return self._found[process]
 
     async def _look_until_known(self, process: Process) -> None:
+        def note_unreadable() -> None:
+            self._found[process] = OtherShim.UNREADABLE
+
         while process.is_alive():
             try:
-                self._found[process] = await self._look(process)
-            except (OSError, RuntimeError):  # The second if there is no thread to be had.
-                self._found[process] = OtherShim.UNREADABLE
+                found = await self._looks.take(lambda: _other_shim(process.pid), note_unreadable)
+            except (OSError, RuntimeError):
+                note_unreadable()
                 await asyncio.sleep(RETRY_SECONDS)
             else:
+                self._found[process] = found
                 return
-
-    async def _look(self, process: Process) -> OtherShim | None:
-        """In a thread of its own, so that one which hangs does not hold up the others for long."""
-        async with self._turn:
-            worker = Worker("other-shims")
-            answer = worker.submit(lambda: _other_shim(process.pid))
-            worker.stop()
-            await asyncio.wait([answer], timeout=PATIENCE)
-        if not answer.done():
-            self._found[process] = OtherShim.UNREADABLE
-        return await answer

@@ -5,13 +5,14 @@ from gpuwarden.model.limits import EffectiveLimits
 from gpuwarden.model.plan import Decision, Finding, Mode
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.card import Card
+from gpuwarden.node.holders import Holder
 from gpuwarden.node.instances import instances_of
-from gpuwarden.node.other_shims import OtherShim
 from gpuwarden.node.outsiders import REMEDY, names_of, outsiders_beside
 from gpuwarden.node.services import Services
 from gpuwarden.text import mebibytes
 
 NOTICEABLE = 0.02
+MOST_PIDS = 3
 SPANS = "on several MIG instances, which count together against one share and one cap"
 UNSTOPPABLE = {Finding.ENDLESS_KERNEL, Finding.BUSY_WHILE_STOPPED}
 REMARKS = {
@@ -61,9 +62,10 @@ def reasons_for(
         return ["never limited: it is the root cgroup or holds the agent"]
     limits = services.registry.limits(tenant.id, uuid)
     reasons = [_compute(tenant, card, uuid, decision, services)]
+    missing_shims = _missing_shims(card.holders[tenant.id])
     if findings := decision.findings:
         remarks = REMARKS if card.instances is None else MIG_REMARKS
-        if _other_shims(tenant, card):
+        if missing_shims:
             findings -= {Finding.NO_SHIM}
         reasons += [remark for finding, remark in remarks.items() if finding in findings]
     if Finding.PRIORITY_UNMET in findings:
@@ -75,18 +77,20 @@ def reasons_for(
     for holder in card.holders[tenant.id]:
         if obstacle := services.pauser.obstacles.get(holder.process):
             reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
-    return reasons + _other_shims(tenant, card) + _memory(tenant, card, limits, used, services)
+    return reasons + missing_shims + _memory(tenant, card, limits, used, services)
 
 
-def _other_shims(tenant: Tenant, card: Card) -> list[str]:
-    # The kubelet mounts the same shim again when it restarts a container.
-    what = "pod by replacing it" if tenant.pod else "container" if tenant.container else "job"
-    remarks = {
-        OtherShim.OLDER: f"its shim is from an earlier release: restart the {what}",
-        OtherShim.NEWER: "its shim is from a later release: upgrade and restart the agent",
-    }
-    found = {holder.other_shim for holder in card.holders[tenant.id]}
-    return [remark for shim, remark in remarks.items() if shim in found]
+def _missing_shims(held: list[Holder]) -> list[str]:
+    pids: dict[str, list[int]] = {}
+    for holder in held:
+        if holder.why_no_shim:
+            pids.setdefault(holder.why_no_shim, []).append(holder.process.pid)
+    return [f"no shim holds {_pids_in_words(each)}, since {why}" for why, each in pids.items()]
+
+
+def _pids_in_words(pids: list[int]) -> str:
+    more = f" and {len(pids) - MOST_PIDS} more" if len(pids) > MOST_PIDS else ""
+    return f"pid {', '.join(map(str, sorted(pids)[:MOST_PIDS]))}{more}"
 
 
 def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services: Services) -> str:

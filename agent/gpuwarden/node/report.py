@@ -194,6 +194,7 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
                 memory_bytes=holder.memory,
                 managed_bytes=managed_bytes,
                 has_shim=services.shim_server.is_gated(holder.process, tenant.id),
+                why_no_shim=holder.why_no_shim,
                 instances=_names(holder.instances) if on_mig else [],
             )
             for holder, managed_bytes in zip(held, managed, strict=True)

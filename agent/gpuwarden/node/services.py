@@ -1,6 +1,7 @@
 """The parts of the agent that all GPUs share."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpuwarden.control.tuning import Tuning
 from gpuwarden.discovery.process_table import ProcessTable
@@ -9,9 +10,11 @@ from gpuwarden.enforce.pauser import Pauser
 from gpuwarden.enforce.scheduler import Scheduler
 from gpuwarden.enforce.shim_server import ShimServer
 from gpuwarden.gpu.sensors import Sensors
+from gpuwarden.host.paths import Paths
 from gpuwarden.host.procfs import Process
 from gpuwarden.node.events import Events
 from gpuwarden.node.holders import Holders
+from gpuwarden.node.missing_shim.inquiries import Inquiries
 from gpuwarden.node.other_shims import OtherShims
 from gpuwarden.node.problems import Problems
 from gpuwarden.node.sharing import CardSharing
@@ -37,3 +40,7 @@ class Services:
     holders: dict[int, Holders] = field(default_factory=dict)  # the latest, by GPU index
     ending: set[Process] = field(default_factory=set)  # told to end, so no longer paused
     other_shims: OtherShims = field(default_factory=OtherShims)
+
+    @cached_property
+    def missing_shims(self) -> Inquiries:
+        return Inquiries(self.events, Paths.from_environment())

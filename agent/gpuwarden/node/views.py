@@ -43,6 +43,7 @@ class ProcessView(BaseModel):
     memory_bytes: int | None = Field(description="As NVML shows it, contexts included")
     managed_bytes: int | None = Field(description="Managed memory, which only a shim can count")
     has_shim: bool
+    why_no_shim: str | None = Field(description="For a limited process: the cause, and its remedy")
     instances: list[InstanceName] = Field(description="The MIG instances that it is on")
 
 

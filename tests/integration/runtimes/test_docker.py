@@ -1,14 +1,25 @@
 """What the shim's way into containers must cope with, and the agent's comings and goings."""
 
+import json
 import signal
+import sys
 
 import pytest
 
+from gpuwarden.install import layout
 from runtimes.bed import DEFAULT_CORES, GPU_VARIABLES, NO_SHIM, cores, memory
 from runtimes.images import OWN_PRELOAD
 from waiting import eventually
 
 SHIM = "/.gpuwarden/libgpuwarden-shim.so"
+# NVIDIA's is in no registry that the tests use. This chooses the next runtime as that does.
+NVIDIA_RUNTIME = f"""#!{sys.executable} -IS
+import os, shutil, sys, tomllib
+with open("{layout.NVIDIA_CONFIG}", "rb") as file:
+    listed = tomllib.load(file)["nvidia-container-runtime"]["runtimes"]
+runtime = next(filter(None, map(shutil.which, listed)))
+os.execv(runtime, [runtime, *sys.argv[1:]])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +70,28 @@ def test_containers_that_were_running_before_the_agent_are_found(bed):
     gated.await_throttling("gate")
     paused.await_throttling("pause")
     bed.settles({gated: 30, paused: 20}, within=6)
+    assert "GPUWARDEN_SHIM is off" in paused.why_no_shim()
+
+
+def test_nvidias_runtime_gives_the_shim_once_install_has_seen_it(bed):
+    sandbox, program = bed.sandbox, "/usr/bin/nvidia-container-runtime"
+    sandbox.write(program, NVIDIA_RUNTIME)
+    sandbox.path(program).chmod(0o755)
+    sandbox.write(str(layout.NVIDIA_CONFIG), '[nvidia-container-runtime]\nruntimes = ["runc"]\n')
+    settings = json.loads(sandbox.path(layout.DOCKER_CONFIG).read_text())
+    settings["runtimes"]["nvidia"] = {"path": program}
+    sandbox.write(str(layout.DOCKER_CONFIG), json.dumps(settings))
+    sandbox.run("sh", "-c", "kill -HUP $(cat /run/docker.pid)")
+    eventually(
+        lambda: '"nvidia"' in sandbox.run("docker", "info", "-f", "{{json .Runtimes}}").stdout
+    )
+    flags = ("--runtime=nvidia", cores(30), memory("2Gi"))
+    assert "no hook put the shim" in bed.run("before", *flags).why_no_shim()
+
+    bed.cli("install", "--no-start")
+    container = bed.run("after", *flags, command="tenant allocate 3000 work 4")
+    container.await_throttling("gate")
+    assert container.reports("granted") == [{"granted": False, "total_mib": 2048}]
 
 
 def test_a_read_only_root_gets_the_shim(bed):
@@ -83,7 +116,7 @@ def test_a_static_image_starts_in_silence(bed):
 def test_a_musl_image_starts_and_falls_to_pause(bed):
     container = bed.run("musl", cores(30), image="musl")
     container.await_throttling("pause")
-    assert "no shim" in container.use()["reason"]
+    assert "built on musl" in container.why_no_shim()
     bed.settles({container: 30}, within=6)
 
 

@@ -65,6 +65,12 @@ class Container:
         wanted = {"enforcement": enforcement, "throttled": True}
         eventually(lambda: wanted.items() <= self.use().items(), 20, explain=self.use)
 
+    def why_no_shim(self) -> str:
+        """Of its one GPU process."""
+        return eventually(
+            lambda: next((p["why_no_shim"] for p in self.use().get("processes", ())), None), 20
+        )
+
     def proc_file(self, name: str) -> str:
         """Of its one GPU process."""
         (process,) = self.use()["processes"]

@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass
 
 from gpuwarden.enforce.contract import CONTRACT_VERSION
-from gpuwarden.node import other_shims
+from gpuwarden.node import looks, other_shims
 from gpuwarden.node.other_shims import OtherShim, OtherShims
 
 
@@ -20,10 +20,10 @@ class Living:
 
 def test_a_hang_or_an_error_is_no_absence_and_holds_up_nobody_else(monkeypatch):
     hung, failing, newer, ours = processes = [Living(pid) for pid in range(4)]
-    mended, looks = threading.Event(), []
+    mended, looked = threading.Event(), []
 
     def contracts_of(pid):
-        looks.append(pid)
+        looked.append(pid)
         if pid == hung.pid:
             mended.wait(10)
         elif pid == failing.pid and not mended.is_set():
@@ -44,7 +44,7 @@ def test_a_hang_or_an_error_is_no_absence_and_holds_up_nobody_else(monkeypatch):
         await comes_to(OtherShim.OLDER, OtherShim.OLDER, OtherShim.NEWER, None)
 
     monkeypatch.setattr(other_shims, "contracts_of", contracts_of)
-    monkeypatch.setattr(other_shims, "PATIENCE", 0.02)
+    monkeypatch.setattr(looks, "PATIENCE", 0.02)
     monkeypatch.setattr(other_shims, "RETRY_SECONDS", 0.02)
     asyncio.run(story())
-    assert [looks.count(process.pid) for process in (hung, newer, ours)] == [1, 1, 1]
+    assert [looked.count(process.pid) for process in (hung, newer, ours)] == [1, 1, 1]
