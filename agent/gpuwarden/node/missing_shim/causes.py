@@ -54,8 +54,8 @@ def _why_silent(evidence: Evidence, what: str, runtime_folder: Path) -> str:
         )
     if evidence.sees_socket:
         return (
-            "its shim is loaded but has not got through: see whether file modes or SELinux bar "
-            "it from the socket, or whether it reaches the driver around the shim"
+            "its shim is loaded but has not got through: mend any problem that `status` shows, "
+            "and see whether file modes or SELinux bar it from the socket, or it avoids the shim"
         )
     unseen = "its shim cannot see the agent's socket"
     if evidence.names_folder:
