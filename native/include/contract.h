@@ -24,12 +24,14 @@ enum {
   GW_CONTRACT_VERSION = 2,
   GW_MAX_GPUS = 32,
   GW_PROCESS_SLOTS = 1024,
+  GW_MEMBERS = 4096,
   GW_WHOLE = 1000000, /* fractions are in millionths */
   GW_STREAMS = 255,   /* of one tenant on one GPU */
   GW_LENGTH_BITS = 6,
 };
 
 enum { GW_HAS_GATE = 1, GW_HAS_CAP = 2 };
+enum { GW_UNKNOWN_USAGE = -1 };
 enum { GW_LOW, GW_NORMAL, GW_HIGH };
 
 struct gw_welcome {
@@ -49,7 +51,9 @@ struct gw_gpu_limits {
   _Atomic int64_t memory_cap;    /* zero means none */
   _Atomic int64_t unslotted;     /* memory of the tenant's processes that have no slot */
   _Atomic uint64_t readings_begun, readings_done;
-  uint64_t reserved[7];
+  _Atomic uint32_t sliced; /* the tenant has a limit on this GPU, so NVML shows it only its own */
+  _Atomic int32_t usage;   /* its part of the GPU's time, or GW_UNKNOWN_USAGE */
+  uint64_t reserved[6];
 };
 
 /* What NVML has shown of one process beyond what its slot accounts for. */
@@ -58,14 +62,23 @@ struct gw_overhead {
   _Atomic uint64_t reading; /* the last one that found the process still enough to be exact */
 };
 
+/* One of the tenant's processes, as one PID namespace numbers it. `host_pid` is written last, and
+ * is zero while the entry is free. */
+struct gw_member {
+  _Atomic uint32_t host_pid, pid;
+  _Atomic uint64_t pid_namespace; /* its inode */
+};
+
 struct gw_limits {
-  _Atomic uint64_t limited;    /* GW_HAS_GATE and GW_HAS_CAP, if any GPU has one */
-  _Atomic int64_t burst_ns;    /* how long an idle tenant may save up its share */
-  _Atomic uint64_t slots_used; /* how many process slots have ever been in use */
-  _Atomic int64_t made_at;     /* tells the newest of the pages that a shim has mapped */
-  uint64_t reserved[12];
+  _Atomic uint64_t limited;      /* GW_HAS_GATE and GW_HAS_CAP, if any GPU has one */
+  _Atomic int64_t burst_ns;      /* how long an idle tenant may save up its share */
+  _Atomic uint64_t slots_used;   /* how many process slots have ever been in use */
+  _Atomic int64_t made_at;       /* tells the newest of the pages that a shim has mapped */
+  _Atomic uint64_t members_used; /* how many entries have ever been */
+  uint64_t reserved[11];
   struct gw_gpu_limits gpus[GW_MAX_GPUS];
   struct gw_overhead overhead[GW_MAX_GPUS][GW_PROCESS_SLOTS];
+  struct gw_member members[GW_MEMBERS];
 };
 
 /* How far one stream has got. Its launches form batches. Before a batch stands a fence, at which
@@ -134,7 +147,8 @@ struct gw_counters {
   struct gw_process_slot slots[GW_MAX_GPUS][GW_PROCESS_SLOTS];
 };
 
-_Static_assert(sizeof(struct gw_limits) == 128 + (128 + 16 * GW_PROCESS_SLOTS) * GW_MAX_GPUS,
+_Static_assert(sizeof(struct gw_limits) ==
+                   128 + (128 + 16 * GW_PROCESS_SLOTS) * GW_MAX_GPUS + 16 * GW_MEMBERS,
                "contract layout");
 _Static_assert(sizeof(struct gw_process_slot) == 128, "contract layout");
 _Static_assert(sizeof(struct gw_gate) == 4 * 4096, "contract layout");

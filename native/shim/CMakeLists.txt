@@ -6,7 +6,8 @@ add_library(gpuwarden-shim SHARED
   ../sched/dispatch.c ../sched/meter.c ../sched/policy.c
   memory/allocations.c memory/arrays.c memory/charges.c memory/contexts.c memory/frees.c
   memory/graph_store.c memory/graphs.c memory/linear.c memory/overhead.c memory/pool_allocation.c
-  memory/pools.c memory/report.c memory/room.c memory/slice.c memory/table.c memory/vmm.c)
+  memory/pools.c memory/report.c memory/room.c memory/slice.c memory/table.c memory/vmm.c
+  memory/processes.c memory/smi_table.c memory/utilization.c memory/view.c)
 target_include_directories(gpuwarden-shim PRIVATE . ..)
 target_link_libraries(gpuwarden-shim PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(gpuwarden-shim PRIVATE

@@ -4,7 +4,8 @@ target_include_directories(sim_protocol PUBLIC .)
 
 add_executable(sim_server
   server/card.c server/charges.c server/clients.c server/control.c server/engine.c server/faults.c
-  server/host_memory.c server/main.c server/memory.c server/mig.c server/readings.c)
+  server/host_memory.c server/main.c server/memory.c server/mig.c server/namespaces.c
+  server/readings.c)
 set_target_properties(sim_server PROPERTIES OUTPUT_NAME gpuwarden-sim)
 target_link_libraries(sim_server PRIVATE sim_protocol Threads::Threads)
 
@@ -21,7 +22,7 @@ add_library(sim_cuda MODULE
   cuda/stream_words.c cuda/virtual_memory.c cuda/visible.c)
 add_library(sim_nvml MODULE
   nvml/events.c nvml/gpm.c nvml/link.c nvml/mig_devices.c nvml/mig_layout.c nvml/nvml.c
-  nvml/sensors.c)
+  nvml/processes.c nvml/sensors.c)
 
 function(driver_library target name)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.1)

@@ -4,12 +4,14 @@ ctypes writes a field with one store, so a shim never reads half a word. `struct
 not do: it zeroes the word first.
 """
 
-from ctypes import Structure, c_int64, c_uint8, c_uint32, c_uint64
+from ctypes import Structure, c_int32, c_int64, c_uint8, c_uint32, c_uint64
 
 MAGIC = 0x44575047
 CONTRACT_VERSION = 2
 MAX_GPUS = 32
 PROCESS_SLOTS = 1024
+MEMBERS = 4096
+UNKNOWN_USAGE = -1
 WHOLE = 1_000_000
 STREAMS = 255
 HAS_GATE, HAS_CAP = 1, 2
@@ -38,12 +40,18 @@ class GpuLimits(Structure):
         ("unslotted", c_int64),
         ("readings_begun", c_uint64),
         ("readings_done", c_uint64),
-        ("reserved", c_uint64 * 7),
+        ("sliced", c_uint32),
+        ("usage", c_int32),
+        ("reserved", c_uint64 * 6),
     )
 
 
 class Overhead(Structure):
     _fields_ = (("bytes", c_int64), ("reading", c_uint64))
+
+
+class Member(Structure):
+    _fields_ = (("host_pid", c_uint32), ("pid", c_uint32), ("pid_namespace", c_uint64))
 
 
 class Limits(Structure):
@@ -52,9 +60,11 @@ class Limits(Structure):
         ("burst_ns", c_int64),
         ("slots_used", c_uint64),
         ("made_at", c_int64),
-        ("reserved", c_uint64 * 12),
+        ("members_used", c_uint64),
+        ("reserved", c_uint64 * 11),
         ("gpus", GpuLimits * MAX_GPUS),
         ("overhead", Overhead * PROCESS_SLOTS * MAX_GPUS),
+        ("members", Member * MEMBERS),
     )
 
 

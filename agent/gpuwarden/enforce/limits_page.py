@@ -40,6 +40,12 @@ class LimitsPage:
             self.published[gpu] = limited
             self._page.limited = reduce(or_, self.published.values())
 
+    def set_view(self, gpu: int, usage: float | None, *, sliced: bool) -> None:
+        """What NVML is to show the tenant."""
+        limits = self._gpus[gpu]
+        limits.usage = contract.UNKNOWN_USAGE if usage is None else round(min(usage, 1) * WHOLE)
+        limits.sliced = sliced
+
     def set_phase(self, gpu: int, phase: float) -> None:
         """Where in each round the tenant's turn begins while there is no scheduler."""
         self._gpus[gpu].phase = round(phase * WHOLE)

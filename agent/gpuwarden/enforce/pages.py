@@ -10,6 +10,7 @@ from ctypes import Structure, sizeof
 from gpuwarden.enforce import contract
 from gpuwarden.enforce.counters_page import CountersPage
 from gpuwarden.enforce.limits_page import LimitsPage
+from gpuwarden.enforce.members import Members
 
 _F_SEAL_FUTURE_WRITE = 0x10
 
@@ -47,6 +48,7 @@ class Pages:
         self.for_shims = (limits_fd, counters_fd, clapper)
         self.for_scheduler = (counters_fd, bell)
         self.limits = LimitsPage(contract.Limits.from_buffer(limits), burst)
+        self.members = Members(contract.Limits.from_buffer(limits))
         self.counters = CountersPage(contract.Counters.from_buffer(counters))
 
     def open_slot(self, number: int) -> None:
@@ -59,5 +61,5 @@ class Pages:
         self.limits.set_overhead(gpu, number, 0, reading=None)
 
     def close(self) -> None:
-        del self.limits, self.counters  # A mapping goes with the last view of it.
+        del self.limits, self.members, self.counters  # A mapping goes with the last view of it.
         self._descriptors.close()

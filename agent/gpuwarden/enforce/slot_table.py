@@ -27,12 +27,15 @@ class SlotTable:
         self._cleared_on.pop(number, None)
         self.pages.open_slot(number)
         self.assigned[process] = number
+        # Before any reading, since a program may look for itself as soon as it has a context.
+        self.pages.members.name(process, {process})
         return number
 
     def vacate(self, process: Process) -> None:
         """Its memory stays charged until a reading shows what is left of it."""
         number = self._vacated[process] = self.assigned.pop(process)
         self._cleared_on[number] = set()
+        self.pages.members.name(process, set())
 
     def to_clear(self, gpu: int) -> list[int]:
         """The vacated slots that still show figures for that GPU."""

@@ -49,7 +49,8 @@ class CardEnforcer:
     def apply(self, uuid: str, plan: Plan, memory_total: int | None, *, on_mig: bool) -> None:
         services, before = self._services, self.plan
         self.plan, self._on_mig = plan, on_mig
-        under = (services.sharing.settings(uuid), plan.is_scheduled, memory_total, on_mig)
+        is_blind = plan.busy is None
+        under = (services.sharing.settings(uuid), plan.is_scheduled, is_blind, memory_total, on_mig)
         if under != self._shown_under or on_mig:
             self._shown, self._shown_under, self._shown_revision = {}, under, None
         self._met = (self._met | plan.decisions.keys()) & services.shim_server.slot_tables.keys()
@@ -86,6 +87,16 @@ class CardEnforcer:
         cap = None if services.dry_run else limits.memory_cap(self._memory_for(tenant_id))
         fenced = entitlement if is_fenced else None
         pages.limits.publish(self._index, uuid, fenced, decision.scales[1], cap)
+        self._show_own(tenant_id, pages, sliced=cap is not None or entitlement.has_time_limit)
+
+    def _show_own(self, tenant_id: str, pages: Pages, *, sliced: bool) -> None:
+        """A tenant that is new to the card, or not on it, has used none of it."""
+        held = self._services.holders.get(self._index, {}).get(tenant_id, ())
+        usage = self.plan.decisions.get(tenant_id, ABSENT).usage
+        if usage is None and self.plan.busy is not None and not any(h.under_mps for h in held):
+            usage = 0.0
+        pages.members.name(self._index, {holder.process for holder in held})
+        pages.limits.set_view(self._index, usage, sliced=sliced)
 
     def _publish_changes(self, uuid: str, before: Plan) -> None:
         """Most tenants are on other cards, and their pages for this one seldom change."""

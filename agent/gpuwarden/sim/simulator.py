@@ -170,6 +170,10 @@ class Simulator:
         """Leave MPS clients out of the list of compute processes, as older drivers do."""
         self._command("hide-mps-clients", gpu)
 
+    def give_namespace_pids(self, gpu: int) -> None:
+        """List only a caller's own PID namespace, and by its numbers, as newer drivers do."""
+        self._command("give-namespace-pids", gpu)
+
     def hold_mig_mode(self, gpu: int) -> None:
         """Leave a change of MIG mode pending until `reset_gpu`."""
         self._command("hold-mig-mode", gpu)

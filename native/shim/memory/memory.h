@@ -129,4 +129,21 @@ CUresult report_total(CUresult result, size_t *total, CUdevice device);
 nvmlReturn_t report_nvml(nvmlDevice_t device, nvmlMemory_t *out);
 nvmlReturn_t report_nvml_v2(nvmlDevice_t device, nvmlMemory_v2_t *out);
 
+/* utilization.c */
+nvmlReturn_t utilization_rates(nvmlDevice_t device, nvmlUtilization_t *out);
+nvmlReturn_t utilization_samples(nvmlDevice_t device, int kind, unsigned long long since, int *type,
+                                 unsigned *count, nvmlSample_t *out);
+
+/* processes.c */
+typedef nvmlReturn_t (*list_function)(nvmlDevice_t device, unsigned *count, void *out);
+nvmlReturn_t processes_list(list_function list, size_t entry_size, nvmlDevice_t device,
+                            unsigned *count, void *out);
+nvmlReturn_t processes_details(nvmlDevice_t device, nvmlProcessDetailList_v1_t *list);
+nvmlReturn_t processes_samples(nvmlDevice_t device, nvmlProcessUtilizationSample_t *out,
+                               unsigned *count, unsigned long long since);
+nvmlReturn_t processes_sample_info(nvmlDevice_t device, nvmlProcessesUtilizationInfo_v1_t *info);
+
+/* smi_table.c */
+nvmlReturn_t smi_table_get(const void **out, const void *id);
+
 #endif

@@ -1,8 +1,8 @@
-/* What a tenant is told of its card: the slice, whatever its neighbours do. */
-#include <string.h>
-
+/* What a tenant is told of its card's memory: the slice. Neighbours move only what is free, and
+ * only once the card itself has less than that. */
 #include "memory.h"
 #include "slice.h"
+#include "view.h"
 
 /* A cap above the card's size is no slice of it. */
 static bool read_slice(const CUuuid *uuid, unsigned long long whole, struct slice *slice) {
@@ -18,7 +18,7 @@ CUresult report_info(CUresult result, size_t *unused, size_t *total) {
   size_t whole = total ? *total : SIZE_MAX;
   if (card && !total) driver.cuDeviceTotalMem_v2(&whole, card->device);
   if (!card || !read_slice(&card->uuid, whole, &slice)) return result;
-  if (unused) *unused = (size_t)(slice.cap - slice.used);
+  if (unused) *unused = (size_t)min_ns(slice.cap - slice.used, bounded(*unused));
   if (total) *total = (size_t)slice.cap;
   return result;
 }
@@ -32,43 +32,31 @@ CUresult report_total(CUresult result, size_t *total, CUdevice device) {
   return result;
 }
 
-static bool uuid_of(nvmlDevice_t device, CUuuid *uuid) {
-  static const char hex[] = "0123456789abcdef";
-  char text[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
-  if (DRIVER_TRY(nvmlDeviceGetUUID, device, text, sizeof text) || strncmp(text, "GPU-", 4))
-    return false;
-  *uuid = (CUuuid){0};
-  size_t digits = 0;
-  for (const char *at = text + 4; *at && digits < 2 * sizeof *uuid; at++) {
-    const char *digit = strchr(hex, *at);
-    if (!digit) continue;
-    unsigned char *byte = &uuid->bytes[digits++ / 2];
-    *byte = (unsigned char)(*byte << 4 | (digit - hex));
-  }
-  return digits == 2 * sizeof *uuid;
-}
-
-static bool nvml_slice(nvmlDevice_t device, unsigned long long whole, nvmlMemory_t *out) {
+/* What the slice has and the card cannot give is `reserved`, so that the parts still add up. */
+static bool nvml_slice(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
   CUuuid uuid;
   struct slice slice;
-  if (!uuid_of(device, &uuid) || !read_slice(&uuid, whole, &slice)) return false;
-  *out = (nvmlMemory_t){.total = (uint64_t)slice.cap,
-                        .free = (uint64_t)(slice.cap - slice.used),
-                        .used = (uint64_t)slice.used};
+  if (!view_uuid(device, &uuid) || !read_slice(&uuid, memory->total, &slice)) return false;
+  memory->total = (uint64_t)slice.cap;
+  memory->used = (uint64_t)slice.used;
+  memory->free = (uint64_t)min_ns(slice.cap - slice.used, bounded(memory->free));
+  memory->reserved = memory->total - memory->used - memory->free;
   return true;
 }
 
+/* This form counts what is reserved as used. */
 nvmlReturn_t report_nvml(nvmlDevice_t device, nvmlMemory_t *out) {
   nvmlReturn_t result = driver.nvmlDeviceGetMemoryInfo(device, out);
-  if (result == NVML_SUCCESS) nvml_slice(device, out->total, out);
+  if (result != NVML_SUCCESS) return result;
+  nvmlMemory_v2_t memory = {.total = out->total, .free = out->free};
+  if (nvml_slice(device, &memory)) {
+    *out = (nvmlMemory_t){memory.total, memory.free, memory.used + memory.reserved};
+  }
   return result;
 }
 
 nvmlReturn_t report_nvml_v2(nvmlDevice_t device, nvmlMemory_v2_t *out) {
   nvmlReturn_t result = driver.nvmlDeviceGetMemoryInfo_v2(device, out);
-  nvmlMemory_t slice;
-  if (result == NVML_SUCCESS && nvml_slice(device, out->total, &slice)) {
-    *out = (nvmlMemory_v2_t){out->version, slice.total, 0, slice.free, slice.used};
-  }
+  if (result == NVML_SUCCESS) nvml_slice(device, out);
   return result;
 }

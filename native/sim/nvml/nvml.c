@@ -1,5 +1,4 @@
-/* The simulated libnvidia-ml.so.1: cards, their memory, processes and utilisation. */
-#include <limits.h>
+/* The simulated libnvidia-ml.so.1: cards, their memory and utilisation. */
 #include <string.h>
 
 #include "link.h"
@@ -18,18 +17,6 @@ typedef struct {
 } nvmlMemory_v2_t;
 
 enum { MEMORY_V2 = sizeof(nvmlMemory_v2_t) | 2 << 24 };
-
-typedef struct {
-  unsigned pid;
-  unsigned long long usedGpuMemory;
-  unsigned gpuInstanceId, computeInstanceId;
-} nvmlProcessInfo_t;
-
-typedef struct {
-  unsigned pid;
-  unsigned long long timeStamp;
-  unsigned smUtil, memUtil, encUtil, decUtil;
-} nvmlProcessUtilizationSample_t;
 
 typedef struct {
   unsigned gpu, memory;
@@ -150,74 +137,6 @@ EXPORT nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *m
   nvmlReturn_t status = nvmlDeviceGetMemoryInfo_v2(device, &v2);
   if (status == NVML_SUCCESS) *memory = (nvmlMemory_t){v2.total, v2.free, v2.used + v2.reserved};
   return status;
-}
-
-/* Tells the caller how many items there are, and returns whether its array holds them. */
-static bool fits(unsigned needed, unsigned *count, const void *array) {
-  unsigned capacity = array ? *count : 0;
-  *count = needed;
-  return needed <= capacity;
-}
-
-static nvmlReturn_t list_processes(const char *function, RequestKind kind, nvmlDevice_t device,
-                                   unsigned *count, nvmlProcessInfo_t *processes) {
-  if (!count) return NVML_ERROR_INVALID_ARGUMENT;
-  Reading reading;
-  nvmlReturn_t status = ask(function, kind, card_of(device), 0, &reading);
-  if (status != NVML_SUCCESS) return status;
-  if (!fits(reading.reply.size / sizeof(ProcessMemory), count, processes)) {
-    return NVML_ERROR_INSUFFICIENT_SIZE;
-  }
-  for (unsigned i = 0; i < *count; i++) {
-    ProcessMemory process = reading.processes[i];
-    processes[i] = (nvmlProcessInfo_t){process.pid, process.bytes, UINT_MAX, UINT_MAX};
-    if (!process.on_instance) continue;
-    processes[i].gpuInstanceId = process.partition_id;
-    processes[i].computeInstanceId = process.instance_id;
-  }
-  return NVML_SUCCESS;
-}
-
-EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
-                                                            nvmlProcessInfo_t *processes) {
-  return list_processes("nvmlDeviceGetComputeRunningProcesses", READING_PROCESSES, device, count,
-                        processes);
-}
-
-EXPORT nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
-                                                               nvmlProcessInfo_t *processes) {
-  return list_processes("nvmlDeviceGetMPSComputeRunningProcesses", READING_MPS_CLIENTS, device,
-                        count, processes);
-}
-
-EXPORT nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
-                                                             nvmlProcessInfo_t *processes) {
-  (void)processes;
-  if (!count) return NVML_ERROR_INVALID_ARGUMENT;
-  nvmlReturn_t status = check("nvmlDeviceGetGraphicsRunningProcesses", card_of(device));
-  if (status == NVML_SUCCESS) *count = 0;
-  return status;
-}
-
-EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
-                                                    nvmlProcessUtilizationSample_t *samples,
-                                                    unsigned *count, unsigned long long since_us) {
-  if (!count) return NVML_ERROR_INVALID_ARGUMENT;
-  Reading reading;
-  nvmlReturn_t status = ask("nvmlDeviceGetProcessUtilization", READING_PROCESS_SAMPLES,
-                            card_of(device), since_us, &reading);
-  if (status != NVML_SUCCESS) return status;
-  if (!fits(reading.reply.size / sizeof(Sample), count, samples)) {
-    /* With room to spare, since another pid may be sampled before the caller asks again. */
-    *count += 8;
-    return NVML_ERROR_INSUFFICIENT_SIZE;
-  }
-  for (unsigned i = 0; i < *count; i++) {
-    Sample sample = reading.samples[i];
-    samples[i] = (nvmlProcessUtilizationSample_t){
-        .pid = sample.pid, .timeStamp = sample.wall_us, .smUtil = sample.percent};
-  }
-  return NVML_SUCCESS;
 }
 
 EXPORT nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {

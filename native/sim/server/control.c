@@ -34,6 +34,8 @@ static bool run_on_card(Card *card, const char *verb, const char *arguments, uin
     faults->hides_device_memory = true;
   } else if (strcmp(verb, "hide-mps-clients") == 0) {
     faults->hides_mps_clients = true;
+  } else if (strcmp(verb, "give-namespace-pids") == 0) {
+    faults->gives_namespace_pids = true;
   } else if (strcmp(verb, "hold-mig-mode") == 0) {
     faults->holds_mig_mode = true;
   } else if (strcmp(verb, "hide-mig-profiles") == 0) {

@@ -97,13 +97,15 @@ static bool serve_control(Source *peer) {
   return send(peer->descriptor, text, size, MSG_NOSIGNAL) > 0;
 }
 
-static void attach_with_channel(Source *peer, int channel) {
-  struct ucred process;
+static uint32_t pid_of(const Source *peer) {
+  struct ucred process = {0};
   socklen_t size = sizeof process;
-  if (!peer->client &&
-      getsockopt(peer->descriptor, SOL_SOCKET, SO_PEERCRED, &process, &size) == 0) {
-    peer->client = client_attach(process.pid, channel);
-  }
+  getsockopt(peer->descriptor, SOL_SOCKET, SO_PEERCRED, &process, &size);
+  return process.pid;
+}
+
+static void attach_with_channel(Source *peer, int channel) {
+  if (!peer->client) peer->client = client_attach(pid_of(peer), channel);
 }
 
 /* The server's own user counts as root, so that anyone can divide a simulator of their own. */
@@ -123,6 +125,7 @@ static bool answer_request(Source *peer, const Request *request, const void *dat
   answer.reply = (Reply){0};
   if (request->kind >= READING_CARD_COUNT) {
     reading_answer(request, request->kind >= MIG_READ_AS_ROOT && is_root(peer), &answer);
+    namespaces_translate(request, pid_of(peer), &answer);
   } else if (peer->client) {
     client_answer(peer->client, request, data, size, descriptor, &answer);
   } else {

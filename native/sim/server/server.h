@@ -22,7 +22,7 @@ typedef struct Account {
 
 typedef struct {
   bool lost, hides_process_memory, hides_device_memory, hides_mps_clients, overrides_utilization;
-  bool holds_mig_mode, hides_mig_profiles, denies_root;
+  bool holds_mig_mode, hides_mig_profiles, denies_root, gives_namespace_pids;
   bool refuses_registration, refuses_word_operations;
   uint32_t utilization;
   ProcessMemory invented[MAX_INVENTED];
@@ -195,6 +195,9 @@ void faults_clear(void);
 
 /* readings.c */
 void reading_answer(const Request *request, bool from_root, Answer *answer);
+
+/* namespaces.c */
+void namespaces_translate(const Request *request, uint32_t caller, Answer *answer);
 
 /* control.c */
 /* Returns false if the command is malformed. */

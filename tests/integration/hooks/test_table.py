@@ -38,7 +38,8 @@ def declarations(header: Path, *flags: str) -> dict[str, int]:
 @pytest.fixture(scope="module")
 def declared():
     """The internal view also has the older and the per-thread forms, under their exported names."""
-    return declarations(CUDA_H, "-D__CUDA_API_VERSION_INTERNAL") | declarations(NVML_H)
+    nvml = declarations(NVML_H, "-DNVML_NO_UNVERSIONED_FUNC_DEFS")
+    return declarations(CUDA_H, "-D__CUDA_API_VERSION_INTERNAL") | nvml
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,8 @@ def test_no_excuse_is_stale_or_empty(declared, hooked):
 
 
 def test_each_hook_takes_the_arguments_that_nvidia_declares(declared, hooked):
-    assert hooked == {name: declared.get(name) for name in hooked}
+    private = {"nvmlInternalGetExportTable": 2}
+    assert hooked == {name: (private | declared).get(name) for name in hooked}
 
 
 def test_our_types_and_constants_are_nvidias(tmp_path):

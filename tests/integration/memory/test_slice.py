@@ -21,12 +21,17 @@ def only_nvml() -> None:
 
 
 @pytest.mark.sanitized
-def test_every_way_of_asking_agrees_and_a_neighbour_moves_none(tenant):
+def test_every_way_of_asking_agrees_and_a_neighbour_moves_none_until_the_card_is_short(tenant):
     process, neighbour = tenant.start(), Remote(tenant.rig.run("", serve))
     process("take(1000)")
-    wanted = (ROOM - 1000, CAP)
-    for deed in ("take(197_000)", "give_back()"):
+    on_card = 199_400 - 1000 - 2 * CONTEXT
+    for deed, free in (
+        (f"take({on_card - (ROOM - 1000)})", ROOM - 1000),
+        (f"take({ROOM - 1300})", 300),
+        ("give_back()", ROOM - 1000),
+    ):
         assert neighbour(deed) != REFUSED
+        wanted = (free, CAP)
         assert process("info(), total(), nvml_memory()") == (wanted, CAP, [wanted] * 2)
         assert tenant.spawn(only_nvml).line() == str([wanted] * 2)
     assert neighbour("total(), nvml_memory()[0][1]") == (199_400, 200_000)

@@ -72,11 +72,12 @@ class Node(Card):
         def publish(_gpu, _uuid, fenced, *_):
             self.fenced[name] = fenced is not None
 
-        return SimpleNamespace(
-            pages=SimpleNamespace(
-                limits=SimpleNamespace(set_phase=lambda *_: None, publish=publish)
-            )
-        )
+        def ignore(*_, **__):
+            pass
+
+        limits = SimpleNamespace(set_phase=ignore, set_view=ignore, publish=publish)
+        members = SimpleNamespace(name=ignore)
+        return SimpleNamespace(pages=SimpleNamespace(limits=limits, members=members))
 
     def _stand_ins(self) -> SimpleNamespace:
         def apply(_gpu, requests):

@@ -7,7 +7,7 @@ import sys
 import pynvml
 
 from gpuwarden.load.cuda import CaptureMode, Cuda, CudaError
-from memory import calls
+from memory import calls, views
 from memory.calls import MIB
 from memory.routes import ROUTES
 from sim.harness import refused
@@ -50,6 +50,10 @@ def serve(device: int | None = 0, per_thread: bool = False) -> None:
         while held:
             held.pop()()
 
+    def work(seconds: float) -> None:
+        """Keeps the card busy in the background."""
+        cuda.launch(cuda.kernel(), int(seconds * 1e9))
+
     def info() -> tuple[int, int]:
         return tuple(size // MIB for size in cuda.memory_info())
 
@@ -70,7 +74,7 @@ def serve(device: int | None = 0, per_thread: bool = False) -> None:
         assert allocate(ctypes.addressof(address), mib * MIB) == 0
         return address.value
 
-    names = vars(calls) | globals() | locals() | {"CaptureMode": CaptureMode}
+    names = vars(calls) | vars(views) | globals() | locals() | {"CaptureMode": CaptureMode}
     if device is not None:
         cuda.use_device(device)
     print("ready")
