@@ -53,7 +53,8 @@ struct gw_gpu_limits {
   _Atomic uint64_t readings_begun, readings_done;
   _Atomic uint32_t sliced; /* the tenant has a limit on this GPU, so NVML shows it only its own */
   _Atomic int32_t usage;   /* its part of the GPU's time, or GW_UNKNOWN_USAGE */
-  uint64_t reserved[6];
+  _Atomic int64_t extra_managed; /* so much managed memory does not count against the cap */
+  uint64_t reserved[5];
 };
 
 /* What NVML has shown of one process beyond what its slot accounts for. */
@@ -112,7 +113,8 @@ struct gw_gpu_counters {
   _Atomic uint64_t refused_bytes; /* the size of the last */
   _Atomic uint32_t failures;      /* allocations for which the card itself had no room */
   _Atomic uint32_t unfenced;      /* batches that went without a fence, as the driver gave none */
-  uint64_t reserved[5];
+  _Atomic uint64_t managed_refusals; /* part of `refusals`, and raised first */
+  uint64_t reserved[4];
 };
 
 /* One process's memory on one GPU, in bytes. Only that process writes here, so its death or stop

@@ -3,6 +3,7 @@
 Its agent wrote those in d0d6ca3/, on simulated GPUs. Never edit them.
 """
 
+import asyncio
 import hashlib
 import json
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 from gpuwarden.enforce.pacer import release_all
 from gpuwarden.host.procfs import boot_id, find_process
 from gpuwarden.kubernetes import pod_store
+from gpuwarden.model.limits import Limits
 from gpuwarden.node.stored import store
 from gpuwarden.telemetry.influx.spool import Spool
 from rig import is_stopped
@@ -50,6 +52,20 @@ def test_gpus():
 def test_pods():
     pods = pod_store.load(FILES / "pods.json")
     assert_whole("pods", [pod.model_dump(mode="json") for pod in pods])
+
+
+def test_tenants_and_pods_are_saved_whole_under_versions_that_the_release_knows_as_newer(tmp_path):
+    """Their limits have gained a key, which it would take for damage."""
+    tenants, pods = store.load(FILES / "tenants.json"), pod_store.load(FILES / "pods.json")
+    store.save(tmp_path / "tenants.json", tenants)
+    asyncio.run(pod_store.PodStore(tmp_path / "pods.json", pods, Limits).save())
+    for name, released in (("tenants", 3), ("pods", 1)):
+        saved = json.loads((tmp_path / f"{name}.json").read_bytes())
+        assert saved["version"] > released
+        assert_whole(name, saved[name])
+        assert not any("extra_managed_memory" in path for path in values(saved))
+    assert store.load(tmp_path / "tenants.json") == tenants
+    assert pod_store.load(tmp_path / "pods.json") == pods
 
 
 def test_the_spool(tmp_path):

@@ -36,8 +36,15 @@ def test_a_key_reaches_every_place_and_is_stored_whole(name):
     assert bool(requested.problems) != key.tenant_may_set
 
 
-def test_how_a_process_is_ended_is_the_operators_alone():
-    assert KEYS.keys() - set(TENANTS_KEYS) == {"on_overrun", "grace_seconds"}
+def test_how_a_process_is_ended_and_what_passes_the_cap_are_the_operators_alone():
+    operators = {"on_overrun", "grace_seconds", "extra_managed_memory"}
+    assert KEYS.keys() - set(TENANTS_KEYS) == operators
+
+
+@pytest.mark.parametrize("text", ["50%", "400%", "32", "0Gi", "lots"])
+def test_extra_managed_memory_is_only_ever_a_size(text):
+    with pytest.raises(ValueError, match="such as 32Gi"):
+        Limits(extra_managed_memory=text)
 
 
 def test_the_manuals_table_is_up_to_date():

@@ -55,6 +55,8 @@ def _limits_in_words(limits: Document) -> str:
     words = f"cores {limits['cores'] or 'unlimited'}, memory {limits['memory'] or 'unlimited'}"
     if limits["memory"]:
         words += f" ({limits['on_overrun']} on overrun)"
+    if extra := limits.get("extra_managed_memory"):  # An agent of the last release has no such key.
+        words += f", extra managed memory {extra}"
     return ", ".join(filter(None, (words, sharing_in_words(limits))))
 
 

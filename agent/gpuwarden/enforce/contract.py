@@ -42,7 +42,8 @@ class GpuLimits(Structure):
         ("readings_done", c_uint64),
         ("sliced", c_uint32),
         ("usage", c_int32),
-        ("reserved", c_uint64 * 6),
+        ("extra_managed", c_int64),
+        ("reserved", c_uint64 * 5),
     )
 
 
@@ -99,7 +100,8 @@ class GpuCounters(Structure):
         ("refused_bytes", c_uint64),
         ("failures", c_uint32),
         ("unfenced", c_uint32),
-        ("reserved", c_uint64 * 5),
+        ("managed_refusals", c_uint64),
+        ("reserved", c_uint64 * 4),
     )
 
 

@@ -18,6 +18,10 @@ class CountersPage:
         counters = self._gpus[gpu]
         return min(counters.refusals, MOST_BYTES), min(counters.refused_bytes, MOST_BYTES)
 
+    def managed_refusals(self, gpu: int) -> int:
+        count: int = self._gpus[gpu].managed_refusals
+        return count
+
     def failures(self, gpu: int) -> int:
         """How many allocations the driver itself has had no room for."""
         count: int = self._gpus[gpu].failures

@@ -20,7 +20,13 @@ class LimitsPage:
         self._has_had_a_class = False
 
     def publish(
-        self, gpu: int, uuid: str, fenced: Entitlement | None, sparse_scale: float, cap: int | None
+        self,
+        gpu: int,
+        uuid: str,
+        fenced: Entitlement | None,
+        sparse_scale: float,
+        cap: int | None,
+        extra_managed: int,
     ) -> None:
         """`fenced` is None if the tenant's launches on that GPU need no fences."""
         limits, entitlement = self._gpus[gpu], fenced or Entitlement()
@@ -29,6 +35,7 @@ class LimitsPage:
         limits.ceiling = round((entitlement.ceiling or 0) * WHOLE)
         limits.sparse_scale = round(sparse_scale * WHOLE)
         limits.fenced = fenced is not None
+        limits.extra_managed = min(extra_managed, MOST_BYTES)
         limits.memory_cap = 0 if cap is None else min(max(cap, 1), MOST_BYTES)
         # Only the gate can put its streams back.
         self._has_had_a_class |= entitlement.priority is not Priority.NORMAL

@@ -17,7 +17,7 @@ from gpuwarden.model.validation import StrictModel
 from gpuwarden.node.shared_card import SharedCard
 from gpuwarden.node.stored.files import read_file, write_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _File(StrictModel):

@@ -44,6 +44,14 @@ class LimitValues:
             tenant_may_set=True,
         )
     )
+    extra_managed_memory: Size | None = _limit(
+        Key(
+            "Managed memory on each GPU that does not count against its cap, such as 32Gi. "
+            "It can crowd a neighbour.",
+            units.AMOUNT,
+            tenant_may_set=False,
+        )
+    )
     on_overrun: OverrunAction = _limit(
         Key(
             "What to do about growth past the cap that no shim refused: kill, send SIGTERM first, "

@@ -1,6 +1,6 @@
 """The limits that one source gives a tenant, and those that are in force."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -15,7 +15,7 @@ from pydantic import (
 
 from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.keys import KEYS, LimitValues
-from gpuwarden.model.units import Form, check_ceiling, written
+from gpuwarden.model.units import Form, check_ceiling, total_memory, written
 from gpuwarden.model.validation import Settings
 
 Source = Literal["default", "container", "config", "run", "api"]
@@ -71,3 +71,12 @@ class EffectiveLimits(LimitValues):
 
     def memory_cap(self, card_bytes: int | None) -> int | None:
         return self.memory.on_card(card_bytes) if self.memory else None
+
+    @property
+    def extra_managed_bytes(self) -> int:
+        return int(self.extra_managed_memory.amount) if self.extra_managed_memory else 0
+
+    def charged(self, shown: Iterable[int | None], managed: Iterable[int | None]) -> int | None:
+        """What counts against the cap: all that NVML shows, and managed memory beyond the grant."""
+        beyond = sum(size or 0 for size in managed) - self.extra_managed_bytes
+        return total_memory([*shown, max(beyond, 0)])

@@ -95,6 +95,17 @@ def parse_size(value: object) -> Size:
     return Size(Decimal(size))
 
 
+def _parse_amount(value: object) -> Size:
+    """A percentage is refused, since it could be of the card or of the cap."""
+    try:
+        size = parse_size(value)
+    except ValueError:
+        size = None
+    if size is None or size.is_percent:
+        raise ValueError(f"{_quoted(value)} is not a size from 1Mi to 1024Ti, such as 32Gi")
+    return size
+
+
 def _percentage(value: object, noun: str) -> int:
     match = _CORES.fullmatch(str(value).strip())
     number = Decimal(match[1]) if match else None
@@ -140,10 +151,13 @@ def _parse_seconds(value: object) -> float:
     return seconds
 
 
-def _parse_size_or_bytes(value: object) -> Size:
-    if isinstance(value, float) and value.is_integer():  # JSON does not tell 2 from 2.0.
-        value = int(value)
-    return parse_bytes(value) if type(value) is int else parse_size(value)
+def _or_bytes(parse: Callable[[object], Size]) -> Callable[[object], Size]:
+    def parse_either(value: object) -> Size:
+        if isinstance(value, float) and value.is_integer():  # JSON does not tell 2 from 2.0.
+            value = int(value)
+        return parse_bytes(value) if type(value) is int else parse(value)
+
+    return parse_either
 
 
 def written(value: object) -> object:
@@ -184,9 +198,22 @@ _SIZE_TEXT = {
     "examples": ["8Gi", "20000Mi", "25%"],
 }
 _BYTES = {"type": "integer", "minimum": MIB, "maximum": LARGEST_SIZE, "description": "Bytes"}
-# The API gives sizes in bytes, and so takes them. Elsewhere a bare number is as likely to be MiB.
-_SIZE_OR_BYTES = Form("SIZE", _parse_size_or_bytes, {"anyOf": [_SIZE_TEXT, _BYTES]})
-SIZE = Form("SIZE", parse_size, _SIZE_TEXT, in_json=_SIZE_OR_BYTES)
+_AMOUNT_TEXT = {
+    "type": "string",
+    "pattern": r"^([0-9]+(\.[0-9]+)?|\.[0-9]+) ?([kmgtKMGT][iI]?[bB]?|[bB])$",
+    "description": "From 1Mi to 1024Ti",
+    "examples": ["32Gi"],
+}
+
+
+def _size(parse: Callable[[object], Size], text: dict[str, Any]) -> Form:
+    """The API gives sizes in bytes, and so takes them. Elsewhere a bare number may well be MiB."""
+    in_json = Form("SIZE", _or_bytes(parse), {"anyOf": [text, _BYTES]})
+    return Form("SIZE", parse, text, in_json=in_json)
+
+
+SIZE = _size(parse_size, _SIZE_TEXT)
+AMOUNT = _size(_parse_amount, _AMOUNT_TEXT)
 WEIGHT = Form("NUMBER", parse_weight, {"type": "integer", "minimum": 1, "maximum": LARGEST_WEIGHT})
 SECONDS = Form(
     "SECONDS", _parse_seconds, {"type": "number", "minimum": 0, "maximum": LONGEST_SECONDS}

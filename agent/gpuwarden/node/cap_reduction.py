@@ -50,7 +50,7 @@ class CapReduction:
         if not (tightens or named):
             return None
         held = [holder for holder in card.holders.get(old.id, []) if not holder.untouchable]
-        used = card.memory_accounts.memory_of(old.id, held)
+        used = card.memory_accounts.memory_of(old.id, held, after)
         bare = not all(services.shim_server.has_shim(h.process, old.id) for h in held)
         return cls(
             card,

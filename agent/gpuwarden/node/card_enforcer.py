@@ -86,7 +86,9 @@ class CardEnforcer:
         limits = services.registry.limits(tenant_id, uuid)
         cap = None if services.dry_run else limits.memory_cap(self._memory_for(tenant_id))
         fenced = entitlement if is_fenced else None
-        pages.limits.publish(self._index, uuid, fenced, decision.scales[1], cap)
+        pages.limits.publish(
+            self._index, uuid, fenced, decision.scales[1], cap, limits.extra_managed_bytes
+        )
         self._show_own(tenant_id, pages, sliced=cap is not None or entitlement.has_time_limit)
 
     def _show_own(self, tenant_id: str, pages: Pages, *, sliced: bool) -> None:

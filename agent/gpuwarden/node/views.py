@@ -59,7 +59,9 @@ class UsageView(BaseModel):
         description="Its cores or its equal slice, unless policy is off"
     )
     target: float | None = Field(description="What it may use now; null is no limit")
-    memory_bytes: int | None = Field(description="Of all its processes, managed memory included")
+    memory_bytes: int | None = Field(
+        description="Of all its processes, with any managed memory past extra_managed_memory"
+    )
     memory_limit_bytes: int | None
     memory_free_bytes: int | None = Field(description="What is left under the cap")
     memory_draining_from_bytes: int | None = Field(

@@ -84,7 +84,7 @@ TENANT = Measurement(
             float,
             "Its target as the gate's trim corrects it, or the pause's duty",
         ),
-        Metric("memory_used_bytes", int, "Memory held, contexts and managed memory included"),
+        Metric("memory_used_bytes", int, "Memory held, with contexts and ungranted managed memory"),
         Metric("memory_limit_bytes", int, "Its memory cap"),
         Metric("memory_free_bytes", int, "What is left under the cap"),
         counter("memory_refusals", int, "Allocations refused"),

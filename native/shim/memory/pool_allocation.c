@@ -86,11 +86,13 @@ static bool reserve_growth(struct pool *pool, int64_t size, bool hopeful,
 static CUresult allocate_with_care(struct pool *pool, const struct request *request, bool hopeful) {
   int64_t size = bounded(request->size);
   struct pending_allocation pending;
-  if (!reserve_growth(pool, size, hopeful, &pending)) return slice_refuse(pool->card, size);
+  if (!reserve_growth(pool, size, hopeful, &pending))
+    return slice_refuse(pool->card, size, pool->managed);
   CUresult result = slice_answered(pool->card, forward(request));
   if (settle(pool, request, &pending, result)) return result;
   take_back(pool, request);
-  return hopeful ? allocate_with_care(pool, request, false) : slice_refuse(pool->card, size);
+  return hopeful ? allocate_with_care(pool, request, false)
+                 : slice_refuse(pool->card, size, pool->managed);
 }
 
 static CUresult allocate(const struct request *request) {

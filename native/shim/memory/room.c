@@ -12,6 +12,6 @@ bool room_reclaim(struct card *card) {
 bool room_reserve(const struct pending_allocation *pending) {
   if (!pending->card || slice_try(pending)) return true;
   if (room_reclaim(pending->card) && slice_try(pending)) return true;
-  slice_refuse(pending->card, pending->bytes);
+  slice_refuse(pending->card, pending->bytes, pending->managed);
   return false;
 }

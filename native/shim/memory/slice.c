@@ -16,6 +16,7 @@ enum evidence { UNASKED, FRESH, NO_AGENT };
 
 struct estimate {
   struct slice slice;
+  int64_t spare_managed; /* what is left of the grant beyond the cap */
   bool doubtful;
 };
 
@@ -26,24 +27,29 @@ static struct estimate add_up(const struct pages *pages, int gpu, const struct c
                               enum evidence evidence) {
   const struct gw_gpu_limits *limits = &pages->limits->gpus[gpu];
   struct estimate estimate = {.slice.cap = limits->memory_cap, .doubtful = !limits->readings_done};
-  int64_t used =
-      own && pages->slot < 0 ? own->pending + own->settled + own->managed + own->guess : 0;
+  bool unposted = own && pages->slot < 0;
+  int64_t used = unposted ? own->pending + own->settled + own->guess : 0;
+  int64_t managed = unposted ? own->managed : 0;
   int slots_used = (int)min_ns((int64_t)pages->limits->slots_used, GW_PROCESS_SLOTS);
   for (int number = 0; number < slots_used; number++) {
     const struct gw_process_slot *slot = &pages->counters->slots[gpu][number];
     const struct gw_overhead *overhead = &pages->limits->overhead[gpu][number];
     uint64_t reading = overhead->reading;
     int64_t held = sane(slot->pending);
-    held += sane(slot->settled) + sane(slot->managed) + overhead->bytes;
+    held += sane(slot->settled) + overhead->bytes;
+    int64_t held_managed = sane(slot->managed);
     if (reading < slot->guess_until) held += sane(slot->guess);
-    if (evidence == NO_AGENT && held && number != pages->slot &&
+    if (evidence == NO_AGENT && held + held_managed && number != pages->slot &&
         pages_slot_is_vacant(pages, number)) {
       continue;
     }
     estimate.doubtful |= reading < slot->doubt_until;
     used += held;
+    managed += held_managed;
   }
-  estimate.slice.used = used + limits->unslotted;
+  int64_t beyond_grant = managed - limits->extra_managed;
+  estimate.spare_managed = max_ns(-beyond_grant, 0);
+  estimate.slice.used = used + max_ns(beyond_grant, 0) + limits->unslotted;
   return estimate;
 }
 
@@ -79,7 +85,8 @@ static bool take(const struct pending_allocation *pending, enum evidence evidenc
   }
   struct estimate estimate = add_up(card->pages, card->gpu, card, evidence);
   *doubtful = estimate.doubtful;
-  int64_t room = estimate.slice.cap - estimate.slice.used - pending->bytes;
+  int64_t cost = max_ns(pending->bytes - (pending->managed ? estimate.spare_managed : 0), 0);
+  int64_t room = estimate.slice.cap - estimate.slice.used - cost;
   if (estimate.slice.cap && room < 0) return false;
   if (evidence == UNASKED && estimate.doubtful && room < NEAR_THE_CAP) return false;
   if (evidence == UNASKED && !card->pages->limits->gpus[card->gpu].readings_done) return false;
@@ -116,11 +123,12 @@ bool slice_holds(struct card *card) {
   return slice_try(&(struct pending_allocation){.card = card});
 }
 
-CUresult slice_refuse(struct card *card, int64_t bytes) {
+CUresult slice_refuse(struct card *card, int64_t bytes, bool managed) {
   charges_lock();
   if (card->pages) {
     struct gw_gpu_counters *counters = &card->pages->counters->gpus[card->gpu];
     counters->refused_bytes = (uint64_t)bytes;
+    counters->managed_refusals += managed;
     counters->refusals++;
   }
   charges_unlock(NULL);

@@ -5,7 +5,7 @@
 #include "charges.h"
 
 struct slice {
-  int64_t cap, used;
+  int64_t cap, used; /* Managed memory within the tenant's grant is in neither. */
 };
 
 /* False if the tenant has no cap on that card. Each of these may wait briefly for the agent. */
@@ -21,7 +21,7 @@ bool slice_holds(struct card *card);
 bool slice_is_roomy(const struct card *card);
 
 /* Counts a refusal, and gives the error to return for it. */
-CUresult slice_refuse(struct card *card, int64_t bytes);
+CUresult slice_refuse(struct card *card, int64_t bytes, bool managed);
 
 /* Passes on the driver's answer to a request for memory, and counts it if the card was full. */
 CUresult slice_answered(struct card *card, CUresult result);

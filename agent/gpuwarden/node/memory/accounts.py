@@ -10,9 +10,9 @@ from gpuwarden.enforce.shim_server import Requests
 from gpuwarden.enforce.slot_table import SlotTable
 from gpuwarden.host.procfs import Process
 from gpuwarden.host.rates import Bucket
+from gpuwarden.model.limits import EffectiveLimits
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import ProcessSlot
-from gpuwarden.model.units import total_memory
 from gpuwarden.node.holders import Holder, Holders
 from gpuwarden.node.services import Services
 from gpuwarden.node.totals import CardTotals
@@ -22,6 +22,7 @@ EARLY_READINGS_A_SECOND = 50
 # After a restart, shims call within 0.2 s of each other, and wait 0.6 s for a reading.
 GATHERING_SECONDS = 0.35
 REFUSAL_EVENT_INTERVAL = 10.0
+MANAGED_REMEDY = "the operator can grant managed memory beyond it with extra_managed_memory"
 
 
 @record
@@ -38,6 +39,7 @@ class Before:
 class _Reported:
     counted: int = 0
     refusals: int = 0
+    managed_refusals: int = 0
     at: float = -math.inf
     failures: int = 0
     failures_at: float = -math.inf
@@ -97,10 +99,10 @@ class MemoryAccounts:
         number = slot_table.assigned[process]
         return slot_table.pages.counters.process_slot(self._index, number).managed
 
-    def memory_of(self, tenant_id: str, held: list[Holder]) -> int | None:
-        """Managed memory included. Unknown if any process's is."""
-        managed = (self.managed(tenant_id, holder.process) or 0 for holder in held)
-        return total_memory([*(holder.memory for holder in held), *managed])
+    def memory_of(self, tenant_id: str, held: list[Holder], limits: EffectiveLimits) -> int | None:
+        """What counts against the cap under those limits. Unknown if any process's is."""
+        managed = (self.managed(tenant_id, holder.process) for holder in held)
+        return limits.charged((holder.memory for holder in held), managed)
 
     def refusals(self, tenant_id: str) -> int:
         slot_table = self._services.shim_server.slot_tables.get(tenant_id)
@@ -166,9 +168,11 @@ class MemoryAccounts:
         if count > reported.refusals and now - reported.at >= REFUSAL_EVENT_INTERVAL:
             new, reported.refusals, reported.at = count - reported.refusals, count, now
             what = "an allocation of" if new == 1 else f"{new} allocations, the last of"
-            self._services.events.record(
-                "memory_refused",
-                f"refused {what} {mebibytes(size)} on GPU {self._index}: no room under its cap",
-                tenant,
-                gpu=uuid,
+            message = (
+                f"refused {what} {mebibytes(size)} on GPU {self._index}: no room under its cap"
             )
+            managed = slot_table.pages.counters.managed_refusals(self._index)
+            if managed > reported.managed_refusals:
+                reported.managed_refusals = managed
+                message += f"; {MANAGED_REMEDY}"
+            self._services.events.record("memory_refused", message, tenant, gpu=uuid)

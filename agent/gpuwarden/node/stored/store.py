@@ -11,7 +11,7 @@ from gpuwarden.model.tenant import Tenant
 from gpuwarden.model.validation import StrictModel
 from gpuwarden.node.stored.files import read_file, write_file
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 GPUS_FORMAT_VERSION = 1
 
 
