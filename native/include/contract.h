@@ -60,7 +60,8 @@ struct gw_gpu_limits {
 /* What NVML has shown of one process beyond what its slot accounts for. */
 struct gw_overhead {
   _Atomic int64_t bytes;
-  _Atomic uint64_t reading; /* the last one that found the process still enough to be exact */
+  _Atomic uint64_t reading;  /* the last one that found the process still enough to be exact */
+  _Atomic uint64_t off_card; /* NVML does not list it, though it has a context: a checkpoint */
 };
 
 /* One of the tenant's processes, as one PID namespace numbers it. `host_pid` is written last, and
@@ -131,7 +132,8 @@ struct gw_process_slot {
   _Atomic int64_t guess;      /* stands in for new overhead until reading `guess_until` */
   _Atomic uint64_t guess_until;
   _Atomic uint64_t doubt_until; /* the overhead may be out of date until this reading */
-  uint64_t reserved[7];
+  _Atomic uint64_t contexts;
+  uint64_t reserved[6];
 };
 
 /* The beat of a shim that stands in for the scheduler is odd. It is woken through `rings`. */
@@ -150,7 +152,7 @@ struct gw_counters {
 };
 
 _Static_assert(sizeof(struct gw_limits) ==
-                   128 + (128 + 16 * GW_PROCESS_SLOTS) * GW_MAX_GPUS + 16 * GW_MEMBERS,
+                   128 + (128 + 24 * GW_PROCESS_SLOTS) * GW_MAX_GPUS + 16 * GW_MEMBERS,
                "contract layout");
 _Static_assert(sizeof(struct gw_process_slot) == 128, "contract layout");
 _Static_assert(sizeof(struct gw_gate) == 4 * 4096, "contract layout");

@@ -48,7 +48,7 @@ class GpuLimits(Structure):
 
 
 class Overhead(Structure):
-    _fields_ = (("bytes", c_int64), ("reading", c_uint64))
+    _fields_ = (("bytes", c_int64), ("reading", c_uint64), ("off_card", c_uint64))
 
 
 class Member(Structure):
@@ -116,7 +116,8 @@ class ProcessSlot(Structure):
         ("guess", c_int64),
         ("guess_until", c_uint64),
         ("doubt_until", c_uint64),
-        ("reserved", c_uint64 * 7),
+        ("contexts", c_uint64),
+        ("reserved", c_uint64 * 6),
     )
 
 

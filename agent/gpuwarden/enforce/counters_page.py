@@ -32,9 +32,10 @@ class CountersPage:
         # Each word is read once, and in this order, which the shim's order of writing relies on.
         raised, lowered = slot.raised, slot.lowered
         sizes = slot.pending, slot.settled, slot.shrinkable, slot.managed
-        if min(sizes) >= 0 and max(sizes) <= MOST_BYTES:
-            return ProcessSlot(raised, lowered, *sizes)
-        return ProcessSlot(raised, lowered, *(min(max(size, 0), MOST_BYTES) for size in sizes))
+        if min(sizes) < 0 or max(sizes) > MOST_BYTES:
+            pending, settled, shrinkable, managed = (min(max(s, 0), MOST_BYTES) for s in sizes)
+            sizes = pending, settled, shrinkable, managed
+        return ProcessSlot(raised, lowered, *sizes, slot.contexts > 0)
 
     def clear_slot(self, gpu: int, number: int) -> None:
         self._slots[gpu][number] = contract.ProcessSlot()

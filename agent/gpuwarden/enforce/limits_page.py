@@ -71,6 +71,9 @@ class LimitsPage:
         if reading is not None:
             overhead.reading = reading
 
+    def set_off_card(self, gpu: int, number: int, *, is_off: bool) -> None:
+        self._overheads[gpu][number].off_card = is_off
+
     def set_unslotted(self, gpu: int, size: int) -> None:
         self._gpus[gpu].unslotted = min(size, MOST_BYTES)
 

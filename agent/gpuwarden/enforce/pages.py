@@ -59,6 +59,7 @@ class Pages:
     def clear_slot(self, gpu: int, number: int) -> None:
         self.counters.clear_slot(gpu, number)
         self.limits.set_overhead(gpu, number, 0, reading=None)
+        self.limits.set_off_card(gpu, number, is_off=False)
 
     def close(self) -> None:
         del self.limits, self.members, self.counters  # A mapping goes with the last view of it.

@@ -69,3 +69,4 @@ class ProcessSlot:
     settled: int = 0
     shrinkable: int = 0
     managed: int = 0
+    has_context: bool = False

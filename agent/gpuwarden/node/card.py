@@ -119,6 +119,7 @@ class Card:
                 self.guard = MemoryGuard(
                     self._services, self.index, self.identity.uuid, self.totals
                 )
+            self.guard.watch.expect_restores(self.memory_accounts.off_card, reading.taken_at)
             # It may have missed a process, so to the guard this is an outage.
             if not self._services.process_table.is_blind:
                 await self.guard.check(
@@ -202,6 +203,8 @@ class Card:
                 for tenant_id in slots.keys() & self._services.shim_server.slot_tables.keys():
                     self.publish(tenant_id, self._services.shim_server.slot_tables[tenant_id].pages)
             self.memory_accounts.finish(slots, holders, self.identity.uuid)
+            if self.guard:
+                self.guard.watch.expect_restores(self.memory_accounts.off_card, reading.taken_at)
 
     def _control(self, uuid: str, reading: Reading, *, forget: bool) -> None:
         """With no process list nobody is paused, but what has been learnt is kept."""

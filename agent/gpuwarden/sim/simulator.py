@@ -150,6 +150,14 @@ class Simulator:
         """Deliver an XID error to every event set that watches the card now."""
         self._command("xid", gpu, xid)
 
+    def checkpoint(self, pid: int) -> None:
+        """Move a process's memory off the cards, as cuda-checkpoint does."""
+        self._command("checkpoint", None, pid)
+
+    def restore(self, pid: int) -> None:
+        """Raises ValueError if a card has no room for it."""
+        self._command("restore", None, pid)
+
     def invent_process(self, gpu: int, pid: int, memory_bytes: int) -> None:
         """Make NVML list a pid, and credit it with samples while no real context is resident."""
         self._command("invent", gpu, pid, memory_bytes)

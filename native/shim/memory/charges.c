@@ -83,6 +83,7 @@ void charges_post(struct card *card) {
   POST(doubt_until);
   POST(settled);
   POST(managed);
+  POST(contexts);
   POST(shrinkable);
   POST(pending);
   POST(raised);

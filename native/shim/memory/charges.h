@@ -18,7 +18,8 @@ struct card {
   CUuuid uuid;
   const struct pages *pages; /* that it was last posted to, at index `gpu` */
   int gpu;
-  uint64_t raised, lowered, guess_until, doubt_until;
+  uint64_t raised, lowered, guess_until, doubt_until, contexts;
+  bool has_primary; /* one of `contexts` */
   int64_t pending, settled, shrinkable, managed, guess;
   int64_t let_go;          /* part of `guess` */
   int64_t pooled, graphed; /* parts of `settled` */

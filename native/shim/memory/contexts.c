@@ -23,6 +23,7 @@ CUresult contexts_created(CUresult result, const CUcontext *context,
   if (result == CUDA_SUCCESS && pending->card) {
     charges_lock();
     table_put(&created, (struct entry){.key = (uintptr_t)*context, .card = pending->card});
+    pending->card->contexts++;
     charges_unlock(NULL);
   }
   return overhead_settle(pending, result);
@@ -32,6 +33,13 @@ bool contexts_primary_is_active(CUdevice device) {
   unsigned flags;
   int active;
   return driver.cuDevicePrimaryCtxGetState(device, &flags, &active) || active;
+}
+
+static void note_primary(struct card *card, bool is_there) {
+  charges_lock();
+  card->contexts += (uint64_t)(is_there - card->has_primary);
+  card->has_primary = is_there;
+  charges_unlock(card);
 }
 
 CUresult contexts_retain(CUcontext *out, CUdevice device) {
@@ -45,6 +53,7 @@ CUresult contexts_retain(CUcontext *out, CUdevice device) {
   if (contexts_primary_is_active(device) || contexts_reserve(device, &pending)) {
     result = overhead_settle(&pending, driver.cuDevicePrimaryCtxRetain(out, device));
   }
+  if (result == CUDA_SUCCESS) note_primary(card, true);
   lock_drop(&card->making_primary);
   return result;
 }
@@ -68,6 +77,7 @@ CUresult contexts_after_destroy(CUresult result, CUcontext context) {
   struct entry entry;
   charges_lock();
   bool ended = result == CUDA_SUCCESS && table_take(&created, (uintptr_t)context, &entry);
+  if (ended) entry.card->contexts--;
   charges_unlock(NULL);
   if (ended) end_context(entry.card, is_owned_by, context);
   return result;
@@ -87,8 +97,10 @@ static bool is_primary_on(const struct entry *allocation, void *card) {
 
 CUresult contexts_released(CUresult result, CUdevice device, bool was_reset) {
   struct card *card = result == CUDA_SUCCESS ? charges_card(device) : NULL;
-  if (card && (was_reset || !contexts_primary_is_active(device)))
+  if (card && (was_reset || !contexts_primary_is_active(device))) {
+    note_primary(card, false);
     end_context(card, is_primary_on, card);
+  }
   return result;
 }
 

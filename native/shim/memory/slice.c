@@ -39,6 +39,9 @@ static struct estimate add_up(const struct pages *pages, int gpu, const struct c
     held += sane(slot->settled) + overhead->bytes;
     int64_t held_managed = sane(slot->managed);
     if (reading < slot->guess_until) held += sane(slot->guess);
+    /* Only an agent would tell of its return. */
+    if (overhead->off_card && number != pages->slot && evidence != NO_AGENT && link_is_up())
+      continue;
     if (evidence == NO_AGENT && held + held_managed && number != pages->slot &&
         pages_slot_is_vacant(pages, number)) {
       continue;

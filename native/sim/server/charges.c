@@ -21,7 +21,8 @@ CardMemory charges_on_card(const Card *card) {
 }
 
 static CUresult charge(Card *card, uint64_t *held, int64_t bytes) {
-  if (bytes > (int64_t)(capacity(card) - used_on(card, false))) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (bytes > 0 && bytes > (int64_t)(capacity(card) - used_on(card, false)))
+    return CUDA_ERROR_OUT_OF_MEMORY;
   bytes = MAX(bytes, -(int64_t)*held);
   card->memory.used += bytes;
   *held += bytes;
@@ -46,4 +47,23 @@ bool charges_of_client(const Client *client, const Card *card, uint64_t *bytes) 
     *bytes += context->memory_bytes;
   }
   return has_context;
+}
+
+static void move(Client *client, bool is_off) {
+  for (int i = 0; client->is_checkpointed != is_off && i < unit_count; i++) {
+    uint64_t bytes;
+    charges_of_client(client, units[i], &bytes);
+    units[i]->memory.used += is_off ? -bytes : bytes;
+  }
+  client->is_checkpointed = is_off;
+}
+
+void charges_checkpoint(Client *client) { move(client, true); }
+
+bool charges_restore(Client *client, bool must_fit) {
+  move(client, false);
+  for (int i = 0; must_fit && i < unit_count; i++) {
+    if (used_on(units[i], false) > capacity(units[i])) move(client, true);
+  }
+  return !client->is_checkpointed;
 }

@@ -90,6 +90,7 @@ static CUresult destroy_context(Context *context) {
 }
 
 void client_detach(Client *client) {
+  charges_restore(client, false); /* so that it is given back like any other's */
   while (client->contexts) destroy_context(client->contexts);
   ranges_clear(&client->allocations);
   ranges_clear(&client->registrations);

@@ -71,6 +71,14 @@ bool control_run(const char *command, uint64_t *result) {
     faults_clear();
     return true;
   }
+  if (strcmp(verb, "checkpoint") == 0 || strcmp(verb, "restore") == 0) {
+    Client *client = clients;
+    while (client && client->pid != strtoul(arguments, NULL, 10)) client = client->next;
+    if (!client) return false;
+    if (strcmp(verb, "restore") == 0) return charges_restore(client, true);
+    charges_checkpoint(client);
+    return true;
+  }
   if (strcmp(verb, "hang") == 0) {
     return sscanf(arguments, "%63s", function) == 1 &&
            fault_add(function, index, STATUS_HANG, after, times);

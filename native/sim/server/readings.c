@@ -27,7 +27,7 @@ static bool is_mps_client(const Client *client, const Card *card) {
 
 /* A process has an entry for each instance that it is on. */
 static void append_client(const Card *card, const Client *client, Answer *answer) {
-  for (int i = 0; i < unit_count; i++) {
+  for (int i = 0; i < unit_count && !client->is_checkpointed; i++) {
     ProcessMemory process = {.pid = client->pid};
     if (!card_covers(card, units[i]) || !charges_of_client(client, units[i], &process.bytes))
       continue;

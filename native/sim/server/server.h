@@ -91,6 +91,7 @@ struct Client {
   Channel *channel;
   uint64_t read;
   Context *contexts;
+  bool is_checkpointed;
   Ranges allocations, registrations;
   uint64_t memory_bytes[MAX_UNITS]; /* What belongs to none of its contexts. */
   Stream *streams[MAX_STREAMS];
@@ -153,6 +154,9 @@ CUresult charge_client(Client *client, Card *card, int64_t bytes);
 CardMemory charges_on_card(const Card *card);
 /* Returns whether the client has a context on the card. */
 bool charges_of_client(const Client *client, const Card *card, uint64_t *bytes);
+/* These move a process's memory off every card, and back. */
+void charges_checkpoint(Client *client);
+bool charges_restore(Client *client, bool must_fit);
 
 /* memory.c */
 void memory_release_all(Context *context);

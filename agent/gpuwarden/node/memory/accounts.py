@@ -52,6 +52,8 @@ class MemoryAccounts:
         self._early_readings = Bucket(EARLY_READINGS_A_SECOND, burst=EARLY_READINGS_A_SECOND)
         self._present: set[str] = set()
         self._reported: dict[str, _Reported] = {}
+        self._has_listed = False  # Where NVML lists nobody, it shows nothing by leaving one out.
+        self.off_card: set[Process] = set()  # by a checkpoint, at the last reading
 
     async def wanted_before(self, due: float) -> bool:
         """Waits until then, unless a shim asks for an early reading and one can be spared."""
@@ -76,7 +78,8 @@ class MemoryAccounts:
 
     def finish(self, begun: dict[str, Before], holders: Holders, uuid: str) -> None:
         slot_tables = self._services.shim_server.slot_tables
-        self._present = set(holders)
+        self._present, self.off_card = set(holders), set()
+        self._has_listed |= bool(holders)
         for tenant_id, before in begun.items():
             if slot_tables.get(tenant_id) is before.slot_table:
                 held = holders.get(tenant_id, [])
@@ -119,12 +122,21 @@ class MemoryAccounts:
     def _reconcile(self, before: Before, held: list[Holder]) -> None:
         slot_table, pages, gpu = before.slot_table, before.slot_table.pages, self._index
         shown = {holder.process: holder.memory for holder in held if not holder.untouchable}
+        listed = {holder.process for holder in held}
+        is_whole = self._has_listed and not self._services.process_table.is_blind
         for process, (number, slot) in before.slots.items():
             if slot_table.assigned.get(process) != number:
                 continue
+            after = pages.counters.process_slot(gpu, number)
+            # NVML also leaves out a process with no context, whose pools and handles remain.
+            is_off = is_whole and process not in listed and slot.has_context and after.has_context
+            pages.limits.set_off_card(gpu, number, is_off=is_off)
+            if is_off:
+                self.off_card.add(process)
+                continue  # Its overhead will come back with it.
             size, known = shown.pop(process, 0), pages.limits.overhead(gpu, number)
             if size is not None:
-                overhead = reconcile(known, size, slot, pages.counters.process_slot(gpu, number))
+                overhead = reconcile(known, size, slot, after)
                 reading = before.reading if overhead.exact else None
                 pages.limits.set_overhead(gpu, number, overhead.bytes, reading)
         pages.limits.set_unslotted(gpu, sum(size or 0 for size in shown.values()))

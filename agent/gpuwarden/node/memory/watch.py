@@ -18,6 +18,9 @@ from gpuwarden.text import mebibytes
 FIRST_CALLS_WITHIN = 1.0
 NEXT_CALL_WITHIN = 0.3
 BLIND_AFTER = 2.0
+# Nothing can refuse a restore from a checkpoint, though others may have taken the room. It is
+# excused for this long, unless the tenant then holds more than so many times its cap.
+RESTORE_SECONDS, RESTORE_CAPS = 60.0, 2
 
 
 class MemoryWatch:
@@ -30,6 +33,7 @@ class MemoryWatch:
         self._tenant_of: dict[Process, str] = {}  # at the last reading
         self._unlisted: set[Process] = set()  # listed before, and still alive
         self._introduced: set[Process] = set()  # to their caps, since the watch began
+        self._restored_by: dict[Process, float] = {}
         self._harmless: set[str] = set()  # at the last reading, an overrun was only reported
         self._evicting: set[str] = set()
         self._reported: set[str] = set()
@@ -43,6 +47,10 @@ class MemoryWatch:
     def expect_new_rules(self) -> None:
         """The same, for the tenants that have not been seen yet."""
         self._regrouped_at = time.monotonic()
+
+    def expect_restores(self, off_card: Collection[Process], now: float) -> None:
+        due = {process: by for process, by in self._restored_by.items() if now < by}
+        self._restored_by = due | dict.fromkeys(off_card, now + RESTORE_SECONDS)
 
     def evict(self, tenant_id: str) -> None:
         """Until the tenant fits its cap, nothing excuses it."""
@@ -144,7 +152,7 @@ class MemoryWatch:
             services.allowance,
             changed_at=self._changed_at.get(name, -math.inf),
             shimmed=() if fits or services.dry_run else self._shimmed(name, held),
-            excused=() if fits else self._excused(name, held),
+            excused=() if fits else self._excused(name, held) | self._restored(sizes, held, cap),
             dead=dead,
         )
         if not held and not watch.peak and watch.landing_until < now:
@@ -183,6 +191,11 @@ class MemoryWatch:
             if self._tenant_of.get(holder.process, name) != name
             or _started_at(holder.process) < lost_at
         }
+
+    def _restored(self, sizes: Sizes, held: list[Holder], cap: int | None) -> set[int]:
+        if sum(sizes.values()) > RESTORE_CAPS * (cap or 0) + self._services.allowance:
+            return set()
+        return {holder.process.pid for holder in held if holder.process in self._restored_by}
 
     def _shimmed(self, name: str, held: list[Holder]) -> set[int]:
         return {h.process.pid for h in held if self._services.shim_server.has_shim(h.process, name)}
