@@ -45,6 +45,12 @@ static inline int64_t round_up(int64_t bytes, int64_t unit) {
   return (bytes + unit - 1) / unit * unit;
 }
 
+/* Negative for a place on the host. A locality domain has its device in the first byte of `id`. */
+static inline CUdevice device_at(CUmemLocation location) {
+  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN) return location.id & 0xff;
+  return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : -1;
+}
+
 /* These take the lock themselves. They give NULL wherever the driver would give an error. */
 struct card *charges_card(CUdevice device);
 struct card *charges_current_card(void);

@@ -26,9 +26,10 @@ static void survey(CUgraph graph, struct table *chunks, CUdevice *device) {
     }
     if (type != CU_GRAPH_NODE_TYPE_MEM_ALLOC) continue;
     if (DRIVER_TRY(cuGraphMemAllocNodeGetParams, nodes[i], &node) || !node.bytesize) continue;
-    if (node.poolProps.location.type != CU_MEM_LOCATION_TYPE_DEVICE) continue;
-    if (*device < 0) *device = node.poolProps.location.id;
-    if (*device != node.poolProps.location.id) continue; /* NVML will show it as overhead. */
+    CUdevice place = device_at(node.poolProps.location);
+    if (place < 0) continue;
+    if (*device < 0) *device = place;
+    if (*device != place) continue; /* NVML will show it as overhead. */
     uint64_t last = (node.dptr + node.bytesize - 1) >> CHUNK_SHIFT;
     for (uint64_t chunk = node.dptr >> CHUNK_SHIFT; chunk <= last; chunk++) {
       table_put(chunks, (struct entry){.key = chunk});

@@ -39,9 +39,8 @@ CUresult pools_found(CUresult result, const CUmemoryPool *handle, const CUmemLoc
                      int type) {
   if (result != CUDA_SUCCESS || !location || pools_find(*handle)) return result;
   bool managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
-  struct card *card = location->type == CU_MEM_LOCATION_TYPE_DEVICE ? charges_card(location->id)
-                      : managed                                     ? charges_current_card()
-                                                                    : NULL;
+  CUdevice device = device_at(*location);
+  struct card *card = device < 0 && managed ? charges_current_card() : charges_card(device);
   charges_lock();
   struct pool *pool = card && !pools_find(*handle) ? vacant_record() : NULL;
   if (pool) {

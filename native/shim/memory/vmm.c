@@ -48,9 +48,8 @@ static void end_drop(struct block *block, const struct pending_allocation *pendi
 
 CUresult vmm_create(CUmemGenericAllocationHandle *out, size_t size,
                     const CUmemAllocationProp *properties, unsigned long long flags) {
-  bool on_device = size && properties && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-  struct pending_allocation pending = {on_device ? charges_card(properties->location.id) : NULL,
-                                       bounded(size), false};
+  CUdevice device = size && properties ? device_at(properties->location) : -1;
+  struct pending_allocation pending = {charges_card(device), bounded(size), false};
   if (!room_reserve(&pending)) return CUDA_ERROR_OUT_OF_MEMORY;
   CUresult result = slice_answered(pending.card, driver.cuMemCreate(out, size, properties, flags));
   if (!pending.card) return result;

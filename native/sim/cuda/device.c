@@ -43,6 +43,10 @@ CUresult device_memory(CUdevice device, CardMemory *memory) {
 }
 
 CUresult device_locate(MemoryLocation location, CUdevice *device) {
+  if (location.type == LOCATION_DOMAIN) {
+    if ((location.id >> 8 & 0xff) >= DOMAINS) return CUDA_ERROR_INVALID_VALUE;
+    location = (MemoryLocation){LOCATION_DEVICE, location.id & 0xff};
+  }
   if (location.type < LOCATION_DEVICE || location.type > LOCATION_HOST_NUMA_CURRENT) {
     return CUDA_ERROR_INVALID_VALUE;
   }

@@ -18,7 +18,7 @@ struct Node {
   Op op; /* A fence, for an allocation or a free. */
   size_t local_bytes;
   Range range; /* Of size 1, for a free. */
-  CUdevice device;
+  MemoryLocation location;
 };
 
 struct CUgraph_st {

@@ -68,7 +68,7 @@ CUresult cuGraphMemAllocNodeGetParams(Node *node, AllocationNodeParameters *para
   ENTER();
   if (!node || !parameters || node->type != NODE_ALLOCATION) return CUDA_ERROR_INVALID_VALUE;
   *parameters = (AllocationNodeParameters){
-      .properties = {.type = ALLOCATION_PINNED, .location = {LOCATION_DEVICE, node->device}},
+      .properties = {.type = ALLOCATION_PINNED, .location = node->location},
       .size = node->range.size,
       .address = node->range.start,
   };

@@ -10,6 +10,7 @@ typedef struct Pool Pool;
 typedef unsigned long long MemoryHandle;
 
 enum { LOCATION_DEVICE = 1, LOCATION_HOST, LOCATION_HOST_NUMA, LOCATION_HOST_NUMA_CURRENT };
+enum { LOCATION_DOMAIN = 6, DOMAINS = 2 }; /* Its id has a byte for the device, then the domain. */
 enum { ALLOCATION_PINNED = 1, ALLOCATION_MANAGED };
 
 typedef struct {

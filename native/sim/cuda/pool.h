@@ -20,6 +20,7 @@ typedef struct PendingFree {
 struct Pool {
   Pool *next;
   CUdevice device; /* NO_DEVICE if it takes none of a card's memory. */
+  MemoryLocation location;
   bool is_default, destroyed;
   int reuse_policies[3]; /* Stored, and never acted on. */
   uint64_t max_size, release_threshold;

@@ -56,6 +56,7 @@ static CUresult create(MemoryLocation location, int type, Pool **created) {
   if (!pool) return CUDA_ERROR_OUT_OF_MEMORY;
   *pool = (Pool){.next = pools,
                  .device = type == ALLOCATION_MANAGED ? NO_DEVICE : device,
+                 .location = location,
                  .reuse_policies = {1, 1, 1}};
   *created = pools = pool;
   return CUDA_SUCCESS;

@@ -2,8 +2,9 @@
 #include "graph.h"
 #include "pool.h"
 
-static CUresult capture_allocation(CUstream stream, CUdevice device, size_t size,
+static CUresult capture_allocation(CUstream stream, const Pool *pool, size_t size,
                                    CUdeviceptr *address) {
+  CUdevice device = pool->device;
   TRY(capture_health(stream->capture));
   CUgraph graph = capture_graph(stream->capture);
   if (device == NO_DEVICE || (graph->addresses.start && device != graph->device)) {
@@ -16,8 +17,8 @@ static CUresult capture_allocation(CUstream stream, CUdevice device, size_t size
                                  range_end(&graph->addresses), size, ALLOCATION_ALIGNMENT);
   if (!range.start || !ranges_add(&graph->unfreed, range)) return CUDA_ERROR_OUT_OF_MEMORY;
   *address = range.start;
-  return capture_add_node(stream,
-                          (Node){.type = NODE_ALLOCATION, .range = range, .device = device});
+  return capture_add_node(
+      stream, (Node){.type = NODE_ALLOCATION, .range = range, .location = pool->location});
 }
 
 static CUresult capture_free(CUstream stream, CUdeviceptr address) {
@@ -37,7 +38,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, Pool *pool, CUstream
   if (!address) return CUDA_ERROR_INVALID_VALUE;
   *address = 0;
   if (!size) return CUDA_SUCCESS;
-  if (stream->capture) return capture_allocation(stream, pool->device, size, address);
+  if (stream->capture) return capture_allocation(stream, pool, size, address);
   TRY(capture_check_unsafe_call());
   return pool_allocate(pool, size, stream, address);
 }

@@ -23,6 +23,22 @@ def test_each_route_is_counted_refused_and_given_back(tenant, per_thread):
         assert (process.free(), tenant.shown()) == (ROOM, CONTEXT), route
 
 
+def test_memory_in_a_locality_domain_is_charged_to_the_domains_card(tenant):
+    process = tenant.start()
+    tenant.set(memory="2000Mi", gpu=1)
+    place = "1 + 256, Location.DOMAIN"
+    process(f"(pool := create_pool(cuda, {place})), (stream := cuda.create_stream())")
+    in_graph = (
+        "cuda.begin_capture(stream), allocate_async(cuda, {}, stream, pool), "
+        "cuda.launch_graph(cuda.instantiate(cuda.end_capture(stream)), stream)"
+    )
+    routes = (f"create_handle(cuda, {{}}, {place})", "allocate_async(cuda, {}, 0, pool)", in_graph)
+    for taken, route in enumerate(routes):
+        assert process(route.format(f"{2048 - 512 * taken} * MIB")) == REFUSED, route
+        assert process(route.format("512 * MIB")) != REFUSED, route
+    assert process("info(), nvml_memory(1)[0]") == ((ROOM, CAP), (2000 - 3 * 512, 2000))
+
+
 def test_the_most_that_fits_is_the_cap_less_the_context(tenant):
     process = tenant.start()
     assert process(f"take({ROOM + 1})") == REFUSED

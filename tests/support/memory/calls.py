@@ -25,6 +25,7 @@ class Location(IntEnum):
     DEVICE = 1
     HOST = 2
     HOST_NUMA = 3
+    DOMAIN = 6  # Its id is the device, plus 256 times the locality domain.
 
 
 class PoolAttribute(IntEnum):
