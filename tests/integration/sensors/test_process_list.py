@@ -1,6 +1,7 @@
 """Our lists of processes are pynvml's, for fewer calls and on more drivers."""
 
 import struct
+from types import SimpleNamespace
 
 import pynvml
 import pytest
@@ -90,10 +91,10 @@ def test_every_list_is_read_in_its_drivers_layout(simulator, monkeypatch, export
     # Above the kernel's largest pid, so that none is a process of this machine.
     compute, graphics, clients = (range(n << 23, (n << 23) + count) for n in (1, 2, 3))
     calls = {COMPUTE: compute, GRAPHICS: graphics, MPS_CLIENTS: clients}
-    for name, pids in (calls | dict.fromkeys(exports, ())).items():
-        monkeypatch.setattr(library.loaded(), name, listing(pids, width), raising=False)
+    exported = {name: listing(p, width) for name, p in (calls | dict.fromkeys(exports, ())).items()}
     device = Device(0)
     device.identify()
+    monkeypatch.setattr(library, "loaded", lambda: SimpleNamespace(**exported))
     reading = device.read_processes()
     assert reading.processes == {pid: pid << 10 for pid in (*compute, *graphics, *clients)}
     assert reading.mps_clients == set(clients)
