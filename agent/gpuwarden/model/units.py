@@ -97,13 +97,13 @@ def parse_size(value: object) -> Size:
 
 def _parse_amount(value: object) -> Size:
     """A percentage is refused, since it could be of the card or of the cap."""
+    match = _SIZE.fullmatch(str(value).strip())
+    if match is None or match[4]:
+        raise ValueError(f"{_quoted(value)} is not a size with a unit, such as 32Gi")
     try:
-        size = parse_size(value)
+        return parse_size(value)
     except ValueError:
-        size = None
-    if size is None or size.is_percent:
-        raise ValueError(f"{_quoted(value)} is not a size from 1Mi to 1024Ti, such as 32Gi")
-    return size
+        raise ValueError(f"{_quoted(value)} must be from 1Mi to 1024Ti, such as 32Gi") from None
 
 
 def _percentage(value: object, noun: str) -> int:

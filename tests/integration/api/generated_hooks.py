@@ -27,7 +27,7 @@ def _is_spelt_loosely(key, value) -> bool:
         return isinstance(value, str) or (value in (0, 1) and not isinstance(value, bool))
     if not isinstance(value, str) or key in ("gpu", "name", "command"):
         return False
-    if key == "memory":
+    if key in ("memory", "extra_managed_memory"):
         return value != value.strip()
     return bool(re.fullmatch(r"\s*\+?[.0-9]+\s*", value))
 
