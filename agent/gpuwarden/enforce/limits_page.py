@@ -20,7 +20,13 @@ class LimitsPage:
         self._has_had_a_class = False
 
     def publish(
-        self, gpu: int, uuid: str, fenced: Entitlement | None, sparse_scale: float, cap: int | None
+        self,
+        gpu: int,
+        uuid: str,
+        fenced: Entitlement | None,
+        sparse_scale: float,
+        cap: int | None,
+        extra_managed: int,
     ) -> None:
         """`fenced` is None if the tenant's launches on that GPU need no fences."""
         limits, entitlement = self._gpus[gpu], fenced or Entitlement()
@@ -29,6 +35,7 @@ class LimitsPage:
         limits.ceiling = round((entitlement.ceiling or 0) * WHOLE)
         limits.sparse_scale = round(sparse_scale * WHOLE)
         limits.fenced = fenced is not None
+        limits.extra_managed = min(extra_managed, MOST_BYTES)
         limits.memory_cap = 0 if cap is None else min(max(cap, 1), MOST_BYTES)
         # Only the gate can put its streams back.
         self._has_had_a_class |= entitlement.priority is not Priority.NORMAL
@@ -39,6 +46,12 @@ class LimitsPage:
         if self.published.get(gpu) != limited:
             self.published[gpu] = limited
             self._page.limited = reduce(or_, self.published.values())
+
+    def set_view(self, gpu: int, usage: float | None, *, sliced: bool) -> None:
+        """What NVML is to show the tenant."""
+        limits = self._gpus[gpu]
+        limits.usage = contract.UNKNOWN_USAGE if usage is None else round(min(usage, 1) * WHOLE)
+        limits.sliced = sliced
 
     def set_phase(self, gpu: int, phase: float) -> None:
         """Where in each round the tenant's turn begins while there is no scheduler."""
@@ -57,6 +70,9 @@ class LimitsPage:
         overhead.bytes = min(size, MOST_BYTES)
         if reading is not None:
             overhead.reading = reading
+
+    def set_off_card(self, gpu: int, number: int, *, is_off: bool) -> None:
+        self._overheads[gpu][number].off_card = is_off
 
     def set_unslotted(self, gpu: int, size: int) -> None:
         self._gpus[gpu].unslotted = min(size, MOST_BYTES)

@@ -150,6 +150,14 @@ class Simulator:
         """Deliver an XID error to every event set that watches the card now."""
         self._command("xid", gpu, xid)
 
+    def checkpoint(self, pid: int) -> None:
+        """Move a process's memory off the cards, as cuda-checkpoint does."""
+        self._command("checkpoint", None, pid)
+
+    def restore(self, pid: int) -> None:
+        """Raises ValueError if a card has no room for it."""
+        self._command("restore", None, pid)
+
     def invent_process(self, gpu: int, pid: int, memory_bytes: int) -> None:
         """Make NVML list a pid, and credit it with samples while no real context is resident."""
         self._command("invent", gpu, pid, memory_bytes)
@@ -169,6 +177,10 @@ class Simulator:
     def hide_mps_clients(self, gpu: int) -> None:
         """Leave MPS clients out of the list of compute processes, as older drivers do."""
         self._command("hide-mps-clients", gpu)
+
+    def give_namespace_pids(self, gpu: int) -> None:
+        """List only a caller's own PID namespace, and by its numbers, as newer drivers do."""
+        self._command("give-namespace-pids", gpu)
 
     def hold_mig_mode(self, gpu: int) -> None:
         """Leave a change of MIG mode pending until `reset_gpu`."""

@@ -18,7 +18,8 @@ struct card {
   CUuuid uuid;
   const struct pages *pages; /* that it was last posted to, at index `gpu` */
   int gpu;
-  uint64_t raised, lowered, guess_until, doubt_until;
+  uint64_t raised, lowered, guess_until, doubt_until, contexts;
+  bool has_primary; /* one of `contexts` */
   int64_t pending, settled, shrinkable, managed, guess;
   int64_t let_go;          /* part of `guess` */
   int64_t pooled, graphed; /* parts of `settled` */
@@ -42,6 +43,12 @@ static inline int64_t product(uint64_t a, uint64_t b) {
 
 static inline int64_t round_up(int64_t bytes, int64_t unit) {
   return (bytes + unit - 1) / unit * unit;
+}
+
+/* Negative for a place on the host. A locality domain has its device in the first byte of `id`. */
+static inline CUdevice device_at(CUmemLocation location) {
+  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN) return location.id & 0xff;
+  return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : -1;
 }
 
 /* These take the lock themselves. They give NULL wherever the driver would give an error. */

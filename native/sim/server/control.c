@@ -34,6 +34,8 @@ static bool run_on_card(Card *card, const char *verb, const char *arguments, uin
     faults->hides_device_memory = true;
   } else if (strcmp(verb, "hide-mps-clients") == 0) {
     faults->hides_mps_clients = true;
+  } else if (strcmp(verb, "give-namespace-pids") == 0) {
+    faults->gives_namespace_pids = true;
   } else if (strcmp(verb, "hold-mig-mode") == 0) {
     faults->holds_mig_mode = true;
   } else if (strcmp(verb, "hide-mig-profiles") == 0) {
@@ -67,6 +69,14 @@ bool control_run(const char *command, uint64_t *result) {
 
   if (strcmp(verb, "clear") == 0) {
     faults_clear();
+    return true;
+  }
+  if (strcmp(verb, "checkpoint") == 0 || strcmp(verb, "restore") == 0) {
+    Client *client = clients;
+    while (client && client->pid != strtoul(arguments, NULL, 10)) client = client->next;
+    if (!client) return false;
+    if (strcmp(verb, "restore") == 0) return charges_restore(client, true);
+    charges_checkpoint(client);
     return true;
   }
   if (strcmp(verb, "hang") == 0) {
