@@ -24,6 +24,7 @@ POD_REASONS: dict[EventKind, str] = {
     "limits_changed": "GPULimitsChanged",
     "limit_unreadable": "GPULimitUnreadable",
     "limit_ignored": "GPULimitIgnored",
+    "no_shim": "GPUShimMissing",
     "memory_refused": "GPUMemoryRefused",
     "memory_full": "GPUMemoryFull",
     "memory_draining": "GPUMemoryDraining",
