@@ -37,6 +37,9 @@ static int64_t charge_open_batch(struct stream_meter *last, uint64_t begun_ns, i
 struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64_t elapsed,
                           double scale, bool way_was_clear, int runners) {
   struct reading reading = {0};
+  int64_t own_time = elapsed / max_ns(runners + meter->processes - 1, 1);
+  uint64_t last_owner = 0;
+  meter->processes = 0;
   for (uint32_t i = 0, used = streams_used(gate); i < used; i++) {
     const struct gw_stream *stream = &gate->streams[i];
     struct stream_meter *last = &meter->streams[i];
@@ -71,7 +74,10 @@ struct reading meter_read(struct meter *meter, const struct gw_gate *gate, int64
     last->charged = is_open ? begun_ns : launched;
     reading.host_waits |= stream->awaited == begun && (in_batch || !is_newest);
     if (in_batch) {
-      last->age += moved ? 0 : elapsed / max_ns(runners, 1);
+      uint64_t owner = stream->owner;
+      meter->processes += owner != last_owner;
+      last_owner = owner;
+      last->age += moved ? 0 : own_time;
       reading.running = true;
       reading.running_for = max_ns(reading.running_for, last->age);
       reading.is_long |= max_ns(last->age, least_length(passed)) > TIME_SLICE;

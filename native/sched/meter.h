@@ -15,6 +15,7 @@ struct meter {
     bool in_batch, known;
     uint64_t launched, charged, caught_up; /* in expected time */
   } streams[GW_STREAMS];
+  int processes;      /* that were in a batch, which the driver slices as it does tenants */
   bool gate_was_open; /* since the last look. The caller sets it. */
   uint8_t moves_while_shut[GW_STREAMS];
 };
