@@ -1,6 +1,6 @@
 add_library(gpuwarden-shim SHARED
   driver.c link.c pages.c
-  exports/dlsym.c exports/hooks.c exports/listener.c
+  exports/dlsym.c exports/hooks.c exports/listener.c exports/loading.c
   gate/context.c gate/copies.c gate/costs.c gate/fences.c gate/gate.c gate/keeper.c gate/owner.c
   gate/streams.c gate/waits.c
   ../sched/dispatch.c ../sched/meter.c ../sched/policy.c
@@ -16,3 +16,4 @@ if(GPUWARDEN_PORTABLE) # Calls between our files show beside a launch or a poole
   target_link_options(gpuwarden-shim PRIVATE -flto -O3)
 endif()
 install(TARGETS gpuwarden-shim LIBRARY DESTINATION ${GPUWARDEN_NATIVE_DIR})
+add_subdirectory(loading)

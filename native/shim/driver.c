@@ -17,7 +17,9 @@ void *real_dlsym(void *handle, const char *name) { return next_dlsym()(handle, n
 
 /* Never closed, so that the addresses stay good if the program closes its own handle. */
 static void *open_library(const char *name, bool may_load) {
-  return dlopen(name, RTLD_LAZY | (may_load ? 0 : RTLD_NOLOAD));
+  void *library = dlopen(name, RTLD_LAZY | (may_load ? 0 : RTLD_NOLOAD));
+  void *(*behind_front)(void) = library ? real_dlsym(library, "gpuwarden_real_library") : NULL;
+  return behind_front ? behind_front() : library;
 }
 
 bool driver_find(bool may_load) {

@@ -29,6 +29,7 @@ from waiting import eventually
 
 GPUWARDEN = [sys.executable, "-m", "gpuwarden"]
 SHIM = native_path("libgpuwarden-shim.so")
+AUDITOR = native_path("libgpuwarden-audit.so")
 MOUNTS = cgroupfs.CgroupMounts.discover()
 
 
@@ -194,8 +195,13 @@ class Rig(Queries):
         return Job(self.popen(command, **self.simulator.environment() | variables))
 
     def shim(self) -> dict[str, str]:
-        """The variable that preloads the shim, as `run` would."""
-        return {"LD_PRELOAD": f"{self.environment.get('LD_PRELOAD', '')} {SHIM}"}
+        """The variable that brings the shim, as `run` would set it."""
+        return {"LD_AUDIT": str(AUDITOR)}
+
+    def preloading(self, *libraries: Path) -> dict[str, str]:
+        """The shim is a preload in a container, and with an older glibc."""
+        inherited = self.environment.get("LD_PRELOAD", "")
+        return {"LD_PRELOAD": " ".join([inherited, *map(str, libraries)])}
 
     def cgroup(self, name: str = "") -> str:
         """Make a v2 cgroup for this test, beneath the one that the test runs in."""

@@ -14,9 +14,9 @@ from gpuwarden.errors import UserError
 from gpuwarden.host import cgroupfs
 from gpuwarden.host.native import native_path
 from gpuwarden.host.paths import Paths
+from gpuwarden.inject.hook import AUDITOR_NAME, LIBRARIES
 from gpuwarden.text import printable
 
-SHIM = "libgpuwarden-shim.so"
 PR_SET_CHILD_SUBREAPER = 36
 SI_KERNEL = 0x80
 FORWARDED = {
@@ -43,7 +43,7 @@ class CannotStartError(UserError):
 
 def run_tenant(paths: Paths, command: list[str], request: dict[str, Any], *, shim: bool) -> int:
     client = Client(paths.api_socket)
-    preload = _preload(shim)
+    lists = _loader_lists(shim)
     if shim:
         _require_same_contract(paths, client)
     program = printable(Path(command[0]).name)[:100] or "run"
@@ -51,7 +51,7 @@ def run_tenant(paths: Paths, command: list[str], request: dict[str, Any], *, shi
     # Orphans must stay our descendants, since without a cgroup that is how the agent knows them.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
-        code = _supervise(command, _environment(paths, preload, started["environment"]))
+        code = _supervise(command, _environment(paths, lists, started["environment"]))
     finally:
         _leave(started["tenant"]["cgroup"])
     # Whatever the code: a job that ends cleanly on SIGTERM must not look as if it had finished.
@@ -74,28 +74,37 @@ def _require_same_contract(paths: Paths, client: Client) -> None:
         )
 
 
-def _preload(shim: bool) -> list[str]:
-    inherited = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
-    libraries = [library for library in inherited if Path(library).name != SHIM]
+def _loader_lists(shim: bool) -> dict[str, list[str]]:
+    """Without what an outer `run` left. An older glibc has the shim as a preload."""
+    inherited = {
+        "LD_AUDIT": os.environ.get("LD_AUDIT", "").split(":"),
+        "LD_PRELOAD": os.environ.get("LD_PRELOAD", "").replace(":", " ").split(),
+    }
+    lists = {
+        variable: [path for path in paths if path and Path(path).name not in LIBRARIES]
+        for variable, paths in inherited.items()
+    }
     if shim:
-        path = str(native_path(SHIM))
+        path = str(native_path(AUDITOR_NAME))
         if " " in path or ":" in path:
             raise UserError(
-                f"{path} cannot be preloaded from a path with a space or colon; "
+                f"{path} cannot be loaded from a path with a space or colon; "
                 "install gpuwarden elsewhere, or use --no-shim"
             )
-        libraries.append(path)  # Last, because sanitizer runtimes insist on being first.
-    return libraries
+        lists["LD_AUDIT"].append(path)
+    return lists
 
 
-def _environment(paths: Paths, preload: list[str], driver: Mapping[str, str]) -> dict[str, str]:
-    environment = dict(os.environ) | dict(driver)
+def _environment(
+    paths: Paths, lists: Mapping[str, list[str]], driver: Mapping[str, str]
+) -> dict[str, str]:
+    environment = {name: text for name, text in os.environ.items() if name not in lists}
+    environment |= driver
     if "LD_LIBRARY_PATH" in driver and os.environ.get("LD_LIBRARY_PATH"):
         environment["LD_LIBRARY_PATH"] += ":" + os.environ["LD_LIBRARY_PATH"]
     if environment.get("GPUWARDEN_DIR"):
         environment["GPUWARDEN_DIR"] = str(paths.runtime)  # The command may change directory.
-    environment.pop("LD_PRELOAD", None)
-    return environment | ({"LD_PRELOAD": ":".join(preload)} if preload else {})
+    return environment | {name: ":".join(entries) for name, entries in lists.items() if entries}
 
 
 def _supervise(command: list[str], environment: dict[str, str]) -> int:

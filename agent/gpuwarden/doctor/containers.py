@@ -14,7 +14,7 @@ from gpuwarden.discovery.runtimes import RuntimeSilentError, get_json
 from gpuwarden.doctor.findings import Finding, fail, ok, warn
 from gpuwarden.errors import UserError
 from gpuwarden.host.native import native_path
-from gpuwarden.inject.hook import SHIM_NAME
+from gpuwarden.inject.hook import AUDITOR_NAME, SHIM_NAME
 from gpuwarden.install import docker, layout
 
 INSTALL = "run `sudo gpuwarden install`"
@@ -25,10 +25,11 @@ PATIENCE = 5
 def check_shim() -> Iterator[Finding]:
     try:
         shim, installed = native_path(SHIM_NAME), layout.CURRENT / SHIM_NAME
+        auditor = native_path(AUDITOR_NAME)
     except UserError:
         yield fail("shim", "it is missing from the package", "reinstall gpuwarden")
         return
-    preload = {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {shim}"}
+    preload = {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {shim}", "LD_AUDIT": str(auditor)}
     trial = subprocess.run(["/bin/sh", "-c", ":"], env=preload, capture_output=True, text=True)
     if trial.returncode or trial.stderr:
         yield fail("shim", f"it does not load: {trial.stderr.strip()}", "reinstall gpuwarden")

@@ -16,7 +16,10 @@ from pathlib import Path
 from typing import Any
 
 FOLDER = ".gpuwarden"  # The shim looks for its socket in /.gpuwarden/run.
-SHIM_NAME = "libgpuwarden-shim.so"
+SHIM_NAME, AUDITOR_NAME = "libgpuwarden-shim.so", "libgpuwarden-audit.so"
+# They find each other by lying in one folder.
+LIBRARIES = (SHIM_NAME, AUDITOR_NAME, "libgpuwarden-cuda.so", "libgpuwarden-nvml.so")
+PRELOADS = f"/{FOLDER}/{SHIM_NAME}\n/{FOLDER}/{AUDITOR_NAME}\n".encode()
 PRELOAD = "ld.so.preload"
 LONGEST_PRELOAD = 1 << 16
 GPU_VARIABLE = re.compile(
@@ -30,7 +33,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 def wants_shim(spec: dict[str, Any], *, always: bool) -> bool:
-    """Others are left alone, since a preload upsets 32-bit programs and AddressSanitizer."""
+    """Others are left alone, since a preload upsets 32-bit programs."""
     variables = (spec.get("process") or {}).get("env") or []
     if "GPUWARDEN_SHIM=off" in variables:
         return False
@@ -94,12 +97,14 @@ def open_preload(etc: int) -> int:
 
 
 def fill(ours: int, shim: str, sockets: str, preloads: bytes) -> None:
-    Path(at(ours, SHIM_NAME)).touch()
+    sources = {name: str(Path(shim).with_name(name)) for name in LIBRARIES}
+    for name in sources:
+        Path(at(ours, name)).touch()
     Path(at(ours, "run")).mkdir()
-    for source, name in ((shim, SHIM_NAME), (sockets, "run")):
+    for name, source in (sources | {"run": sockets}).items():
         mount(source, at(ours, name), MS_BIND)
         make_read_only(at(ours, name))
-    Path(at(ours, PRELOAD)).write_bytes(preloads + f"\n/{FOLDER}/{SHIM_NAME}\n".encode())
+    Path(at(ours, PRELOAD)).write_bytes(preloads + b"\n" + PRELOADS)
 
 
 def inject(root: int, shim: str, sockets: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuwarden import __version__, inject
 from gpuwarden.host.native import native_path
+from gpuwarden.inject.hook import LIBRARIES
 from gpuwarden.install import layout
 from gpuwarden.install.interpreter import base_python
 from gpuwarden.install.tree import Tree
@@ -17,7 +18,7 @@ _RELEASE_NAME = re.compile(r"\d.*-[0-9a-f]{12}")
 def put(tree: Tree) -> None:
     """Each thing comes after what it names, since containers may be starting meanwhile."""
     scripts = Path(inject.__file__).parent
-    sources = [native_path("libgpuwarden-shim.so"), native_path("gw-pacer")]
+    sources = [native_path(name) for name in (*LIBRARIES, "gw-pacer")]
     sources += [scripts / "hook.py", scripts / "add_hook.py"]
     files = {source.name: source.read_bytes() for source in sources}
     digests = b"".join(hashlib.sha256(content).digest() for content in files.values())

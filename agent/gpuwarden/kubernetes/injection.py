@@ -11,7 +11,7 @@ from gpuwarden import __version__
 from gpuwarden.host import atomic
 from gpuwarden.host.native import native_path
 from gpuwarden.host.paths import Paths
-from gpuwarden.inject.hook import FOLDER, PRELOAD, SHIM_NAME
+from gpuwarden.inject.hook import AUDITOR_NAME, FOLDER, LIBRARIES, PRELOAD, PRELOADS
 from gpuwarden.kubernetes.pods import VISIBLE, Document, PodContainer
 from gpuwarden.kubernetes.requests import RefusalError
 from gpuwarden.node.node import Node
@@ -55,13 +55,15 @@ class Injection:
         """Raises RefusalError."""
         variables = _naming(container, ",".join(uuids))
         mounts: list[tuple[str, Path, bool]] = []
-        if container.environment.get("GPUWARDEN_SHIM") != "off":
-            shim = await self._publish([native_path(SHIM_NAME)], with_preload=True)
-            mounts += [
-                (f"/{FOLDER}/{SHIM_NAME}", shim / SHIM_NAME, True),
-                (f"/{FOLDER}/run", self._paths.for_containers, True),
-                (f"/etc/{PRELOAD}", shim / PRELOAD, True),
-            ]
+        if (way := container.environment.get("GPUWARDEN_SHIM")) != "off":
+            shim = await self._publish(list(map(native_path, LIBRARIES)), with_preload=True)
+            mounts += [(f"/{FOLDER}/{name}", shim / name, True) for name in LIBRARIES]
+            mounts.append((f"/{FOLDER}/run", self._paths.for_containers, True))
+            # A plugin cannot read the image's list, to add to it. A variable is lost to `env -i`.
+            if way == "env":
+                variables["LD_AUDIT"] = f"/{FOLDER}/{AUDITOR_NAME}"
+            else:
+                mounts.append((f"/etc/{PRELOAD}", shim / PRELOAD, True))
         if simulator := self._simulator:
             libraries = sorted(native_path("sim").glob("lib*.so*"))
             mounts += [
@@ -95,7 +97,7 @@ class Injection:
         def copy() -> Path:
             files = {source.name: source.read_bytes() for source in sources}
             if with_preload:
-                files[PRELOAD] = f"/{FOLDER}/{SHIM_NAME}\n".encode()
+                files[PRELOAD] = PRELOADS
             digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
             folder = self._paths.for_pods / f"{__version__}-{digest}"
             if not folder.is_dir():

@@ -1,4 +1,4 @@
-/* dlsym, wrapped so that programs which open the driver themselves get our hooks too. */
+/* dlsym, wrapped for when the shim is a preload, and no front stands before the driver. */
 #include <dlfcn.h>
 
 #include "driver.h"

@@ -26,14 +26,19 @@ static inline bool is_in_driver(void *function) {
   return dladdr(function, &info) && strstr(info.dli_fname, "libcuda.so");
 }
 
+static inline void *around_shim(void *library, const char *name) {
+  /* A preloaded shim's dlsym has no version, so asking for one finds the C library's. */
+  lookup_function own_dlsym = dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5");
+  if (!own_dlsym) fail("the C library's dlsym cannot be found");
+  void *(*behind_front)(void) = own_dlsym(library, "gpuwarden_real_library");
+  return own_dlsym(behind_front ? behind_front() : library, name);
+}
+
 /* Returns the way to look up a function around the shim. */
 static inline lookup_function open_driver(void) {
   driver = dlopen("libcuda.so.1", RTLD_NOW);
   if (!driver) fail("%s", dlerror());
-  /* The shim's dlsym has no version, so asking for one finds the C library's. */
-  lookup_function own_dlsym = dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5");
-  if (!own_dlsym) fail("the C library's dlsym cannot be found");
-  return own_dlsym;
+  return around_shim;
 }
 
 /* Makes a context current, and returns a new stream of it. */

@@ -12,6 +12,7 @@ from cluster.cluster import NODE_PATH
 from cluster.pods import WORK, await_running, container, hami, settles, shares
 from cluster.release import CHART, VARIANTS
 from cluster.settings import NODE
+from runtimes.images import OWN_PRELOAD
 from waiting import at_once
 
 # The first test also waits for the cluster, and the last for its end.
@@ -114,6 +115,14 @@ def test_an_annotation_changes_a_running_pod_within_its_grant(release, pods):
     pod.annotate({"gpuwarden.io/memory": "plenty"})
     pod.await_event("GPULimitUnreadable", "plenty")
     assert pod.allocate(8000) == (True, 20000)
+
+
+def test_a_pod_can_keep_its_own_preloads(release, pods):
+    release.configure()
+    own = container(hami(30, 2000), image="preloading", GPUWARDEN_SHIM="env")
+    await_running(pod := pods.create("preloading", own))
+    assert OWN_PRELOAD in pod.mappings() and pod.allocate(3000) == (False, 2000)
+    settles({pod: 30})
 
 
 def test_describe_explains_a_memory_kill(release, pods):

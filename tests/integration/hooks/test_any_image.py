@@ -1,4 +1,4 @@
-"""The shim is safe to preload anywhere, and leaves the program's world as it found it."""
+"""The shim is safe to load anywhere, and leaves the program's world as it found it."""
 
 import ctypes
 import os
@@ -56,25 +56,34 @@ def test_it_needs_only_public_parts_of_glibc_2_17_and_exports_only_hooks():
     assert needed <= {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
     assert max(tuple(map(int, v.removeprefix("GLIBC_").split("."))) for v in versions) <= (2, 17)
     exported = {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
-    assert {name for name in exported if not name.startswith(("cu", "nvml"))} == {"dlsym"}
+    assert {name for name in exported if not name.startswith(("cu", "nvml"))} == {
+        "dlsym",
+        "gpuwarden_hook_for",
+        "__asan_default_options",
+    }
 
 
-def test_a_shell_gains_no_thread_descriptor_or_output_beside_a_driver_and_an_agent(node):
+@pytest.fixture(params=["auditor", "preload"])
+def shim(request, rig) -> dict[str, str]:
+    return rig.shim() if request.param == "auditor" else rig.preloading(SHIM)
+
+
+def test_a_shell_gains_no_thread_descriptor_or_output_beside_a_driver_and_an_agent(node, shim):
     # The shell reads its own status, since it changes its handlers while it waits for a child.
     status = "while read -r l; do case $l in Threads*|Sig[IC]*) echo $l;; esac; done < status"
     script = f"cd /proc/$$; ls fd; {status}; grep -c libcuda maps"
     driver = node.simulator.environment()
     alone = outcome(node, "bash", "-c", script + "; :", **driver)
     assert "Threads: 1\nSigIgn:" in alone[0]
-    assert outcome(node, "bash", "-c", script + "; :", **driver, **node.shim()) == alone
+    assert outcome(node, "bash", "-c", script + "; :", **driver, **shim) == alone
 
 
-def test_a_program_with_no_driver_sees_no_change(rig):
+def test_a_program_with_no_driver_sees_no_change(rig, shim):
     program = (
         "import ctypes, ssl; me = ctypes.CDLL(None);"
         "print([hasattr(me, n) for n in ('cuInit', 'nvmlDeviceGetMemoryInfo', 'cuserid')])"
     )
-    assert outcome(rig, sys.executable, "-c", program, **rig.shim()) == (
+    assert outcome(rig, sys.executable, "-c", program, **shim) == (
         "[False, False, True]\n",
         "",
     )
@@ -100,10 +109,8 @@ def test_with_an_old_driver_every_call_is_only_forwarded(node, tmp_path):
 def test_rtld_next_still_starts_from_the_library_that_asks(rig, tmp_path):
     library = compile_library(Path(__file__).with_name("next.c").read_text(), tmp_path / "next.so")
     # If the search began from the shim, the library would find itself and never return.
-    preload = f"{rig.shim()['LD_PRELOAD']} {library}"
-    process = rig.popen(
-        [sys.executable, "-c", "import os; print(os.getpgrp())"], LD_PRELOAD=preload
-    )
+    preload = rig.preloading(SHIM, library)
+    process = rig.popen([sys.executable, "-c", "import os; print(os.getpgrp())"], **preload)
     assert process.communicate(timeout=30) == (f"{process.pid + 1}\n", "")
 
 
@@ -144,7 +151,7 @@ def test_cugetprocaddress_gives_the_drivers_own_choice_hooked(node):
         elif name in WITH_STREAM:
             assert (library, symbol) == (str(SHIM), name + "_ptsz" * (flags == 2))
         else:
-            assert library == plain_library
+            assert Path(library) == Path(plain_library)
 
 
 def keeps_its_settings() -> None:

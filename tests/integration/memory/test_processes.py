@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from gpuwarden.inject.hook import AUDITOR_NAME, LIBRARIES
 from gpuwarden.load.cuda import Cuda
 from memory.calls import MIB
 from memory.loader import worker_report
@@ -137,7 +138,7 @@ def test_the_agents_cap_holds_whatever_the_environment_or_the_nesting(tenant):
     larger = {"CUDA_DEVICE_MEMORY_LIMIT": "90000m", "GPUWARDEN_DEFAULT__MEMORY": "90Gi"}
     first = tenant.start(inside="a/b", **larger)
     assert first("total(), take(3000)") == (CAP, True)
-    # As after an SSH login, nothing preloads the shim, so the kill is what is left.
+    # As after an SSH login, nothing brings the shim, so the kill is what is left.
     bare = tenant.spawn(serve, shim=False, inside="ssh")
     assert bare.process.wait(10) == -signal.SIGKILL and first.job.is_alive()
 
@@ -167,9 +168,10 @@ def test_the_cap_holds_and_the_dead_are_refunded_while_the_agent_is_away(lone_te
 @pytest.mark.sanitized
 def test_an_upgrade_under_running_tenants_keeps_them_and_their_limits(lone_tenant, tmp_path):
     rig, installed = lone_tenant.rig, tmp_path / SHIM.name
-    shutil.copy(SHIM, installed)
-    preload = {"LD_PRELOAD": rig.shim()["LD_PRELOAD"].replace(str(SHIM), str(installed))}
-    running, stopped = lone_tenant.start(**preload), lone_tenant.start(**preload)
+    for name in LIBRARIES:
+        shutil.copy(SHIM.with_name(name), tmp_path)
+    copies = {"LD_AUDIT": str(tmp_path / AUDITOR_NAME)}
+    running, stopped = lone_tenant.start(**copies), lone_tenant.start(**copies)
     running("take(1000, 'managed')")
     stopped("take(1500)")
     eventually(lambda: lone_tenant.use().get("memory_bytes") == (2500 + 2 * CONTEXT) * MIB)

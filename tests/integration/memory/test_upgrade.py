@@ -26,7 +26,7 @@ def old_shim(tmp_path):
 
 
 def preloading(tenant, library):
-    return {"LD_PRELOAD": tenant.rig.shim()["LD_PRELOAD"].replace(str(SHIM), str(library))}
+    return tenant.rig.preloading(library) | {"LD_AUDIT": ""}
 
 
 def loses_its_file_then_serves(library: str) -> None:

@@ -9,6 +9,7 @@ from runtimes.images import OWN_PRELOAD
 from waiting import eventually
 
 SHIM = "/.gpuwarden/libgpuwarden-shim.so"
+AUDITOR = "/.gpuwarden/libgpuwarden-audit.so"
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,12 @@ def test_an_exec_with_no_environment_and_no_root_is_on_the_gate(bed):
     assert container.use()["enforcement"] == "gate"
     assert container.reports("granted") == [{"granted": False, "total_mib": 2048}]
     assert "Uid:\t1234\t" in container.proc_file("status")
+
+
+def test_a_deeply_bound_plug_in_gets_the_slice_with_no_environment(bed):
+    container = bed.idle("deep", memory("2Gi"))
+    done = container.exec("env", "-i", *GPU_VARIABLES, "/bin/deep", "allocate", "3000")
+    assert (done.stdout, done.stderr) == ('{"granted": false, "total_mib": 2048}\n', "")
 
 
 def test_limits_hold_across_an_agent_restart_and_new_processes_find_the_new_agent(bed):
@@ -72,12 +79,12 @@ def test_an_images_own_preload_is_kept_and_can_be_added_to(bed):
     container.await_throttling("gate")
     assert OWN_PRELOAD in container.proc_file("maps")
     listed = container.exec("sh", "-c", "cd /etc; echo more >> ld.so.preload; cat ld.so.preload")
-    assert listed.stdout.split() == [OWN_PRELOAD, SHIM, "more"]
+    assert listed.stdout.split() == [OWN_PRELOAD, SHIM, AUDITOR, "more"]
 
 
 def test_a_static_image_starts_in_silence(bed):
     done = bed.idle("static", cores(30), image="static").exec("cat", "/etc/ld.so.preload")
-    assert (done.stdout.split(), done.stderr) == ([SHIM], "")
+    assert (done.stdout.split(), done.stderr) == ([SHIM, AUDITOR], "")
 
 
 def test_a_musl_image_starts_and_falls_to_pause(bed):
@@ -103,7 +110,7 @@ def test_a_container_sees_only_the_shims_socket_and_cannot_write_to_our_mounts(b
     sockets = container.exec("find", "/", "-path", "/proc", "-prune", "-o", "-type", "s", "-print")
     ours = [path for path in sockets.stdout.split() if "/sim/" not in path]
     assert ours == ["/.gpuwarden/run/shim-v2.sock"]
-    for path in (SHIM, "/.gpuwarden/new", "/.gpuwarden/run/new"):
+    for path in (SHIM, AUDITOR, "/.gpuwarden/new", "/.gpuwarden/run/new"):
         assert "Read-only" in container.exec("sh", "-c", f": >> {path}", check=False).stderr
     assert "Read-only" in container.exec("rm", "-f", ours[0], check=False).stderr
 

@@ -18,7 +18,7 @@ def test_the_cdi_device_gives_the_shim_alone_or_beside_the_hooks_folder(bed):
     for name, flags in (("device", (no_hooks, device)), ("both", (device,))):
         container = bed.idle(name, memory("2Gi"), *flags)
         assert container.allocate(3000) == {"granted": False, "total_mib": 2048}
-        assert len(container.exec("cat", "/etc/ld.so.preload").stdout.split()) == 1
+        assert len(container.exec("cat", "/etc/ld.so.preload").stdout.split()) == 2
 
 
 def test_the_service_is_asked_where_it_runs(bed):

@@ -52,8 +52,7 @@ def floods(connections: int) -> None:
 
 
 def drops_the_shim() -> None:
-    environment = {k: v for k, v in os.environ.items() if k != "LD_PRELOAD"}
-    environment["LD_PRELOAD"] = os.environ["LD_PRELOAD"].rpartition(":")[0]
+    environment = {k: v for k, v in os.environ.items() if k != "LD_AUDIT"}
     subprocess.Popen(python_call(busy), env=environment, stdout=subprocess.DEVNULL)
     busy()
 

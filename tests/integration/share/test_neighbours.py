@@ -2,7 +2,6 @@
 
 import pytest
 
-from gpuwarden.host.native import native_path
 from programs import MS, busy
 from share import loads
 from share.cards import side_by_side
@@ -56,10 +55,8 @@ def test_a_share_beside_tenants_with_no_shim_is_reported_unmet(node):
 @pytest.mark.parametrize("shim", [True, False])
 def test_a_default_limit_on_unlisted_tenants_lets_a_share_be_met(rig, shim):
     rig.start_agent(config="[default]\ncores = 10")
-    preload = rig.environment.get("LD_PRELOAD", "")
-    preload += f" {native_path('libgpuwarden-shim.so')}" if shim else ""
     for name in "abc":
-        rig.spawn(busy, cgroup=rig.cgroup(name), LD_PRELOAD=preload).line()
+        rig.spawn(busy, cgroup=rig.cgroup(name), **(rig.shim() if shim else {})).line()
     job = rig.run("--name t --cores 60", busy, MS, 100)
     rig.settles({job.pid: 60}, within=3 if shim else 6, seconds=1 if shim else 2)
     eventually(lambda: not rig.use("t")["share_unmet"], 20)  # Its estimate is a 5 s mean.

@@ -24,7 +24,7 @@ UNUSED = ("site-packages", "dist-packages", "test", "idlelib", "lib2to3", "ensur
 def build_pod_images(folder: Path) -> list[Path]:
     (folder / "pause.tar").write_bytes(archive("pause", {}, Cmd=PAUSE))
     tenants = build_images(folder)
-    return [folder / "pause.tar", tenants["glibc"], tenants["musl"]]
+    return [folder / "pause.tar", tenants["glibc"], tenants["musl"], tenants["preloading"]]
 
 
 def build_agent_image(folder: Path) -> Path:

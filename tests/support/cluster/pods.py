@@ -85,6 +85,9 @@ class Pod:
         reports = (json.loads(line[line.index("{") :]) for line in lines if '"granted"' in line)
         return [(report["granted"], report["total_mib"]) for report in reports]
 
+    def mappings(self) -> str:
+        return self._read(f"/proc/{self.pids['main']}/maps")
+
     def allocate(self, mib: int) -> tuple[bool, int]:
         """From a new process."""
         output = self._cluster.kubectl("exec", self.name, "--", "tenant", "allocate", str(mib))

@@ -16,7 +16,7 @@ from waiting import eventually
 
 PATHS = Paths()
 DRIVER = Simulator(PATHS.simulator).environment()
-SHIM = {"LD_PRELOAD": str(layout.CURRENT / "libgpuwarden-shim.so")}
+SHIM = {"LD_AUDIT": str(layout.CURRENT / "libgpuwarden-audit.so")}
 # The one capability lets it read a Python that is in root's home. It gives the agent no way in.
 NOT_ROOT = ("User=nobody", "AmbientCapabilities=CAP_DAC_READ_SEARCH")
 KEEP_SIMULATOR = f"""

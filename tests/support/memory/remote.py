@@ -59,12 +59,13 @@ def serve(device: int | None = 0, per_thread: bool = False) -> None:
         return size.value // MIB
 
     def allocate_unhooked(mib: int) -> int:
-        """The shim leaves dlvsym alone, which leads to the C library's dlsym."""
+        """A front tells where the driver is, and dlvsym leads to the C library's own dlsym."""
         pointer = ctypes.c_void_p
         find = ctypes.CFUNCTYPE(pointer, pointer, ctypes.c_char_p, ctypes.c_char_p)
         libc = ctypes.CDLL("libc.so.6")
         dlsym = find(("dlvsym", libc))(libc._handle, b"dlsym", b"GLIBC_2.2.5")
-        real = find(dlsym)(cuda.library._handle, b"cuMemAlloc_v2", None)
+        driver = ctypes.CFUNCTYPE(pointer)(("gpuwarden_real_library", cuda.library))()
+        real = find(dlsym)(driver, b"cuMemAlloc_v2", None)
         address = ctypes.c_uint64()
         allocate = ctypes.CFUNCTYPE(ctypes.c_int, pointer, ctypes.c_size_t)(real)
         assert allocate(ctypes.addressof(address), mib * MIB) == 0

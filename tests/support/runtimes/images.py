@@ -17,6 +17,12 @@ MUSL = RUNTIMES / "usr/lib/x86_64-linux-musl/libc.so"
 MUSL_LOADER = "/lib/ld-musl-x86_64.so.1"
 APPLETS = ("sh", "cat", "echo", "env", "find", "ls", "rm", "sleep", "touch")
 OWN_PRELOAD = "/lib/its-own.so"
+# Runs the tenant as a plug-in, whose calls no preload sees.
+DEEP = """#include <dlfcn.h>
+int main(int count, char **words) {
+  int (*theirs)(int, char **) = dlsym(dlopen("/lib/tenant.so", RTLD_NOW | RTLD_DEEPBIND), "main");
+  return theirs(count, words);
+}"""
 
 Files = dict[str, bytes]
 
@@ -74,6 +80,9 @@ def build_images(folder: Path) -> dict[str, Path]:
     tenant = _compile(folder / "tenant")
     glibc = libraries_of(tenant, DRIVER, native_path("libgpuwarden-shim.so"))
     glibc["/bin/tenant"] = tenant.read_bytes()
+    glibc["/lib/tenant.so"] = _compile(folder / "tenant.so", "-shared", "-fPIC").read_bytes()
+    subprocess.run(["cc", "-xc", "-", "-o", folder / "deep"], input=DEEP, text=True, check=True)
+    glibc["/bin/deep"] = (folder / "deep").read_bytes()
     on_musl = ["-nodefaultlibs", f"-L{MUSL.parent}", "-lc", f"-Wl,-dynamic-linker={MUSL_LOADER}"]
     musl_tenant = _compile(folder / "musl-tenant", *on_musl)
     library = folder / "empty.so"

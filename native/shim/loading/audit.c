@@ -1,0 +1,158 @@
+/* Named in LD_AUDIT. When the loader has found a driver's library, it is given a front instead.
+ * Named in /etc/ld.so.preload, it only sees to it that it is in LD_AUDIT. */
+#include <link.h>
+#include <linux/limits.h>
+
+#include "bare.h"
+#include "names.h"
+#include "restart.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+static const struct kind {
+  const char *name, *front, *real_name;
+} kinds[] = {{"libcuda.so", CUDA_FRONT_FILE, REAL_CUDA},
+             {"libnvidia-ml.so", NVML_FRONT_FILE, REAL_NVML}};
+enum { KINDS = sizeof kinds / sizeof *kinds };
+
+/* The loader calls us under its lock. */
+static struct library {
+  char found[PATH_MAX], real[PATH_MAX], front[PATH_MAX];
+  struct link_map *map; /* of the front, while it is loaded */
+  char *listed_as;
+} libraries[KINDS];
+static char shim[PATH_MAX];
+static bool is_starting = true;
+static size_t thread_bytes;
+
+struct headers {
+  Elf64_Ehdr file;
+  Elf64_Phdr segments[32];
+};
+
+/* How many segments were read. None if the loader would pass the file over, as a 32-bit one. */
+static size_t read_headers(const char *path, struct headers *headers) {
+  size_t size = bare_read(path, headers, sizeof *headers);
+  const Elf64_Ehdr *file = &headers->file;
+  if (size < sizeof *file || !bare_after((const char *)file->e_ident, ELFMAG) ||
+      file->e_ident[EI_CLASS] != ELFCLASS64 || file->e_machine != EM_X86_64) {
+    return 0;
+  }
+  size_t count = (size - sizeof *file) / sizeof(Elf64_Phdr);
+  return file->e_phnum < count ? file->e_phnum : count;
+}
+
+static bool can_load(const char *path) {
+  struct headers headers;
+  return read_headers(path, &headers);
+}
+
+static const char *front_for(struct library *library, const char *path, const char *file) {
+  if (bare_length(path) + sizeof "./" > PATH_MAX || !can_load(path)) return path;
+  /* A front stands for one driver, so a second is loaded as it is. */
+  if (library->map && !bare_same_file(path, library->real)) return path;
+  if (!can_load(library->front)) return path;
+  bare_put(library->found, path);
+  /* Spelt as no program would, since a library that is asked for by its listed name skips us. */
+  bare_put(bare_put(bare_put_range(library->real, path, file), "./"), file);
+  return library->front;
+}
+
+/* Called with the name that was asked for, and then with each path that the loader tries. */
+EXPORT char *la_objsearch(const char *name, __attribute__((unused)) uintptr_t *cookie,
+                          __attribute__((unused)) unsigned flag) {
+  const char *slash = bare_last(name, "/");
+  if (bare_equal(name, SHIM_FILE)) return shim;
+  for (int i = 0; i < KINDS; i++) {
+    if (*libraries[i].real && bare_equal(name, kinds[i].real_name)) return libraries[i].real;
+    const char *version = slash ? bare_after(slash + 1, kinds[i].name) : NULL;
+    if (version && (!*version || *version == '.')) {
+      return (char *)front_for(&libraries[i], name, slash + 1);
+    }
+  }
+  return (char *)name;
+}
+
+/* With any auditor the loader sizes a thread's storage before it has seen the libraries, and one
+ * that needs much, as jemalloc does, would keep the program from starting. */
+static void make_room_for(const char *path) {
+  struct headers headers;
+  size_t count = bare_last(path, "/") ? read_headers(path, &headers) : 0;
+  for (size_t i = 0; i < count && headers.file.e_phoff == sizeof headers.file; i++) {
+    const Elf64_Phdr *segment = &headers.segments[i];
+    if (segment->p_type == PT_TLS) thread_bytes += segment->p_memsz + segment->p_align;
+  }
+  restart_unless_room_for(thread_bytes);
+}
+
+/* The loader lists a front under the path that it found, so a debugger would read the driver's
+ * symbols for it, and set breakpoints at their addresses. */
+EXPORT unsigned la_objopen(struct link_map *map, Lmid_t space,
+                           __attribute__((unused)) uintptr_t *cookie) {
+  for (struct library *library = libraries; library < libraries + KINDS; library++) {
+    if (library->map || !*library->found) continue;
+    if (bare_equal(map->l_name, library->found) || bare_equal(map->l_name, library->front)) {
+      library->map = map;
+      library->listed_as = map->l_name;
+      map->l_name = library->front;
+    }
+  }
+  if (is_starting && space == LM_ID_BASE) make_room_for(map->l_name);
+  return 0;
+}
+
+/* A front goes only if its driver fails to load. The loader then frees the name that it gave. */
+EXPORT unsigned la_objclose(uintptr_t *cookie) {
+  for (struct library *library = libraries; library < libraries + KINDS; library++) {
+    if (library->map == (struct link_map *)*cookie) {
+      library->map->l_name = library->listed_as;
+      library->map = NULL;
+    }
+  }
+  return 0;
+}
+
+/* The first time comes before any of the program's code has run. */
+EXPORT void la_activity(__attribute__((unused)) uintptr_t *cookie, unsigned flag) {
+  if (flag == LA_ACT_CONSISTENT) is_starting = false;
+}
+
+/* Version 2 came with glibc 2.35. Before that, any auditor slowed every call between libraries. */
+EXPORT unsigned la_version(unsigned version) {
+  if (!*shim) return 0;
+  if (version < 2) restart_preloading(shim);
+  return version < 2 ? version : 2;
+}
+
+/* An auditor has a namespace to itself, so only a preload finds these. */
+extern const char *gnu_get_libc_version(void) __attribute__((weak));
+#pragma weak _r_debug
+
+static void become_auditor(void) {
+  const char *minor = bare_after(gnu_get_libc_version(), "2.");
+  if (!minor || bare_number(minor) < 35 || !&_r_debug) return;
+  for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next) {
+    if (bare_last(map->l_name, "/" AUDITOR_FILE)) return restart_auditing(map->l_name);
+  }
+}
+
+/* Linked to run before every other library's. */
+__attribute__((constructor)) static void start(__attribute__((unused)) int count,
+                                               __attribute__((unused)) char **arguments,
+                                               char **environment) {
+  const char *list = bare_variable(environment, "LD_AUDIT=");
+  const char *file = bare_last(list, AUDITOR_FILE), *path = file;
+  restart_environment = environment;
+  /* Tools copy what ldd lists, and a front is of no use elsewhere. */
+  if (*bare_variable(environment, "LD_TRACE_LOADED_OBJECTS=")) return;
+  if (file) {
+    while (path > list && path[-1] != ':') path--;
+    if (file - path > PATH_MAX - NAME_MAX) return;
+    bare_put(bare_put_range(shim, path, file), SHIM_FILE);
+    for (int i = 0; i < KINDS; i++) {
+      bare_put(bare_put_range(libraries[i].front, path, file), kinds[i].front);
+    }
+  } else if (gnu_get_libc_version) {
+    become_auditor();
+  }
+}

@@ -1,0 +1,148 @@
+"""However a program comes by the driver it gets the shim, and one that never does is left alone."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpuwarden.host.native import native_path
+from gpuwarden.inject.hook import LIBRARIES
+from loading.ways import CUDA, NVML, THREAD_STORAGE, WAYS, build_ways
+from needs import missing
+from rig import AUDITOR, GPUWARDEN, SHIM, Rig
+from runtimes.images import MUSL
+from waiting import eventually
+
+DRIVER = native_path("sim").absolute()
+LIMITS = ("--cores", "30", "--memory", "4Gi")
+# The card's MiB by CUDA and by NVML, out of memory, and success.
+IN_SLICE = "4096 4096 2 0\n"
+
+
+@pytest.fixture(scope="module")
+def node():
+    with Rig() as rig:
+        rig.start_agent()
+        yield rig
+
+
+@pytest.fixture(scope="module")
+def ways(tmp_path_factory):
+    return build_ways(tmp_path_factory.mktemp("ways"), DRIVER / CUDA, DRIVER / NVML)
+
+
+def compiled(path: Path, source: str, *flags: str) -> Path:
+    subprocess.run(["cc", "-xc", "-", *flags, "-o", path], input=source, text=True, check=True)
+    return path
+
+
+def outcome(node, *command, **variables: str) -> tuple[str, str]:
+    return node.popen(list(command), **variables).communicate("", timeout=30)
+
+
+def under_run(node, *command) -> tuple[str, str]:
+    return outcome(node, *GPUWARDEN, "run", *LIMITS, "--", *command)
+
+
+def as_in_a_container(*command) -> list:
+    """With what the list of preloads holds there, and no auditor."""
+    return ["env", "--unset=LD_AUDIT", f"LD_PRELOAD={SHIM}:{AUDITOR}", *command]
+
+
+def check_is_held(node, name: str, command: list) -> None:
+    process = node.popen([*GPUWARDEN, "run", "--name", name, *LIMITS, "--", *command])
+    assert process.stdout.readline() == IN_SLICE, process.communicate("", timeout=30)
+    held = {"enforcement": "gate", "throttled": True}
+    eventually(lambda: held.items() <= node.use(name).items(), explain=lambda: node.use(name))
+    assert (*process.communicate("", timeout=30), process.returncode) == ("", "", 0)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_under_run_it_has_its_slice_is_on_the_gate_and_is_not_killed(node, ways, way):
+    check_is_held(node, f"way-{WAYS.index(way)}", ways[way])
+
+
+def test_a_list_of_preloads_serves_every_way_too(node, ways):
+    lines = "".join(
+        f'echo "{way}: $({shlex.join(as_in_a_container(*ways[way]))})"\n' for way in WAYS
+    )
+    assert under_run(node, "sh", "-c", lines) == ("".join(f"{w}: {IN_SLICE}" for w in WAYS), "")
+
+
+def test_a_driver_that_is_found_through_the_loaders_cache(node, ways, tmp_path):
+    if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
+        missing("the right to make a mount namespace")
+    cache = tmp_path / "cache"
+    subprocess.run(
+        ["/sbin/ldconfig", "-X", "-i", "-f", os.devnull, "-C", cache, DRIVER], check=True
+    )
+    script = 'mount --bind "$0" /etc/ld.so.cache && exec env --unset=LD_LIBRARY_PATH "$@"'
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, cache]
+    check_is_held(node, "cached", [*private, *ways["dlopen"]])
+
+
+def test_a_file_that_the_loader_would_pass_over_is_passed_over(node, ways, tmp_path):
+    content = bytearray((DRIVER / CUDA).read_bytes())
+    content[4] = 1  # As in a 32-bit library
+    (tmp_path / CUDA).write_bytes(content)
+    search = f"LD_LIBRARY_PATH={tmp_path}:{DRIVER}"
+    assert under_run(node, "env", search, *ways["dlopen"]) == (IN_SLICE, "")
+
+
+def test_a_driver_that_fails_to_load_does_not_keep_the_shim_from_the_next(node, tmp_path):
+    broken = compiled(tmp_path / CUDA, "extern int absent; int *p = &absent;", "-shared", "-fPIC")
+    program = f"""
+from ctypes import *
+try: CDLL("{broken}")
+except OSError: print("refused")
+cuda, total = CDLL("{CUDA}"), c_size_t()
+print(cuda.cuInit(0), cuda.cuDeviceTotalMem_v2(byref(total), 0), total.value >> 20)
+"""
+    assert under_run(node, sys.executable, "-c", program) == ("refused\n0 0 4096\n", "")
+
+
+def test_with_no_driver_a_program_finds_none(node, ways, tmp_path):
+    command = [*ways["dlopen"][:2], tmp_path / CUDA, tmp_path / NVML]
+    assert under_run(node, *command) == ("no driver\n", "")
+
+
+@pytest.mark.parametrize("lost", [SHIM.name, "libgpuwarden-cuda.so"])
+def test_with_one_of_our_files_gone_cuda_still_runs(node, ways, tmp_path, lost):
+    for name in set(LIBRARIES) - {lost}:
+        shutil.copy(SHIM.with_name(name), tmp_path)
+    variables = node.simulator.environment() | {"LD_AUDIT": str(tmp_path / AUDITOR.name)}
+    output, errors = outcome(node, *ways["linked"], **variables)
+    assert (output.split()[2:], errors) == (["0", "0"], "")
+
+
+def test_ldd_lists_the_driver_itself(node, ways):
+    assert f"{CUDA} => {DRIVER / CUDA} " in under_run(node, "ldd", ways["linked"][0])[0]
+
+
+def test_a_musl_program_runs(node, tmp_path):
+    if not MUSL.exists():
+        missing("musl, from `make fetch`")
+    flags = ("-nodefaultlibs", f"-L{MUSL.parent}", "-lc", f"-Wl,-dynamic-linker={MUSL}")
+    source = 'int puts(const char *); int main(void) { puts("ran"); }'
+    assert under_run(node, compiled(tmp_path / "musl", source, *flags)) == ("ran\n", "")
+
+
+def test_ld_preload_stays_unset_as_ray_needs_to_use_its_allocator(node):
+    assert under_run(node, "sh", "-c", 'echo "${LD_PRELOAD-unset}"') == ("unset\n", "")
+
+
+@pytest.mark.parametrize("start", [[], ["/bin/sh"], ["/lib64/ld-linux-x86-64.so.2", "/bin/sh"]])
+def test_a_process_that_is_started_again_keeps_its_name_and_arguments(node, tmp_path, start):
+    """Twice here: to get the auditor, and for room in its threads."""
+    storage = compiled(tmp_path / "storage.so", THREAD_STORAGE, "-shared", "-fPIC")
+    script = tmp_path / "script"
+    script.write_text('#!/bin/sh -e\ncat /proc/$$/comm; echo "$0|$1|$2|$#"; echo $LD_AUDIT >&2')
+    script.chmod(0o755)
+    command = [*start, script, "", "b c"]
+    alone, _ = outcome(node, *command)
+    listed = f"{SHIM} {AUDITOR} {storage}"
+    assert outcome(node, *command, LD_PRELOAD=listed) == (alone, f"{AUDITOR}\n")
