@@ -21,6 +21,16 @@ DRIVER = native_path("sim").absolute()
 LIMITS = ("--cores", "30", "--memory", "4Gi")
 # The card's MiB by CUDA and by NVML, out of memory, and success.
 IN_SLICE = "4096 4096 2 0\n"
+# Greets the auditor as an older glibc does, and runs a command once the auditor has gone.
+OLD_LOADER = """
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <unistd.h>
+int main(int count, char **words) {
+  if (!getenv("LD_AUDIT")) return execvp(words[1], words + 1);
+  unsigned (*greet)(unsigned) = dlsym(dlopen(getenv("LD_AUDIT"), RTLD_NOW), "la_version");
+  return greet(1);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +81,12 @@ def test_a_list_of_preloads_serves_every_way_too(node, ways):
         f'echo "{way}: $({shlex.join(as_in_a_container(*ways[way]))})"\n' for way in WAYS
     )
     assert under_run(node, "sh", "-c", lines) == ("".join(f"{w}: {IN_SLICE}" for w in WAYS), "")
+
+
+@pytest.mark.parametrize("way", ["dlopen", "linked", "full path", "AddressSanitizer"])
+def test_with_an_older_glibc_the_shim_is_preloaded(node, ways, tmp_path, way):
+    old = compiled(tmp_path / "old", OLD_LOADER)
+    check_is_held(node, f"old-{WAYS.index(way)}", [old, *ways[way]])
 
 
 def test_a_driver_that_is_found_through_the_loaders_cache(node, ways, tmp_path):
