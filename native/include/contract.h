@@ -4,7 +4,8 @@
  * with one gw_welcome and three descriptors: the tenant's gw_limits (sealed against writing), its
  * gw_counters, and its bell, a socket that wakes the scheduler. The connection then stays open, to
  * show that both are alive. All that a shim may send is one byte, a GPU's index, which asks for an
- * early reading of that GPU's memory.
+ * early reading of that GPU's memory. All that the agent sends after the welcome is one byte, a
+ * nudge, which says that the tenant's room or swap orders have changed.
  *
  * Within a version, fields are only added, in reserved space, and zero means "as before". Anything
  * else needs a new number, here and in the socket's name, by which an agent knows an older shim.
@@ -30,7 +31,7 @@ enum {
   GW_LENGTH_BITS = 6,
 };
 
-enum { GW_HAS_GATE = 1, GW_HAS_CAP = 2 };
+enum { GW_HAS_GATE = 1, GW_HAS_CAP = 2, GW_HAS_SWAP = 4 };
 enum { GW_UNKNOWN_USAGE = -1 };
 enum { GW_LOW, GW_NORMAL, GW_HIGH };
 
@@ -54,7 +55,25 @@ struct gw_gpu_limits {
   _Atomic uint32_t sliced; /* the tenant has a limit on this GPU, so NVML shows it only its own */
   _Atomic int32_t usage;   /* its part of the GPU's time, or GW_UNKNOWN_USAGE */
   _Atomic int64_t extra_managed; /* so much managed memory does not count against the cap */
-  uint64_t reserved[5];
+  /* The tenant's processes may together have `room` bytes on the card: `pending`, `settled`, the
+   * guess and the overhead of each, and `unslotted`. A shim posts what it takes and then reads this
+   * again, so lowered room is free once the slots have been read after the change. Zero means that
+   * the agent does not hand out this card's room. */
+  _Atomic int64_t room;
+  /* The most that `room` could be made by swapping neighbours out. An allocation waits for room,
+   * unless a fresh reading shows that it would take the tenant past this, with what it has swapped.
+   */
+  _Atomic int64_t attainable;
+  _Atomic uint32_t swap; /* new allocations are made so that they can be swapped */
+  uint32_t reserved[5];
+};
+
+/* For one process on one GPU, in bytes. It swaps out until `swapped` is at least `least`, and never
+ * takes that past `most`. It does not wake while `least` is set on any GPU. An order stands until
+ * it is changed, and is void while the agent is away. */
+struct gw_swap_order {
+  _Atomic int64_t least, most;
+  _Atomic int64_t keep; /* host pages that hold nothing are given back while `host` is over this */
 };
 
 /* What NVML has shown of one process beyond what its slot accounts for. */
@@ -72,15 +91,17 @@ struct gw_member {
 };
 
 struct gw_limits {
-  _Atomic uint64_t limited;      /* GW_HAS_GATE and GW_HAS_CAP, if any GPU has one */
+  _Atomic uint64_t limited;      /* each GW_HAS_ flag, if any GPU has one */
   _Atomic int64_t burst_ns;      /* how long an idle tenant may save up its share */
   _Atomic uint64_t slots_used;   /* how many process slots have ever been in use */
   _Atomic int64_t made_at;       /* tells the newest of the pages that a shim has mapped */
   _Atomic uint64_t members_used; /* how many entries have ever been */
-  uint64_t reserved[11];
+  _Atomic uint64_t suspended;    /* its processes that have swap give the card no more work */
+  uint64_t reserved[10];
   struct gw_gpu_limits gpus[GW_MAX_GPUS];
   struct gw_overhead overhead[GW_MAX_GPUS][GW_PROCESS_SLOTS];
   struct gw_member members[GW_MEMBERS];
+  struct gw_swap_order orders[GW_MAX_GPUS][GW_PROCESS_SLOTS];
 };
 
 /* How far one stream has got. Its launches form batches. Before a batch stands a fence, at which
@@ -118,6 +139,32 @@ struct gw_gpu_counters {
   uint64_t reserved[4];
 };
 
+/* Why a process has not carried out its order. */
+enum {
+  GW_NO_OBSTACLE,
+  GW_STAYS_BUSY,     /* its work did not end in time, or it is capturing a graph */
+  GW_SHARES_DEVICES, /* a network card or a video engine may reach its memory unseen */
+  GW_NO_HOST_PAGES,
+  GW_TOO_COARSE, /* what is left would take it past `most` */
+  GW_DRIVER_FAILED,
+};
+
+/* A process does no work on any GPU while it has memory swapped out of one. */
+struct gw_swap_slot {
+  _Atomic int64_t swapped; /* on the host alone, and no part of `settled` or `pending` */
+  _Atomic int64_t movable; /* the part of `settled` that could be swapped out */
+  _Atomic int64_t leaving; /* the part of `movable` that has its host pages, and is on its way */
+  _Atomic int64_t host;    /* host pages, whether they hold anything or not */
+  /* The rest is of the whole process, and the same on each GPU that it has used. */
+  _Atomic uint64_t uses;     /* changes within a heartbeat of any call that touches memory */
+  _Atomic uint32_t stopped;  /* no work of its is queued, and a call for more waits */
+  _Atomic uint32_t waking;   /* a call waits for all that is swapped, or for a resume */
+  _Atomic uint64_t wakes;    /* raised last */
+  _Atomic uint64_t wake_ns;  /* a running total of those calls' delays */
+  _Atomic uint32_t obstacle; /* cleared when the order is withdrawn */
+  uint32_t reserved[15];
+};
+
 /* One process's memory on one GPU, in bytes. Only that process writes here, so its death or stop
  * leaves nothing half done for the others. It holds a record lock on the byte of the counters that
  * has its slot's number, by which they can tell that it lives while the agent is away. */
@@ -133,7 +180,9 @@ struct gw_process_slot {
   _Atomic uint64_t guess_until;
   _Atomic uint64_t doubt_until; /* the overhead may be out of date until this reading */
   _Atomic uint64_t contexts;
-  uint64_t reserved[6];
+  _Atomic int64_t wanted; /* by allocations that wait for room */
+  uint64_t reserved[5];
+  struct gw_swap_slot swap;
 };
 
 /* The beat of a shim that stands in for the scheduler is odd. It is woken through `rings`. */
@@ -152,9 +201,9 @@ struct gw_counters {
 };
 
 _Static_assert(sizeof(struct gw_limits) ==
-                   128 + (128 + 24 * GW_PROCESS_SLOTS) * GW_MAX_GPUS + 16 * GW_MEMBERS,
+                   128 + (128 + 48 * GW_PROCESS_SLOTS) * GW_MAX_GPUS + 16 * GW_MEMBERS,
                "contract layout");
-_Static_assert(sizeof(struct gw_process_slot) == 128, "contract layout");
+_Static_assert(sizeof(struct gw_process_slot) == 256, "contract layout");
 _Static_assert(sizeof(struct gw_gate) == 4 * 4096, "contract layout");
 
 #endif

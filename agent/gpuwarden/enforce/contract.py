@@ -14,7 +14,8 @@ MEMBERS = 4096
 UNKNOWN_USAGE = -1
 WHOLE = 1_000_000
 STREAMS = 255
-HAS_GATE, HAS_CAP = 1, 2
+HAS_GATE, HAS_CAP, HAS_SWAP = 1, 2, 4
+NO_OBSTACLE, STAYS_BUSY, SHARES_DEVICES, NO_HOST_PAGES, TOO_COARSE, DRIVER_FAILED = range(6)
 LOW, NORMAL, HIGH = range(3)
 
 # Later agents tell a shim's contract by these names, so only the number may change.
@@ -43,8 +44,15 @@ class GpuLimits(Structure):
         ("sliced", c_uint32),
         ("usage", c_int32),
         ("extra_managed", c_int64),
-        ("reserved", c_uint64 * 5),
+        ("room", c_int64),
+        ("attainable", c_int64),
+        ("swap", c_uint32),
+        ("reserved", c_uint32 * 5),
     )
+
+
+class SwapOrder(Structure):
+    _fields_ = (("least", c_int64), ("most", c_int64), ("keep", c_int64))
 
 
 class Overhead(Structure):
@@ -62,10 +70,12 @@ class Limits(Structure):
         ("slots_used", c_uint64),
         ("made_at", c_int64),
         ("members_used", c_uint64),
-        ("reserved", c_uint64 * 11),
+        ("suspended", c_uint64),
+        ("reserved", c_uint64 * 10),
         ("gpus", GpuLimits * MAX_GPUS),
         ("overhead", Overhead * PROCESS_SLOTS * MAX_GPUS),
         ("members", Member * MEMBERS),
+        ("orders", SwapOrder * PROCESS_SLOTS * MAX_GPUS),
     )
 
 
@@ -105,6 +115,22 @@ class GpuCounters(Structure):
     )
 
 
+class SwapSlot(Structure):
+    _fields_ = (
+        ("swapped", c_int64),
+        ("movable", c_int64),
+        ("leaving", c_int64),
+        ("host", c_int64),
+        ("uses", c_uint64),
+        ("stopped", c_uint32),
+        ("waking", c_uint32),
+        ("wakes", c_uint64),
+        ("wake_ns", c_uint64),
+        ("obstacle", c_uint32),
+        ("reserved", c_uint32 * 15),
+    )
+
+
 class ProcessSlot(Structure):
     _fields_ = (
         ("raised", c_uint64),
@@ -117,7 +143,9 @@ class ProcessSlot(Structure):
         ("guess_until", c_uint64),
         ("doubt_until", c_uint64),
         ("contexts", c_uint64),
-        ("reserved", c_uint64 * 6),
+        ("wanted", c_int64),
+        ("reserved", c_uint64 * 5),
+        ("swap", SwapSlot),
     )
 
 
