@@ -162,7 +162,8 @@ struct gw_swap_slot {
   _Atomic uint64_t wakes;    /* raised last */
   _Atomic uint64_t wake_ns;  /* a running total of those calls' delays */
   _Atomic uint32_t obstacle; /* cleared when the order is withdrawn */
-  uint32_t reserved[15];
+  uint32_t reserved[13];
+  _Atomic int64_t returning; /* of this GPU: the part of `swapped` that is in `pending` too */
 };
 
 /* One process's memory on one GPU, in bytes. Only that process writes here, so its death or stop

@@ -29,11 +29,13 @@ bool driver_find(bool may_load) {
 #define IS_THERE(name, parameters) &&driver.name
     NEEDED_CALLS(CALL)
     OPTIONAL_CALLS(CALL)
+    SWAP_CALLS(CALL)
 #define HOOK FIND
 #define LAUNCH FIND
 #define NVML_HOOK SKIP
 #include "hooks.def"
     driver.complete = true NEEDED_CALLS(IS_THERE);
+    driver.can_swap = driver.complete SWAP_CALLS(IS_THERE);
     driver.loaded = true;
   }
   dlerror(); /* Our failed look-ups are not the program's. */

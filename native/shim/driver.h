@@ -32,6 +32,7 @@
   CALL(cuCtxGetFlags, (unsigned *))                                               \
   CALL(cuCtxGetLimit, (size_t *, int))                                            \
   CALL(cuCtxGetStreamPriorityRange, (int *, int *))                               \
+  CALL(cuCtxSetFlags, (unsigned))                                                 \
   CALL(cuDeviceGetGraphMemAttribute, (CUdevice, int, void *))                     \
   CALL(cuFuncGetAttribute, (int *, int, CUfunction))                              \
   CALL(cuGraphChildGraphNodeGetGraph, (CUgraphNode, CUgraph *))                   \
@@ -41,13 +42,23 @@
   CALL(cuKernelGetAttribute, (int *, int, void *, CUdevice))                      \
   CALL(cuMemHostGetDevicePointer_v2, (CUdeviceptr *, void *, unsigned))           \
   CALL(cuMemHostRegister_v2, (void *, size_t, unsigned))                          \
-  CALL(cuMemPoolGetAttribute, (CUmemoryPool, int, void *))                        \
-  CALL(cuPointerGetAttributes, (unsigned, int *, void **, CUdeviceptr))           \
   CALL(cuStreamGetId, (CUstream, unsigned long long *))                           \
   CALL(cuStreamGetFlags, (CUstream, unsigned *))                                  \
   CALL(cuStreamGetPriority, (CUstream, int *))                                    \
   CALL(cuStreamQuery, (CUstream))                                                 \
   CALL(cuStreamSetAttribute, (CUstream, int, const void *))
+
+/* Without all of these, memory stays on the card. The newest, cuCtxRecordEvent, came with driver
+ * 555.
+ */
+#define SWAP_CALLS(CALL)                                                                      \
+  CALL(cuCtxRecordEvent, (CUcontext, CUevent))                                                \
+  CALL(cuEventDestroy_v2, (CUevent))                                                          \
+  CALL(cuMemAddressFree, (CUdeviceptr, size_t))                                               \
+  CALL(cuMemAddressReserve, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
+  CALL(cuMemHostUnregister, (void *))                                                         \
+  CALL(cuMemImportFromShareableHandle, (CUmemGenericAllocationHandle *, void *, int))         \
+  CALL(cuStreamCreate, (CUstream *, unsigned))
 
 #define DRIVER_TRY(name, ...) (driver.name ? driver.name(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND)
 
@@ -57,13 +68,14 @@ struct driver {
 #define CALL(name, parameters) int(*_Atomic name) parameters;
   NEEDED_CALLS(CALL)
   OPTIONAL_CALLS(CALL)
+  SWAP_CALLS(CALL)
   CALL(nvmlDeviceGetUUID, (nvmlDevice_t, char *, unsigned))
 #undef CALL
 #define HOOK(name, parameters, ...) int(*_Atomic name) parameters;
 #define LAUNCH HOOK
 #define NVML_HOOK HOOK
 #include "hooks.def"
-  atomic_bool loaded, complete, nvml_loaded;
+  atomic_bool loaded, complete, can_swap, nvml_loaded;
 };
 
 extern struct driver driver;

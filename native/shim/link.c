@@ -13,13 +13,15 @@
 #include <unistd.h>
 
 #include "driver.h"
+#include "futex.h"
 #include "lock.h"
 #include "timing.h"
 
-enum { FIRST_ANSWER_MS = 3000, FOREVER = -1 };
+enum { FIRST_ANSWER_MS = 3000, FOREVER = -1, NUDGE_SIZE = 1 };
 #define RETRY_INTERVAL (200 * MILLISECOND)
 
 atomic_bool link_ready;
+_Atomic uint32_t link_nudges;
 static atomic_bool link_started;
 const struct link_listener *_Atomic link_listener;
 
@@ -75,7 +77,7 @@ static bool dial(void) {
   return true;
 }
 
-static bool receive_welcome(void) {
+static bool receive(void) {
   struct gw_welcome welcome = {0};
   int fds[4] = {-1, -1, -1, -1}; /* As many as the padded message has room for. */
   union {
@@ -86,9 +88,10 @@ static bool receive_welcome(void) {
                            .msg_iovlen = 1,
                            .msg_control = &control,
                            .msg_controllen = sizeof control};
-  if (!still_ours() || recvmsg(connection, &message, MSG_CMSG_CLOEXEC) <= 0) return false;
+  ssize_t size = still_ours() ? recvmsg(connection, &message, MSG_CMSG_CLOEXEC) : 0;
+  if (size <= 0) return false;
   struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-  if (!rights || rights->cmsg_type != SCM_RIGHTS) return false;
+  if (!rights || rights->cmsg_type != SCM_RIGHTS) return size == NUDGE_SIZE;
   size_t count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
   memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
   bool adopted = count >= 3 && welcome.magic == GW_MAGIC &&
@@ -104,8 +107,13 @@ static bool receive_welcome(void) {
 
 static void listen_for_agent(int timeout_ms) {
   struct pollfd watch = {.fd = connection, .events = POLLIN};
-  if (poll(&watch, 1, timeout_ms) > 0 && !receive_welcome()) hang_up();
+  if (poll(&watch, 1, timeout_ms) <= 0) return;
+  if (!receive()) hang_up();
+  link_nudges++;
+  futex_wake(&link_nudges);
 }
+
+void link_await_nudge(uint32_t seen, int64_t at_most) { futex_wait(&link_nudges, seen, at_most); }
 
 /* Makes no CUDA call, so it cannot race with a capture or with the driver's teardown at exit. */
 static void *stay_connected(void *unused) {

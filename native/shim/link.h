@@ -31,6 +31,10 @@ void link_ring_bell(void);
 /* A thread that takes none of the program's signals. */
 bool link_start_thread(void *(*run)(void *));
 
+/* Rises at each of the agent's nudges, and when it comes or goes. */
+extern _Atomic uint32_t link_nudges;
+void link_await_nudge(uint32_t seen, int64_t at_most);
+
 /* False if there is no agent to ask. */
 bool link_ask_for_reading(int gpu);
 

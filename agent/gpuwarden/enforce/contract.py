@@ -127,7 +127,8 @@ class SwapSlot(Structure):
         ("wakes", c_uint64),
         ("wake_ns", c_uint64),
         ("obstacle", c_uint32),
-        ("reserved", c_uint32 * 15),
+        ("reserved", c_uint32 * 13),
+        ("returning", c_int64),
     )
 
 

@@ -8,6 +8,10 @@
 #include "gate/waits.h"
 #include "link.h"
 #include "memory/memory.h"
+#include "memory/slice.h"
+#include "swap/drain.h"
+#include "swap/pool_cache.h"
+#include "swap/swap.h"
 
 /* Ask the driver first and swap only an address that we wrap: its choice of version, its status and
  * its answer for unknown names then all stand. */
@@ -70,20 +74,64 @@ static CUresult destroy_green(void *green) {
 }
 
 #define WAIT(call, at_gate) \
-  (gate_is_on() ? (at_gate, waits_end(POOLS_MAY_SHRINK(call))) : POOLS_MAY_SHRINK(call))
+  swap_waited(gate_is_on() ? (at_gate, waits_end(POOLS_MAY_SHRINK(call))) : POOLS_MAY_SHRINK(call))
 
-#define GATED(call, description)                   \
-  ({                                               \
-    struct launch launch = {0};                    \
-    if (gate_is_on()) {                            \
-      launch = description;                        \
-      gate_enter(&launch);                         \
-    }                                              \
-    CUresult result = call;                        \
-    if (launch.context) gate_leave(&launch);       \
-    if (result && gate_is_on()) waits_end(result); \
-    result;                                        \
+#define TRIM(call, pool, keep) (pool_cache_trim(pool, keep), POOLS_MAY_SHRINK(call))
+
+#define AFTER_TOUCHING(call, function, ...) function(TOUCHING(call), __VA_ARGS__)
+
+#define MAY_END_CONTEXT(call, function, ...)      \
+  ({                                              \
+    bool may_move = door_in_use;                  \
+    if (may_move) drain_before_context_ends();    \
+    CUresult ended = function(call, __VA_ARGS__); \
+    if (may_move) drain_let_contexts_go();        \
+    ended;                                        \
   })
+
+#define BEGIN_CAPTURE(call) TOUCHING((drain_capture_begins(), drain_capture_began(call)))
+
+/* A capture that has been invalidated ends with an error. */
+#define END_CAPTURE(call, stream)                                        \
+  ({                                                                     \
+    bool was_open = driver_is_capturing(stream);                         \
+    CUresult ended = call;                                               \
+    if (was_open && !driver_is_capturing(stream)) drain_capture_ended(); \
+    ended;                                                               \
+  })
+
+#define AT_GATE(is_on, call, description)   \
+  ({                                        \
+    struct launch gated = {0};              \
+    if (is_on) {                            \
+      gated = description;                  \
+      gate_enter(&gated);                   \
+    }                                       \
+    CUresult queued = call;                 \
+    if (gated.context) gate_leave(&gated);  \
+    if (queued && is_on) waits_end(queued); \
+    queued;                                 \
+  })
+
+#define GATED(call, description) TOUCHING(AT_GATE(gate_is_on(), call, description))
+
+#define LAUNCHED(call, description)                                     \
+  ({                                                                    \
+    struct launch launch = describe_launch description;                 \
+    struct pending_allocation pending = {0};                            \
+    CUresult launched = CUDA_ERROR_OUT_OF_MEMORY;                       \
+    if (!(limits & GW_HAS_CAP) || reserve_for(&launch, &pending)) {     \
+      launched = TOUCHING(AT_GATE(limits & GW_HAS_GATE, call, launch)); \
+      if (pending.card) settle_for(&launch, &pending, launched);        \
+    }                                                                   \
+    launched;                                                           \
+  })
+
+#define RETURN_WITH_ROOM(call)                                                         \
+  for (int64_t since = 0;;) {                                                          \
+    CUresult answer = call;                                                            \
+    if (answer != CUDA_ERROR_OUT_OF_MEMORY || !slice_try_again(&since)) return answer; \
+  }
 
 #define EXPORT __attribute__((visibility("default")))
 #define REQUIRE(name)                                    \
@@ -93,27 +141,19 @@ static CUresult destroy_green(void *green) {
 #define HOOK(name, parameters, result) \
   EXPORT CUresult name parameters {    \
     REQUIRE(name);                     \
-    return result;                     \
+    RETURN_WITH_ROOM(result)           \
   }
 #define NVML_HOOK(name, parameters, result)                      \
   EXPORT nvmlReturn_t name parameters {                          \
     if (!nvml_find(true)) return NVML_ERROR_LIBRARY_NOT_FOUND;   \
     return driver.name ? result : NVML_ERROR_FUNCTION_NOT_FOUND; \
   }
-#define LAUNCH(name, parameters, arguments, description)                                         \
-  EXPORT CUresult name parameters {                                                              \
-    REQUIRE(name);                                                                               \
-    uint64_t limits = link_limits();                                                             \
-    if (!limits || !driver.complete) return driver.name arguments;                               \
-    struct launch launch = describe_launch description;                                          \
-    struct pending_allocation pending = {0};                                                     \
-    if (limits & GW_HAS_CAP && !reserve_for(&launch, &pending)) return CUDA_ERROR_OUT_OF_MEMORY; \
-    if (limits & GW_HAS_GATE) gate_enter(&launch);                                               \
-    CUresult result = driver.name arguments;                                                     \
-    if (launch.context) gate_leave(&launch);                                                     \
-    if (result && limits & GW_HAS_GATE) waits_end(result);                                       \
-    if (pending.card) settle_for(&launch, &pending, result);                                     \
-    return result;                                                                               \
+#define LAUNCH(name, parameters, arguments, description)                             \
+  EXPORT CUresult name parameters {                                                  \
+    REQUIRE(name);                                                                   \
+    uint64_t limits = link_limits();                                                 \
+    if ((!limits && !door_in_use) || !driver.complete) return driver.name arguments; \
+    RETURN_WITH_ROOM(LAUNCHED(driver.name arguments, description))                   \
   }
 #include "hooks.def"
 

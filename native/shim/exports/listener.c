@@ -1,10 +1,13 @@
-/* What the gate and the memory cap do when an agent answers, and when the process forks. */
+/* What the gate, the memory cap and swap do when an agent answers, and when the process forks. */
 #include "gate/context.h"
 #include "gate/keeper.h"
 #include "gate/owner.h"
 #include "link.h"
 #include "memory/memory.h"
 #include "memory/pools.h"
+#include "swap/drain.h"
+#include "swap/pool_cache.h"
+#include "swap/swap.h"
 
 /* The parent's tables are leaked: another of its threads may have been changing them. */
 static void forget_parent(void) {
@@ -18,6 +21,14 @@ static void forget_parent(void) {
   pools_forget_all();
   graphs_forget_all();
   contexts_forget_all();
+  door_forget();
+  drain_forget_all();
+  blocks_forget_all();
+  regions_forget_all();
+  pool_cache_forget_all();
+  swap_forget_handles();
+  swap_forget_mover();
+  swap_ipc_forget();
 }
 
 static void welcomed(void) {

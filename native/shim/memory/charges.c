@@ -7,16 +7,14 @@
 
 lock_t charges_guard;
 atomic_int charges_cards_in_use;
-static struct card cards[GW_MAX_GPUS]; /* by CUDA's own numbering */
-static int card_count, shrinking_calls;
-
-#define FOR_EACH_CARD(card)                                          \
-  for (struct card *card = cards; card < cards + card_count; card++) \
-    if (card->known)
+struct card charges_cards[GW_MAX_GPUS];
+atomic_int charges_card_count;
+struct swapping charges_swapping;
+static int shrinking_calls;
 
 struct card *charges_card(CUdevice device) {
   if (!driver.complete || device < 0 || device >= GW_MAX_GPUS) return NULL;
-  struct card *card = &cards[device];
+  struct card *card = &charges_cards[device];
   if (card->known) return card;
   CUuuid uuid;
   if (driver.cuDeviceGetUuid(&uuid, device)) return NULL;
@@ -27,7 +25,7 @@ struct card *charges_card(CUdevice device) {
     card->uuid = uuid;
     card->known = true;
     charges_cards_in_use++;
-    if (device >= card_count) card_count = device + 1;
+    if (device >= charges_card_count) charges_card_count = device + 1;
   }
   charges_unlock(card);
   return card;
@@ -49,8 +47,8 @@ struct card *charges_stream_card(CUstream stream) {
 }
 
 struct card *charges_card_by_uuid(const CUuuid *uuid) {
-  for (struct card *card = cards; card < cards + GW_MAX_GPUS; card++) {
-    if (card->known && memcmp(&card->uuid, uuid, sizeof *uuid) == 0) return card;
+  FOR_EACH_CARD(card) {
+    if (memcmp(&card->uuid, uuid, sizeof *uuid) == 0) return card;
   }
   return NULL;
 }
@@ -68,26 +66,50 @@ static void follow_pages(struct card *card) {
   card->doubt_until = next_reading(card);
 }
 
-#define POST(field) atomic_store_explicit(&slot->field, card->field, memory_order_release)
+#define POST_AS(field, value) atomic_store_explicit(&slot->field, value, memory_order_release)
+#define POST(field) POST_AS(field, card->field)
+
+static void post_swap(struct gw_swap_slot *slot, const struct card *card) {
+  const struct swapping *process = &charges_swapping;
+  POST(swapped);
+  POST(returning);
+  POST(movable);
+  POST(leaving);
+  POST(host);
+  POST_AS(uses, process->uses);
+  POST_AS(stopped, process->stopped);
+  POST_AS(waking, process->waking);
+  POST_AS(obstacle, process->obstacle);
+  POST_AS(wake_ns, process->wake_ns);
+  POST_AS(wakes, process->wakes);
+}
 
 void charges_post(struct card *card) {
   follow_pages(card);
   if (!card->pages || card->pages->slot < 0) return;
   struct gw_process_slot *slot = &card->pages->counters->slots[card->gpu][card->pages->slot];
-  card->shrinkable = shrinking_calls ? card->pooled + card->graphed : 0;
+  card->shrinkable = card->leaving + (shrinking_calls ? card->pooled + card->graphed : 0);
   /* Memory that moves between two words is, for an instant, in both and never in neither. A reader
    * takes `pending` first for the same reason. */
   if (card->pending > slot->pending) POST(pending);
+  if (card->swapped > slot->swap.swapped) POST_AS(swap.swapped, card->swapped);
   POST(guess_until);
   POST(guess);
   POST(doubt_until);
-  POST(settled);
+  POST_AS(settled, card->settled - card->swapped);
   POST(managed);
   POST(contexts);
   POST(shrinkable);
   POST(pending);
+  POST(wanted);
   POST(raised);
   POST(lowered);
+  if (charges_swapping.in_use) post_swap(&slot->swap, card);
+}
+
+void charges_unlock_all(void) {
+  FOR_EACH_CARD(card) charges_post(card);
+  charges_unlock(NULL);
 }
 
 void charges_reserve(const struct pending_allocation *pending) {
@@ -165,7 +187,8 @@ void charges_end_shrinking(void) {
 }
 
 void charges_forget_all(void) {
-  memset(cards, 0, sizeof cards);
-  charges_cards_in_use = card_count = shrinking_calls = 0;
+  memset(charges_cards, 0, sizeof charges_cards);
+  charges_swapping = (struct swapping){0};
+  charges_cards_in_use = charges_card_count = shrinking_calls = 0;
   lock_drop(&charges_guard);
 }

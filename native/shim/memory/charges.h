@@ -6,6 +6,7 @@
 #include "lock.h"
 #include "pages.h"
 
+enum { PITCH_ALIGNMENT = 512 };
 #define MEBIBYTE (INT64_C(1) << 20)
 /* More than any card holds, and little enough that a sum over all slots cannot overflow. */
 #define MOST_BYTES (INT64_C(1) << 48)
@@ -23,7 +24,29 @@ struct card {
   int64_t pending, settled, shrinkable, managed, guess;
   int64_t let_go;          /* part of `guess` */
   int64_t pooled, graphed; /* parts of `settled` */
+  int64_t wanted;
+  /* As in gw_swap_slot, except that here `settled` takes in `swapped`. */
+  _Atomic int64_t swapped, host;
+  int64_t movable, leaving, returning;
+  uint32_t peers; /* a bit for each device that has been given access to its memory */
+  uint64_t last_reading;
+  int64_t last_reading_at;
 };
+
+/* The part of gw_swap_slot that is of the whole process. */
+struct swapping {
+  uint64_t uses, wakes, wake_ns;
+  uint32_t obstacle;
+  bool in_use, stopped, waking;
+};
+
+extern struct card charges_cards[GW_MAX_GPUS]; /* by CUDA's own numbering */
+extern atomic_int charges_card_count;
+extern struct swapping charges_swapping;
+
+#define FOR_EACH_CARD(card)                                                                  \
+  for (struct card *card = charges_cards; card < charges_cards + charges_card_count; card++) \
+    if (card->known)
 
 /* Memory set aside for a call that is under way. With no card, nothing is. */
 struct pending_allocation {
@@ -70,6 +93,8 @@ static inline void charges_unlock(struct card *changed) {
   if (changed) charges_post(changed);
   lock_drop(&charges_guard);
 }
+
+void charges_unlock_all(void); /* after posting every card */
 
 void charges_reserve(const struct pending_allocation *pending);
 void charges_release(const struct pending_allocation *pending);

@@ -1,5 +1,7 @@
 /* Contexts: room is reserved before one is made, and its memory goes when it does. */
 #include "memory.h"
+#include "swap/drain.h"
+#include "swap/swap.h"
 
 /* For each thread that the card can run, a context takes a 1 KiB stack and about as much again:
  * 528 MiB by this rule on an H200, and 518 by NVML, whose figure then takes over. */
@@ -25,6 +27,7 @@ CUresult contexts_created(CUresult result, const CUcontext *context,
     table_put(&created, (struct entry){.key = (uintptr_t)*context, .card = pending->card});
     pending->card->contexts++;
     charges_unlock(NULL);
+    drain_context_created(pending->card, *context);
   }
   return overhead_settle(pending, result);
 }
@@ -79,7 +82,10 @@ CUresult contexts_after_destroy(CUresult result, CUcontext context) {
   bool ended = result == CUDA_SUCCESS && table_take(&created, (uintptr_t)context, &entry);
   if (ended) entry.card->contexts--;
   charges_unlock(NULL);
-  if (ended) end_context(entry.card, is_owned_by, context);
+  if (ended) {
+    end_context(entry.card, is_owned_by, context);
+    swap_context_ended(entry.card, context);
+  }
   return result;
 }
 
@@ -100,6 +106,7 @@ CUresult contexts_released(CUresult result, CUdevice device, bool was_reset) {
   if (card && (was_reset || !contexts_primary_is_active(device))) {
     note_primary(card, false);
     end_context(card, is_primary_on, card);
+    swap_context_ended(card, NULL);
   }
   return result;
 }

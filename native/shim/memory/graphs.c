@@ -3,6 +3,7 @@
 
 #include "memory.h"
 #include "slice.h"
+#include "swap/swap.h"
 
 enum { NEVER_RUN, HAS_RUN };
 
@@ -129,7 +130,7 @@ CUresult graphs_settle(CUgraphExec executable, const struct pending_allocation *
 CUresult graphs_upload(CUgraphExec executable, CUstream stream) {
   struct pending_allocation pending = {0};
   if (!graphs_reserve(executable, stream, &pending)) return CUDA_ERROR_OUT_OF_MEMORY;
-  return graphs_settle(executable, &pending, driver.cuGraphUpload(executable, stream));
+  return graphs_settle(executable, &pending, TOUCHING(driver.cuGraphUpload(executable, stream)));
 }
 
 void graphs_forget_all(void) {

@@ -1,8 +1,7 @@
 /* Plain, pitched and managed memory, and the two ways to free any pointer. */
 #include "memory.h"
 #include "slice.h"
-
-enum { PITCH_ALIGNMENT = 512 };
+#include "swap/swap.h"
 
 /* An empty request is the driver's to reject. */
 static struct pending_allocation pending_for(int64_t bytes, bool managed) {
@@ -46,7 +45,7 @@ CUresult linear_allocate(CUdeviceptr *out, size_t size) {
     return allocate_unreserved(pending.card, out, size);
   }
   if (!room_reserve(&pending)) return CUDA_ERROR_OUT_OF_MEMORY;
-  return settle(driver.cuMemAlloc_v2(out, size), &pending, out, size);
+  return settle(swap_allocate(pending.card, out, size), &pending, out, size);
 }
 
 CUresult linear_allocate_pitched(CUdeviceptr *out, size_t *pitch, size_t width, size_t height,
@@ -54,7 +53,7 @@ CUresult linear_allocate_pitched(CUdeviceptr *out, size_t *pitch, size_t width, 
   int64_t row = round_up(bounded(width), PITCH_ALIGNMENT);
   struct pending_allocation pending = pending_for(product((uint64_t)row, height), false);
   if (!room_reserve(&pending)) return CUDA_ERROR_OUT_OF_MEMORY;
-  CUresult result = driver.cuMemAllocPitch_v2(out, pitch, width, height, element);
+  CUresult result = swap_allocate_pitched(pending.card, out, pitch, width, height, element);
   return settle(result, &pending, out, result == CUDA_SUCCESS ? *pitch * height : 0);
 }
 
@@ -92,18 +91,17 @@ static CUresult end_free(CUresult result, const struct entry *allocation,
 CUresult linear_free(CUdeviceptr address) {
   struct entry allocation;
   struct pending_allocation pending;
-  if (!begin_free(address, &allocation, &pending)) return driver.cuMemFree_v2(address);
-  CUresult result = allocation.kind == ALLOCATION_POOLED
-                        ? POOLS_MAY_SHRINK(driver.cuMemFree_v2(address))
-                        : driver.cuMemFree_v2(address);
+  if (!begin_free(address, &allocation, &pending)) return swap_free(address);
+  CUresult result = allocation.kind == ALLOCATION_POOLED ? POOLS_MAY_SHRINK(swap_free(address))
+                                                         : swap_free(address);
   return end_free(result, &allocation, &pending, true);
 }
 
 CUresult linear_free_async(CUdeviceptr address, CUstream stream) {
   struct entry allocation;
   struct pending_allocation pending;
-  if (!begin_free(address, &allocation, &pending)) return driver.cuMemFreeAsync(address, stream);
-  CUresult result = driver.cuMemFreeAsync(address, stream);
+  if (!begin_free(address, &allocation, &pending)) return swap_free_async(address, stream);
+  CUresult result = swap_free_async(address, stream);
   if (result == CUDA_SUCCESS) frees_note(stream);
   return end_free(result, &allocation, &pending, false);
 }

@@ -64,6 +64,7 @@ CUresult pools_found(CUresult result, const CUmemoryPool *handle, const CUmemLoc
 CUresult pools_found_on(CUresult result, const CUmemoryPool *handle, CUdevice device);
 CUresult pools_created(CUresult result, const CUmemoryPool *handle,
                        const CUmemPoolProps *properties);
+struct card *pools_card(CUmemoryPool handle);
 CUresult pools_destroy(CUmemoryPool handle);
 bool pools_begin_shrinking(void); /* false, with nothing begun, if no pool holds memory */
 CUresult pools_end_shrinking(CUresult result);
@@ -90,12 +91,12 @@ CUresult graphs_settle(CUgraphExec executable, const struct pending_allocation *
 CUresult graphs_upload(CUgraphExec executable, CUstream stream);
 CUresult graphs_destroy(CUgraphExec executable);
 void graphs_forget_all(void);
-#define MAY_UPLOAD(call, executable, graph, parameters)                              \
-  ({                                                                                 \
-    struct pending_allocation upload = {0};                                          \
-    graphs_reserve_upload(graph, parameters, &upload)                                \
-        ? graphs_settle(NULL, &upload, graphs_instantiated(call, executable, graph)) \
-        : CUDA_ERROR_OUT_OF_MEMORY;                                                  \
+#define MAY_UPLOAD(call, executable, graph, parameters)                                        \
+  ({                                                                                           \
+    struct pending_allocation upload = {0};                                                    \
+    graphs_reserve_upload(graph, parameters, &upload)                                          \
+        ? graphs_settle(NULL, &upload, graphs_instantiated(TOUCHING(call), executable, graph)) \
+        : CUDA_ERROR_OUT_OF_MEMORY;                                                            \
   })
 
 /* contexts.c */

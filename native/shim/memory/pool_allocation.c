@@ -2,6 +2,8 @@
  * once it has put its wholly idle chunks to use. */
 #include "pools.h"
 #include "slice.h"
+#include "swap/pool_cache.h"
+#include "swap/swap.h"
 
 struct request {
   CUdeviceptr *out;
@@ -95,8 +97,25 @@ static CUresult allocate_with_care(struct pool *pool, const struct request *requ
                  : slice_refuse(pool->card, size, pool->managed);
 }
 
+static CUresult allocate_swappable(const struct pool *pool, const struct request *request) {
+  if (pool_cache_reuse(pool->handle, request->out, request->size, request->stream)) {
+    return CUDA_SUCCESS;
+  }
+  struct pending_allocation pending = {pool->card,
+                                       round_up(bounded(request->size), SMALLEST_REGION), false};
+  if (!room_reserve(&pending)) return CUDA_ERROR_OUT_OF_MEMORY;
+  CUresult result = pool_cache_grow(pool->handle, request->out, request->size, &pending);
+  if (result) swap_reclaim(pool->card); /* for the next try */
+  return slice_answered(pool->card, result);
+}
+
 static CUresult allocate(const struct request *request) {
   if (!request->size || !request->out || !driver.complete) return forward(request);
+  if (request->size >= SMALLEST_REGION && link_limits() & GW_HAS_SWAP) {
+    const struct pool *pool = pool_of(request);
+    if (pool && !pool->is_special && swap_is_on(pool->card))
+      return allocate_swappable(pool, request);
+  }
   /* Finding a stream's pool takes several driver calls. A small request is tried on the guess that
    * it is the last one used, and the address then shows whether that was right. */
   struct pool *likely = request->handle ? pools_find(request->handle) : pools_last_used, *pool;

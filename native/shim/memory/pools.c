@@ -46,6 +46,7 @@ CUresult pools_found(CUresult result, const CUmemoryPool *handle, const CUmemLoc
   if (pool) {
     pool->card = card;
     pool->managed = managed;
+    pool->is_special = location->type != CU_MEM_LOCATION_TYPE_DEVICE || managed;
     pool->era++;
     pool->handle = *handle;
   }
@@ -61,7 +62,15 @@ CUresult pools_found_on(CUresult result, const CUmemoryPool *handle, CUdevice de
 CUresult pools_created(CUresult result, const CUmemoryPool *handle,
                        const CUmemPoolProps *properties) {
   if (result != CUDA_SUCCESS) return result;
-  return pools_found(result, handle, &properties->location, properties->allocType);
+  pools_found(result, handle, &properties->location, properties->allocType);
+  struct pool *pool = pools_find(*handle);
+  if (pool) pool->is_special |= properties->handleTypes || properties->maxSize || properties->usage;
+  return result;
+}
+
+struct card *pools_card(CUmemoryPool handle) {
+  const struct pool *pool = pools_find(handle);
+  return pool ? pool->card : NULL;
 }
 
 void pool_use(struct pool *pool, uint64_t address, int64_t size, int change) {

@@ -13,6 +13,7 @@ struct pool {
   _Atomic(CUmemoryPool) handle; /* NULL once destroyed */
   struct card *card;
   bool managed;
+  bool is_special; /* it can be exported, or has a size or use that only the driver can keep to */
   /* Bytes held by the pool, in chunks that live allocations touch, and in those allocations. They
    * change under charges_lock. */
   _Atomic int64_t reserved, pinned, used;

@@ -1,5 +1,5 @@
 /* What a tenant is told of its card's memory: the slice. Neighbours move only what is free, and
- * only once the card itself has less than that. */
+ * only once the card could not give that much, even by swapping. */
 #include "memory.h"
 #include "slice.h"
 #include "view.h"
@@ -17,6 +17,7 @@ CUresult report_info(CUresult result, size_t *unused, size_t *total) {
   struct slice slice;
   size_t whole = total ? *total : SIZE_MAX;
   if (card && !total) driver.cuDeviceTotalMem_v2(&whole, card->device);
+  if (card && unused) *unused = (size_t)slice_card_free(&card->uuid, bounded(*unused));
   if (!card || !read_slice(&card->uuid, whole, &slice)) return result;
   if (unused) *unused = (size_t)min_ns(slice.cap - slice.used, bounded(*unused));
   if (total) *total = (size_t)slice.cap;
@@ -39,7 +40,8 @@ static bool nvml_slice(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
   if (!view_uuid(device, &uuid) || !read_slice(&uuid, memory->total, &slice)) return false;
   memory->total = (uint64_t)slice.cap;
   memory->used = (uint64_t)slice.used;
-  memory->free = (uint64_t)min_ns(slice.cap - slice.used, bounded(memory->free));
+  memory->free =
+      (uint64_t)min_ns(slice.cap - slice.used, slice_card_free(&uuid, bounded(memory->free)));
   memory->reserved = memory->total - memory->used - memory->free;
   return true;
 }

@@ -2,10 +2,12 @@
 #include "memory.h"
 #include "pools.h"
 #include "slice.h"
+#include "swap/swap.h"
 
 bool room_reclaim(struct card *card) {
   bool reclaimed = frees_await();
   reclaimed |= pools_reclaim(card);
+  reclaimed |= swap_reclaim(card);
   return graph_store_reclaim(card) || reclaimed;
 }
 

@@ -1,47 +1,49 @@
-/* Virtual memory management. A block lasts until its last handle and its last mapping are gone. */
+/* Virtual memory management. Its backing lasts until its last handle and its last mapping are gone.
+ */
 #include <stdlib.h>
 
 #include "memory.h"
 #include "slice.h"
+#include "swap/swap.h"
 
-struct block {
+struct backing {
   struct card *card;
   int64_t bytes;
   int references;
 };
 
-/* Both have the block as `owner`. A handle's `size` counts how often it must be released. */
+/* Both have the backing as `owner`. A handle's `size` counts how often it must be released. */
 static struct table handles, mappings;
 
-static void add_handle(CUmemGenericAllocationHandle handle, struct block *block) {
+static void add_handle(CUmemGenericAllocationHandle handle, struct backing *backing) {
   struct entry *entry = table_find(&handles, handle);
-  if (entry && entry->owner == block) {
+  if (entry && entry->owner == backing) {
     entry->size++;
-  } else if (!table_put(&handles, (struct entry){.key = handle, .size = 1, .owner = block})) {
+  } else if (!table_put(&handles, (struct entry){.key = handle, .size = 1, .owner = backing})) {
     return;
   }
-  block->references++;
+  backing->references++;
 }
 
 /* The caller's reference passes to the call under way. The last makes the memory pending again. */
-static struct pending_allocation begin_drop(struct block *block) {
+static struct pending_allocation begin_drop(struct backing *backing) {
   struct pending_allocation pending = {0};
-  if (block->references == 1) {
-    pending = charges_reopen(block->card, block->bytes, false);
-    charges_post(block->card);
+  if (backing->references == 1) {
+    pending = charges_reopen(backing->card, backing->bytes, false);
+    charges_post(backing->card);
   }
   return pending;
 }
 
-static void end_drop(struct block *block, const struct pending_allocation *pending) {
-  struct card *card = block->card;
+static void end_drop(struct backing *backing, const struct pending_allocation *pending) {
+  struct card *card = backing->card;
   if (pending->card) {
     charges_adjust(card, pending->bytes, false);
     charges_release(pending);
   }
-  if (!--block->references) {
-    charges_adjust(card, -block->bytes, false);
-    free(block);
+  if (!--backing->references) {
+    charges_adjust(card, -backing->bytes, false);
+    free(backing);
   }
   charges_post(card);
 }
@@ -51,17 +53,18 @@ CUresult vmm_create(CUmemGenericAllocationHandle *out, size_t size,
   CUdevice device = size && properties ? device_at(properties->location) : -1;
   struct pending_allocation pending = {charges_card(device), bounded(size), false};
   if (!room_reserve(&pending)) return CUDA_ERROR_OUT_OF_MEMORY;
-  CUresult result = slice_answered(pending.card, driver.cuMemCreate(out, size, properties, flags));
+  CUresult result =
+      slice_answered(pending.card, swap_create(pending.card, out, size, properties, flags));
   if (!pending.card) return result;
-  struct block *block = result == CUDA_SUCCESS ? malloc(sizeof *block) : NULL;
+  struct backing *backing = result == CUDA_SUCCESS ? malloc(sizeof *backing) : NULL;
   charges_lock();
-  if (block) {
-    *block = (struct block){pending.card, pending.bytes, 1};
+  if (backing) {
+    *backing = (struct backing){pending.card, pending.bytes, 1};
     charges_adjust(pending.card, pending.bytes, false);
-    add_handle(*out, block);
+    add_handle(*out, backing);
   }
   charges_release(&pending);
-  if (block) end_drop(block, &(struct pending_allocation){0});
+  if (backing) end_drop(backing, &(struct pending_allocation){0});
   charges_unlock(pending.card);
   return result;
 }
@@ -71,17 +74,17 @@ CUresult vmm_release(CUmemGenericAllocationHandle handle) {
   struct pending_allocation pending = {0};
   charges_lock();
   struct entry *entry = table_find(&handles, handle);
-  struct block *block = entry ? entry->owner : NULL;
-  if (block) {
+  struct backing *backing = entry ? entry->owner : NULL;
+  if (backing) {
     if (!--entry->size) table_take(&handles, handle, &unused);
-    pending = begin_drop(block);
+    pending = begin_drop(backing);
   }
   charges_unlock(NULL);
-  CUresult result = driver.cuMemRelease(handle);
-  if (!block) return result;
+  CUresult result = swap_release(handle);
+  if (!backing) return result;
   charges_lock();
-  if (result != CUDA_SUCCESS) add_handle(handle, block);
-  end_drop(block, &pending);
+  if (result != CUDA_SUCCESS) add_handle(handle, backing);
+  end_drop(backing, &pending);
   charges_unlock(NULL);
   return result;
 }
@@ -91,11 +94,11 @@ static void add_mapping(struct entry mapping) {
   if (table_take(&mappings, mapping.key, &stale) && stale.owner) {
     end_drop(stale.owner, &(struct pending_allocation){0});
   }
-  struct block *block = mapping.owner;
-  if (table_put(&mappings, mapping) && block) block->references++;
+  struct backing *backing = mapping.owner;
+  if (table_put(&mappings, mapping) && backing) backing->references++;
 }
 
-/* Host and imported memory is noted too, with no block, so that an unmap can step over it. */
+/* Host and imported memory is noted too, with no backing, so that an unmap can step over it. */
 CUresult vmm_mapped(CUresult result, CUdeviceptr address, size_t size,
                     CUmemGenericAllocationHandle handle) {
   if (result != CUDA_SUCCESS || !size) return result;
@@ -132,7 +135,7 @@ CUresult vmm_unmap(CUdeviceptr address, size_t size) {
     if (parts[i].mapping.owner) parts[i].pending = begin_drop(parts[i].mapping.owner);
   }
   charges_unlock(NULL);
-  CUresult result = driver.cuMemUnmap(address, size);
+  CUresult result = swap_unmap(address, size);
   charges_lock();
   for (size_t i = 0; i < count; i++) {
     if (result != CUDA_SUCCESS) add_mapping(parts[i].mapping);
@@ -143,7 +146,7 @@ CUresult vmm_unmap(CUdeviceptr address, size_t size) {
   return result;
 }
 
-static struct block *block_at(uint64_t address) {
+static struct backing *backing_at(uint64_t address) {
   const struct entry *exact = table_find(&mappings, address);
   if (exact) return exact->owner;
   for (size_t i = 0; i < mappings.capacity; i++) {
@@ -156,8 +159,8 @@ static struct block *block_at(uint64_t address) {
 CUresult vmm_retained(CUresult result, const CUmemGenericAllocationHandle *handle, void *address) {
   if (result != CUDA_SUCCESS) return result;
   charges_lock();
-  struct block *block = block_at((uintptr_t)address);
-  if (block) add_handle(*handle, block);
+  struct backing *backing = backing_at((uintptr_t)address);
+  if (backing) add_handle(*handle, backing);
   charges_unlock(NULL);
   return result;
 }
