@@ -32,7 +32,7 @@ all: native
 # $(1): build folder, $(2): install prefix, $(3): more CMake flags
 define build_native
 	@$(BIN)/cmake -S native -B $(1) -DCMAKE_BUILD_TYPE=Release $(3) --log-level=WARNING > /dev/null
-	@$(BIN)/cmake --build $(1) --parallel > /dev/null
+	@$(BIN)/cmake --build $(1) --parallel $$(nproc) > /dev/null
 	@$(BIN)/cmake --install $(1) --prefix $(2) > /dev/null
 endef
 

@@ -1,5 +1,6 @@
 """Commands and their flags. Each imports what it needs, so that the small ones start quickly."""
 
+import gc
 import io
 import json
 import math
@@ -297,6 +298,9 @@ def _misuse(error: typer.TyperException) -> str:
 
 
 def main() -> None:
+    gc.set_threshold(
+        100_000
+    )  # Imports leave no garbage, and searching them took a fifth of a start.
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Line by line, so that a failed write is met here and not while Python exits.
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
@@ -312,4 +316,5 @@ def main() -> None:
         print(f"gpuwarden: {printable(str(error))}", file=sys.stderr)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or exit would try the same write again.
         code = 1
+    gc.freeze()  # Or exit would search them again.
     sys.exit(code)

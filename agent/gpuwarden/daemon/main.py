@@ -223,6 +223,7 @@ async def _serve(
         # Otherwise each full collection walks every imported module, and stalls the loop.
         gc.collect()
         gc.freeze()
+        gc.set_threshold(700)  # Python's own, which the command raised for the imports.
         notifier.tell("READY=1")
         stack.callback(notifier.tell, "STOPPING=1")
         restarted = "the pacer died, hung, or was ended by `release`; it was replaced"
