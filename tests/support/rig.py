@@ -229,8 +229,8 @@ class Rig(Queries):
         """Each pid's share must come within so many points of its target, and stay there."""
         settling.settles(self._window(targets, gpu), targets.values(), within, seconds)
 
-    def settles_so(self, is_right, *pids: int, seconds: float = 1) -> None:
-        settling.settles_so(self._window(pids, 0), is_right, seconds, is_right.__name__)
+    def settles_so(self, is_right, *pids: int, seconds: float = 1, gpu: int = 0) -> None:
+        settling.settles_so(self._window(pids, gpu), is_right, seconds, is_right.__name__)
 
     def _window(self, pids, gpu: int) -> settling.Window:
         return lambda seconds: self.shares(*pids, seconds=seconds, gpu=gpu)

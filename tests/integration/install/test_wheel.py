@@ -19,9 +19,10 @@ def test_a_wheel_built_from_git_runs_the_demo(tmp_path):
     need_program("git")
     # The build is polite to the tests beside it, which keep time.
     pip = ["nice", sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run(
-        [*pip, "wheel", "--no-deps", "-w", tmp_path, f"git+file://{CHECKOUT}"], check=True
-    )
+    # The build's requirements are installed here already, and Zig has its cache for this copy.
+    build = ["wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path]
+    tools = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    subprocess.run([*pip, *build, f"git+file://{CHECKOUT}"], env=tools, check=True)
     (wheel,) = tmp_path.glob("gpuwarden-*-py3-none-*.whl")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     python = tmp_path / "venv/bin/python"

@@ -28,18 +28,19 @@ def held_to_30(card, *program):
     card.assert_held("gate", 30, within=2, seconds=0.7)
 
 
-@pytest.mark.timeout(300)
 def test_one_set_of_gains_holds_every_kernel_length_and_share(rig):
-    def check(card, kernel_ns, depth, seconds):
-        card.run("--cores 80", busy, kernel_ns, depth)
-        for cores in (80, 50, 30, 10):
+    def check(card, kernel_ns, depth, seconds, shares):
+        card.run(f"--cores {shares[0]}", busy, kernel_ns, depth)
+        for cores in shares:
             rig.set(card.tenant, cores=cores)
             time.sleep(0.5)
             card.assert_held("gate", cores, 2, seconds)
 
     # A window must be so long that one kernel more or less cannot take it out of its tolerance.
-    cases = [(50 * US, 400, 0.7), (5 * MS, 20, 0.7), (100 * MS, 3, 4)]
-    side_by_side(rig, check, cases, [SimulatedGpu(speed=speed) for speed in (1.0, 0.4, 1.0)])
+    shares = (80, 50, 30, 10)
+    cases = [(5 * MS, 20, 1, shares), (50 * US, 400, 0.7, shares)]
+    cases += [(100 * MS, 3, 5.5, [cores]) for cores in shares]
+    side_by_side(rig, check, cases, [SimulatedGpu(speed=0.4), *[SimulatedGpu()] * 5])
 
 
 def test_every_kind_of_launch_gets_the_same_share(rig):

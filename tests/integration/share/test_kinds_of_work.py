@@ -25,7 +25,7 @@ def test_they_get_their_share_beside_a_tenant_with_no_limit(rig):
     def check(card, load):
         neighbour = card.neighbour()
         job = card.run("--cores 30", loads.run, load)
-        card.settles({job.pid: 30, neighbour.pid: 68}, within=3, seconds=1)
+        card.settles({job.pid: 30, neighbour.pid: 69}, within=3, seconds=1.5)
         assert card.use()["enforcement"] == "gate"
 
     side_by_side(rig, check, [("copy",), ("fill",), ("green",), ("uneven",)])

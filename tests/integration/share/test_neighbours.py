@@ -14,14 +14,17 @@ def test_throttled_tenants_take_turns_and_lose_nothing_to_time_slicing(node):
     node.settles({small.pid: 30, large.pid: 60}, within=2)
 
 
-@pytest.mark.parametrize("depth", [300, 1])
-def test_a_full_card_splits_in_proportion(node, depth):
-    jobs = [node.run(f"--cores {cores}", busy, 2 * MS, depth) for cores in (20, 80)]
+def test_a_full_card_meets_both_shares(rig):
+    def check(card, depth, least):
+        jobs = [card.beside(f"--cores {cores}", busy, 2 * MS, depth) for cores in (20, 80)]
 
-    def splits_one_to_four(small, large):
-        return large > 60 and large / small == pytest.approx(4, abs=0.4)
+        def are_met(small, large):
+            return small == pytest.approx(20, abs=2) and least < large < 82
 
-    node.settles_so(splits_one_to_four, *(job.pid for job in jobs), seconds=1.5)
+        rig.settles_so(are_met, *(job.pid for job in jobs), seconds=1.5, gpu=card.index)
+
+    # One that waits for each kernel fills only as much as its host's speed allows.
+    side_by_side(rig, check, [(300, 77), (1, 60)])
 
 
 def test_oversubscribed_shares_scale_down_and_status_says_why(node):

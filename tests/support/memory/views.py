@@ -39,7 +39,14 @@ def smi_names() -> list[str]:
 
 
 def listed() -> dict[int, int]:
-    """MiB by pid, which every form of the list must agree on."""
+    """MiB by pid, which every form of the list must agree on, unless it changes as they are read."""
+    while (forms := _forms())[0] != _forms()[0]:
+        pass
+    assert forms == forms[:1] * 5, forms
+    return forms[0]
+
+
+def _forms() -> list[dict[int, int]]:
     card, library = _card(), pynvml.nvmlLib
     details = pynvml.nvmlDeviceGetRunningProcessDetailList(card, pynvml.nvmlProcessDetailList_v1, 0)
     forms = [
@@ -48,8 +55,7 @@ def listed() -> dict[int, int]:
     ]
     forms += [_sizes(_entries(library[COMPUTE + v], size)) for v, size in (("", 16), ("_v2", 24))]
     forms.append(_sizes(smi_entries()))
-    assert forms == forms[:1] * 5, forms
-    return forms[0]
+    return forms
 
 
 def room_asked_for(room: int) -> tuple[int, int]:
