@@ -2,13 +2,13 @@
 
 #include <string.h>
 
+#include "accounts/slice.h"
 #include "driver.h"
 #include "gate/copies.h"
 #include "gate/gate.h"
 #include "gate/waits.h"
 #include "link.h"
 #include "memory/memory.h"
-#include "memory/slice.h"
 #include "swap/drain.h"
 #include "swap/pool_cache.h"
 #include "swap/swap.h"

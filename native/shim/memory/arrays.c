@@ -1,7 +1,7 @@
 /* Arrays. The driver does not say how large one is, so the size is worked out as measured on
  * Hopper, and NVML corrects it. */
+#include "accounts/slice.h"
 #include "memory.h"
-#include "slice.h"
 
 enum { ROW_ALIGNMENT = 64, HEIGHT_ALIGNMENT = 8, DEPTH_ALIGNMENT = 16, MOST_LEVELS = 64 };
 

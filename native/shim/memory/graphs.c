@@ -1,8 +1,8 @@
 /* Graphs with allocation nodes. Each takes its memory from the card's graph store. */
 #include <stdlib.h>
 
+#include "accounts/slice.h"
 #include "memory.h"
-#include "slice.h"
 #include "swap/swap.h"
 
 enum { NEVER_RUN, HAS_RUN };

@@ -1,6 +1,6 @@
 /* Plain, pitched and managed memory, and the two ways to free any pointer. */
+#include "accounts/slice.h"
 #include "memory.h"
-#include "slice.h"
 #include "swap/swap.h"
 
 /* An empty request is the driver's to reject. */

@@ -3,9 +3,9 @@
 #ifndef GPUWARDEN_MEMORY_H
 #define GPUWARDEN_MEMORY_H
 
-#include "charges.h"
+#include "accounts/charges.h"
+#include "accounts/table.h"
 #include "driver.h"
-#include "table.h"
 
 /* room.c. An allocation that does not fit is tried again once idle pools have been trimmed, as a
  * full card would do, and is then counted as a refusal. One with no card always fits. */

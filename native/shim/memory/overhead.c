@@ -1,7 +1,7 @@
 /* Memory that the driver takes for code and stacks. Only NVML shows how much, but a stack grows by
  * so much, and so predictably, that room for it is reserved beforehand. */
+#include "accounts/slice.h"
 #include "memory.h"
-#include "slice.h"
 
 enum { KERNEL_BITS = 15, KERNELS = 1 << KERNEL_BITS, PROBES = 8 };
 

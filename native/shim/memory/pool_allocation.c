@@ -1,7 +1,7 @@
 /* Stream-ordered allocation. Only a pool's growth costs anything, and the driver grows a pool only
  * once it has put its wholly idle chunks to use. */
+#include "accounts/slice.h"
 #include "pools.h"
-#include "slice.h"
 #include "swap/pool_cache.h"
 #include "swap/swap.h"
 

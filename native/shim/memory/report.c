@@ -1,7 +1,7 @@
 /* What a tenant is told of its card's memory: the slice. Neighbours move only what is free, and
  * only once the card could not give that much, even by swapping. */
+#include "accounts/slice.h"
 #include "memory.h"
-#include "slice.h"
 #include "view.h"
 
 /* A cap above the card's size is no slice of it. */

@@ -1,7 +1,7 @@
 /* Finds room in the slice for an allocation, by any route. */
+#include "accounts/slice.h"
 #include "memory.h"
 #include "pools.h"
-#include "slice.h"
 #include "swap/swap.h"
 
 bool room_reclaim(struct card *card) {

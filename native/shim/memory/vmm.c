@@ -2,8 +2,8 @@
  */
 #include <stdlib.h>
 
+#include "accounts/slice.h"
 #include "memory.h"
-#include "slice.h"
 #include "swap/swap.h"
 
 struct backing {

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host_pages.h"
-
 struct block *blocks;
 static pthread_mutex_t guard = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t next_id = FIRST_ID;
@@ -73,7 +71,7 @@ void blocks_destroy(struct block *block) {
     blocks_forget_mapping(mapping);
   }
   if (block->handle) driver.cuMemRelease(block->handle);
-  host_pages_drop(block);
+  host_pages_drop(&block->host, block->card);
   charges_lock();
   tally(block, -1);
   charges_unlock(block->card);

@@ -4,7 +4,7 @@
 #define GPUWARDEN_BLOCKS_H
 
 #include "driver.h"
-#include "memory/charges.h"
+#include "host_pages.h"
 
 struct mapping {
   struct block *block;
@@ -28,8 +28,7 @@ struct block {
   bool is_shared;        /* so it stays on the card */
   bool is_swapped;       /* its contents are on the host alone */
 
-  char *host;
-  CUcontext pinned_in;
+  struct host_pages host;
 
   /* During a move */
   bool is_moving;

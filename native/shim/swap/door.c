@@ -1,6 +1,6 @@
 #include "door.h"
 
-#include "memory/charges.h"
+#include "accounts/charges.h"
 
 _Atomic uint64_t door_word;
 atomic_bool door_in_use;

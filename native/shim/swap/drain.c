@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "memory/table.h"
+#include "accounts/table.h"
 
 static pthread_rwlock_t lifetimes = PTHREAD_RWLOCK_INITIALIZER;
 static lock_t guard;         /* of the rest. No capture begins while it is held. */

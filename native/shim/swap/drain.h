@@ -2,8 +2,8 @@
 #ifndef GPUWARDEN_DRAIN_H
 #define GPUWARDEN_DRAIN_H
 
+#include "accounts/charges.h"
 #include "driver.h"
-#include "memory/charges.h"
 
 #define ALL_DEVICES UINT32_MAX
 

@@ -1,7 +1,7 @@
 /* A program's own virtual memory. The driver's handle changes at each swap, so the program is given
  * the block's id in its place. */
+#include "accounts/table.h"
 #include "blocks.h"
-#include "memory/table.h"
 #include "swap.h"
 
 static struct table by_id;

@@ -3,16 +3,23 @@
 #ifndef GPUWARDEN_HOST_PAGES_H
 #define GPUWARDEN_HOST_PAGES_H
 
-#include <stdbool.h>
+#include "accounts/charges.h"
 
-struct block;
+struct host_pages {
+  char *start; /* NULL if there are none */
+  int64_t size;
+  CUcontext pinned_in;
+  struct host_pages *next_new;
+};
 
-/* For each block in the list that is moving. All of these need the blocks' lock. */
-bool host_pages_get(struct block *list);
+/* It adds them to a list, which host_pages_fill then has the kernel back. */
+bool host_pages_map(struct host_pages *pages, int64_t size, struct card *card,
+                    struct host_pages **list);
+void host_pages_fill(const struct host_pages *list);
 
 /* In the current context. A copy works without, at a third of the speed. */
-void host_pages_pin(struct block *block);
+void host_pages_pin(struct host_pages *pages);
 
-void host_pages_drop(struct block *block);
+void host_pages_drop(struct host_pages *pages, struct card *card);
 
 #endif

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "drain.h"
-#include "host_pages.h"
 #include "moves.h"
 #include "orders.h"
 #include "regions.h"
@@ -129,8 +128,9 @@ static bool give_back_host_pages(void) {
     drain_keep_contexts();
     blocks_lock();
     struct block *block = swap_is_exiting ? NULL : blocks;
-    while (block && (block->card != card || !block->host || block->is_swapped)) block = block->next;
-    if (block) host_pages_drop(block);
+    while (block && (block->card != card || !block->host.start || block->is_swapped))
+      block = block->next;
+    if (block) host_pages_drop(&block->host, block->card);
     gave |= block != NULL;
     blocks_unlock();
     drain_let_contexts_go();

@@ -1,36 +1,35 @@
 #include "moves.h"
 
+#include "accounts/slice.h"
 #include "drain.h"
-#include "host_pages.h"
-#include "memory/slice.h"
 
 /* A stream of our own, in a context of the program's. */
-struct lane {
+struct copier {
   struct borrowed context;
   CUstream stream;
 };
 
-static CUresult open_lane(struct card *card, struct lane *lane) {
-  CUresult result = drain_borrow_context(card, &lane->context);
-  if (!result && (result = driver.cuStreamCreate(&lane->stream, CU_STREAM_NON_BLOCKING))) {
-    drain_return_context(&lane->context);
+static CUresult begin_copies(struct card *card, struct copier *copier) {
+  CUresult result = drain_borrow_context(card, &copier->context);
+  if (!result && (result = driver.cuStreamCreate(&copier->stream, CU_STREAM_NON_BLOCKING))) {
+    drain_return_context(&copier->context);
   }
   return result;
 }
 
-static CUresult close_lane(const struct lane *lane) {
-  CUresult result = driver.cuStreamSynchronize(lane->stream);
-  driver.cuStreamDestroy_v2(lane->stream);
+static CUresult end_copies(const struct copier *copier) {
+  CUresult result = driver.cuStreamSynchronize(copier->stream);
+  driver.cuStreamDestroy_v2(copier->stream);
   FOR_EACH_BLOCK(block) {
-    if (block->card != lane->context.card) continue;
+    if (block->card != copier->context.card) continue;
     if (block->copied) driver.cuEventDestroy_v2(block->copied);
     block->copied = NULL;
     blocks_close_window(block);
   }
-  drain_return_context(&lane->context);
-  if (drain_has_context(lane->context.card)) return result;
+  drain_return_context(&copier->context);
+  if (drain_has_context(copier->context.card)) return result;
   FOR_EACH_BLOCK(block) { /* It was made for this move alone. */
-    if (block->card == lane->context.card) block->pinned_in = NULL;
+    if (block->card == copier->context.card) block->host.pinned_in = NULL;
   }
   return result;
 }
@@ -41,12 +40,23 @@ static int64_t choose(const struct card *card, int64_t least, int64_t most) {
   for (int has_pages = 1; has_pages >= 0; has_pages--) {
     FOR_EACH_BLOCK(block) {
       if (block->card != card || block->is_shared || block->is_swapped) continue;
-      if (!!block->host != has_pages || chosen >= least || chosen + block->size > most) continue;
+      if (!!block->host.start != has_pages || chosen >= least || chosen + block->size > most)
+        continue;
       block->is_moving = true;
       chosen += block->size;
     }
   }
   return chosen;
+}
+
+static bool get_host_pages(void) {
+  struct host_pages *fresh = NULL;
+  FOR_EACH_BLOCK(block) {
+    if (!block->is_moving || block->host.start) continue;
+    if (!host_pages_map(&block->host, block->size, block->card, &fresh)) return false;
+  }
+  host_pages_fill(fresh);
+  return true;
 }
 
 static void post_leaving(struct card *card, int64_t bytes) {
@@ -58,9 +68,9 @@ static void post_leaving(struct card *card, int64_t bytes) {
 
 static CUresult begin_copy_out(struct block *block, CUstream stream) {
   CUdeviceptr from;
-  host_pages_pin(block);
+  host_pages_pin(&block->host);
   return blocks_open_window(block, &from)
-             ?: driver.cuMemcpyDtoHAsync_v2(block->host, from, (size_t)block->size, stream)
+             ?: driver.cuMemcpyDtoHAsync_v2(block->host.start, from, (size_t)block->size, stream)
              ?: driver.cuEventCreate(&block->copied, CU_EVENT_DISABLE_TIMING)
              ?: driver.cuEventRecord(block->copied, stream);
 }
@@ -74,16 +84,16 @@ static CUresult end_copy_out(struct block *block) {
 }
 
 static CUresult copy_out(struct card *card) {
-  struct lane lane;
-  CUresult result = open_lane(card, &lane);
+  struct copier copier;
+  CUresult result = begin_copies(card, &copier);
   if (result) return result;
   FOR_EACH_BLOCK(block) {
-    if (block->is_moving && !result) result = begin_copy_out(block, lane.stream);
+    if (block->is_moving && !result) result = begin_copy_out(block, copier.stream);
   }
   FOR_EACH_BLOCK(block) {
     if (block->is_moving && !result) result = end_copy_out(block);
   }
-  close_lane(&lane);
+  end_copies(&copier);
   return result;
 }
 
@@ -92,11 +102,11 @@ int moves_out(struct card *card, int64_t least, int64_t most) {
   int obstacle = chosen < needed ? GW_TOO_COARSE : GW_NO_OBSTACLE;
   if (!drain_has_context(card)) { /* Making one would take room, not give it. */
     obstacle = GW_DRIVER_FAILED;
-  } else if (!host_pages_get(blocks)) {
+  } else if (!get_host_pages()) {
     obstacle = GW_NO_HOST_PAGES;
   } else if (chosen) {
     post_leaving(card, chosen);
-    slice_call_agent(card);
+    readings_ask(card);
     if (copy_out(card)) obstacle = GW_DRIVER_FAILED;
     post_leaving(card, 0);
   }
@@ -112,15 +122,15 @@ static CUresult begin_copy_in(struct block *block, CUstream stream, int64_t pati
     sleep_ns(200 * MICROSECOND);
   }
   if (result) return result;
-  host_pages_pin(block);
+  host_pages_pin(&block->host);
   return blocks_open_window(block, &to)
-             ?: driver.cuMemcpyHtoDAsync_v2(to, block->host, (size_t)block->size, stream);
+             ?: driver.cuMemcpyHtoDAsync_v2(to, block->host.start, (size_t)block->size, stream);
 }
 
 static CUresult copy_in(struct card *card, int64_t patience) {
-  struct lane lane;
+  struct copier copier;
   size_t unused, total;
-  CUresult result = open_lane(card, &lane);
+  CUresult result = begin_copies(card, &copier);
   if (result) return result;
   /* With nothing on its way out, a try that must fail would only make neighbours fail too. */
   if (!patience && !(result = driver.cuMemGetInfo_v2(&unused, &total)) &&
@@ -129,10 +139,10 @@ static CUresult copy_in(struct card *card, int64_t patience) {
   }
   FOR_EACH_BLOCK(block) {
     if (block->card == card && block->is_swapped && !result) {
-      result = begin_copy_in(block, lane.stream, patience);
+      result = begin_copy_in(block, copier.stream, patience);
     }
   }
-  CUresult copied = close_lane(&lane);
+  CUresult copied = end_copies(&copier);
   return result ?: copied;
 }
 

@@ -2,7 +2,7 @@
 #ifndef GPUWARDEN_ORDERS_H
 #define GPUWARDEN_ORDERS_H
 
-#include "memory/slice.h"
+#include "accounts/slice.h"
 
 struct order {
   int64_t least, most, keep;
@@ -12,7 +12,7 @@ struct order {
 static inline struct order order_for(struct card *card) {
   struct order order = {0};
   charges_lock();
-  if (slice_agent_attends(card) && card->pages->slot >= 0) {
+  if (readings_go_on(card) && card->pages->slot >= 0) {
     const struct gw_limits *limits = card->pages->limits;
     const struct gw_swap_order *given = &limits->orders[card->gpu][card->pages->slot];
     order = (struct order){given->least, given->most, given->keep, limits->suspended};
@@ -21,6 +21,6 @@ static inline struct order order_for(struct card *card) {
   return order;
 }
 
-static inline void orders_call_agent(void) { FOR_EACH_CARD(card) slice_call_agent(card); }
+static inline void orders_call_agent(void) { FOR_EACH_CARD(card) readings_ask(card); }
 
 #endif

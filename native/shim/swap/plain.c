@@ -125,7 +125,7 @@ void swap_context_ended(struct card *card, CUcontext context) {
   blocks_lock();
   FOR_EACH_BLOCK(block) {
     struct region *region = block->region;
-    if (HAS_ENDED(block->pinned_in, block->card)) block->pinned_in = NULL;
+    if (HAS_ENDED(block->host.pinned_in, block->card)) block->host.pinned_in = NULL;
     if (!region) continue;
     if (HAS_ENDED(region->freed_in, region->freed_on_card)) {
       region->freed = NULL;

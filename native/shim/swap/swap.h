@@ -5,10 +5,10 @@
 #ifndef GPUWARDEN_SWAP_H
 #define GPUWARDEN_SWAP_H
 
+#include "accounts/charges.h"
 #include "door.h"
 #include "driver.h"
 #include "link.h"
-#include "memory/charges.h"
 
 /* mover.c */
 bool swap_start(void);

@@ -2,14 +2,12 @@
 
 #include <errno.h>
 
+#include "estimate.h"
 #include "link.h"
 
 /* With more room than this, overhead that NVML has yet to show cannot matter. */
 #define NEAR_THE_CAP (2048 * MEBIBYTE)
-#define READING_PATIENCE (600 * MILLISECOND) /* three of the agent's regular readings */
 
-/* An agent whose readings stand still for longer is taken to be away. */
-#define LONGEST_SILENCE (1500 * MILLISECOND)
 /* For memory that the accounts say is free, and that a neighbour is still moving out. */
 #define FULL_CARD_PATIENCE (2 * SECOND)
 /* More than a page for each thread. */
@@ -17,106 +15,14 @@
 
 enum { MOST_READINGS = 3 };
 
-/* The agent refunds a dead process at its next reading. Without one, we must check for ourselves.
- */
-enum evidence { UNASKED, FRESH, NO_AGENT };
-
 enum verdict { TAKEN, OVER_CAP, NO_ROOM };
 
 /* Why this thread's last allocation failed, if the cap was not the cause. */
 static _Thread_local struct card *unattainable_on, *full_card;
 
-struct estimate {
-  struct slice slice;
-  int64_t resident, swapped, wanted;
-  int64_t spare_managed; /* what is left of the grant beyond the cap */
-  bool doubtful;
-};
-
-static int64_t sane(int64_t bytes) { return clamp_ns(bytes, 0, MOST_BYTES); }
-
-/* `own` is this process's card, if it has used it. The caller then holds charges_lock. */
-static struct estimate add_up(const struct pages *pages, int gpu, const struct card *own,
-                              enum evidence evidence) {
-  const struct gw_gpu_limits *limits = &pages->limits->gpus[gpu];
-  struct estimate estimate = {.slice.cap = limits->memory_cap, .doubtful = !limits->readings_done};
-  bool unposted = own && pages->slot < 0;
-  int64_t used = unposted ? own->pending + own->settled + own->guess : 0;
-  int64_t managed = unposted ? own->managed : 0;
-  int slots_used = (int)min_ns((int64_t)pages->limits->slots_used, GW_PROCESS_SLOTS);
-  for (int number = 0; number < slots_used; number++) {
-    const struct gw_process_slot *slot = &pages->counters->slots[gpu][number];
-    const struct gw_overhead *overhead = &pages->limits->overhead[gpu][number];
-    uint64_t reading = overhead->reading;
-    int64_t held = sane(slot->pending);
-    held += sane(slot->settled) + overhead->bytes;
-    int64_t held_managed = sane(slot->managed);
-    if (reading < slot->guess_until) held += sane(slot->guess);
-    /* Only an agent would tell of its return. */
-    if (overhead->off_card && number != pages->slot && evidence != NO_AGENT && link_is_up())
-      continue;
-    int64_t swapped = sane(sane(slot->swap.swapped) - sane(slot->swap.returning));
-    if (evidence == NO_AGENT && held + held_managed + swapped && number != pages->slot &&
-        pages_slot_is_vacant(pages, number)) {
-      continue;
-    }
-    estimate.doubtful |= reading < slot->doubt_until;
-    used += held;
-    estimate.swapped += swapped;
-    estimate.wanted += sane(slot->wanted);
-    managed += held_managed;
-  }
-  int64_t beyond_grant = managed - limits->extra_managed;
-  estimate.spare_managed = max_ns(-beyond_grant, 0);
-  estimate.resident = used + limits->unslotted;
-  estimate.slice.used = estimate.resident + estimate.swapped + max_ns(beyond_grant, 0);
-  return estimate;
-}
-
-static enum evidence ask_for_reading(const struct pages *pages, int gpu) {
-  /* An agent that hangs, or whose NVML does, is waited for once. */
-  static const struct pages *_Atomic silent_pages[GW_MAX_GPUS];
-  static _Atomic uint64_t silent_after[GW_MAX_GPUS];
-  const struct gw_gpu_limits *limits = &pages->limits->gpus[gpu];
-  if (silent_pages[gpu] == pages && limits->readings_done == silent_after[gpu]) return NO_AGENT;
-  int saved_errno = errno;
-  uint64_t begun = limits->readings_begun;
-  bool waiting = link_ask_for_reading(gpu);
-  for (int64_t since = now_ns(); waiting && limits->readings_done <= begun;) {
-    int64_t waited = now_ns() - since;
-    if (waited > READING_PATIENCE) {
-      silent_after[gpu] = limits->readings_done;
-      silent_pages[gpu] = pages;
-      break;
-    }
-    sleep_ns(clamp_ns(waited / 8, 100 * MICROSECOND, 5 * MILLISECOND));
-    waiting = link_is_up();
-  }
-  errno = saved_errno;
-  return limits->readings_done > begun ? FRESH : NO_AGENT;
-}
-
-bool slice_agent_attends(struct card *card) {
-  if (card->pages != link_pages) charges_post(card);
-  if (!card->pages || !link_is_up()) return false;
-  const struct gw_limits *limits = card->pages->limits;
-  uint64_t reading = (uint64_t)limits->made_at + limits->gpus[card->gpu].readings_done;
-  int64_t now = now_ns();
-  if (reading != card->last_reading) card->last_reading_at = now;
-  card->last_reading = reading;
-  return now - card->last_reading_at < LONGEST_SILENCE;
-}
-
-void slice_call_agent(struct card *card) {
-  const struct pages *pages = link_pages;
-  int gpu = pages ? pages_find_gpu(pages, &card->uuid) : -1, saved_errno = errno;
-  if (gpu >= 0) link_ask_for_reading(gpu);
-  errno = saved_errno;
-}
-
 /* These need the lock. */
 static bool is_brokered(struct card *card) {
-  return card->pages && card->pages->limits->gpus[card->gpu].room && slice_agent_attends(card);
+  return card->pages && card->pages->limits->gpus[card->gpu].room && readings_go_on(card);
 }
 
 static bool has_room(const struct card *card, const struct estimate *estimate, int64_t more) {
@@ -124,8 +30,8 @@ static bool has_room(const struct card *card, const struct estimate *estimate, i
   return !room || estimate->resident + more <= room;
 }
 
-static struct estimate add_up_own(const struct card *card, enum evidence evidence) {
-  return add_up(card->pages, card->gpu, card, evidence);
+static struct estimate own_estimate(const struct card *card, enum evidence evidence) {
+  return estimate_of(card->pages, card->gpu, card, evidence);
 }
 
 /* Posts first and adds up again, so that two processes cannot both take the last of the room. */
@@ -137,7 +43,7 @@ static enum verdict take(const struct pending_allocation *pending, enum evidence
     charges_reserve(pending);
     return TAKEN;
   }
-  struct estimate estimate = add_up_own(card, evidence);
+  struct estimate estimate = own_estimate(card, evidence);
   *doubtful = estimate.doubtful;
   int64_t cost = max_ns(pending->bytes - (pending->managed ? estimate.spare_managed : 0), 0);
   int64_t left = estimate.slice.cap ? estimate.slice.cap - estimate.slice.used - cost : MOST_BYTES;
@@ -149,7 +55,7 @@ static enum verdict take(const struct pending_allocation *pending, enum evidence
   charges_post(card);
   if (!card->pages) return TAKEN;
   atomic_thread_fence(memory_order_seq_cst);
-  estimate = add_up_own(card, evidence);
+  estimate = own_estimate(card, evidence);
   bool fits_cap = !estimate.slice.cap || estimate.slice.used <= estimate.slice.cap;
   if (fits_cap && (!needs_room || has_room(card, &estimate, 0))) return TAKEN;
   charges_release(pending);
@@ -173,7 +79,7 @@ static enum verdict take_on_evidence(const struct pending_allocation *pending, i
     /* A reading taken while other threads allocate can leave a guess beside the truth. */
     bool ask_again = evidence == FRESH && doubtful && readings < MOST_READINGS;
     if (verdict != OVER_CAP || (evidence != UNASKED && !ask_again)) return verdict;
-    evidence = pages ? ask_for_reading(pages, gpu) : NO_AGENT;
+    evidence = pages ? readings_await(pages, gpu) : NO_AGENT;
   }
 }
 
@@ -197,14 +103,14 @@ static bool await_room(const struct pending_allocation *pending) {
       if (asks) begun = limits->readings_begun;
       asked = card->pages;
       bool is_fresh = limits->readings_done > begun;
-      struct estimate estimate = add_up_own(card, FRESH);
+      struct estimate estimate = own_estimate(card, FRESH);
       is_met = has_room(card, &estimate, pending->bytes);
       is_hopeless = is_fresh && limits->attainable &&
                     estimate.resident + estimate.swapped + estimate.wanted > limits->attainable;
     }
     charges_unlock(NULL);
     if (is_met || is_hopeless) return is_met;
-    if (asks) slice_call_agent(card);
+    if (asks) readings_ask(card);
     link_await_nudge(nudges, 5 * MILLISECOND);
   }
 }
@@ -226,14 +132,14 @@ bool slice_try(const struct pending_allocation *pending) {
 bool slice_reserve_return(struct card *card, bool *is_promised) {
   charges_lock();
   bool needs_room = is_brokered(card), fits = true;
-  struct estimate estimate = needs_room ? add_up_own(card, FRESH) : (struct estimate){0};
+  struct estimate estimate = needs_room ? own_estimate(card, FRESH) : (struct estimate){0};
   if (!needs_room || (fits = has_room(card, &estimate, card->swapped))) {
     card->returning = card->swapped;
     charges_reserve(&(struct pending_allocation){card, card->returning, false});
     charges_post(card);
     atomic_thread_fence(memory_order_seq_cst);
     if (needs_room && card->pages) {
-      estimate = add_up_own(card, FRESH);
+      estimate = own_estimate(card, FRESH);
       fits = has_room(card, &estimate, 0);
     }
   }
@@ -257,7 +163,7 @@ static void count_failure(struct card *card) {
   const struct pages *pages = link_pages;
   int gpu = pages ? pages_find_gpu(pages, &card->uuid) : -1;
   if (gpu >= 0) pages->counters->gpus[gpu].failures++;
-  slice_call_agent(card); /* The program may be about to exit, or may have no context yet. */
+  readings_ask(card); /* The program may be about to exit, or may have no context yet. */
 }
 
 CUresult slice_refuse(struct card *card, int64_t bytes, bool managed) {
@@ -291,7 +197,7 @@ bool slice_try_again(int64_t *since) {
   const struct pages *pages = card->pages;
   int gpu = card->gpu;
   charges_unlock(NULL);
-  if (is_worth_it && ask_for_reading(pages, gpu) == FRESH) return true;
+  if (is_worth_it && readings_await(pages, gpu) == FRESH) return true;
   count_failure(card);
   return false;
 }
@@ -310,7 +216,7 @@ bool slice_is_roomy(const struct card *card) {
   int64_t room = limits ? limits->room : 0;
   if (!room && (!limits || !limits->memory_cap)) return true;
   if (pages->slot < 0 || !limits->readings_done) return false;
-  struct estimate estimate = add_up(pages, gpu, NULL, UNASKED);
+  struct estimate estimate = estimate_of(pages, gpu, NULL, UNASKED);
   return (!estimate.slice.cap || estimate.slice.cap - estimate.slice.used > NEAR_THE_CAP) &&
          (!room || room - estimate.resident > SOME_ROOM);
 }
@@ -320,7 +226,7 @@ int64_t slice_card_free(const CUuuid *uuid, int64_t by_driver) {
   int gpu = pages ? pages_find_gpu(pages, uuid) : -1;
   const struct gw_gpu_limits *limits = gpu < 0 ? NULL : &pages->limits->gpus[gpu];
   if (!limits || !limits->room || !limits->attainable) return by_driver;
-  struct estimate estimate = add_up(pages, gpu, NULL, UNASKED);
+  struct estimate estimate = estimate_of(pages, gpu, NULL, UNASKED);
   return max_ns(limits->attainable - estimate.resident - estimate.swapped, 0);
 }
 
@@ -336,10 +242,10 @@ bool slice_read(const CUuuid *uuid, struct slice *slice) {
   if (!pages) return false;
   for (enum evidence evidence = link_is_up() ? UNASKED : NO_AGENT;;) {
     charges_lock();
-    struct estimate estimate = add_up(pages, gpu, charges_card_by_uuid(uuid), evidence);
+    struct estimate estimate = estimate_of(pages, gpu, charges_card_by_uuid(uuid), evidence);
     charges_unlock(NULL);
     *slice = estimate.slice;
     if (!estimate.doubtful || evidence != UNASKED) return slice->cap > 0;
-    evidence = ask_for_reading(pages, gpu);
+    evidence = readings_await(pages, gpu);
   }
 }

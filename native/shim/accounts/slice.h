@@ -2,11 +2,7 @@
 #ifndef GPUWARDEN_SLICE_H
 #define GPUWARDEN_SLICE_H
 
-#include "charges.h"
-
-struct slice {
-  int64_t cap, used; /* Managed memory within the tenant's grant is in neither. */
-};
+#include "estimate.h"
 
 /* False if the tenant has no cap on that card. Each of these may wait briefly for the agent. */
 bool slice_read(const CUuuid *uuid, struct slice *slice);
@@ -38,10 +34,6 @@ void slice_end_return(struct card *card);
 
 /* What the card could give the tenant, after any swapping. */
 int64_t slice_card_free(const CUuuid *uuid, int64_t by_driver);
-
-/* Whether an agent has lately read the card. Needs charges_lock. */
-bool slice_agent_attends(struct card *card);
-void slice_call_agent(struct card *card);
 
 /* Never waits. Zero if there is none. */
 int64_t slice_cap(const CUuuid *uuid);
