@@ -3,9 +3,10 @@ set_target_properties(sim_protocol PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(sim_protocol PUBLIC .)
 
 add_executable(sim_server
-  server/card.c server/charges.c server/clients.c server/control.c server/engine.c server/faults.c
-  server/host_memory.c server/main.c server/memory.c server/mig.c server/namespaces.c
-  server/readings.c)
+  server/card.c server/charges.c server/checkpoint.c server/clients.c server/contents.c
+  server/control.c server/engine.c server/exports.c server/faults.c server/host_memory.c
+  server/main.c server/mappings.c server/memory.c server/mig.c server/namespaces.c
+  server/readings.c server/store.c)
 set_target_properties(sim_server PROPERTIES OUTPUT_NAME gpuwarden-sim)
 target_link_libraries(sim_server PRIVATE sim_protocol Threads::Threads)
 
@@ -14,12 +15,12 @@ set_target_properties(sim_mps PROPERTIES OUTPUT_NAME nvidia-cuda-mps-server)
 target_link_libraries(sim_mps PRIVATE sim_protocol Threads::Threads)
 
 add_library(sim_cuda MODULE
-  cuda/addresses.c cuda/array.c cuda/capture.c cuda/context.c cuda/context_stack.c cuda/copies.c
-  cuda/device.c cuda/entry_points.c cuda/errors.c cuda/event.c cuda/frees.c cuda/graph_exec.c
-  cuda/graph_memory.c cuda/graph_nodes.c cuda/green.c cuda/host_memory.c cuda/launch.c cuda/limits.c
-  cuda/link.c cuda/memory.c cuda/module.c cuda/per_thread.c cuda/pointers.c cuda/pool.c
-  cuda/pool_handles.c cuda/priority.c cuda/ptx.c cuda/stream.c cuda/stream_memory.c
-  cuda/stream_words.c cuda/virtual_memory.c cuda/visible.c)
+  cuda/addresses.c cuda/array.c cuda/capture.c cuda/checkpoint.c cuda/context.c cuda/context_stack.c
+  cuda/copies.c cuda/device.c cuda/entry_points.c cuda/errors.c cuda/event.c cuda/frees.c
+  cuda/graph_exec.c cuda/graph_memory.c cuda/graph_nodes.c cuda/green.c cuda/host_memory.c
+  cuda/ipc.c cuda/launch.c cuda/limits.c cuda/link.c cuda/memory.c cuda/module.c cuda/per_thread.c
+  cuda/pointers.c cuda/pool.c cuda/pool_handles.c cuda/priority.c cuda/ptx.c cuda/stream.c
+  cuda/stream_memory.c cuda/stream_words.c cuda/virtual_memory.c cuda/visible.c)
 add_library(sim_nvml MODULE
   nvml/events.c nvml/gpm.c nvml/link.c nvml/mig_devices.c nvml/mig_layout.c nvml/nvml.c
   nvml/processes.c nvml/sensors.c)

@@ -35,7 +35,9 @@ enum {
 };
 
 enum { PAGE_BYTES = 2 << 20, ALLOCATION_ALIGNMENT = 512 };
-enum { STORED_BYTES = 1 << 20 }; /* Only this much of an allocation holds data. */
+enum { STORED_BYTES = 1 << 20 }; /* What holds data, on a card without whole contents. */
+enum { ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };
+enum { SHORTEST_COPY_NS = 2000 };
 
 /* The server hands out the addresses from here to twice this, and each client those below. */
 #define SERVER_ADDRESSES (UINT64_C(1) << 46)
@@ -45,6 +47,7 @@ typedef enum {
   MEMORY_PLAIN,
   MEMORY_MANAGED,
   MEMORY_OPAQUE, /* Arrays and modules, whose addresses a program never learns. */
+  MEMORY_IMPORTED, /* Another process's plain memory. */
 } MemoryKind;
 
 typedef enum {
@@ -70,11 +73,26 @@ typedef enum {
   OP_TRANSFER, /* A copy to or from a card. It does not occupy the card. */
 } OpKind;
 
+/* Which way a transfer uses a card's link to the host. */
+typedef enum { LINK_UNUSED, LINK_TO_HOST, LINK_FROM_HOST } LinkDirection;
+
+typedef enum { PROCESS_RUNNING, PROCESS_LOCKED, PROCESS_CHECKPOINTED } ProcessState;
+
+typedef enum {
+  STEP_GET_STATE,
+  STEP_LOCK, /* Blocks new calls, and is NOT_READY until the queued work is done. */
+  STEP_GIVE_UP, /* Undoes a lock that was not ready. */
+  STEP_CHECKPOINT,
+  STEP_RESTORE,
+  STEP_UNLOCK,
+} CheckpointStep;
+
 typedef struct {
   uint8_t kind;
   /* The server sleeps through other ops, and works out afterwards when they ran. */
   uint8_t watched;
   uint16_t stream;
+  uint8_t direction, link_card; /* Of a transfer. */
   uint64_t submitted_ns;
   uint64_t duration_ns;
   uint64_t target; /* The other stream, the event, the cell, the flag, the word or the memory. */
@@ -99,6 +117,8 @@ typedef struct {
   _Atomic uint64_t current_until_ns;              /* No watched op can complete before this. */
   _Atomic uint64_t faulted_context;               /* The id of the last one. */
   _Atomic uint32_t cards_without_word_operations; /* A bit for each. */
+  _Atomic uint32_t cards_with_contents;
+  _Atomic uint32_t is_blocked; /* By a checkpoint's lock. A futex. */
   Op ring[RING_LENGTH];
   StreamProgress streams[MAX_STREAMS];
   EventStamp events[MAX_EVENTS];
@@ -126,6 +146,18 @@ typedef enum {
   REQUEST_REGISTER,
   REQUEST_REGISTER_READ_ONLY,
   REQUEST_UNREGISTER,
+  REQUEST_CREATE_HANDLE, /* Of virtual memory, on the host if there is no card. */
+  REQUEST_RELEASE_HANDLE, /* `value` is the handle, here and in the next two. */
+  REQUEST_EXPORT, /* Carries the write end of a pipe. */
+  REQUEST_MAP, /* With no handle, it makes the memory of a pool or a graph. */
+  REQUEST_UNMAP, /* Keeps the mapping's first `size` bytes. */
+  REQUEST_SET_ACCESS, /* `value` has the card's ACCESS_ flags. */
+  REQUEST_SET_BACKED, /* `value` says whether that part of a pool has memory. */
+  REQUEST_IMPORT, /* Carries the read end of that pipe. Answer: Imported. */
+  REQUEST_SHARE, /* Answer: the id of the plain memory at that address. */
+  REQUEST_OPEN_SHARED, /* `address` is that id, and `value` allows a peer's. Answer: Imported. */
+  REQUEST_SET_PEER, /* `address` is the other context, and `value` says whether to enable it. */
+  REQUEST_CHECKPOINT, /* `address` is a pid, and `value` a CheckpointStep. Answer: ProcessState. */
 
   READING_CARD_COUNT,
   READING_PRESENCE,
@@ -169,6 +201,12 @@ typedef struct {
 typedef struct {
   uint64_t total, reserved, used; /* `used` leaves out `reserved`. */
 } CardMemory;
+
+typedef struct {
+  uint64_t name; /* A handle or an address. */
+  uint64_t size;
+  int64_t unit; /* -1 on the host. */
+} Imported;
 
 typedef struct {
   uint64_t pid, bytes;

@@ -29,7 +29,8 @@ class SimulatedGpu:
     `reserved_mib` is the part of `memory_mib` that the driver keeps. `context_mib` is what each
     context takes, and sets the number of multiprocessors in proportion. `gpm` says whether NVML
     has the card's performance counters, as from Hopper on. With `mig`, a card of at least 40 GiB
-    can be divided as an A100 40GB can.
+    can be divided as an A100 40GB can. With `contents`, memory holds data over its whole length,
+    which costs the host as much as is written. `link_gbps` is the GB/s to the host, each way.
     """
 
     memory_mib: int = 81559
@@ -38,6 +39,8 @@ class SimulatedGpu:
     context_mib: int = 518
     gpm: bool = True
     mig: bool = True
+    contents: bool = False
+    link_gbps: float = 55.0
 
 
 A100 = SimulatedGpu(memory_mib=40960, context_mib=424, gpm=False)
@@ -233,7 +236,7 @@ class Simulator:
     def _spawn(self, gpus: Sequence[SimulatedGpu]) -> bool:
         cards = [
             f"{gpu.memory_mib}:{gpu.reserved_mib}:{gpu.context_mib}:{gpu.speed}:{gpu.gpm:d}"
-            f":{gpu.mig:d}"
+            f":{gpu.mig:d}:{gpu.contents:d}:{gpu.link_gbps}"
             for gpu in gpus
         ]
         log_path = self.directory / "server.log"

@@ -19,18 +19,24 @@ CUresult addresses_take_for_device(CUdevice device, Range *range) {
   range->size = round_up(2 * memory.total + 1, CHUNK_BYTES);
   TRY(addresses_take(range->size, CHUNK_BYTES, 0, &range->start));
   ranges_starting_at(&taken, range->start)->item = &owners[device - NO_DEVICE];
-  return CUDA_SUCCESS;
+  Request request = {.kind = REQUEST_MAP, .address = range->start, .size = range->size};
+  TRY(device_card_or_host(device, &request.card));
+  return link_call(request, NULL);
 }
 
-bool addresses_locate(uint64_t address, CUdevice *device) {
-  const Range *range = ranges_holding(&taken, address, 1);
-  if (!range || !range->item) return false;
-  *device = (CUdevice)((char *)range->item - owners) + NO_DEVICE;
-  return true;
+void addresses_locate(uint64_t address, size_t size, Place *place) {
+  const Range *range = ranges_holding(&taken, address, size);
+  if (!range || !range->item) return;
+  CUdevice device = (CUdevice)((char *)range->item - owners) + NO_DEVICE;
+  /* A graph's addresses are never reused, so they can serve as its id. */
+  *place = (Place){.kind = PLACE_GRAPH, .device = device, .range = *range, .buffer_id = range->start};
 }
+
+bool addresses_are_taken(uint64_t address) { return ranges_holding(&taken, address, 1); }
 
 void addresses_shrink(uint64_t start, uint64_t kept) {
   Range *range = ranges_starting_at(&taken, start);
+  if (range->item) link_call((Request){.kind = REQUEST_UNMAP, .address = start, .size = kept}, NULL);
   range->size = kept;
   if (!kept) ranges_remove(&taken, range);
 }

@@ -20,6 +20,11 @@ typedef struct {
   void *next;
 } DeviceResource;
 
+typedef struct {
+  unsigned timeout_ms, reserved;
+  uint64_t more_reserved[7];
+} LockArguments;
+
 #define LAUNCH_PARAMETERS                                                                   \
   CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
       unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **arguments
@@ -72,6 +77,17 @@ CUresult cuCtxSetLimit(int limit, size_t value);
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest);
 CUresult cuCtxSynchronize(void);
 CUresult cuCtxSynchronize_v2(CUcontext context);
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
+
+CUresult cuDeviceCanAccessPeer(int *can_access, CUdevice device, CUdevice peer);
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags);
+CUresult cuCtxDisablePeerAccess(CUcontext peer);
+
+CUresult cuCheckpointProcessGetState(int pid, int *state);
+CUresult cuCheckpointProcessLock(int pid, LockArguments *arguments);
+CUresult cuCheckpointProcessCheckpoint(int pid, void *arguments);
+CUresult cuCheckpointProcessRestore(int pid, void *arguments);
+CUresult cuCheckpointProcessUnlock(int pid, void *arguments);
 
 CUresult cuDeviceGetDevResource(CUdevice device, DeviceResource *resource, int type);
 CUresult cuDevSmResourceSplitByCount(DeviceResource *groups, unsigned *count,

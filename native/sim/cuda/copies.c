@@ -4,13 +4,12 @@
 #include "graph.h"
 
 /* An H100's, in GB/s, which is bytes a nanosecond. A copy both reads and writes. */
-enum { FILL_SPEED = 2800, COPY_SPEED = FILL_SPEED / 2, LINK_SPEED = 55 };
-enum { SHORTEST_NS = 2000 };
+enum { FILL_SPEED = 2800, COPY_SPEED = FILL_SPEED / 2, PEER_SPEED = 55 };
 
 typedef enum { ASYNC, BLOCKING } Form;
 typedef enum { DEVICE, EITHER } Side;
 
-static uint64_t duration_ns(size_t size, unsigned speed) { return MAX(SHORTEST_NS, size / speed); }
+static uint64_t duration_ns(size_t size, unsigned speed) { return MAX(SHORTEST_COPY_NS, size / speed); }
 
 static CUresult submit(CUstream stream, NodeType type, Op op) {
   if (stream->capture) return capture_add_node(stream, (Node){.type = type, .op = op});
@@ -23,16 +22,39 @@ static CUresult resolve(CUstream *stream, bool can_be_captured) {
 
 static CUresult locate(CUdeviceptr address, size_t size, Side side, Place *place) {
   *place = pointer_locate(address, size);
-  bool overruns = !place->is_known && pointer_locate(address, 1).device != NO_DEVICE;
-  bool is_valid = address && !overruns && (place->is_known || side != DEVICE);
-  return is_valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  if (place->kind != PLACE_UNKNOWN) return CUDA_SUCCESS;
+  bool is_pageable = address && side != DEVICE && !addresses_are_taken(address) &&
+                     pointer_locate(address, 1).device == NO_DEVICE;
+  return is_pageable ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult check_access(Place place, CUdeviceptr address, size_t size, CUstream stream, int flags) {
+  bool is_allowed = place.kind != PLACE_VIRTUAL || virtual_memory_allows(address, size, stream->context->device, flags);
+  return is_allowed ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* Whether this process can reach the bytes by itself. */
+static bool is_own(Place place) {
+  return place.kind == PLACE_UNKNOWN || place.kind == PLACE_REGISTERED;
+}
+
+/* The server times a transfer that uses a link. */
+static CUresult choose_link(Op *op, CUdevice target, CUdevice source) {
+  if ((target == NO_DEVICE) == (source == NO_DEVICE)) return CUDA_SUCCESS;
+  int unit;
+  TRY(device_card(target == NO_DEVICE ? source : target, &unit));
+  op->direction = target == NO_DEVICE ? LINK_TO_HOST : LINK_FROM_HOST;
+  op->link_card = parent_of(unit);
+  return CUDA_SUCCESS;
 }
 
 /* Between a card's memory and this process's. One of `sent` and `received` is NULL. */
 static CUresult exchange(Place place, CUdeviceptr device, const char *sent, char *received,
                          size_t size) {
   if (received) memset(received, 0, size);
-  size = place.context ? MIN(size, STORED_BYTES) : 0;
+  int unit = 0;
+  if (place.device != NO_DEVICE) TRY(device_card(place.device, &unit));
+  if (!link_has_contents(unit)) size = MIN(size, STORED_BYTES);
   for (size_t at = 0; at < size; at += MAX_PAYLOAD) {
     Request request = {.kind = sent ? REQUEST_WRITE : REQUEST_READ, .address = device + at};
     TRY(link_transfer(request, sent ? sent + at : NULL, received ? received + at : NULL,
@@ -48,28 +70,30 @@ static CUresult copy(CUdeviceptr to, Side to_side, CUdeviceptr from, Side from_s
   Place target, source;
   TRY(locate(to, size, to_side, &target));
   TRY(locate(from, size, from_side, &source));
-  bool is_pageable = !target.is_known || !source.is_known;
+  bool is_pageable = target.kind == PLACE_UNKNOWN || source.kind == PLACE_UNKNOWN;
   TRY(resolve(&stream, form == ASYNC && !is_pageable));
+  TRY(check_access(target, to, size, stream, ACCESS_READ_WRITE));
+  TRY(check_access(source, from, size, stream, ACCESS_READ));
 
   bool to_host = target.device == NO_DEVICE, from_host = source.device == NO_DEVICE;
   bool is_within = !to_host && target.device == source.device;
   Op op = {.kind = is_within ? OP_COPY : OP_TRANSFER,
-           .duration_ns = duration_ns(size, is_within ? COPY_SPEED : LINK_SPEED),
+           .duration_ns = duration_ns(size, is_within ? COPY_SPEED : PEER_SPEED),
            .target = to,
            .value = from,
            .size = size};
+  TRY(choose_link(&op, target.device, source.device));
   if (!is_pageable && (form == ASYNC || (!to_host && !from_host))) {
     return submit(stream, NODE_COPY, op);
   }
-  /* The caller waits, and then moves the data itself. */
-  op.size = 0;
+  /* The caller waits, and then moves the data itself if either end is its own. */
+  bool moves_itself = is_own(target) || is_own(source);
+  if (moves_itself) op.target = op.value = 0;
   TRY(stream_submit(stream, &op, 1, NULL));
   TRY(stream_synchronize(stream));
-  if (!to_host) return exchange(target, to, (char *)from, NULL, size);
-  if (!from_host) return exchange(source, from, NULL, (char *)to, size);
-  if ((target.is_known && !target.context) || (source.is_known && !source.context)) {
-    return CUDA_SUCCESS; /* Host pools and mappings hold no data. */
-  }
+  if (!moves_itself) return CUDA_SUCCESS;
+  if (!is_own(target)) return exchange(target, to, (char *)from, NULL, size);
+  if (!is_own(source)) return exchange(source, from, NULL, (char *)to, size);
   memmove((void *)to, (void *)from, size);
   return CUDA_SUCCESS;
 }
@@ -80,8 +104,10 @@ static CUresult fill(CUdeviceptr to, uint32_t word, size_t width, size_t count, 
   if (!count) return stream_resolve(&stream);
   size_t size;
   if (to % width || __builtin_mul_overflow(width, count, &size)) return CUDA_ERROR_INVALID_VALUE;
-  if (pointer_locate(to, size).device == NO_DEVICE) return CUDA_ERROR_INVALID_VALUE;
+  Place place = pointer_locate(to, size);
+  if (place.device == NO_DEVICE) return CUDA_ERROR_INVALID_VALUE;
   TRY(resolve(&stream, form == ASYNC));
+  TRY(check_access(place, to, size, stream, ACCESS_READ_WRITE));
   Op op = {.kind = OP_FILL,
            .duration_ns = duration_ns(size, FILL_SPEED),
            .target = to,

@@ -34,6 +34,35 @@ CUresult device_card(CUdevice device, int *card) {
   return CUDA_SUCCESS;
 }
 
+CUresult device_card_or_host(CUdevice device, int *card) {
+  *card = -1;
+  return device == NO_DEVICE ? CUDA_SUCCESS : device_card(device, card);
+}
+
+CUdevice device_of_unit(int unit) {
+  for (CUdevice device = 0; device < visible_count; device++) {
+    if (visible_cards[device] == unit) return device;
+  }
+  return NO_DEVICE;
+}
+
+bool device_reaches(CUdevice device, CUdevice peer) {
+  return device != peer && !is_instance(visible_cards[device]) && !is_instance(visible_cards[peer]);
+}
+
+CUresult device_of_access(const AccessDescriptor *descriptor, CUdevice *device) {
+  int flags = descriptor->flags;
+  if (flags && flags != ACCESS_READ && flags != ACCESS_READ_WRITE) return CUDA_ERROR_INVALID_VALUE;
+  return device_locate(descriptor->location, device);
+}
+
+CUresult device_set_access(CUdevice device, uint64_t address, int flags) {
+  if (device == NO_DEVICE) return CUDA_SUCCESS;
+  Request request = {.kind = REQUEST_SET_ACCESS, .address = address, .value = flags};
+  TRY(device_card(device, &request.card));
+  return link_call(request, NULL);
+}
+
 CUresult device_memory(CUdevice device, CardMemory *memory) {
   Request request = {.kind = REQUEST_CARD_MEMORY};
   TRY(device_card(device, &request.card));
@@ -132,6 +161,8 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
       [95] = 1,  /* COOPERATIVE_LAUNCH */
       [99] = 1,  /* HOST_REGISTER_SUPPORTED */
       [102] = 1, /* VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED */
+      [103] = 1, /* HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED */
+      [110] = 1, /* GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED */
       [115] = 1, /* MEMORY_POOLS_SUPPORTED */
   };
   ENTER();
@@ -146,5 +177,14 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
   }
   if (attribute == ATTRIBUTE_MULTIPROCESSOR_COUNT) TRY(device_multiprocessors(device, &found));
   *value = (int)found;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceCanAccessPeer(int *can_access, CUdevice device, CUdevice peer) {
+  ENTER();
+  if (!can_access) return CUDA_ERROR_INVALID_VALUE;
+  TRY(device_card(device, NULL));
+  TRY(device_card(peer, NULL));
+  *can_access = device_reaches(device, peer);
   return CUDA_SUCCESS;
 }

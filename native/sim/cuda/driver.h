@@ -76,12 +76,26 @@ struct CUfunc_st {
   char name[];
 };
 
+typedef enum {
+  PLACE_UNKNOWN, /* Pageable, or nothing at all. */
+  PLACE_PLAIN,
+  PLACE_MANAGED,
+  PLACE_IMPORTED,
+  PLACE_REGISTERED,
+  PLACE_VIRTUAL,
+  PLACE_POOL,
+  PLACE_GRAPH,
+} PlaceKind;
+
 /* The memory at an address. */
 typedef struct {
-  bool is_known; /* Pageable memory is not. */
-  bool is_managed;
+  PlaceKind kind;
   CUdevice device;   /* NO_DEVICE on the host. */
-  CUcontext context; /* NULL for pool, graph and virtual memory, which holds no data. */
+  CUcontext context; /* NULL for pool, graph and virtual memory. */
+  Range range; /* The allocation or the mapping. */
+  uint64_t buffer_id;
+  int handle_types;
+  Pool *pool;
 } Place;
 
 /* link.c */
@@ -90,7 +104,8 @@ void driver_unlock(const CUresult *entered);
 CUresult link_open(int *card_count);
 int link_socket(void);
 CUresult link_call(Request request, uint64_t *value);
-CUresult link_hand_over(Request request, int descriptor);
+/* `answer` may be NULL. */
+CUresult link_hand_over(Request request, int descriptor, Imported *answer);
 CUresult link_transfer(Request request, const void *sent, void *received, size_t size);
 /* Work is seen by the server all at once, when it is published. */
 CUresult link_write(Op op);
@@ -108,6 +123,7 @@ void link_await_spinners(void);
 /* Fails once a kernel of that context has faulted. */
 CUresult link_check_health(uint64_t context_id);
 bool link_has_word_operations(int unit);
+bool link_has_contents(int unit);
 EventStamp *link_stamp(size_t event);
 
 /* visible.c */
@@ -118,6 +134,15 @@ const MigState *visible_layout(int unit);
 /* device.c */
 bool device_wants_mps(void);
 CUresult device_card(CUdevice device, int *card);
+/* Gives -1 for NO_DEVICE. */
+CUresult device_card_or_host(CUdevice device, int *card);
+/* NO_DEVICE if this process does not see it. */
+CUdevice device_of_unit(int unit);
+bool device_reaches(CUdevice device, CUdevice peer);
+/* Checks a descriptor, and gives its device. */
+CUresult device_of_access(const AccessDescriptor *descriptor, CUdevice *device);
+/* For the mapping, pool or graph that starts at that address. */
+CUresult device_set_access(CUdevice device, uint64_t address, int flags);
 /* As CUDA sees it: the total leaves out the reserved part. */
 CUresult device_memory(CUdevice device, CardMemory *memory);
 CUresult device_multiprocessors(CUdevice device, uint64_t *count);
@@ -127,6 +152,8 @@ CUresult device_locate(MemoryLocation location, CUdevice *device);
 CUresult device_charge(CUdevice device, int64_t bytes);
 
 /* context.c */
+/* NULL stands for the current context, and a green one for its primary. */
+CUresult context_resolve(CUcontext *context);
 CUresult context_create_green(CUdevice device, CUcontext *green);
 CUresult context_check_green(CUcontext green);
 CUresult context_destroy_green(CUcontext green);
@@ -162,6 +189,8 @@ CUresult stream_resolve_uncaptured(CUstream *stream);
 CUresult stream_submit(CUstream stream, const Op *ops, size_t count, Position *end);
 CUresult stream_synchronize(CUstream stream);
 CUresult streams_synchronize(CUcontext context);
+/* Queues an op behind all of a context's work, or just that of `green`. It holds up no stream. */
+CUresult streams_follow(CUcontext context, CUcontext green, Op op, Position *end);
 /* The point in the stream that work queued now would start from. */
 CUresult stream_mark(CUstream stream, Position *position);
 /* `green` is NULL for a stream of a regular context. */
@@ -173,17 +202,22 @@ void streams_detach(CUcontext green);
 CUresult memory_allocate(CUcontext context, MemoryKind kind, size_t size, CUdeviceptr *address);
 
 /* pointers.c */
-/* For plain and managed memory. */
-CUresult pointers_add(CUcontext context, MemoryKind kind, CUdeviceptr address, size_t size);
+uint64_t pointers_new_buffer_id(void);
+/* For memory that the server placed. */
+CUresult pointers_add(CUcontext context, CUdevice device, PlaceKind kind, CUdeviceptr address, size_t size);
 void pointers_remove(CUdeviceptr address);
 void pointers_forget(CUcontext context);
 Place pointer_locate(CUdeviceptr address, size_t size);
 
 /* virtual_memory.c */
-/* Returns whether the address is mapped. */
-bool virtual_memory_locate(CUdeviceptr address, CUdevice *device);
+/* Returns whether all of the range is mapped. The place is that of its start. */
+bool virtual_memory_locate(CUdeviceptr address, size_t size, Place *place);
+bool virtual_memory_allows(CUdeviceptr address, size_t size, CUdevice device, int flags);
+/* NULL unless the address is reserved. */
+const Range *virtual_memory_reservation(CUdeviceptr address);
 
 /* host_memory.c */
+bool host_memory_locate(uint64_t address, size_t size, Place *place);
 /* The context that registered all of that range, or NULL. */
 CUcontext host_memory_owner(uint64_t address, size_t size);
 /* The same, for the registration that starts there. */
@@ -195,8 +229,9 @@ void host_memory_forget(CUcontext context);
 CUresult addresses_take(uint64_t size, uint64_t alignment, uint64_t hint, uint64_t *start);
 /* A chunk-aligned range with room for a pool or a graph, however scattered its allocations. */
 CUresult addresses_take_for_device(CUdevice device, Range *range);
-/* Returns whether the address is in such a range. */
-bool addresses_locate(uint64_t address, CUdevice *device);
+/* Sets the place to graph memory, if it is all in such a range. */
+void addresses_locate(uint64_t address, size_t size, Place *place);
+bool addresses_are_taken(uint64_t address);
 /* Gives back all of a range but its first `kept` bytes. */
 void addresses_shrink(uint64_t start, uint64_t kept);
 

@@ -63,6 +63,25 @@ CUresult cuEventDestroy_v2(CUevent event) {
   return CUDA_SUCCESS;
 }
 
+static Op new_recording(CUevent event) {
+  event->capture_id = 0;
+  Op op = {.kind = OP_EVENT, .watched = true, .target = event - events};
+  op.value = ++link_stamp(op.target)->recording;
+  return op;
+}
+
+CUresult cuCtxRecordEvent(CUcontext given, CUevent event) {
+  ENTER();
+  TRY(check_handle(event, __func__));
+  if (!given) return CUDA_ERROR_INVALID_CONTEXT;
+  CUcontext context = given;
+  TRY(context_resolve(&context));
+  if (context != event->context) return CUDA_ERROR_INVALID_HANDLE;
+  TRY(capture_check_context_wait(context));
+  CUcontext green = given == context ? NULL : given;
+  return streams_follow(context, green, new_recording(event), &event->position);
+}
+
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   ENTER();
   TRY(check_handle(event, __func__));
@@ -74,9 +93,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     event->ancestry = stream->ancestry;
     return CUDA_SUCCESS;
   }
-  event->capture_id = 0;
-  Op op = {.kind = OP_EVENT, .watched = true, .target = event - events};
-  op.value = ++link_stamp(op.target)->recording;
+  Op op = new_recording(event);
   return stream_submit(stream, &op, 1, &event->position);
 }
 

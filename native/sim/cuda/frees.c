@@ -6,6 +6,7 @@
 static PendingFree *plain_frees; /* Of memory that the server keeps. */
 
 CUresult frees_add(CUdeviceptr address, Position position) {
+  if (pointer_locate(address, 1).kind == PLACE_IMPORTED) return CUDA_ERROR_INVALID_VALUE;
   TRY(link_call((Request){.kind = REQUEST_FREE, .address = address, .value = FREE_LATER}, NULL));
   pointers_remove(address);
   PendingFree *pending = malloc(sizeof *pending);

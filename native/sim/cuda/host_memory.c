@@ -64,11 +64,11 @@ static CUresult share(CUcontext context, uint64_t address, size_t size, bool wri
                      .size = size,
                      .value = mapping.offset + (address - mapping.start)};
   int file = size <= mapping.end - address ? find_file(&mapping, writable) : -1;
-  if (file >= 0) return link_hand_over(request, file);
+  if (file >= 0) return link_hand_over(request, file, NULL);
   request.value = NO_FILE_OFFSET;
   file = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
   if (file < 0) return CUDA_ERROR_NOT_SUPPORTED;
-  CUresult result = link_hand_over(request, file);
+  CUresult result = link_hand_over(request, file, NULL);
   close(file);
   return result;
 }
@@ -76,6 +76,13 @@ static CUresult share(CUcontext context, uint64_t address, size_t size, bool wri
 CUcontext host_memory_owner(uint64_t address, size_t size) {
   const Range *range = ranges_holding(&registrations, address, size);
   return range ? range->item : NULL;
+}
+
+bool host_memory_locate(uint64_t address, size_t size, Place *place) {
+  const Range *range = ranges_holding(&registrations, address, size);
+  if (!range) return false;
+  *place = (Place){.kind = PLACE_REGISTERED, .device = NO_DEVICE, .context = range->item, .range = *range};
+  return true;
 }
 
 void host_memory_forget(CUcontext context) {

@@ -26,8 +26,22 @@ static Channel *channel;
 static uint64_t written;
 static bool is_forked_child;
 
+static const struct timespec liveness_interval = {.tv_nsec = 250000000};
+
+static bool server_is_gone(void) {
+  struct pollfd connection = {.fd = server};
+  return poll(&connection, 1, 0) > 0;
+}
+
+static void await_checkpoint_unlock(void) {
+  while (channel && channel->is_blocked && !server_is_gone()) {
+    syscall(SYS_futex, &channel->is_blocked, FUTEX_WAIT, 1, &liveness_interval);
+  }
+}
+
 CUresult driver_lock(void) {
   pthread_mutex_lock(&lock);
+  await_checkpoint_unlock();
   return channel ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
@@ -85,6 +99,7 @@ CUresult link_open(int *card_count) {
 int link_socket(void) { return server; }
 
 CUresult link_call(Request request, uint64_t *value) {
+  await_checkpoint_unlock(); /* A call may have been waiting for work when the lock came. */
   Reply reply;
   if (!server_send(server, &request, NULL, 0, -1) || !server_receive(server, &reply, NULL, 0)) {
     return CUDA_ERROR_DEVICE_UNAVAILABLE;
@@ -93,10 +108,10 @@ CUresult link_call(Request request, uint64_t *value) {
   return reply.status;
 }
 
-CUresult link_hand_over(Request request, int descriptor) {
+CUresult link_hand_over(Request request, int descriptor, Imported *answer) {
   Reply reply;
   bool answered =
-      server_send(server, &request, NULL, 0, descriptor) && server_receive(server, &reply, NULL, 0);
+      server_send(server, &request, NULL, 0, descriptor) && server_receive(server, &reply, answer, answer ? sizeof *answer : 0);
   return answered ? reply.status : CUDA_ERROR_DEVICE_UNAVAILABLE;
 }
 
@@ -136,13 +151,7 @@ CUresult link_query(Position position) {
   return link_has_reached(position) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
-static bool server_is_gone(void) {
-  struct pollfd connection = {.fd = server};
-  return poll(&connection, 1, 0) > 0;
-}
-
 static CUresult sleep_until_reached(Position position) {
-  static const struct timespec liveness_interval = {.tv_nsec = 250000000};
   StreamProgress *progress = &channel->streams[position.row];
   for (;;) {
     uint32_t wakeups = progress->wakeups;
@@ -199,5 +208,7 @@ CUresult link_check_health(uint64_t context_id) {
 bool link_has_word_operations(int unit) {
   return !(channel->cards_without_word_operations >> parent_of(unit) & 1);
 }
+
+bool link_has_contents(int unit) { return channel->cards_with_contents >> parent_of(unit) & 1; }
 
 EventStamp *link_stamp(size_t event) { return &channel->events[event]; }

@@ -20,7 +20,7 @@ static CUresult allocate(CUdeviceptr *address, MemoryKind kind, size_t size) {
   TRY(context_current(&context));
   TRY(capture_check_unsafe_call());
   TRY(memory_allocate(context, kind, size, address));
-  return pointers_add(context, kind, *address, size);
+  return pointers_add(context, context->device, kind == MEMORY_MANAGED ? PLACE_MANAGED : PLACE_PLAIN, *address, size);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
@@ -51,6 +51,9 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
   if (!address) return CUDA_SUCCESS;
   TRY(capture_check_unsafe_call());
   TRY(streams_synchronize(context));
+  Place place = pointer_locate(address, 1);
+  if (place.kind == PLACE_IMPORTED) return CUDA_ERROR_INVALID_VALUE;
+  if (place.context && place.context != context) TRY(streams_synchronize(place.context));
   if (graph_memory_is_live(address)) {
     graph_memory_free(address, (Position){0});
     return CUDA_SUCCESS;

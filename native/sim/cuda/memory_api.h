@@ -57,6 +57,10 @@ typedef struct {
   unsigned channels, flags;
 } Array3dShape;
 
+typedef struct {
+  uint64_t store, unused[7];
+} IpcHandle;
+
 /* The 32-bit members of CUstreamBatchMemOpParams. */
 typedef struct {
   int type;
@@ -123,6 +127,15 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size);
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const AccessDescriptor *descriptors,
                         size_t count);
 CUresult cuMemRetainAllocationHandle(MemoryHandle *handle, void *address);
+CUresult cuMemGetAccess(unsigned long long *flags, const MemoryLocation *location, CUdeviceptr address);
+CUresult cuMemGetAllocationPropertiesFromHandle(AllocationProperties *properties, MemoryHandle handle);
+CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr address);
+
+CUresult cuMemExportToShareableHandle(void *descriptor, MemoryHandle handle, int type, unsigned long long flags);
+CUresult cuMemImportFromShareableHandle(MemoryHandle *handle, void *shared, int type);
+CUresult cuIpcGetMemHandle(IpcHandle *handle, CUdeviceptr address);
+CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, IpcHandle handle, unsigned flags);
+CUresult cuIpcCloseMemHandle(CUdeviceptr address);
 
 WITH_PTSZ(cuMemAllocAsync, CUdeviceptr *address, size_t size, CUstream stream);
 WITH_PTSZ(cuMemAllocFromPoolAsync, CUdeviceptr *address, size_t size, Pool *pool, CUstream stream);
@@ -132,6 +145,7 @@ CUresult cuMemPoolDestroy(Pool *pool);
 CUresult cuMemPoolTrimTo(Pool *pool, size_t kept_bytes);
 CUresult cuMemPoolGetAttribute(Pool *pool, int attribute, void *value);
 CUresult cuMemPoolSetAttribute(Pool *pool, int attribute, void *value);
+CUresult cuMemPoolSetAccess(Pool *pool, const AccessDescriptor *descriptors, size_t count);
 CUresult cuDeviceGetDefaultMemPool(Pool **pool, CUdevice device);
 CUresult cuDeviceGetMemPool(Pool **pool, CUdevice device);
 CUresult cuDeviceSetMemPool(CUdevice device, Pool *pool);

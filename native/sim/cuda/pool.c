@@ -64,6 +64,13 @@ static bool can_move(const Pool *pool, size_t chunk, ChunkSpan to, CUstream stre
          (chunk < to.first || chunk >= to.end) && !obstacle(pool, range_of(pool, chunk), stream);
 }
 
+static CUresult set_backed(const Pool *pool, ChunkSpan span, bool is_backed) {
+  if (span.first == span.end) return CUDA_SUCCESS;
+  Request request = {.kind = REQUEST_SET_BACKED, .address = range_of(pool, span.first).start,
+                     .size = (span.end - span.first) * CHUNK_BYTES, .value = is_backed};
+  return link_call(request, NULL);
+}
+
 /* Moves free chunks to the span, and grows the pool only by what is still missing. */
 static CUresult back(Pool *pool, ChunkSpan span, CUstream stream) {
   size_t missing = count_unbacked(pool, span), moved = 0;
@@ -84,10 +91,11 @@ static CUresult back(Pool *pool, ChunkSpan span, CUstream stream) {
   }
   for (size_t i = span.first; i < span.end; i++) pool->chunks[i].is_backed = true;
   pool->chunks_end = MAX(pool->chunks_end, span.end);
-  return CUDA_SUCCESS;
+  return missing ? set_backed(pool, span, true) : CUDA_SUCCESS;
 }
 
-static CUresult take_addresses(Pool *pool) {
+CUresult pool_take_addresses(Pool *pool) {
+  if (pool->chunks) return CUDA_SUCCESS;
   Range addresses = {0};
   TRY(addresses_take_for_device(pool->device, &addresses));
   if (!(pool->chunks = calloc(addresses.size / CHUNK_BYTES, sizeof *pool->chunks))) {
@@ -99,8 +107,8 @@ static CUresult take_addresses(Pool *pool) {
 }
 
 CUresult pool_allocate(Pool *pool, uint64_t size, CUstream stream, CUdeviceptr *address) {
-  if (!pool->chunks) TRY(take_addresses(pool));
-  Range range = {.size = size};
+  TRY(pool_take_addresses(pool));
+  Range range = {.size = size, .item = (void *)pointers_new_buffer_id()};
   place(pool, &range, stream);
   bool may_grow = !range.start || count_unbacked(pool, chunks_of(pool, range));
   if (may_grow && obstacle(pool, pool->addresses, stream)) {
@@ -159,12 +167,19 @@ void pool_observe_frees(Pool *pool) {
 
 CUresult pool_shrink(Pool *pool, uint64_t limit) {
   uint64_t before = pool->reserved;
+  ChunkSpan released = {0}; /* The server is told of each run at once. */
   for (size_t i = pool->chunks_end; i-- && pool->reserved > limit;) {
     Chunk *chunk = &pool->chunks[i];
     if (!chunk->is_backed || chunk->allocation_count || chunk->has_unobserved_free) continue;
     chunk->is_backed = false;
     pool->reserved -= CHUNK_BYTES;
+    if (released.first != i + 1) {
+      TRY(set_backed(pool, released, false));
+      released.end = i + 1;
+    }
+    released.first = i;
   }
+  TRY(set_backed(pool, released, false));
   return device_charge(pool->device, pool->reserved - before);
 }
 

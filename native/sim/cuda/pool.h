@@ -1,4 +1,4 @@
-/* Memory pools. The server hears of one only when it grows or shrinks. */
+/* Memory pools. The server hears of their chunks, and not of their allocations. */
 #ifndef GPUWARDEN_SIM_POOL_H
 #define GPUWARDEN_SIM_POOL_H
 
@@ -22,17 +22,19 @@ struct Pool {
   CUdevice device; /* NO_DEVICE if it takes none of a card's memory. */
   MemoryLocation location;
   bool is_default, destroyed;
+  int handle_types;
   int reuse_policies[3]; /* Stored, and never acted on. */
   uint64_t max_size, release_threshold;
   uint64_t reserved, reserved_high, used, used_high;
   Range addresses; /* Taken at the first allocation. */
-  Ranges allocations;
+  Ranges allocations; /* Each item is a buffer id. */
   PendingFree *pending;
   Chunk *chunks;
   size_t chunks_end; /* Past the last chunk ever used. */
 };
 
 /* pool.c */
+CUresult pool_take_addresses(Pool *pool);
 CUresult pool_allocate(Pool *pool, uint64_t size, CUstream stream, CUdeviceptr *address);
 CUresult pool_free(Pool *pool, CUdeviceptr address, Position position);
 void pool_observe_frees(Pool *pool);

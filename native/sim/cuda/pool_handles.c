@@ -109,6 +109,7 @@ CUresult cuMemPoolCreate(Pool **pool, const PoolProperties *properties) {
   if (!pool || !properties) return CUDA_ERROR_INVALID_VALUE;
   TRY(capture_check_unsafe_call());
   TRY(create(properties->location, properties->type, pool));
+  (*pool)->handle_types = properties->handle_types;
   (*pool)->max_size = MIN(properties->max_size, SERVER_ADDRESSES);
   return CUDA_SUCCESS;
 }
@@ -136,6 +137,21 @@ CUresult cuMemPoolTrimTo(Pool *pool, size_t kept_bytes) {
   ENTER();
   TRY(check_use(pool));
   return pool_shrink(pool, round_up(MIN(kept_bytes, pool->reserved), CHUNK_BYTES));
+}
+
+CUresult cuMemPoolSetAccess(Pool *pool, const AccessDescriptor *descriptors, size_t count) {
+  ENTER();
+  TRY(check_use(pool));
+  if (!descriptors) return CUDA_ERROR_INVALID_VALUE;
+  TRY(pool_take_addresses(pool));
+  for (size_t i = 0; i < count; i++) {
+    CUdevice device;
+    TRY(device_of_access(&descriptors[i], &device));
+    int flags = descriptors[i].flags;
+    if (device == pool->device && flags != ACCESS_READ_WRITE) return CUDA_ERROR_INVALID_DEVICE;
+    TRY(device_set_access(device, pool->addresses.start, flags));
+  }
+  return CUDA_SUCCESS;
 }
 
 static bool is_reuse_policy(int attribute) {

@@ -119,6 +119,22 @@ static void close_stream(CUstream stream) {
   stream->destroyed = true;
 }
 
+CUresult streams_follow(CUcontext context, CUcontext green, Op op, Position *end) {
+  TRY(link_check_health(context->id));
+  CUstream follower;
+  TRY(stream_open(context, false, &follower));
+  close_stream(follower);
+  for (CUstream stream = streams; stream < streams_end; stream++) {
+    if (stream == follower || stream->context != context) continue;
+    /* A green context's default stream is the primary's here. */
+    if (green && stream->green != green && stream != context->legacy_stream) continue;
+    TRY(await_stream(follower, stream, &(uint64_t){0}, monotonic_ns()));
+  }
+  TRY(enqueue(follower, &op, 1, false));
+  *end = end_of(follower);
+  return CUDA_SUCCESS;
+}
+
 void streams_forget(CUcontext context) {
   for (CUstream stream = streams; stream < streams_end; stream++) {
     if (stream->context != context) continue;

@@ -38,6 +38,15 @@ CUresult charge_client(Client *client, Card *card, int64_t bytes) {
   return charge(card, &client->memory_bytes[card - cards], bytes);
 }
 
+void charges_disown(Client *client, Card *card, uint64_t bytes) {
+  client->memory_bytes[card - cards] -= MIN(bytes, client->memory_bytes[card - cards]);
+}
+
+void charges_refund(Client *payer, Card *card, uint64_t bytes) {
+  if (payer) charges_disown(payer, card, bytes);
+  card->memory.used -= MIN(bytes, card->memory.used);
+}
+
 bool charges_of_client(const Client *client, const Card *card, uint64_t *bytes) {
   bool has_context = false;
   *bytes = client->memory_bytes[card - cards];

@@ -22,6 +22,7 @@ Client *client_attach(uint32_t pid, int channel_descriptor) {
   client->next = clients;
   client->pid = pid;
   client->channel = channel;
+  for (int i = 0; i < card_count; i++) channel->cards_with_contents |= cards[i].has_contents << i;
   clients = client;
   clients_publish_faults();
   return client;
@@ -85,6 +86,7 @@ static CUresult destroy_context(Context *context) {
   Context **link = &client->contexts;
   while (*link != context) link = &(*link)->next;
   *link = context->next;
+  ranges_clear(&context->peers);
   free(context);
   return CUDA_SUCCESS;
 }
@@ -92,6 +94,7 @@ static CUresult destroy_context(Context *context) {
 void client_detach(Client *client) {
   charges_restore(client, false); /* so that it is given back like any other's */
   while (client->contexts) destroy_context(client->contexts);
+  mappings_release_all(client);
   ranges_clear(&client->allocations);
   ranges_clear(&client->registrations);
   for (int i = 0; i < MAX_UNITS; i++) {
@@ -122,6 +125,31 @@ static CUresult report_memory(const Card *card, Answer *answer) {
   if (!card) return CUDA_ERROR_INVALID_DEVICE;
   CardMemory memory = charges_on_card(card);
   memcpy(answer->payload, &memory, answer->reply.size = sizeof memory);
+  return CUDA_SUCCESS;
+}
+
+static CUresult import(Client *client, int descriptor, Answer *answer) {
+  Store *store = export_find(descriptor);
+  if (!store) return CUDA_ERROR_INVALID_VALUE;
+  Imported imported = {handle_add(client, store_retain(store)), store->size,
+                       store->card ? store->card - cards : -1};
+  memcpy(answer->payload, &imported, answer->reply.size = sizeof imported);
+  return CUDA_SUCCESS;
+}
+
+static CUresult open_shared(Context *context, const Request *request, Answer *answer) {
+  Imported imported = {0};
+  CUresult result = memory_open_shared(context, request->address, request->value, &imported);
+  memcpy(answer->payload, &imported, answer->reply.size = sizeof imported);
+  return result;
+}
+
+static CUresult set_peer(Context *context, uint64_t peer, bool enables) {
+  Range *known = ranges_starting_at(&context->peers, peer);
+  if (enables && known) return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+  if (!enables && !known) return CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
+  if (known) ranges_remove(&context->peers, known);
+  if (enables && !ranges_add(&context->peers, (Range){.start = peer, .size = 1})) abort();
   return CUDA_SUCCESS;
 }
 
@@ -164,15 +192,39 @@ static CUresult run_request(Client *client, const Request *request, const void *
       return charge_client(client, card_at(request->card), request->size);
     case REQUEST_READ:
       answer->reply.size = MIN(request->size, MAX_PAYLOAD);
-      return memory_read(client, request->address, answer->payload, answer->reply.size);
+      return contents_read(client, request->address, answer->payload, answer->reply.size);
     case REQUEST_WRITE:
-      return memory_write(client, request->address, data, size);
+      return contents_write(client, request->address, data, size);
     case REQUEST_REGISTER:
     case REQUEST_REGISTER_READ_ONLY:
       if (!context) return CUDA_ERROR_INVALID_CONTEXT;
       return host_memory_register(context, request, descriptor);
     case REQUEST_UNREGISTER:
       return host_memory_unregister(client, request->address);
+    case REQUEST_CREATE_HANDLE:
+      if (request->card >= 0 && !card_at(request->card)) return CUDA_ERROR_INVALID_DEVICE;
+      return handle_create(client, card_at(request->card), request->size, &answer->reply.value);
+    case REQUEST_RELEASE_HANDLE:
+      return handle_release(client, request->value);
+    case REQUEST_EXPORT:
+      return export_add(handle_store(client, request->value), descriptor);
+    case REQUEST_IMPORT:
+      return import(client, descriptor, answer);
+    case REQUEST_MAP:
+      return mapping_add(client, request);
+    case REQUEST_UNMAP:
+      return mapping_shrink(client, request->address, request->size);
+    case REQUEST_SET_ACCESS:
+      return mapping_set_access(client, request->address, card_at(request->card), request->value);
+    case REQUEST_SET_BACKED:
+      return mapping_set_backed(client, request->address, request->size, request->value);
+    case REQUEST_SHARE:
+      return memory_share(client, request->address, &answer->reply.value);
+    case REQUEST_OPEN_SHARED:
+      return context ? open_shared(context, request, answer) : CUDA_ERROR_INVALID_CONTEXT;
+    case REQUEST_SET_PEER:
+      if (!context) return CUDA_ERROR_INVALID_CONTEXT;
+      return set_peer(context, request->address, request->value);
     default:
       return CUDA_ERROR_INVALID_VALUE;
   }

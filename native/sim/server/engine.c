@@ -64,6 +64,17 @@ static bool makes_progress(const Stream *stream, const Op *op) {
   return is_beside_card(op) || is_running(stream->context);
 }
 
+/* How many transfers share the link with this op, itself included. They get equal parts. */
+static uint64_t sharer_count(const Op *op) {
+  if (!op->direction) return 1;
+  uint64_t count = 0;
+  for (const Stream *stream = active; stream; stream = stream->next_active) {
+    const Op *other = current_op(stream);
+    count += other && other->direction == op->direction && other->link_card == op->link_card;
+  }
+  return MAX(count, 1);
+}
+
 static void grow_queue(Stream *stream) {
   size_t capacity = stream->capacity ? stream->capacity * 2 : 64;
   Op *queue = allocate_or_exit(capacity * sizeof *queue);
@@ -81,6 +92,10 @@ void engine_enqueue(Stream *stream, Op op) {
     active = stream;
   }
   double duration_ns = (double)op.duration_ns / stream->context->card->speed;
+  if (op.direction) {
+    op.link_card %= card_count;
+    duration_ns = MAX(SHORTEST_COPY_NS, (double)op.size / cards[op.link_card].link_speed);
+  }
   op.duration_ns = (uint64_t)MIN(duration_ns, LONGEST_KERNEL_NS);
   stream->watched_count += op.watched != 0;
   *op_at(stream, stream->length++) = op;
@@ -114,12 +129,23 @@ static bool can_finish(Stream *stream, const Op *op) {
   return op->kind != OP_WAIT_FLAG || tfind((void *)op->target, &set_flags, compare_flags);
 }
 
+static void fault(Context *context) {
+  context->has_faulted = true;
+  context->client->channel->faulted_context = context->id;
+}
+
+void engine_fault_users(const Client *client, Range range) {
+  for (const Stream *stream = active; stream; stream = stream->next_active) {
+    if (stream->context->client != client || !stream->worked_ns) continue;
+    if (contents_touches(op_at(stream, 0), range)) fault(stream->context);
+  }
+}
+
 static void apply_effect(Context *context, const Op *op) {
   Client *client = context->client;
   if (context->has_faulted) return;
-  if (op->kind == OP_FAULT) {
-    context->has_faulted = true;
-    client->channel->faulted_context = context->id;
+  if (op->kind == OP_FAULT || !contents_apply(context, op)) {
+    fault(context);
   } else if (op->kind == OP_EVENT) {
     EventStamp *stamp = &client->channel->events[op->target % MAX_EVENTS];
     if (stamp->recording == op->value) stamp->time_ns = clock_ns;
@@ -127,15 +153,6 @@ static void apply_effect(Context *context, const Op *op) {
     tsearch((void *)op->target, &set_flags, compare_flags);
   } else if (op->kind == OP_WRITE_WORD) {
     host_memory_write(client, op->target, (uint32_t)op->value);
-  } else if (op->kind == OP_FILL) {
-    memory_fill(client, op->target, (uint32_t)op->value, op->size);
-  } else if (op->kind == OP_COPY || op->kind == OP_TRANSFER) {
-    memory_copy(client, op->target, op->value, op->size);
-  } else if (op->kind == OP_ACCUMULATE) {
-    uint64_t cell;
-    if (memory_read(client, op->target, &cell, sizeof cell) != CUDA_SUCCESS) return;
-    cell = cell * 31 + op->value;
-    memory_write(client, op->target, &cell, sizeof cell);
   }
 }
 
@@ -217,7 +234,7 @@ static uint64_t next_change_ns(void) {
     if (op->submitted_ns > clock_ns) {
       next = MIN(next, op->submitted_ns);
     } else if (makes_progress(stream, op) && stream->worked_ns < op->duration_ns) {
-      next = MIN(next, clock_ns + op->duration_ns - stream->worked_ns);
+      next = MIN(next, clock_ns + (op->duration_ns - stream->worked_ns) * sharer_count(op));
     }
   }
   for (int i = 0; i < unit_count; i++) {
@@ -243,7 +260,8 @@ void engine_advance(uint64_t to_ns) {
     for (Stream *stream = active; stream; stream = stream->next_active) {
       const Op *op = current_op(stream);
       if (op && makes_progress(stream, op)) {
-        stream->worked_ns = MIN(op->duration_ns, stream->worked_ns + until_ns - clock_ns);
+        uint64_t part_ns = (until_ns - clock_ns) / sharer_count(op);
+        stream->worked_ns = MIN(op->duration_ns, stream->worked_ns + part_ns);
         if (needs_card(op)) count_for_mps_client(stream->context, until_ns);
       }
     }

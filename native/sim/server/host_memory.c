@@ -115,11 +115,17 @@ static Registration *locate_range(const Client *client, uint64_t address, size_t
   return registration;
 }
 
+bool host_memory_allows(const Client *client, uint64_t address, size_t size, bool writes) {
+  void *mapped;
+  const Registration *registration = locate_range(client, address, size, &mapped);
+  return registration && (registration->is_writable || !writes);
+}
+
 bool host_memory_load(const Client *client, uint64_t address, void *data, size_t size) {
   void *mapped;
   const Registration *registration = locate_range(client, address, size, &mapped);
   if (!registration) return false;
-  if (!mapped) return pread(registration->process_memory, data, size, address) > 0;
+  if (!mapped) return pread(registration->process_memory, data, size, address) == (ssize_t)size;
   memcpy(data, mapped, size);
   return true;
 }
@@ -128,7 +134,7 @@ bool host_memory_store(const Client *client, uint64_t address, const void *data,
   void *mapped;
   const Registration *registration = locate_range(client, address, size, &mapped);
   if (!registration || !registration->is_writable) return false;
-  if (!mapped) return pwrite(registration->process_memory, data, size, address) > 0;
+  if (!mapped) return pwrite(registration->process_memory, data, size, address) == (ssize_t)size;
   memcpy(mapped, data, size);
   return true;
 }

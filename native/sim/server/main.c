@@ -1,4 +1,4 @@
-/* gpuwarden-sim DIRECTORY MIB:RESERVED:CONTEXT:SPEED:GPM:MIG...
+/* gpuwarden-sim DIRECTORY MIB:RESERVED:CONTEXT:SPEED:GPM:MIG:CONTENTS:LINK...
  *
  * Starts the device server, and returns once it listens. */
 #include <errno.h>
@@ -126,6 +126,8 @@ static bool answer_request(Source *peer, const Request *request, const void *dat
   if (request->kind >= READING_CARD_COUNT) {
     reading_answer(request, request->kind >= MIG_READ_AS_ROOT && is_root(peer), &answer);
     namespaces_translate(request, pid_of(peer), &answer);
+  } else if (request->kind == REQUEST_CHECKPOINT) {
+    answer.reply.status = is_root(peer) ? checkpoint_step(request->address, request->value, &answer.reply.value) : CUDA_ERROR_NOT_PERMITTED;
   } else if (peer->client) {
     client_answer(peer->client, request, data, size, descriptor, &answer);
   } else {
@@ -164,6 +166,7 @@ static void serve(Source *source) {
   if (source->role == BELL) eventfd_read(source->descriptor, &(eventfd_t){0});
   if (source->role == LISTENER) accept_peer(source);
   if (source->role != PEER) return;
+  exports_drop_closed();
   catch_up();
   if (!(source->is_control ? serve_control(source) : serve_driver(source))) drop_peer(source);
 }
@@ -213,15 +216,17 @@ static void run(int timer) {
 static bool add_cards(int count, char **descriptions) {
   for (int i = 0; i < count; i++) {
     uint32_t total_mib, reserved_mib, context_mib;
-    double speed;
-    int has_gpm, has_mig = true;
-    if (sscanf(descriptions[i], "%" SCNu32 ":%" SCNu32 ":%" SCNu32 ":%lf:%d:%d", &total_mib,
-               &reserved_mib, &context_mib, &speed, &has_gpm, &has_mig) < 5) {
+    double speed, link_speed = 55;
+    int has_gpm, has_mig = true, has_contents = false;
+    if (sscanf(descriptions[i], "%" SCNu32 ":%" SCNu32 ":%" SCNu32 ":%lf:%d:%d:%d:%lf", &total_mib,
+               &reserved_mib, &context_mib, &speed, &has_gpm, &has_mig, &has_contents, &link_speed) < 5) {
       return false;
     }
-    if (!(speed > 0) || reserved_mib > total_mib || card_count == MAX_CARDS) return false;
+    if (!(speed > 0) || !(link_speed > 0) || reserved_mib > total_mib || card_count == MAX_CARDS) return false;
     CardMemory memory = {(uint64_t)total_mib << 20, (uint64_t)reserved_mib << 20, 0};
     card_add(memory, (uint64_t)context_mib << 20, speed, has_gpm, has_mig);
+    cards[card_count - 1].has_contents = has_contents;
+    cards[card_count - 1].link_speed = link_speed;
   }
   return true;
 }

@@ -1,6 +1,5 @@
-/* Device memory. Every byte is counted, but only the start of an allocation holds data. */
+/* The device memory that the server places, in pages that small allocations share. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "server.h"
 
@@ -8,7 +7,7 @@ typedef struct {
   Context *context;
   MemoryKind kind;
   bool is_marked;
-  unsigned char *data; /* NULL until it is used. */
+  Store *store;
 } Allocation;
 
 static uint64_t page_start(uint64_t address) { return address - address % PAGE_BYTES; }
@@ -23,6 +22,7 @@ static uint64_t unshared_bytes(const Ranges *allocations, uint64_t start, uint64
 }
 
 static CUresult charge(Context *context, MemoryKind kind, int64_t bytes) {
+  if (kind == MEMORY_IMPORTED) return CUDA_SUCCESS;
   if (kind != MEMORY_MANAGED) return charge_context(context, bytes);
   context->card->managed_bytes += bytes;
   return CUDA_SUCCESS;
@@ -34,7 +34,7 @@ static void release(Ranges *allocations, Range *found) {
   ranges_remove(allocations, found);
   charge(allocation->context, allocation->kind,
          -unshared_bytes(allocations, range.start, range.size));
-  free(allocation->data);
+  store_release(allocation->store);
   free(allocation);
 }
 
@@ -63,7 +63,8 @@ static uint64_t place_in_shared_page(const Context *context, MemoryKind kind, ui
   return 0;
 }
 
-CUresult memory_allocate(Context *context, MemoryKind kind, uint64_t size, uint64_t *address) {
+/* `shared` is NULL for new memory. */
+static CUresult place(Context *context, MemoryKind kind, uint64_t size, Store *shared, uint64_t *address) {
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
   if (size > SERVER_ADDRESSES) return CUDA_ERROR_OUT_OF_MEMORY;
   Ranges *allocations = &context->client->allocations;
@@ -77,9 +78,15 @@ CUresult memory_allocate(Context *context, MemoryKind kind, uint64_t size, uint6
   }
   Allocation *allocation = allocate_or_exit(sizeof *allocation);
   *allocation = (Allocation){.context = context, .kind = kind};
+  allocation->store = shared ? store_retain(shared) : store_create(context->card, size);
   if (!ranges_add(allocations, (Range){start, size, allocation})) abort();
   *address = start;
   return CUDA_SUCCESS;
+}
+
+CUresult memory_allocate(Context *context, MemoryKind kind, uint64_t size, uint64_t *address) {
+  if (kind >= MEMORY_IMPORTED) return CUDA_ERROR_INVALID_VALUE;
+  return place(context, kind, size, NULL, address);
 }
 
 CUresult memory_free(Client *client, uint64_t address, FreeStep step) {
@@ -94,59 +101,54 @@ CUresult memory_free(Client *client, uint64_t address, FreeStep step) {
   return CUDA_SUCCESS;
 }
 
-/* Finds the stored part of a range. Returns false unless one allocation holds the whole range. */
-static bool locate(Client *client, uint64_t address, uint64_t size, unsigned char **stored,
-                   size_t *stored_size) {
-  const Range *range = ranges_holding(&client->allocations, address, size);
-  if (!range) return false;
-  Allocation *allocation = range->item;
-  if (!allocation->data) allocation->data = allocate_or_exit(MIN(range->size, STORED_BYTES));
-  uint64_t offset = MIN(address - range->start, STORED_BYTES);
-  *stored = allocation->data + offset;
-  *stored_size = MIN(size, STORED_BYTES - offset);
+CUresult memory_share(Client *client, uint64_t address, uint64_t *id) {
+  Store *store = memory_piece(client, address, 1).store;
+  if (!store) return CUDA_ERROR_INVALID_VALUE;
+  store->is_shared = true;
+  *id = store->id;
+  return CUDA_SUCCESS;
+}
+
+static const Allocation *find_shared(uint64_t id) {
+  for (const Client *client = clients; client; client = client->next) {
+    for (size_t i = 0; i < client->allocations.count; i++) {
+      const Allocation *allocation = client->allocations.all[i].item;
+      const Store *store = allocation->store;
+      if (allocation->kind == MEMORY_PLAIN && store->is_shared && store->id == id) return allocation;
+    }
+  }
+  return NULL;
+}
+
+CUresult memory_open_shared(Context *context, uint64_t id, bool allows_peer, Imported *imported) {
+  const Allocation *original = find_shared(id);
+  if (!original) return CUDA_ERROR_INVALID_HANDLE;
+  if (original->context->client == context->client) return CUDA_ERROR_INVALID_CONTEXT;
+  Store *store = original->store;
+  if (store->card != context->card && !allows_peer) return CUDA_ERROR_INVALID_VALUE;
+  *imported = (Imported){.size = store->size, .unit = store->card - cards};
+  return place(context, MEMORY_IMPORTED, store->size, store, &imported->name);
+}
+
+bool memory_is_private(const Client *client) {
+  for (size_t i = 0; i < client->allocations.count; i++) {
+    const Allocation *allocation = client->allocations.all[i].item;
+    if (allocation->kind == MEMORY_MANAGED || allocation->store->is_shared) return false;
+  }
   return true;
 }
 
-CUresult memory_read(Client *client, uint64_t address, void *data, uint64_t size) {
-  unsigned char *stored;
-  size_t stored_size;
-  if (!locate(client, address, size, &stored, &stored_size)) return CUDA_ERROR_INVALID_VALUE;
-  memset(data, 0, size);
-  memcpy(data, stored, stored_size);
-  return CUDA_SUCCESS;
-}
-
-CUresult memory_write(Client *client, uint64_t address, const void *data, uint64_t size) {
-  unsigned char *stored;
-  size_t stored_size;
-  if (!locate(client, address, size, &stored, &stored_size)) return CUDA_ERROR_INVALID_VALUE;
-  memcpy(stored, data, stored_size);
-  return CUDA_SUCCESS;
-}
-
-/* Whether it is an allocation that nothing has touched, and so all zeros. */
-static bool is_blank(const Client *client, uint64_t address) {
+Piece memory_piece(const Client *client, uint64_t address, uint64_t size) {
   const Range *range = ranges_holding(&client->allocations, address, 1);
-  return range && !((const Allocation *)range->item)->data;
+  if (!range) return (Piece){0};
+  return piece_of(range, ((const Allocation *)range->item)->store, address, size);
 }
 
-void memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size) {
-  unsigned char *stored;
-  size_t stored_size;
-  if (!word && is_blank(client, address)) return;
-  if (!locate(client, address, size, &stored, &stored_size)) return;
-  size_t whole = stored_size - stored_size % sizeof word;
-  for (size_t at = 0; at < whole; at += sizeof word) memcpy(stored + at, &word, sizeof word);
-  memcpy(stored + whole, &word, stored_size - whole);
-}
-
-void memory_copy(Client *client, uint64_t to, uint64_t from, uint64_t size) {
-  static unsigned char data[STORED_BYTES];
-  size = MIN(size, sizeof data);
-  if (!size || (is_blank(client, to) && is_blank(client, from))) return;
-  if (memory_read(client, from, data, size) != CUDA_SUCCESS &&
-      !host_memory_load(client, from, data, size)) {
-    return;
-  }
-  if (!host_memory_store(client, to, data, size)) memory_write(client, to, data, size);
+bool memory_allows(const Context *context, uint64_t address, uint64_t size, Use use) {
+  const Range *range = ranges_holding(&context->client->allocations, address, size);
+  if (!range) return false;
+  const Allocation *allocation = range->item;
+  const Context *owner = allocation->context;
+  return !use.by_kernel || allocation->kind == MEMORY_MANAGED || owner->card == context->card ||
+         ranges_starting_at(&context->peers, owner->id);
 }

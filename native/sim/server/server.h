@@ -36,6 +36,8 @@ typedef struct Card {
   struct Card *parent; /* An instance's card, which has its accounts and its faults. */
   MigState mig;
   double speed;
+  double link_speed; /* Each way, in GB/s, which is bytes a nanosecond. */
+  bool has_contents;
   CardMemory memory; /* Without managed memory. */
   uint64_t managed_bytes, context_bytes, multiprocessors;
   Account *accounts;
@@ -70,6 +72,7 @@ struct Context {
   uint64_t memory_bytes;
   uint64_t last_turn_ns;
   bool has_faulted;
+  Ranges peers; /* The ids of the contexts whose memory its kernels can reach. */
 };
 
 typedef struct Stream {
@@ -91,11 +94,35 @@ struct Client {
   Channel *channel;
   uint64_t read;
   Context *contexts;
-  bool is_checkpointed;
-  Ranges allocations, registrations;
+  bool is_locked, is_checkpointed;
+  Ranges allocations, registrations, mappings, handles;
   uint64_t memory_bytes[MAX_UNITS]; /* What belongs to none of its contexts. */
   Stream *streams[MAX_STREAMS];
 };
+
+/* One physical allocation. */
+typedef struct {
+  uint64_t id, size, reference_count;
+  Card *card; /* NULL on the host. */
+  bool is_whole; /* If not, only its first STORED_BYTES hold data. */
+  bool is_shared; /* It has been offered to other processes. */
+  bool is_charged; /* It carries its own charge, as virtual memory does. */
+  Client *payer; /* Of that charge. NULL once only others hold it. */
+  unsigned char **blocks;
+} Store;
+
+typedef struct {
+  Store *store;
+  uint64_t offset, size;
+} Piece;
+
+typedef struct {
+  bool writes, by_kernel;
+} Use;
+
+static inline Piece piece_of(const Range *range, Store *store, uint64_t address, uint64_t size) {
+  return (Piece){store, address - range->start, MIN(size, range_end(range) - address)};
+}
 
 typedef struct {
   Reply reply;
@@ -135,6 +162,8 @@ void engine_advance(uint64_t to_ns);
 /* No watched op can complete before this time, unless more work arrives or a word changes. */
 uint64_t engine_next_deadline(void);
 void engine_drop_context(Context *context);
+/* Faults the contexts whose running work touches the range. */
+void engine_fault_users(const Client *client, Range range);
 
 /* clients.c */
 extern Client *clients;
@@ -151,6 +180,10 @@ void clients_publish_faults(void);
 /* Negative bytes are a refund. */
 CUresult charge_context(Context *context, int64_t bytes);
 CUresult charge_client(Client *client, Card *card, int64_t bytes);
+/* Leaves the bytes on the card, in nobody's name. */
+void charges_disown(Client *client, Card *card, uint64_t bytes);
+/* `payer` is NULL for such bytes. */
+void charges_refund(Client *payer, Card *card, uint64_t bytes);
 CardMemory charges_on_card(const Card *card);
 /* Returns whether the client has a context on the card. */
 bool charges_of_client(const Client *client, const Card *card, uint64_t *bytes);
@@ -162,11 +195,59 @@ bool charges_restore(Client *client, bool must_fit);
 void memory_release_all(Context *context);
 CUresult memory_allocate(Context *context, MemoryKind kind, uint64_t size, uint64_t *address);
 CUresult memory_free(Client *client, uint64_t address, FreeStep step);
-CUresult memory_read(Client *client, uint64_t address, void *data, uint64_t size);
-CUresult memory_write(Client *client, uint64_t address, const void *data, uint64_t size);
-/* These two leave alone what holds no data. A copy also reaches registered host memory. */
-void memory_fill(Client *client, uint64_t address, uint32_t word, uint64_t size);
-void memory_copy(Client *client, uint64_t to, uint64_t from, uint64_t size);
+CUresult memory_share(Client *client, uint64_t address, uint64_t *id);
+CUresult memory_open_shared(Context *context, uint64_t id, bool allows_peer, Imported *imported);
+/* Whether none of it is managed or shared. */
+bool memory_is_private(const Client *client);
+Piece memory_piece(const Client *client, uint64_t address, uint64_t size);
+bool memory_allows(const Context *context, uint64_t address, uint64_t size, Use use);
+
+/* store.c */
+Store *store_create(Card *card, uint64_t size);
+Store *store_retain(Store *store);
+void store_release(Store *store);
+/* A part that is not backed loses its data. Only a whole store keeps track. */
+void store_set_backed(Store *store, uint64_t offset, uint64_t size, bool is_backed);
+bool store_is_backed(const Store *store, uint64_t offset, uint64_t size);
+/* Whether it is known to be all zeros. */
+bool store_is_blank(const Store *store);
+void store_read(const Store *store, uint64_t offset, unsigned char *data, uint64_t size);
+void store_write(Store *store, uint64_t offset, const unsigned char *data, uint64_t size);
+void store_fill(Store *store, uint64_t offset, uint32_t word, uint64_t size);
+
+/* mappings.c */
+/* Takes over a reference. */
+uint64_t handle_add(Client *client, Store *store);
+/* NULL if there is no such handle. */
+Store *handle_store(const Client *client, uint64_t handle);
+CUresult handle_create(Client *client, Card *card, uint64_t size, uint64_t *handle);
+CUresult handle_release(Client *client, uint64_t handle);
+bool client_holds(const Client *client, const Store *store);
+CUresult mapping_add(Client *client, const Request *request);
+CUresult mapping_shrink(Client *client, uint64_t address, uint64_t kept);
+CUresult mapping_set_access(Client *client, uint64_t address, const Card *card, unsigned flags);
+CUresult mapping_set_backed(Client *client, uint64_t address, uint64_t size, bool is_backed);
+Piece mapping_piece(const Client *client, uint64_t address, uint64_t size);
+bool mappings_allow(const Context *context, uint64_t address, uint64_t size, Use use);
+void mappings_release_all(Client *client);
+
+/* contents.c */
+/* These two also reach registered host memory, and check no access. */
+CUresult contents_read(const Client *client, uint64_t address, void *data, uint64_t size);
+CUresult contents_write(const Client *client, uint64_t address, const void *data, uint64_t size);
+/* Returns false if the op touches an illegal address. */
+bool contents_apply(const Context *context, const Op *op);
+bool contents_touches(const Op *op, Range range);
+
+/* exports.c */
+CUresult export_add(Store *store, int descriptor);
+/* NULL if it is no exported descriptor. */
+Store *export_find(int descriptor);
+void exports_drop_closed(void);
+
+/* checkpoint.c */
+/* `state` is that before the step. */
+CUresult checkpoint_step(uint64_t pid, CheckpointStep step, uint64_t *state);
 
 /* host_memory.c */
 /* Returns an eventfd that is written when someone wakes a word that is listened to. */
@@ -174,6 +255,7 @@ int host_memory_start(void);
 CUresult host_memory_register(Context *context, const Request *request, int descriptor);
 CUresult host_memory_unregister(Client *client, uint64_t address);
 void host_memory_release_all(Context *context);
+bool host_memory_allows(const Client *client, uint64_t address, size_t size, bool writes);
 /* These two return false if they cannot be done to that range. */
 bool host_memory_load(const Client *client, uint64_t address, void *data, size_t size);
 bool host_memory_store(const Client *client, uint64_t address, const void *data, size_t size);
