@@ -46,7 +46,7 @@ enum { SHORTEST_COPY_NS = 2000 };
 typedef enum {
   MEMORY_PLAIN,
   MEMORY_MANAGED,
-  MEMORY_OPAQUE, /* Arrays and modules, whose addresses a program never learns. */
+  MEMORY_OPAQUE,   /* Arrays and modules, whose addresses a program never learns. */
   MEMORY_IMPORTED, /* Another process's plain memory. */
 } MemoryKind;
 
@@ -80,7 +80,7 @@ typedef enum { PROCESS_RUNNING, PROCESS_LOCKED, PROCESS_CHECKPOINTED } ProcessSt
 
 typedef enum {
   STEP_GET_STATE,
-  STEP_LOCK, /* Blocks new calls, and is NOT_READY until the queued work is done. */
+  STEP_LOCK,    /* Blocks new calls, and is NOT_READY until the queued work is done. */
   STEP_GIVE_UP, /* Undoes a lock that was not ready. */
   STEP_CHECKPOINT,
   STEP_RESTORE,
@@ -146,17 +146,17 @@ typedef enum {
   REQUEST_REGISTER,
   REQUEST_REGISTER_READ_ONLY,
   REQUEST_UNREGISTER,
-  REQUEST_CREATE_HANDLE, /* Of virtual memory, on the host if there is no card. */
+  REQUEST_CREATE_HANDLE,  /* Of virtual memory, on the host if there is no card. */
   REQUEST_RELEASE_HANDLE, /* `value` is the handle, here and in the next two. */
-  REQUEST_EXPORT, /* Carries the write end of a pipe. */
-  REQUEST_MAP, /* With no handle, it makes the memory of a pool or a graph. */
-  REQUEST_UNMAP, /* Keeps the mapping's first `size` bytes. */
-  REQUEST_SET_ACCESS, /* `value` has the card's ACCESS_ flags. */
-  REQUEST_SET_BACKED, /* `value` says whether that part of a pool has memory. */
-  REQUEST_IMPORT, /* Carries the read end of that pipe. Answer: Imported. */
-  REQUEST_SHARE, /* Answer: the id of the plain memory at that address. */
-  REQUEST_OPEN_SHARED, /* `address` is that id, and `value` allows a peer's. Answer: Imported. */
-  REQUEST_SET_PEER, /* `address` is the other context, and `value` says whether to enable it. */
+  REQUEST_EXPORT,         /* Carries the write end of a pipe. */
+  REQUEST_MAP,            /* With no handle, it makes the memory of a pool or a graph. */
+  REQUEST_UNMAP,          /* Keeps the mapping's first `size` bytes. */
+  REQUEST_SET_ACCESS,     /* `value` has the card's ACCESS_ flags. */
+  REQUEST_SET_BACKED,     /* `value` says whether that part of a pool has memory. */
+  REQUEST_IMPORT,         /* Carries the read end of that pipe. Answer: Imported. */
+  REQUEST_SHARE,          /* Answer: the id of the plain memory at that address. */
+  REQUEST_OPEN_SHARED,    /* `address` is that id, and `value` allows a peer's. Answer: Imported. */
+  REQUEST_SET_PEER,   /* `address` is the other context, and `value` says whether to enable it. */
   REQUEST_CHECKPOINT, /* `address` is a pid, and `value` a CheckpointStep. Answer: ProcessState. */
 
   READING_CARD_COUNT,

@@ -29,14 +29,16 @@ void addresses_locate(uint64_t address, size_t size, Place *place) {
   if (!range || !range->item) return;
   CUdevice device = (CUdevice)((char *)range->item - owners) + NO_DEVICE;
   /* A graph's addresses are never reused, so they can serve as its id. */
-  *place = (Place){.kind = PLACE_GRAPH, .device = device, .range = *range, .buffer_id = range->start};
+  *place =
+      (Place){.kind = PLACE_GRAPH, .device = device, .range = *range, .buffer_id = range->start};
 }
 
 bool addresses_are_taken(uint64_t address) { return ranges_holding(&taken, address, 1); }
 
 void addresses_shrink(uint64_t start, uint64_t kept) {
   Range *range = ranges_starting_at(&taken, start);
-  if (range->item) link_call((Request){.kind = REQUEST_UNMAP, .address = start, .size = kept}, NULL);
+  if (range->item)
+    link_call((Request){.kind = REQUEST_UNMAP, .address = start, .size = kept}, NULL);
   range->size = kept;
   if (!kept) ranges_remove(&taken, range);
 }

@@ -225,7 +225,8 @@ static CUresult set_peer(CUcontext peer, bool enables) {
   if (enables && !device_reaches(context->device, peer->device)) {
     return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
   }
-  Request request = {.kind = REQUEST_SET_PEER, .context = context->id, .address = peer->id, .value = enables};
+  Request request = {
+      .kind = REQUEST_SET_PEER, .context = context->id, .address = peer->id, .value = enables};
   return link_call(request, NULL);
 }
 

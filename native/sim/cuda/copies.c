@@ -9,7 +9,9 @@ enum { FILL_SPEED = 2800, COPY_SPEED = FILL_SPEED / 2, PEER_SPEED = 55 };
 typedef enum { ASYNC, BLOCKING } Form;
 typedef enum { DEVICE, EITHER } Side;
 
-static uint64_t duration_ns(size_t size, unsigned speed) { return MAX(SHORTEST_COPY_NS, size / speed); }
+static uint64_t duration_ns(size_t size, unsigned speed) {
+  return MAX(SHORTEST_COPY_NS, size / speed);
+}
 
 static CUresult submit(CUstream stream, NodeType type, Op op) {
   if (stream->capture) return capture_add_node(stream, (Node){.type = type, .op = op});
@@ -28,8 +30,10 @@ static CUresult locate(CUdeviceptr address, size_t size, Side side, Place *place
   return is_pageable ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-static CUresult check_access(Place place, CUdeviceptr address, size_t size, CUstream stream, int flags) {
-  bool is_allowed = place.kind != PLACE_VIRTUAL || virtual_memory_allows(address, size, stream->context->device, flags);
+static CUresult check_access(Place place, CUdeviceptr address, size_t size, CUstream stream,
+                             int flags) {
+  bool is_allowed = place.kind != PLACE_VIRTUAL ||
+                    virtual_memory_allows(address, size, stream->context->device, flags);
   return is_allowed ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

@@ -92,7 +92,7 @@ typedef struct {
   PlaceKind kind;
   CUdevice device;   /* NO_DEVICE on the host. */
   CUcontext context; /* NULL for pool, graph and virtual memory. */
-  Range range; /* The allocation or the mapping. */
+  Range range;       /* The allocation or the mapping. */
   uint64_t buffer_id;
   int handle_types;
   Pool *pool;
@@ -204,7 +204,8 @@ CUresult memory_allocate(CUcontext context, MemoryKind kind, size_t size, CUdevi
 /* pointers.c */
 uint64_t pointers_new_buffer_id(void);
 /* For memory that the server placed. */
-CUresult pointers_add(CUcontext context, CUdevice device, PlaceKind kind, CUdeviceptr address, size_t size);
+CUresult pointers_add(CUcontext context, CUdevice device, PlaceKind kind, CUdeviceptr address,
+                      size_t size);
 void pointers_remove(CUdeviceptr address);
 void pointers_forget(CUcontext context);
 Place pointer_locate(CUdeviceptr address, size_t size);

@@ -81,7 +81,8 @@ CUcontext host_memory_owner(uint64_t address, size_t size) {
 bool host_memory_locate(uint64_t address, size_t size, Place *place) {
   const Range *range = ranges_holding(&registrations, address, size);
   if (!range) return false;
-  *place = (Place){.kind = PLACE_REGISTERED, .device = NO_DEVICE, .context = range->item, .range = *range};
+  *place = (Place){
+      .kind = PLACE_REGISTERED, .device = NO_DEVICE, .context = range->item, .range = *range};
   return true;
 }
 

@@ -35,8 +35,10 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, IpcHandle handle, unsigned 
     entry = entry->next;
   }
   if (!entry) {
-    Request request = {
-        .kind = REQUEST_OPEN_SHARED, .context = context->id, .address = handle.store, .value = flags};
+    Request request = {.kind = REQUEST_OPEN_SHARED,
+                       .context = context->id,
+                       .address = handle.store,
+                       .value = flags};
     Imported imported;
     TRY(link_transfer(request, NULL, &imported, sizeof imported));
     CUdevice device = device_of_unit(imported.unit);

@@ -110,8 +110,8 @@ CUresult link_call(Request request, uint64_t *value) {
 
 CUresult link_hand_over(Request request, int descriptor, Imported *answer) {
   Reply reply;
-  bool answered =
-      server_send(server, &request, NULL, 0, descriptor) && server_receive(server, &reply, answer, answer ? sizeof *answer : 0);
+  bool answered = server_send(server, &request, NULL, 0, descriptor) &&
+                  server_receive(server, &reply, answer, answer ? sizeof *answer : 0);
   return answered ? reply.status : CUDA_ERROR_DEVICE_UNAVAILABLE;
 }
 

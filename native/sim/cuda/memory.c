@@ -20,7 +20,8 @@ static CUresult allocate(CUdeviceptr *address, MemoryKind kind, size_t size) {
   TRY(context_current(&context));
   TRY(capture_check_unsafe_call());
   TRY(memory_allocate(context, kind, size, address));
-  return pointers_add(context, context->device, kind == MEMORY_MANAGED ? PLACE_MANAGED : PLACE_PLAIN, *address, size);
+  return pointers_add(context, context->device,
+                      kind == MEMORY_MANAGED ? PLACE_MANAGED : PLACE_PLAIN, *address, size);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {

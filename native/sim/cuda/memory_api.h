@@ -127,11 +127,14 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size);
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const AccessDescriptor *descriptors,
                         size_t count);
 CUresult cuMemRetainAllocationHandle(MemoryHandle *handle, void *address);
-CUresult cuMemGetAccess(unsigned long long *flags, const MemoryLocation *location, CUdeviceptr address);
-CUresult cuMemGetAllocationPropertiesFromHandle(AllocationProperties *properties, MemoryHandle handle);
+CUresult cuMemGetAccess(unsigned long long *flags, const MemoryLocation *location,
+                        CUdeviceptr address);
+CUresult cuMemGetAllocationPropertiesFromHandle(AllocationProperties *properties,
+                                                MemoryHandle handle);
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr address);
 
-CUresult cuMemExportToShareableHandle(void *descriptor, MemoryHandle handle, int type, unsigned long long flags);
+CUresult cuMemExportToShareableHandle(void *descriptor, MemoryHandle handle, int type,
+                                      unsigned long long flags);
 CUresult cuMemImportFromShareableHandle(MemoryHandle *handle, void *shared, int type);
 CUresult cuIpcGetMemHandle(IpcHandle *handle, CUdeviceptr address);
 CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, IpcHandle handle, unsigned flags);

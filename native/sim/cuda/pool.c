@@ -66,8 +66,10 @@ static bool can_move(const Pool *pool, size_t chunk, ChunkSpan to, CUstream stre
 
 static CUresult set_backed(const Pool *pool, ChunkSpan span, bool is_backed) {
   if (span.first == span.end) return CUDA_SUCCESS;
-  Request request = {.kind = REQUEST_SET_BACKED, .address = range_of(pool, span.first).start,
-                     .size = (span.end - span.first) * CHUNK_BYTES, .value = is_backed};
+  Request request = {.kind = REQUEST_SET_BACKED,
+                     .address = range_of(pool, span.first).start,
+                     .size = (span.end - span.first) * CHUNK_BYTES,
+                     .value = is_backed};
   return link_call(request, NULL);
 }
 

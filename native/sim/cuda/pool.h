@@ -26,7 +26,7 @@ struct Pool {
   int reuse_policies[3]; /* Stored, and never acted on. */
   uint64_t max_size, release_threshold;
   uint64_t reserved, reserved_high, used, used_high;
-  Range addresses; /* Taken at the first allocation. */
+  Range addresses;    /* Taken at the first allocation. */
   Ranges allocations; /* Each item is a buffer id. */
   PendingFree *pending;
   Chunk *chunks;

@@ -155,7 +155,8 @@ CUresult cuMemCreate(MemoryHandle *handle, size_t size, const AllocationProperti
   return add_physical(made, handle);
 }
 
-CUresult cuMemGetAllocationPropertiesFromHandle(AllocationProperties *properties, MemoryHandle handle) {
+CUresult cuMemGetAllocationPropertiesFromHandle(AllocationProperties *properties,
+                                                MemoryHandle handle) {
   ENTER();
   if (!properties) return CUDA_ERROR_INVALID_VALUE;
   Physical *physical;
@@ -164,11 +165,13 @@ CUresult cuMemGetAllocationPropertiesFromHandle(AllocationProperties *properties
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemExportToShareableHandle(void *descriptor, MemoryHandle handle, int type, unsigned long long flags) {
+CUresult cuMemExportToShareableHandle(void *descriptor, MemoryHandle handle, int type,
+                                      unsigned long long flags) {
   ENTER();
   Physical *physical;
   TRY(resolve(handle, &physical));
-  if (!descriptor || flags || type != HANDLE_TYPE_DESCRIPTOR || !(physical->properties.handle_types & type)) {
+  if (!descriptor || flags || type != HANDLE_TYPE_DESCRIPTOR ||
+      !(physical->properties.handle_types & type)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   int ends[2];
@@ -200,7 +203,9 @@ CUresult cuMemImportFromShareableHandle(MemoryHandle *handle, void *shared, int 
     release_on_server(imported.name);
     return CUDA_ERROR_INVALID_DEVICE;
   }
-  made.properties.location = made.device == NO_DEVICE ? (MemoryLocation){LOCATION_HOST_NUMA, 0} : (MemoryLocation){LOCATION_DEVICE, made.device};
+  made.properties.location = made.device == NO_DEVICE
+                                 ? (MemoryLocation){LOCATION_HOST_NUMA, 0}
+                                 : (MemoryLocation){LOCATION_DEVICE, made.device};
   return add_physical(made, handle);
 }
 
@@ -239,7 +244,8 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, MemoryHandle 
   }
   *mapping = (Mapping){.physical = physical, .buffer_id = pointers_new_buffer_id()};
   physical->mapping_count++;
-  Request request = {.kind = REQUEST_MAP, .address = address, .size = size, .value = physical->server_handle};
+  Request request = {
+      .kind = REQUEST_MAP, .address = address, .size = size, .value = physical->server_handle};
   return link_call(request, NULL);
 }
 
@@ -276,7 +282,8 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const AccessDescriptor
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemGetAccess(unsigned long long *flags, const MemoryLocation *location, CUdeviceptr address) {
+CUresult cuMemGetAccess(unsigned long long *flags, const MemoryLocation *location,
+                        CUdeviceptr address) {
   ENTER();
   const Range *range = ranges_holding(&mappings, address, 1);
   if (!flags || !location || !range) return CUDA_ERROR_INVALID_VALUE;

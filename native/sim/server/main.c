@@ -127,7 +127,9 @@ static bool answer_request(Source *peer, const Request *request, const void *dat
     reading_answer(request, request->kind >= MIG_READ_AS_ROOT && is_root(peer), &answer);
     namespaces_translate(request, pid_of(peer), &answer);
   } else if (request->kind == REQUEST_CHECKPOINT) {
-    answer.reply.status = is_root(peer) ? checkpoint_step(request->address, request->value, &answer.reply.value) : CUDA_ERROR_NOT_PERMITTED;
+    answer.reply.status =
+        is_root(peer) ? checkpoint_step(request->address, request->value, &answer.reply.value)
+                      : CUDA_ERROR_NOT_PERMITTED;
   } else if (peer->client) {
     client_answer(peer->client, request, data, size, descriptor, &answer);
   } else {
@@ -219,10 +221,12 @@ static bool add_cards(int count, char **descriptions) {
     double speed, link_speed = 55;
     int has_gpm, has_mig = true, has_contents = false;
     if (sscanf(descriptions[i], "%" SCNu32 ":%" SCNu32 ":%" SCNu32 ":%lf:%d:%d:%d:%lf", &total_mib,
-               &reserved_mib, &context_mib, &speed, &has_gpm, &has_mig, &has_contents, &link_speed) < 5) {
+               &reserved_mib, &context_mib, &speed, &has_gpm, &has_mig, &has_contents,
+               &link_speed) < 5) {
       return false;
     }
-    if (!(speed > 0) || !(link_speed > 0) || reserved_mib > total_mib || card_count == MAX_CARDS) return false;
+    if (!(speed > 0) || !(link_speed > 0) || reserved_mib > total_mib || card_count == MAX_CARDS)
+      return false;
     CardMemory memory = {(uint64_t)total_mib << 20, (uint64_t)reserved_mib << 20, 0};
     card_add(memory, (uint64_t)context_mib << 20, speed, has_gpm, has_mig);
     cards[card_count - 1].has_contents = has_contents;

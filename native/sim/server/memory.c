@@ -64,7 +64,8 @@ static uint64_t place_in_shared_page(const Context *context, MemoryKind kind, ui
 }
 
 /* `shared` is NULL for new memory. */
-static CUresult place(Context *context, MemoryKind kind, uint64_t size, Store *shared, uint64_t *address) {
+static CUresult place(Context *context, MemoryKind kind, uint64_t size, Store *shared,
+                      uint64_t *address) {
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
   if (size > SERVER_ADDRESSES) return CUDA_ERROR_OUT_OF_MEMORY;
   Ranges *allocations = &context->client->allocations;
@@ -114,7 +115,8 @@ static const Allocation *find_shared(uint64_t id) {
     for (size_t i = 0; i < client->allocations.count; i++) {
       const Allocation *allocation = client->allocations.all[i].item;
       const Store *store = allocation->store;
-      if (allocation->kind == MEMORY_PLAIN && store->is_shared && store->id == id) return allocation;
+      if (allocation->kind == MEMORY_PLAIN && store->is_shared && store->id == id)
+        return allocation;
     }
   }
   return NULL;

@@ -103,11 +103,11 @@ struct Client {
 /* One physical allocation. */
 typedef struct {
   uint64_t id, size, reference_count;
-  Card *card; /* NULL on the host. */
-  bool is_whole; /* If not, only its first STORED_BYTES hold data. */
-  bool is_shared; /* It has been offered to other processes. */
+  Card *card;      /* NULL on the host. */
+  bool is_whole;   /* If not, only its first STORED_BYTES hold data. */
+  bool is_shared;  /* It has been offered to other processes. */
   bool is_charged; /* It carries its own charge, as virtual memory does. */
-  Client *payer; /* Of that charge. NULL once only others hold it. */
+  Client *payer;   /* Of that charge. NULL once only others hold it. */
   unsigned char **blocks;
 } Store;
 

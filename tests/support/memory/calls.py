@@ -1,6 +1,7 @@
 """The driver's memory calls, over ctypes. These work on the simulator and on a real driver."""
 
-from ctypes import Structure, byref, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
+import mmap
+from ctypes import Structure, addressof, byref, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from enum import IntEnum
 
 from gpuwarden.load.cuda import Cuda
@@ -9,9 +10,11 @@ MIB = 1 << 20
 PAGE = 2 * MIB
 CHUNK = 32 * MIB
 KEEP_EVERYTHING = 2**64 - 1  # As a release threshold.
+POSIX_DESCRIPTOR = 1  # As a handle type.
 
 _PINNED = 1
 _ATTACH_GLOBAL = 1
+_REGISTER_PORTABLE = 1
 _READ_WRITE = 3
 _FORMAT_FLOAT = 0x20
 _LIMIT_STACK_SIZE = 0
@@ -34,6 +37,19 @@ class PoolAttribute(IntEnum):
     RESERVED_HIGH = 6
     USED = 7
     USED_HIGH = 8
+
+
+class PointerAttribute(IntEnum):
+    CONTEXT = 1
+    MEMORY_TYPE = 2
+    BUFFER_ID = 7
+    DEVICE_ORDINAL = 9
+    IPC_CAPABLE = 10
+    RANGE_START = 11
+    RANGE_SIZE = 12
+    MAPPED = 13
+    HANDLE_TYPES = 14
+    POOL = 17
 
 
 class ArrayFlag(IntEnum):
@@ -105,6 +121,41 @@ def allocate_managed(cuda: Cuda, size: int) -> int:
     return _get(cuda, "cuMemAllocManaged", c_size_t(size), _ATTACH_GLOBAL)
 
 
+def pointer_attribute(cuda: Cuda, address: int, attribute: PointerAttribute) -> int:
+    return _get(cuda, "cuPointerGetAttribute", attribute, c_uint64(address))
+
+
+def address_range(cuda: Cuda, address: int) -> tuple[int, int]:
+    """Return the start and the size of the allocation or mapping."""
+    size = c_size_t()
+    return _get(cuda, "cuMemGetAddressRange_v2", byref(size), c_uint64(address)), size.value
+
+
+# Moving data.
+
+
+def pinned_memory(cuda: Cuda, size: int) -> tuple[mmap.mmap, int]:
+    """Return registered private memory, which the caller must keep, and its address."""
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    address = addressof(c_ubyte.from_buffer(memory))
+    cuda.call("cuMemHostRegister_v2", c_void_p(address), c_size_t(size), _REGISTER_PORTABLE)
+    return memory, address
+
+
+def copy_async(cuda: Cuda, target: int, source: int, size: int, stream: int = 0) -> None:
+    ends = (c_uint64(target), c_uint64(source))
+    cuda.call(_on_stream(cuda, "cuMemcpyAsync"), *ends, c_size_t(size), c_void_p(stream))
+
+
+def fill_async(cuda: Cuda, address: int, byte: int, size: int, stream: int = 0) -> None:
+    function = _on_stream(cuda, "cuMemsetD8Async")
+    cuda.call(function, c_uint64(address), byte, c_size_t(size), c_void_p(stream))
+
+
+def record_context(cuda: Cuda, context: int, event: int) -> None:
+    cuda.call("cuCtxRecordEvent", c_void_p(context), c_void_p(event))
+
+
 # Arrays, all of 4-byte elements.
 
 
@@ -147,10 +198,23 @@ def free_addresses(cuda: Cuda, address: int, size: int) -> None:
 
 
 def create_handle(
-    cuda: Cuda, size: int, device: int | None = None, location: Location = Location.DEVICE
+    cuda: Cuda,
+    size: int,
+    device: int | None = None,
+    location: Location = Location.DEVICE,
+    *,
+    shareable: bool = False,
 ) -> int:
     properties = _properties(cuda, device, location)
+    properties.handle_types = POSIX_DESCRIPTOR if shareable else 0
     return _get(cuda, "cuMemCreate", c_size_t(size), byref(properties), c_uint64())
+
+
+def handle_properties(cuda: Cuda, handle: int) -> tuple[Location, int, int]:
+    """Return the location, its id and the handle types."""
+    found = _Properties()
+    cuda.call("cuMemGetAllocationPropertiesFromHandle", byref(found), c_uint64(handle))
+    return Location(found.location), found.id, found.handle_types
 
 
 def release_handle(cuda: Cuda, handle: int) -> None:
@@ -169,6 +233,11 @@ def map_handle(cuda: Cuda, address: int, size: int, handle: int) -> None:
 def set_access(cuda: Cuda, address: int, size: int) -> None:
     access = (c_int * 3)(Location.DEVICE, current_device(cuda), _READ_WRITE)
     cuda.call("cuMemSetAccess", c_uint64(address), c_size_t(size), access, c_size_t(1))
+
+
+def access_flags(cuda: Cuda, address: int) -> int:
+    location = (c_int * 2)(Location.DEVICE, current_device(cuda))
+    return _get(cuda, "cuMemGetAccess", location, c_uint64(address))
 
 
 def unmap(cuda: Cuda, address: int, size: int) -> None:
@@ -203,6 +272,11 @@ def set_current_pool(cuda: Cuda, pool: int) -> None:
 
 def create_pool(cuda: Cuda, device: int | None = None, location: Location = Location.DEVICE) -> int:
     return _get(cuda, "cuMemPoolCreate", byref(_properties(cuda, device, location)))
+
+
+def set_pool_access(cuda: Cuda, pool: int) -> None:
+    access = (c_int * 3)(Location.DEVICE, current_device(cuda), _READ_WRITE)
+    cuda.call("cuMemPoolSetAccess", c_void_p(pool), access, c_size_t(1))
 
 
 def destroy_pool(cuda: Cuda, pool: int) -> None:
