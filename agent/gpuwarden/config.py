@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     ModelWrapValidatorHandler,
     SecretStr,
@@ -35,7 +36,7 @@ from gpuwarden.gpu.dcgm import DcgmSettings
 from gpuwarden.model.gpu_settings import GpuConfig, GpuRule, GpuSettings, combine_gpu
 from gpuwarden.model.keys import TENANTS_KEYS
 from gpuwarden.model.limits import Limits
-from gpuwarden.model.units import one_of
+from gpuwarden.model.units import one_of, parse_size
 from gpuwarden.model.validation import Name, StrictModel, explain
 from gpuwarden.text import printable
 
@@ -79,6 +80,18 @@ class PauseSettings(StrictModel):
 
 class MemorySettings(StrictModel):
     overhead_allowance_mib: Annotated[int, Field(ge=64, le=1 << 20)] = 2048
+
+
+def _check_swap_space(text: object) -> str:
+    return "0" if str(text).strip() == "0" else str(parse_size(text))
+
+
+class NodeSettings(StrictModel):
+    swap_space: Annotated[str, BeforeValidator(_check_swap_space)] = "50%"
+
+    def swap_bytes(self, host_bytes: int) -> int:
+        """A percentage is of the host's memory."""
+        return 0 if self.swap_space == "0" else parse_size(self.swap_space).on_card(host_bytes) or 0
 
 
 class ControlSettings(StrictModel):
@@ -262,6 +275,7 @@ class Config(BaseSettings):
     gpus: GpuSettings = GpuSettings()
     influxdb: InfluxSettings = InfluxSettings()
     kubernetes: KubernetesSettings = KubernetesSettings()
+    node: NodeSettings = NodeSettings()
     prometheus: PrometheusSettings = PrometheusSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     tenant: list[Rule] = Field(default_factory=list)

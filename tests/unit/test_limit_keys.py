@@ -16,7 +16,7 @@ from gpuwarden.model.limits import Limits
 from gpuwarden.model.precedence import resolve
 from gpuwarden.node.views import LimitsView
 
-EXAMPLES = {"PERCENT": "30", "SIZE": "8Gi", "NUMBER": "2", "SECONDS": "1.5"}
+EXAMPLES = {"PERCENT": "30", "SIZE": "8Gi", "NUMBER": "2", "SECONDS": "1.5", "true|false": "true"}
 
 
 @pytest.mark.parametrize("name", KEYS)

@@ -11,7 +11,7 @@ from gpuwarden.client import Client
 from gpuwarden.errors import BadInputError
 from gpuwarden.host.paths import Paths
 from gpuwarden.model.keys import KEYS
-from gpuwarden.model.units import check_ceiling
+from gpuwarden.model.units import SWITCH, check_ceiling, check_request
 
 Simulate = Annotated[bool, typer.Option("--simulate", help="Use a simulated GPU.")]
 OnlySay = Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")]
@@ -42,7 +42,10 @@ def limit_flags(command: Callable[..., None]) -> Callable[..., None]:
             flag = typer.Option(
                 _flag(name), metavar=key.form.placeholder, help=key.meaning + default
             )
-            kind = Annotated[str | None, flag]
+            kind: Any = Annotated[str | None, flag]
+            if key.form is SWITCH:
+                both = f"{_flag(name)}/{_flag(f'no_{name}')}"
+                kind = Annotated[bool | None, typer.Option(both, help=key.meaning)]
             parameters.append(
                 Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
             )
@@ -64,6 +67,7 @@ def _checked(limits: dict[str, Any]) -> dict[str, Any]:
         try:
             parsed[name] = KEYS[name].form.parse(text)
             check_ceiling(parsed.get("cores"), parsed.get("ceiling"))
+            check_request(parsed.get("memory_request"), parsed.get("memory"))
         except ValueError as error:
             raise BadInputError(f"{_flag(name)}: {error}") from None
     return limits

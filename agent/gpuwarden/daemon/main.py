@@ -35,6 +35,7 @@ from gpuwarden.gpu.sensors import Sensors
 from gpuwarden.host import heap
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.descriptors import reserve
+from gpuwarden.host.memory import host_total
 from gpuwarden.host.paths import Paths
 from gpuwarden.host.procfs import in_host_pid_namespace, sees_cgroup_of_init
 from gpuwarden.host.service import Notifier
@@ -51,6 +52,7 @@ from gpuwarden.node.sharing import CardSharing
 from gpuwarden.node.stored import event_file, store
 from gpuwarden.node.stored.event_file import StoredEvents
 from gpuwarden.node.stored.losses import Losses
+from gpuwarden.node.swap.broker import Broker
 from gpuwarden.sim import SimulatedGpu, Simulator
 from gpuwarden.telemetry.feed import Feed
 from gpuwarden.text import MIB
@@ -179,7 +181,10 @@ async def _serve(
             telemetry.history_seconds,
             hami_names=config.prometheus.hami_names,
         )
-        node: Node = Node(services, [Card(index, services) for index in range(count)], run)
+        services.sharing.swap_space = config.node.swap_bytes(host_total())
+        broker = Broker(services, mounts)
+        cards = [Card(index, services, broker) for index in range(count)]
+        node: Node = Node(services, cards, broker, run)
         node.containers.settings = config.containers
         stack.push_async_callback(node.containers.close)
         reloader = Reloader(node, config, load)
@@ -230,6 +235,7 @@ async def _serve(
             "forgetting ended tenants": node.sweep,
             "keeping events": keeper.run,
             "answering shims": partial(services.shim_server.serve, node),
+            "handing out memory": broker.run,
             "feeding the watchdog": partial(
                 notifier.feed_watchdog, lambda: min(card.ticked_at for card in node.cards)
             ),

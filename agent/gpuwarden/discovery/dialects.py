@@ -17,6 +17,7 @@ from gpuwarden.model.units import (
     Form,
     Size,
     check_ceiling,
+    check_request,
     parse_bytes,
     parse_cores,
     parse_size,
@@ -270,6 +271,11 @@ class _Reading:
         except ValueError as error:
             self.requested.problems.append(f"{OURS}ceiling: {error}")
             del values["ceiling"]
+        try:
+            check_request(values.get("memory_request"), values.get("memory"))
+        except ValueError as error:
+            self.requested.problems.append(f"{OURS}memory_request: {error}")
+            del values["memory_request"]
         return Limits(**values)
 
     def _is_allowed(self, key: str, value: object) -> bool:

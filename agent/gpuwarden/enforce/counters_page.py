@@ -2,6 +2,13 @@
 
 from gpuwarden.enforce import contract
 from gpuwarden.model.sample import MOST_BYTES, ProcessSlot
+from gpuwarden.model.swap import Obstacle, Part
+
+_OBSTACLES = (None, *Obstacle)
+
+
+def _sane(size: int) -> int:
+    return min(max(size, 0), MOST_BYTES)
 
 
 class CountersPage:
@@ -36,6 +43,38 @@ class CountersPage:
             pending, settled, shrinkable, managed = (min(max(s, 0), MOST_BYTES) for s in sizes)
             sizes = pending, settled, shrinkable, managed
         return ProcessSlot(raised, lowered, *sizes, slot.contexts > 0)
+
+    def swapped(self, gpu: int, number: int) -> tuple[int, bool]:
+        """What a process has swapped out, and whether it says that memory is moving."""
+        slot = self._slots[gpu][number]
+        swap = slot.swap
+        return _sane(swap.swapped), bool(swap.leaving or (swap.waking and slot.pending))
+
+    def part(self, gpu: int, number: int, overhead: int, reading: int, shown: int) -> Part:
+        """`reading` is the one that the overhead is from."""
+        slot = self._slots[gpu][number]
+        swap = slot.swap
+        # Bytes pass from each of these to the next, so in this order none is missed.
+        wanted, swapped, pending = _sane(slot.wanted), _sane(swap.swapped), _sane(slot.pending)
+        settled, waking = _sane(slot.settled), bool(swap.waking)
+        guess = _sane(slot.guess) if reading < slot.guess_until else 0
+        return Part(
+            claimed=pending + settled + guess + overhead,
+            shown=shown,
+            movable=min(_sane(swap.movable), settled),
+            arriving=pending,
+            swapped=max(swapped - pending, 0) if waking else swapped,
+            leaving=_sane(swap.leaving),
+            host=_sane(swap.host),
+            wanted=wanted,
+            waking=waking,
+            obstacle=_OBSTACLES[min(swap.obstacle, contract.DRIVER_FAILED)],
+        )
+
+    def activity(self, gpu: int, number: int) -> tuple[int, int, int]:
+        """A process's `uses`, `wakes` and `wake_ns`."""
+        swap = self._slots[gpu][number].swap
+        return swap.uses, swap.wakes, swap.wake_ns
 
     def clear_slot(self, gpu: int, number: int) -> None:
         self._slots[gpu][number] = contract.ProcessSlot()

@@ -16,8 +16,8 @@ class LimitsPage:
         page.made_at = time.monotonic_ns()
         page.burst_ns = round(burst * NANOSECONDS)
         self._page, self._gpus, self._overheads = page, page.gpus, page.overhead
-        self.published: dict[int, int] = {}  # by GPU, which of HAS_GATE and HAS_CAP apply
-        self._has_had_a_class = False
+        self.published: dict[int, int] = {}  # by GPU, which of the HAS_ flags apply
+        self._has_had_a_class = self._has_had_swap = False
 
     def publish(
         self,
@@ -27,6 +27,8 @@ class LimitsPage:
         sparse_scale: float,
         cap: int | None,
         extra_managed: int,
+        *,
+        swap: bool = False,
     ) -> None:
         """`fenced` is None if the tenant's launches on that GPU need no fences."""
         limits, entitlement = self._gpus[gpu], fenced or Entitlement()
@@ -41,6 +43,9 @@ class LimitsPage:
         self._has_had_a_class |= entitlement.priority is not Priority.NORMAL
         has_gate = fenced is not None or self._has_had_a_class
         limited = contract.HAS_GATE * has_gate | contract.HAS_CAP * (cap is not None)
+        limits.swap = swap
+        self._has_had_swap |= swap  # What was made to be swapped must still be looked after.
+        limited |= contract.HAS_SWAP * self._has_had_swap
         if gpu not in self.published:
             limits.uuid[:] = UUID(uuid.removeprefix("GPU-")).bytes
         if self.published.get(gpu) != limited:
@@ -53,6 +58,36 @@ class LimitsPage:
         limits.usage = contract.UNKNOWN_USAGE if usage is None else round(min(usage, 1) * WHOLE)
         limits.sliced = sliced
 
+    def has_room(self, gpu: int) -> bool:
+        return bool(self._gpus[gpu].room)
+
+    def set_room(self, gpu: int, room: int, attainable: int) -> bool:
+        """Returns whether the room rose."""
+        limits = self._gpus[gpu]
+        before: int = limits.room
+        if room:  # A shim that finds room set must find `attainable` set too.
+            limits.attainable = attainable
+        limits.room = room
+        limits.attainable = attainable
+        return room > before
+
+    def set_order(self, gpu: int, number: int, least: int, most: int, keep: int) -> bool:
+        """Returns whether a shim has anything new to act on."""
+        order = self._page.orders[gpu][number]
+        is_new: bool = (order.least, order.most) != (least, most) or keep < order.keep
+        if not least:
+            order.least = 0
+        order.keep, order.most, order.least = keep, most, least
+        return is_new
+
+    def clear_order(self, gpu: int, number: int) -> None:
+        self.set_order(gpu, number, 0, 0, 0)
+
+    def set_suspended(self, *, is_suspended: bool) -> bool:
+        """Returns whether that is a change."""
+        was, self._page.suspended = bool(self._page.suspended), is_suspended
+        return was != is_suspended
+
     def set_phase(self, gpu: int, phase: float) -> None:
         """Where in each round the tenant's turn begins while there is no scheduler."""
         self._gpus[gpu].phase = round(phase * WHOLE)
@@ -63,6 +98,11 @@ class LimitsPage:
     def overhead(self, gpu: int, number: int) -> int:
         size: int = self._overheads[gpu][number].bytes
         return size
+
+    def overhead_in_full(self, gpu: int, number: int) -> tuple[int, int, bool]:
+        """With the reading that it is from, and whether the process is off the card."""
+        overhead = self._overheads[gpu][number]
+        return overhead.bytes, overhead.reading, bool(overhead.off_card)
 
     def set_overhead(self, gpu: int, number: int, size: int, reading: int | None) -> None:
         """`reading` is given if it found the process still, which ends the shim's own guesses."""

@@ -60,6 +60,7 @@ class Pages:
         self.counters.clear_slot(gpu, number)
         self.limits.set_overhead(gpu, number, 0, reading=None)
         self.limits.set_off_card(gpu, number, is_off=False)
+        self.limits.clear_order(gpu, number)
 
     def close(self) -> None:
         del self.limits, self.members, self.counters  # A mapping goes with the last view of it.

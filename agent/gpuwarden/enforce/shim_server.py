@@ -106,6 +106,21 @@ class ShimServer:
         link = self._links.get(process)
         return link is not None and link.tenant_id == tenant_id
 
+    def nudge(self, tenant_id: str) -> None:
+        """A shim whose socket is full has a nudge to read already."""
+        for process in self.slot_tables[tenant_id].assigned:
+            if link := self._links.get(process):
+                with suppress(OSError):
+                    link.connection.send(b"\0", socket.MSG_NOSIGNAL)
+
+    def swapped(self, process: Process, tenant_id: str, gpu: int) -> tuple[int, bool] | None:
+        """Its slot's figure, and whether memory is moving. None while it has no slot."""
+        slot_table = self.slot_tables.get(tenant_id)
+        number = slot_table.assigned.get(process) if slot_table else None
+        if slot_table is None or number is None:
+            return None
+        return slot_table.pages.counters.swapped(gpu, number)
+
     def follow(self, process: Process, tenant_id: str) -> None:
         """Only with its tenant of this moment: a shim that is cut off miscounts its own memory."""
         if process in self._links and not self.is_gated(process, tenant_id):

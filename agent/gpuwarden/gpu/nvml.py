@@ -41,6 +41,7 @@ class Reading:
     utilization: int | None = None
     memory_total: int | None = None
     memory_used: int | None = None
+    memory_reserved: int = 0  # neither used nor free
     next_sample_at: float | None = None
     sampler_period: float | None = None
     problems: list[str] = field(default_factory=list)
@@ -119,6 +120,7 @@ class Device:
         reading = self.read_processes()
         if memory := self._attempt(reading, "memory", _memory_info):
             reading.memory_total, reading.memory_used = int(memory.total) or None, int(memory.used)
+            reading.memory_reserved = max(int(memory.total - memory.used - memory.free), 0)
         if rates := self._attempt(reading, "utilisation", lambda _: self._rates(reading)):
             if rates.gpu <= 100:
                 reading.utilization = int(rates.gpu)

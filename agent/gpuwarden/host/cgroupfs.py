@@ -40,6 +40,10 @@ def _on_disk(cgroup: str) -> str:
     return os.fsdecode(_SPELT_BYTE.sub(lambda found: bytes([int(found[1], 16)]), raw))
 
 
+def under(root: Path, cgroup: str) -> Path:
+    return root / _on_disk(cgroup).lstrip("/")
+
+
 def membership(pid: int) -> dict[str, str]:
     """A process's cgroup by hierarchy, best first, as if it had not been moved for pausing."""
     found = {}
@@ -87,7 +91,7 @@ class CgroupMounts:
     def folder(self, cgroup: str) -> Path:
         if self.unified is None:
             raise FileNotFoundError("cgroup v2 is not mounted")
-        return self.unified / _on_disk(cgroup).lstrip("/")
+        return under(self.unified, cgroup)
 
     def move_to_child(self, pid: int, name: str) -> str:
         """Move a process to a new cgroup just below its own, so that all its limits still apply."""

@@ -16,7 +16,8 @@ def booking_of(
     effective = resolve([("default", default), ("container", limits)], card)
     booking = Booking.of(effective, card_bytes)
     cores = card.max_cores if limits.cores == 100 else booking.cores
-    return replace(booking, cores=cores, memory=effective.memory_cap(card_bytes) or 0)
+    # The cluster's scheduler has counted all of it, with swap or without.
+    return replace(booking, cores=cores, memory=effective.memory_cap(card_bytes) or 0, swappable=0)
 
 
 def peak(parts: Iterable[tuple[bool, Booking]]) -> Booking:

@@ -18,6 +18,8 @@ def exceeds(name: str, value: Any, bound: Any, card_bytes: int | None) -> bool:
     if isinstance(value, Size):
         mine, most = value.on_card(card_bytes), bound.on_card(card_bytes)
         return value != bound and (mine is None or most is None or mine > most)
+    if isinstance(value, bool):  # To stay on the card is more than to be swapped.
+        return bool(bound) and not value
     if choices := KEYS[name].form.choices:
         return choices.index(value) > choices.index(bound)
     return bool(value > bound)
@@ -42,6 +44,15 @@ def bounded(
             values[name] = value
         else:
             held[name] = bounds[name]
+    # A request is a guarantee, so it is held to the memory that the pod booked.
+    cap = values.get("memory", default.memory)
+    booked = cap if "memory_request" in unbounded else granted.memory or default.memory
+    if request := values.get("memory_request"):
+        if booked is None and "memory_request" not in unbounded:
+            del values["memory_request"]
+        for bound in filter(None, (booked, cap)):
+            if exceeds("memory_request", request, bound, card_bytes) and booked:
+                request = values["memory_request"] = held["memory_request"] = bound
     cores = values.get("cores", 100)
     # A share is also a guarantee, which this pod never booked. A ceiling holds it just as well.
     is_unbooked = "cores" not in unbounded and not granted.cores and default.cores in (None, 100)

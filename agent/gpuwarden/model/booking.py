@@ -1,7 +1,7 @@
 """What tenants have been promised of a card, against what it has to give."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from gpuwarden.model.entitlement import Policy
@@ -11,6 +11,8 @@ from gpuwarden.text import MIB, mebibytes
 
 Resource = Literal["tenants", "cores", "memory"]
 RESOURCES: tuple[Resource, ...] = ("tenants", "cores", "memory")
+# What a tenant with swap and no request books: a context and small allocations, which never move.
+CONTEXT_BYTES = 768 * MIB
 _DIGITS = 6  # so that seven slices of a seventh add up to 100
 
 
@@ -21,26 +23,35 @@ class Booking:
     tenants: int = 0
     cores: float = 0
     memory: int = 0
+    swappable: int = 0  # the rest of the caps of those with swap
 
     @classmethod
-    def of(cls, limits: EffectiveLimits, card_bytes: int | None) -> Self:
+    def of(cls, limits: EffectiveLimits, card_bytes: int | None, *, on_mig: bool = False) -> Self:
         entitlement = limits.entitlement
         share = 0 if entitlement.policy is Policy.OFF else entitlement.share or 0
         is_whole = limits.memory and limits.memory.is_percent and limits.memory.amount == 100
-        return cls(1, share * 100, 0 if is_whole else limits.memory_cap(card_bytes) or 0)
+        cap, request = limits.memory_cap(card_bytes) or 0, limits.requested(card_bytes)
+        if on_mig or not limits.swap:  # Under MIG nothing would keep a request.
+            return cls(1, share * 100, (not on_mig and request) or (0 if is_whole else cap))
+        most = min(filter(None, (cap, card_bytes)), default=CONTEXT_BYTES)
+        memory = request or min(CONTEXT_BYTES, most)
+        return cls(1, share * 100, memory, max(most - memory, 0))
 
     @classmethod
     def total(cls, bookings: Iterable["Booking"]) -> Self:
-        tenants, cores, memory = 0, 0.0, 0
+        tenants, cores, memory, swappable = 0, 0.0, 0, 0
         for part in bookings:
             tenants += part.tenants
             cores += part.cores
             memory += part.memory
-        return cls(tenants, cores, memory)
+            swappable += part.swappable
+        return cls(tenants, cores, memory, swappable)
 
     @classmethod
     def most(cls, *parts: "Booking") -> Self:
-        return cls(*(max(getattr(part, resource) for part in parts) for resource in RESOURCES))
+        most = cls(*(max(getattr(part, resource) for part in parts) for resource in RESOURCES))
+        whole = max(part.memory + part.swappable for part in parts)
+        return replace(most, swappable=whole - most.memory)
 
     def amount(self, resource: Resource) -> float:
         return round(float(getattr(self, resource)), _DIGITS)
@@ -71,6 +82,12 @@ class Room:
     def excess(self, resource: Resource) -> float:
         capacity = self.capacity(resource)
         return 0 if capacity is None else max(self.booked.amount(resource) - capacity, 0)
+
+    def overflow(self, beside: Booking) -> int:
+        """How much would be on the host if that tenant came, and all filled their caps."""
+        booked = Booking.total([self.booked, beside])
+        beyond = booked.memory + booked.swappable + self.unbooked_bytes - (self.card_bytes or 0)
+        return min(max(beyond, 0), booked.swappable) if self.card_bytes else 0
 
     def overbooked(self) -> list[Resource]:
         return [resource for resource in RESOURCES if self.excess(resource)]

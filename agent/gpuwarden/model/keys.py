@@ -44,6 +44,21 @@ class LimitValues:
             tenant_may_set=True,
         )
     )
+    memory_request: Size | None = _limit(
+        Key(
+            "The memory on each GPU that it books, up to its cap. That much is never swapped out, "
+            "and no neighbour with the shim can take it.",
+            units.SIZE,
+            tenant_may_set=True,
+        )
+    )
+    swap: bool | None = _limit(
+        Key(
+            "Whether its memory may move to the host when a neighbour needs the room.",
+            units.SWITCH,
+            tenant_may_set=True,
+        )
+    )
     extra_managed_memory: Size | None = _limit(
         Key(
             "Managed memory on each GPU that does not count against its cap, such as 32Gi. "

@@ -15,7 +15,7 @@ from pydantic import (
 
 from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.keys import KEYS, LimitValues
-from gpuwarden.model.units import Form, check_ceiling, total_memory, written
+from gpuwarden.model.units import Form, check_ceiling, check_request, total_memory, written
 from gpuwarden.model.validation import Settings
 
 Source = Literal["default", "container", "config", "run", "api"]
@@ -57,8 +57,9 @@ class Limits(_Fields):
         def __init__(self, **values: Any) -> None: ...
 
     @model_validator(mode="after")
-    def _check_ceiling(self) -> Self:
+    def _check_pairs(self) -> Self:
         check_ceiling(self.cores, self.ceiling)
+        check_request(self.memory_request, self.memory)
         return self
 
 
@@ -71,6 +72,11 @@ class EffectiveLimits(LimitValues):
 
     def memory_cap(self, card_bytes: int | None) -> int | None:
         return self.memory.on_card(card_bytes) if self.memory else None
+
+    def requested(self, card_bytes: int | None) -> int:
+        """Its memory_request, which a cap from another source may cut down."""
+        request = self.memory_request.on_card(card_bytes) or 0 if self.memory_request else 0
+        return min(request, self.memory_cap(card_bytes) or request)
 
     @property
     def extra_managed_bytes(self) -> int:

@@ -141,6 +141,21 @@ def check_ceiling(cores: int | None, ceiling: int | None) -> None:
         )
 
 
+def check_request(request: Size | None, cap: Size | None) -> None:
+    """A size and a percentage can be compared only on a card, where the cap wins."""
+    if request and cap and request.is_percent == cap.is_percent and request.amount > cap.amount:
+        raise ValueError(
+            f"a memory_request of {request} is above the memory cap of {cap}; "
+            "lower the request, or raise the cap"
+        )
+
+
+def _parse_switch(value: object) -> bool:
+    if (text := str(value).strip().lower()) not in ("true", "false"):
+        raise ValueError(f"{_quoted(value)} is not true or false")
+    return text == "true"
+
+
 def _parse_seconds(value: object) -> float:
     try:
         seconds = math.nan if isinstance(value, bool) else float(str(value))
@@ -214,6 +229,7 @@ def _size(parse: Callable[[object], Size], text: dict[str, Any]) -> Form:
 
 SIZE = _size(parse_size, _SIZE_TEXT)
 AMOUNT = _size(_parse_amount, _AMOUNT_TEXT)
+SWITCH = Form("true|false", _parse_switch, {"type": "boolean"})
 WEIGHT = Form("NUMBER", parse_weight, {"type": "integer", "minimum": 1, "maximum": LARGEST_WEIGHT})
 SECONDS = Form(
     "SECONDS", _parse_seconds, {"type": "number", "minimum": 0, "maximum": LONGEST_SECONDS}

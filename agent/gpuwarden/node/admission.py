@@ -2,14 +2,15 @@
 
 from gpuwarden.discovery.registry import Registry
 from gpuwarden.errors import ConflictError
-from gpuwarden.model.booking import Booking, Resource
+from gpuwarden.model.booking import Booking
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.shared_card import SharedCard
 from gpuwarden.node.sharing import CardSharing
 from gpuwarden.node.visibility import Visibility
+from gpuwarden.text import mebibytes
 
-SETTINGS: dict[Resource, str] = {
+SETTINGS: dict[str, str] = {
     "tenants": "--max-tenants",
     "cores": "--max-cores",
     "memory": "--memory-overcommit",
@@ -66,28 +67,38 @@ class Admission:
                 "lower their limits or end some first"
             )
 
-    def _lacks(self, card: SharedCard, old: Tenant | None, new: Tenant) -> dict[Resource, str]:
+    def _lacks(self, card: SharedCard, old: Tenant | None, new: Tenant) -> dict[str, str]:
         settings = self._sharing.settings(card.uuid)
         if self._sharing.dry_run or not settings.admission:
             return {}
 
         def booking(tenant: Tenant) -> Booking:
             limits = self._registry.limits_if(tenant, card.uuid)
-            return Booking.of(limits, card.memory_total)
+            return Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
 
         room, wanted = self._sharing.room(card, without=new.id), booking(new)
-        short = room.lacks(wanted, booking(old) if old else Booking())
-        return {resource: room.describe_lack(resource, wanted) for resource in short}
+        had = booking(old) if old else Booking()
+        lacks = {each: room.describe_lack(each, wanted) for each in room.lacks(wanted, had)}
+        if not lacks and (overflow := room.overflow(wanted)) > room.overflow(had):
+            others = (other for other in self._sharing.cards.values() if other is not card)
+            overflow += sum(self._sharing.room(other).overflow(Booking()) for other in others)
+            if overflow > self._sharing.swap_space:
+                return {
+                    "swap_space": f"caps would pass the cards by {mebibytes(overflow)}, "
+                    f"and swap_space is {mebibytes(self._sharing.swap_space)}"
+                }
+        return {str(each): text for each, text in lacks.items()}
 
 
 def _refusal(
-    by_place: list[tuple[SharedCard, dict[Resource, str]]], roomy: SharedCard | None = None
+    by_place: list[tuple[SharedCard, dict[str, str]]], roomy: SharedCard | None = None
 ) -> str:
     full = [(place, lacks) for place, lacks in by_place if lacks]
     facts = "; ".join(f"on {place.label}: {', '.join(lacks.values())}" for place, lacks in full)
     index, lacks = full[0][0].index, full[0][1]
-    flags = " and ".join(SETTINGS[resource] for resource in lacks)
+    flags = " and ".join(SETTINGS[resource] for resource in lacks if resource in SETTINGS)
+    setting = f"{flags} with `gpuwarden gpu set {index}`" if flags else "node.swap_space"
     remedy = "wait for a tenant to end" if "tenants" in lacks else "ask for less"
     if roomy:  # By UUID, which means the same card in any order.
         remedy = f"GPU {roomy.index} has room, so set CUDA_VISIBLE_DEVICES={roomy.key}, or {remedy}"
-    return f"no room {facts}; {remedy}, or raise {flags} with `gpuwarden gpu set {index}`"
+    return f"no room {facts}; {remedy}, or raise {setting}"

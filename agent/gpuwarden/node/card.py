@@ -20,13 +20,14 @@ from gpuwarden.node.card_enforcer import CardEnforcer
 from gpuwarden.node.card_reader import CardReader
 from gpuwarden.node.holders import Holders
 from gpuwarden.node.instances import describe_layout, whole_for, whole_on_arrival
-from gpuwarden.node.memory.accounts import MemoryAccounts
+from gpuwarden.node.memory.accounts import Before, MemoryAccounts
 from gpuwarden.node.memory.guard import FRESH_FOR, MemoryGuard
 from gpuwarden.node.mig_control import MigControl
 from gpuwarden.node.quiet import Quiet
 from gpuwarden.node.returning import Returning
 from gpuwarden.node.sampling import sample_of
 from gpuwarden.node.services import Services
+from gpuwarden.node.swap.broker import Broker
 from gpuwarden.node.totals import CardTotals
 
 log = logging.getLogger(__name__)
@@ -37,8 +38,8 @@ STAGGER, CROWDED_STAGGER, STAGGERED_CARDS = 0.006, 0.016, 8
 
 
 class Card:
-    def __init__(self, index: int, services: Services) -> None:
-        self.index = index
+    def __init__(self, index: int, services: Services, broker: Broker) -> None:
+        self.index, self._broker = index, broker
         self._reader = CardReader(services, index)
         self._enforcer = CardEnforcer(services, index, self.memory_for)
         self.reading = Reading(time.monotonic())
@@ -114,7 +115,7 @@ class Card:
                 self.memory_accounts.managed,
                 self.instances,
             )
-            self.memory_accounts.finish(slots, holders, self.identity.uuid)
+            self._end_reading(slots, holders, self.identity.uuid)
             if self.guard is None:
                 self.guard = MemoryGuard(
                     self._services, self.index, self.identity.uuid, self.totals
@@ -202,9 +203,16 @@ class Card:
             if self.instances is not None:  # A newcomer's cap may depend on its instance.
                 for tenant_id in slots.keys() & self._services.shim_server.slot_tables.keys():
                     self.publish(tenant_id, self._services.shim_server.slot_tables[tenant_id].pages)
-            self.memory_accounts.finish(slots, holders, self.identity.uuid)
+            self._end_reading(slots, holders, self.identity.uuid)
             if self.guard:
                 self.guard.watch.expect_restores(self.memory_accounts.off_card, reading.taken_at)
+
+    def _end_reading(self, slots: dict[str, Before], holders: Holders, uuid: str) -> None:
+        def hand_out() -> None:
+            on_mig = self.instances is not None
+            self._broker.observe(self.index, uuid, self.reading, holders, on_mig=on_mig)
+
+        self.memory_accounts.finish(slots, holders, uuid, hand_out)
 
     def _control(self, uuid: str, reading: Reading, *, forget: bool) -> None:
         """With no process list nobody is paused, but what has been learnt is kept."""

@@ -87,7 +87,13 @@ class CardEnforcer:
         cap = None if services.dry_run else limits.memory_cap(self._memory_for(tenant_id))
         fenced = entitlement if is_fenced else None
         pages.limits.publish(
-            self._index, uuid, fenced, decision.scales[1], cap, limits.extra_managed_bytes
+            self._index,
+            uuid,
+            fenced,
+            decision.scales[1],
+            cap,
+            limits.extra_managed_bytes,
+            swap=bool(limits.swap) and not (services.dry_run or self._on_mig),
         )
         self._show_own(tenant_id, pages, sliced=cap is not None or entitlement.has_time_limit)
 

@@ -12,6 +12,7 @@ from gpuwarden.node.holders import Holder, Holders
 from gpuwarden.node.memory.guard import FRESH_FOR
 from gpuwarden.node.other_shims import OtherShim
 from gpuwarden.node.services import Services
+from gpuwarden.node.swap.charges import Charges
 
 NVML_DEADLINE = 0.7
 # A card is reported as sick or well only after this many ticks, so one slow call makes no event.
@@ -29,6 +30,7 @@ class CardReader:
         self.anomalies: Counter[str] = Counter()
         self._reported_problems: list[str] = []
         self._ticks_unreported = 0
+        self._charges = Charges()
 
     async def read_all(self) -> Reading:
         reading = await self._read(self._identify_and_read)
@@ -70,6 +72,9 @@ class CardReader:
             else:
                 other_shim = self._services.other_shims.of(member.process)
                 why_no_shim = self._why_no_shim(member, other_shim)
+            posted = self._services.shim_server.swapped(
+                member.process, member.tenant_id, self._index
+            )
             holder = Holder(
                 member.process,
                 memory,
@@ -79,8 +84,12 @@ class CardReader:
                 instances=reading.instances_by_pid.get(pid, ()),
                 other_shim=other_shim,
                 why_no_shim=why_no_shim,
+                swapped=0
+                if memory is None
+                else self._charges.swapped(member.process, memory, posted),
             )
             holders.setdefault(member.tenant_id, []).append(holder)
+        self._charges.keep_only(reading.processes)
         self.newest = holders
         return holders
 

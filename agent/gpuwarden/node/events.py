@@ -18,6 +18,8 @@ ROUTINE: tuple[EventKind, ...] = (
     "run_started",
     "run_ended",
     "limits_changed",
+    "swap_out",
+    "swap_woke",
     "gpu_changed",
     "gpu_recovered",
     "agent_started",

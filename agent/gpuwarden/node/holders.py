@@ -18,6 +18,12 @@ class Holder:
     instances: tuple[Instance, ...] = ()  # under MIG
     other_shim: OtherShim | None = None
     why_no_shim: str | None = None
+    swapped: int = 0
+
+    @property
+    def charged(self) -> int | None:
+        """What is on the host counts against the cap too."""
+        return None if self.memory is None else self.memory + self.swapped
 
 
 Holders = dict[str, list[Holder]]

@@ -14,14 +14,17 @@ from gpuwarden.node.containers import Containers
 from gpuwarden.node.report import tenant_view
 from gpuwarden.node.rule_watch import RuleWatch
 from gpuwarden.node.services import Services
+from gpuwarden.node.swap.broker import Broker
 from gpuwarden.node.views import TenantView
 
 SWEEP_INTERVAL = 1.0
 
 
 class Node:
-    def __init__(self, services: Services, cards: Sequence[Card], run: Path) -> None:
-        self.services, self.cards = services, cards
+    def __init__(
+        self, services: Services, cards: Sequence[Card], broker: Broker, run: Path
+    ) -> None:
+        self.services, self.cards, self.broker = services, cards, broker
         self.containers = Containers(
             services, run, lambda: [card.identity for card in cards], self.publish_limits
         )
@@ -49,6 +52,7 @@ class Node:
     def fill_pages(self, tenant_id: str, pages: Pages) -> None:
         for card in self.cards:
             card.publish(tenant_id, pages)
+        self.broker.welcome(pages)
 
     async def sweep(self) -> None:
         """Forget tenants that have ended."""

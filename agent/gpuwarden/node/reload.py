@@ -5,11 +5,12 @@ from collections.abc import Callable
 from gpuwarden.config import Config
 from gpuwarden.discovery.operator_limits import OperatorLimits
 from gpuwarden.errors import ConflictError, UserError
+from gpuwarden.host.memory import host_total
 from gpuwarden.node.caller import Caller
 from gpuwarden.node.cap_reduction import FORCE, BelowUse, CapReduction
 from gpuwarden.node.node import Node
 
-LIVE_SECTIONS = ("containers", "default", "gpu", "gpus", "tenant")
+LIVE_SECTIONS = ("containers", "default", "gpu", "gpus", "node", "tenant")
 
 
 class Reloader:
@@ -55,6 +56,7 @@ class Reloader:
         caller.confirm()
         registry.follow(operator)
         node.services.sharing.follow(config.gpu_config())
+        node.services.sharing.swap_space = config.node.swap_bytes(host_total())
         if node.containers.settings != config.containers:
             node.containers.settings = config.containers
             registry.ask_again()

@@ -155,7 +155,7 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
     share = None if entitlement.policy is Policy.OFF else entitlement.share
     managed = [card.memory_accounts.managed(tenant.id, holder.process) for holder in held]
     if decision := card.plan.decisions.get(tenant.id):
-        used = limits.charged((holder.memory for holder in held), managed)
+        used = limits.charged((holder.charged for holder in held), managed)
         reasons = reasons_for(tenant, card, uuid, decision, used, services)
     else:
         held, used = [replace(holder, memory=None) for holder in held], None

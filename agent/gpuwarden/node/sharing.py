@@ -50,6 +50,7 @@ class CardSharing:
         self.cards: dict[str, SharedCard] = {}
         self.reservations: Reservations | None = None
         self.dry_run = dry_run
+        self.swap_space = 0  # in bytes
         self._path, self._config, self._registry, self._events = path, config, registry, events
         self._overrides = overrides
         self._settings: dict[str, EffectiveGpuSettings] = {}
@@ -145,7 +146,7 @@ class CardSharing:
                     if proposed
                     else self._registry.limits(tenant.id, card.uuid)
                 )
-                booking = Booking.of(limits, card.memory_total)
+                booking = Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
                 parts[_booked_as(tenant)].append(booking)
         booked = {key: Booking.total(bookings) for key, bookings in parts.items()}
         left_out = without if isinstance(without, PodRef) else None
@@ -178,7 +179,7 @@ class CardSharing:
         # Where NVML gives no size for a process, what is unattributed may be within its cap.
         unattributed = 0 if any(h.memory is None for h in own) else card.unattributed.size
         for key, held in groups.items():
-            cap = booked[key].memory if key in booked else 0
+            cap = booked[key].memory + booked[key].swappable if key in booked else 0
             if held_by(held) > cap:
                 beyond += max(held_by(held, afresh=afresh) - cap, 0)
             elif any(holder.memory is None for holder in held):

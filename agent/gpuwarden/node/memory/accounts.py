@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpuwarden.control.overhead import reconcile
@@ -76,21 +77,25 @@ class MemoryAccounts:
         self._requests.arrived.clear()
         return {tenant_id: self._before(slot_tables[tenant_id]) for tenant_id in tenants}
 
-    def finish(self, begun: dict[str, Before], holders: Holders, uuid: str) -> None:
+    def finish(
+        self, begun: dict[str, Before], holders: Holders, uuid: str, hand_out: Callable[[], None]
+    ) -> None:
+        """`hand_out` writes room, which a shim takes as fresh once the reading has ended."""
         slot_tables = self._services.shim_server.slot_tables
         self._present, self.off_card = set(holders), set()
         self._has_listed |= bool(holders)
+        begun = {name: b for name, b in begun.items() if slot_tables.get(name) is b.slot_table}
         for tenant_id, before in begun.items():
-            if slot_tables.get(tenant_id) is before.slot_table:
-                held = holders.get(tenant_id, [])
-                self._reconcile(before, held)
-                if not self._still_gathering(tenant_id, before, held):
-                    before.slot_table.pages.limits.end_reading(self._index, before.reading)
-                self._report_refusals(tenant_id, before.slot_table, uuid)
-                self._report_failures(tenant_id, before.slot_table, holders, uuid)
-                # It may come to be refused, or leave a slot to clear, with no context on the card.
-                if before.slots:
-                    self._present.add(tenant_id)
+            self._reconcile(before, holders.get(tenant_id, []))
+        hand_out()
+        for tenant_id, before in begun.items():
+            if not self._still_gathering(tenant_id, before, holders.get(tenant_id, [])):
+                before.slot_table.pages.limits.end_reading(self._index, before.reading)
+            self._report_refusals(tenant_id, before.slot_table, uuid)
+            self._report_failures(tenant_id, before.slot_table, holders, uuid)
+            # It may come to be refused, or leave a slot to clear, with no context on the card.
+            if before.slots:
+                self._present.add(tenant_id)
         for tenant_id in self._reported.keys() - slot_tables.keys():
             del self._reported[tenant_id]
 
@@ -105,7 +110,7 @@ class MemoryAccounts:
     def memory_of(self, tenant_id: str, held: list[Holder], limits: EffectiveLimits) -> int | None:
         """What counts against the cap under those limits. Unknown if any process's is."""
         managed = (self.managed(tenant_id, holder.process) for holder in held)
-        return limits.charged((holder.memory for holder in held), managed)
+        return limits.charged((holder.charged for holder in held), managed)
 
     def refusals(self, tenant_id: str) -> int:
         slot_table = self._services.shim_server.slot_tables.get(tenant_id)

@@ -117,7 +117,7 @@ class MemoryWatch:
         return overrun
 
     def is_to_blame(self, tenant_id: str, holder: Holder) -> bool:
-        growth = self._watches[tenant_id].growth(holder.process.pid, holder.memory or 0)
+        growth = self._watches[tenant_id].growth(holder.process.pid, holder.charged or 0)
         return growth > 0 or tenant_id in self._evicting
 
     def _follow(
@@ -230,7 +230,7 @@ class MemoryWatch:
 def _sizes(held: list[Holder]) -> Sizes | None:
     """Unknown if any is. An MPS server's memory serves its clients, and counts against nobody."""
     counted = [holder for holder in held if not holder.untouchable]
-    sizes = {holder.process.pid: holder.memory for holder in counted if holder.memory is not None}
+    sizes = {h.process.pid: size for h in counted if (size := h.charged) is not None}
     return sizes if len(sizes) == len(counted) else None
 
 

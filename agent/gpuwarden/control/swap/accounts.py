@@ -1,0 +1,80 @@
+"""Notes who works, who waits, and whose turn it is."""
+
+import math
+from collections.abc import Collection, Mapping
+
+from gpuwarden.control.swap.holdings import Holding
+from gpuwarden.control.swap.state import (
+    BACK_AT_ONCE,
+    IDLE_AFTER,
+    LONGEST_IDLE_AFTER,
+    UNHEEDED_FOR,
+    Account,
+)
+from gpuwarden.model.entitlement import Entitlement
+from gpuwarden.model.record import replace
+from gpuwarden.model.swap import Party, Scene
+
+SHORTEST_TURN, TURN_TO_MOVE = 2.0, 10
+# A turn is at most so many times the shortest, whatever the shares. Each priority doubles it.
+MOST_STRETCH, SMALLEST_SHARE = 10, 0.01
+
+
+def is_waking(party: Party) -> bool:
+    return any(part.waking for claim in party.claims.values() for part in claim.parts.values())
+
+
+def is_restoring(party: Party) -> bool:
+    return any(claim.restore_to for claim in party.claims.values())
+
+
+def updated(
+    known: Account | None, party: Party, held: Collection[Holding], scene: Scene, *, has_left: bool
+) -> Account:
+    now, waking = scene.now, is_waking(party)
+    asks = waking or is_restoring(party) or any(holding.wanted for holding in held)
+    account = known or Account(party.uses, used_at=now)
+    grant, unheeded_until = account.grant, account.unheeded_until
+    is_busy = party.uses != account.uses or party.on_gpu or (asks and grant is not None)
+    account = replace(account, uses=party.uses, used_at=now if is_busy else account.used_at)
+    if has_left:
+        is_same_move = now - account.left_at < BACK_AT_ONCE
+        before = account.left_before if is_same_move else account.left_at
+        account = replace(account, left_at=now, left_before=before)
+    elif waking and account.left_idle:
+        factor = 2 if now - account.left_at < BACK_AT_ONCE else 0.5
+        idle_after = min(max(account.idle_after * factor, IDLE_AFTER), LONGEST_IDLE_AFTER)
+        account = replace(account, idle_after=idle_after, left_idle=False)
+    if grant and not is_restoring(party):
+        # Its other ranks may not have asked yet.
+        expects = any(holding.swapped for holding in held) and not account.is_idle(now)
+        if now >= grant.until and asks and sum(h.resident for h in held) <= grant.resident:
+            unheeded_until = now + UNHEEDED_FOR
+        if now >= grant.until or not (asks or expects):
+            grant = None
+    host = sum(part.host for holding in held for part in holding.claim.parts.values())
+    return replace(
+        account,
+        grant=None if party.suspended else grant,
+        unheeded_until=unheeded_until,
+        waiting_since=min(account.waiting_since, now) if asks else math.inf,
+        has_evicted=account.has_evicted and asks,
+        host_bound=host if scene.gathering or known is None else account.host_bound,
+    )
+
+
+def turn_lengths(
+    contenders: Mapping[str, tuple[Entitlement, int]], speed: float
+) -> dict[str, float]:
+    """Takes each one's entitlement and size. Every turn is long enough for the largest move."""
+    entitlements = {name: entitlement for name, (entitlement, _) in contenders.items()}
+    rest = 1 - sum(each.guarantee for each in entitlements.values())
+    weights = sum(each.weight or 1 for each in entitlements.values() if not each.guarantee)
+    shares = {
+        name: max(each.guarantee or rest * (each.weight or 1) / weights, SMALLEST_SHARE)
+        * 2.0**each.priority.rank
+        for name, each in entitlements.items()
+    }
+    out_and_in = 2 * max((size for _, size in contenders.values()), default=0) / speed
+    shortest, least = max(SHORTEST_TURN, TURN_TO_MOVE * out_and_in), min(shares.values(), default=1)
+    return {name: shortest * min(share / least, MOST_STRETCH) for name, share in shares.items()}

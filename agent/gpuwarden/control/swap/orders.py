@@ -1,0 +1,58 @@
+"""Follows the orders that stand, until NVML shows them met or they have failed."""
+
+from dataclasses import dataclass, field
+
+from gpuwarden.control.pid import clamp
+from gpuwarden.control.swap.state import (
+    FASTEST,
+    GIB,
+    LEFT_ALONE_FOR,
+    ORDER_PATIENCE,
+    SLOWEST,
+    State,
+)
+from gpuwarden.model.record import replace
+from gpuwarden.model.swap import Obstacle, Order, Part, PartKey, Scene
+
+# NVML's figure may differ from a shim's by this much without being out of date.
+SLOP = 64 << 20
+
+
+@dataclass
+class Followed:
+    speed: float
+    stuck: dict[PartKey, tuple[Obstacle, float]]
+    standing: dict[PartKey, Order] = field(default_factory=dict)
+    met: dict[PartKey, int] = field(default_factory=dict)
+    failed: dict[PartKey, Obstacle] = field(default_factory=dict)
+
+
+def _part(scene: Scene, key: PartKey) -> Part | None:
+    party = scene.parties.get(key[0])
+    claim = party.claims.get(key[1]) if party else None
+    return claim.parts.get(key[2]) if claim else None
+
+
+def follow(state: State, scene: Scene) -> Followed:
+    now = scene.now
+    stuck = {key: why for key, why in state.stuck.items() if now < why[1] and _part(scene, key)}
+    result = Followed(state.speed, stuck)
+    for key, order in state.orders.items():
+        if (part := _part(scene, key)) is None:
+            continue
+        moved = clamp(part.swapped - order.swapped_before, 0, order.size)
+        has_left = part.shown <= min(order.down_to + order.size // 2, part.claimed + SLOP)
+        is_late = now > min(order.moved_at, order.began + order.size / SLOWEST) + ORDER_PATIENCE
+        if has_left and (part.swapped >= order.least or not part.movable):
+            result.met[key] = max(part.swapped - order.swapped_before, 0)
+            if moved >= GIB and now > order.began:
+                speed = clamp(moved / (now - order.began), SLOWEST, FASTEST)
+                result.speed = 2 / (1 / result.speed + 1 / speed)
+        elif part.obstacle or is_late:
+            result.failed[key] = part.obstacle or Obstacle.SILENT
+            stuck[key] = result.failed[key], now + LEFT_ALONE_FOR
+        elif (headway := int(moved) + bool(part.leaving)) > order.headway:
+            result.standing[key] = replace(order, headway=headway, moved_at=now)
+        else:
+            result.standing[key] = order
+    return result

@@ -1,0 +1,58 @@
+"""What the broker remembers from one step to the next, and the times that it keeps to."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import field
+
+from gpuwarden.model.record import record
+from gpuwarden.model.swap import Obstacle, Order, PartKey, Seat
+
+GIB = 1 << 30
+# Over two of a shim's heartbeats. It grows for a tenant whose gaps are taken for idleness.
+IDLE_AFTER, LONGEST_IDLE_AFTER, BACK_AT_ONCE = 0.5, 8.0, 1.0
+# A shim waits 4 s for its queued work, and must then get its host pages.
+ORDER_PATIENCE = 6.0
+LEFT_ALONE_FOR = 30.0
+GRANT_PATIENCE, UNHEEDED_FOR = 5.0, 10.0
+# In bytes a second. A liar can teach nothing beyond these.
+SLOWEST, FIRST_SPEED, FASTEST = 2.0 * GIB, 12.0 * GIB, 64.0 * GIB
+# Swapping twice within this time is swapping often.
+OFTEN = 120.0
+
+
+@record
+class Grant:
+    """Room that is held for a tenant until it has taken it."""
+
+    room: Mapping[int, int]
+    until: float
+    resident: int  # on all cards, when it was given
+
+
+@record
+class Account:
+    uses: int = 0
+    used_at: float = -math.inf
+    idle_after: float = IDLE_AFTER
+    waiting_since: float = math.inf
+    has_evicted: bool = False  # during this wait
+    turn_began: float = -math.inf
+    grant: Grant | None = None
+    unheeded_until: float = -math.inf  # it left a grant untaken, so nobody moves for it
+    left_idle: bool = False
+    left_at: float = -math.inf
+    left_before: float = -math.inf
+    host_bound: int = 0  # the most host pages that its orders can account for
+
+    def is_idle(self, now: float) -> bool:
+        return now - self.used_at >= self.idle_after
+
+
+@record
+class State:
+    accounts: Mapping[str, Account] = field(default_factory=dict)
+    room: Mapping[Seat, int] = field(default_factory=dict)
+    room_before: Mapping[Seat, int] = field(default_factory=dict)
+    orders: Mapping[PartKey, Order] = field(default_factory=dict)
+    stuck: Mapping[PartKey, tuple[Obstacle, float]] = field(default_factory=dict)  # and until when
+    speed: float = FIRST_SPEED

@@ -1,0 +1,1 @@
+"""Hands out the memory of cards whose tenants have swap or a memory_request."""

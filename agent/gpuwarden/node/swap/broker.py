@@ -1,0 +1,218 @@
+"""The node's broker: reads the slots, steps, and writes what comes of it.
+
+It steps at each reading of a card, which a shim that waits asks for. Between readings it follows
+the slots only while something waits or moves.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from gpuwarden.control.swap.holdings import resident_of
+from gpuwarden.control.swap.state import State
+from gpuwarden.control.swap.step import step
+from gpuwarden.enforce.pages import Pages
+from gpuwarden.gpu.nvml import Reading
+from gpuwarden.host.cgroupfs import CgroupMounts
+from gpuwarden.host.procfs import Process
+from gpuwarden.model.swap import Ruling, Scene, Wait
+from gpuwarden.node.holders import Holders
+from gpuwarden.node.services import Services
+from gpuwarden.node.swap.pools import Pools
+from gpuwarden.node.swap.reports import Reports, Wakes
+from gpuwarden.node.swap.scenes import CardFacts, PartyReader, capacity_of, is_on
+from gpuwarden.node.swap.views import NodeSwap, TenantSwap
+from gpuwarden.node.swap.writer import Writer
+
+# While memory moves, and while a tenant waits for a neighbour to fall idle.
+CLOSELY, LOOSELY = 0.004, 0.05
+# However many tenants there are, following takes no more than this part of a core.
+MOST_LOAD = 0.2
+GATHERING_SECONDS = 1.5
+
+
+class Broker:
+    def __init__(self, services: Services, mounts: CgroupMounts) -> None:
+        self._services, self._pools = services, Pools(mounts)
+        self._writer = Writer(services.shim_server)
+        self._reports = Reports(services.registry, services.events)
+        self._cards: dict[int, CardFacts] = {}
+        self._state, self._ruling = State(), Ruling()
+        self._scene = Scene(0, {}, {}, 0, {})
+        self._suspended: set[str] = set()
+        self._restores: dict[str, dict[int, int]] = {}
+        self._askers: dict[int, tuple[int, list[str]]] = {}  # by GPU, with the registry's revision
+        self._gathers_until = math.inf
+        self._stirred = asyncio.Event()
+        self._marked = False  # some page says `suspended`
+
+    def observe(
+        self, index: int, uuid: str, full: Reading, holders: Holders, *, on_mig: bool
+    ) -> None:
+        """At each reading, before it is ended. `full` is the last that had the card's figures."""
+        known = self._cards.pop(index, None)
+        total = full.memory_total or (known.total if known else None)
+        if total and not (on_mig or self._services.dry_run):
+            reserved = full.memory_reserved or (known.reserved if known else 0)
+            busy = [pid for pid, part in full.window.busy.items() if part] if full.window else []
+            self._cards[index] = CardFacts(uuid, total, reserved, holders, busy)
+        if index in self._scene.capacity or self._is_brokered(index):
+            self.decide()
+
+    def welcome(self, pages: Pages) -> None:
+        """When a tenant's pages are new, or its limits have changed."""
+        if self._suspended or any(
+            self._is_brokered(gpu) and not pages.limits.has_room(gpu) for gpu in self._cards
+        ):
+            self.decide()
+        elif self._scene.capacity:
+            self._stirred.set()  # A reload changes every tenant's, and one step will do for all.
+
+    def decide(self) -> None:
+        cards = {gpu: card for gpu, card in self._cards.items() if self._is_brokered(gpu)}
+        if not (cards or self._scene.capacity or self._suspended or self._marked):
+            return
+        self._step(cards)
+        if self._ruling.again:
+            self._step(cards)
+        if self._pace():
+            self._stirred.set()
+
+    async def run(self) -> None:
+        """Start it when shims are first answered."""
+        self._gathers_until = min(self._gathers_until, time.monotonic() + GATHERING_SECONDS)
+        cost = 0.0
+        while True:
+            await asyncio.sleep(cost / MOST_LOAD)
+            self._stirred.clear()
+            if (pace := self._pace()) == CLOSELY:
+                await asyncio.sleep(pace)
+            else:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stirred.wait(), pace)
+            began = time.thread_time()
+            self.decide()
+            cost = time.thread_time() - began
+
+    def set_suspended(self, tenant_id: str, *, suspended: bool) -> None:
+        """It is not stored: after a restart, say so again before shims are answered."""
+        (self._suspended.add if suspended else self._suspended.discard)(tenant_id)
+        self.decide()
+
+    def reserve(self, tenant_id: str, room: Mapping[int, int]) -> None:
+        """For a restore: by GPU, all that the tenant will then hold. Give {} once that is over."""
+        self._restores[tenant_id] = dict(room)
+        if not room:
+            del self._restores[tenant_id]
+        self.decide()
+
+    def is_reserved(self, tenant_id: str) -> bool:
+        """Whether all of that room is free, and held for it."""
+        room = self._restores.get(tenant_id, {})
+        is_moving = any(key[1] in room for key in self._ruling.orders)
+        return not is_moving and all(
+            self._ruling.room.get((tenant_id, gpu), 0) >= size for gpu, size in room.items()
+        )
+
+    def node_view(self) -> NodeSwap:
+        return NodeSwap(self._ruling.host_bytes, self._services.sharing.swap_space)
+
+    def tenant_view(self, tenant_id: str, gpu: int) -> TenantSwap | None:
+        """None unless the card is brokered, and the tenant is on it."""
+        party = self._scene.parties.get(tenant_id)
+        if party is None or (claim := party.claims.get(gpu)) is None:
+            return None
+        parts, wakes = claim.parts.values(), self._reports.wakes.get(tenant_id, Wakes())
+        stuck = (why for key, (why, _) in self._state.stuck.items() if key[:2] == (tenant_id, gpu))
+        resident = claim.unslotted + sum(map(resident_of, parts))
+        return TenantSwap(
+            resident=resident,
+            swapped=sum(part.swapped for part in parts),
+            unmovable=claim.unslotted
+            + sum(max(part.claimed - part.movable - part.arriving, 0) for part in parts),
+            host=sum(part.host for part in parts),
+            waits_for=self._ruling.waits.get(tenant_id),
+            wakes=wakes.count,
+            wake_seconds=wakes.seconds,
+            last_wake_seconds=wakes.last,
+            obstacle=next(stuck, None),
+            suspended=party.suspended,
+        )
+
+    def _pace(self) -> float | None:
+        waits = self._ruling.waits.values()
+        if self._ruling.orders or Wait.NEIGHBOURS in waits:
+            return CLOSELY
+        return LOOSELY if Wait.TURN in waits else None
+
+    def _is_brokered(self, gpu: int) -> bool:
+        services, registry = self._services, self._services.registry
+        if (card := self._cards.get(gpu)) is None:
+            return False
+        if gpu not in self._askers or self._askers[gpu][0] != registry.revision:
+            limits = {name: registry.limits(name, card.uuid) for name in registry.tenants}
+            askers = [name for name, each in limits.items() if each.swap or each.memory_request]
+            self._askers[gpu] = registry.revision, askers
+            self._suspended &= limits.keys()
+            self._restores = {k: room for k, room in self._restores.items() if k in limits}
+        parties = self._scene.parties.values()
+        return (
+            any(is_on(services, name, card) for name in (*self._askers[gpu][1], *self._suspended))
+            or any(gpu in room for room in self._restores.values())
+            or any(holder.swapped for held in card.holders.values() for holder in held)
+            or any(
+                part.swapped
+                for party in parties
+                if gpu in party.claims
+                for part in party.claims[gpu].parts.values()
+            )
+        )
+
+    def _step(self, cards: Mapping[int, CardFacts]) -> None:
+        services, now = self._services, time.monotonic()
+        # A process that is getting pages would be counted neither in its order nor in the pools.
+        self._pools.refresh(now, force=bool(self._ruling.orders) or self._ruling.again)
+        parties = {}
+        for name in services.registry.tenants:
+            reader = PartyReader(services, self._pools, name)
+            restores = self._restores.get(name, {})
+            if party := reader.read(cards, restores, suspended=name in self._suspended):
+                parties[name] = party
+                self._reports.note_wakes(name, reader.wakes, now)
+        self._scene = Scene(
+            now,
+            {gpu: capacity_of(services, card) for gpu, card in cards.items()},
+            parties,
+            services.sharing.swap_space,
+            self._pools.free,
+            gathering=now < self._gathers_until and self._expects_shims(cards),
+        )
+        self._state, self._ruling = step(self._state, self._scene)
+        self._writer.write(self._scene, self._ruling, self._suspended)
+        self._marked = bool(self._suspended)
+        uuids = {gpu: card.uuid for gpu, card in cards.items()}
+        self._reports.review(self._state, self._scene, self._ruling, uuids)
+
+    def _expects_shims(self, cards: Mapping[int, CardFacts]) -> bool:
+        """Whether a shim that an earlier agent answered has yet to post what it holds."""
+        server = self._services.shim_server
+        for gpu, card in cards.items():
+            for name, held in card.holders.items():
+                table = server.slot_tables.get(name)
+                for process in (holder.process for holder in held):
+                    number = table.assigned.get(process) if table else None
+                    if table and number is not None:
+                        if not table.pages.counters.process_slot(gpu, number).raised:
+                            return True
+                    elif _may_have_shim(self._services, name, process):
+                        return True
+        return False
+
+
+def _may_have_shim(services: Services, name: str, process: Process) -> bool:
+    try:
+        return services.shim_server.has_shim(process, name)
+    except OSError:
+        return True

@@ -1,0 +1,85 @@
+"""Puts the slots, NVML's last readings and the limits together, as the broker's input."""
+
+from collections.abc import Collection, Mapping
+
+from gpuwarden.enforce.slot_table import SlotTable
+from gpuwarden.model.record import record, replace
+from gpuwarden.model.swap import Claim, Part, Party
+from gpuwarden.node.holders import Holders
+from gpuwarden.node.services import Services
+from gpuwarden.node.swap.pools import Pools
+
+# For what no account sees: code that is being loaded, rounding, and the driver's own tables.
+CARD_MARGIN = 256 << 20
+
+
+@record
+class CardFacts:
+    """A card that could be brokered, at its last reading."""
+
+    uuid: str
+    total: int
+    reserved: int  # by the driver
+    holders: Holders
+    busy: Collection[int]  # pids
+
+
+def capacity_of(services: Services, card: CardFacts) -> int:
+    unattributed = services.sharing.cards[card.uuid].unattributed.size
+    return max(card.total - card.reserved - unattributed - CARD_MARGIN, 1)
+
+
+def is_on(services: Services, name: str, card: CardFacts) -> bool:
+    """Whether it holds the card, or has been admitted to it."""
+    place, tenant = services.sharing.cards[card.uuid], services.registry.tenants[name]
+    return name in card.holders or services.sharing.counts_on(place, tenant, afresh=False)
+
+
+class PartyReader:
+    """Reads one tenant's slots."""
+
+    def __init__(self, services: Services, pools: Pools, name: str) -> None:
+        self._services, self._pools, self._name = services, pools, name
+        self._table: SlotTable | None = services.shim_server.slot_tables.get(name)
+        self._uses = 0
+        self.wakes: dict[int, tuple[int, int]] = {}
+
+    def read(
+        self, cards: Mapping[int, CardFacts], restores: Mapping[int, int], *, suspended: bool
+    ) -> Party | None:
+        claims, on_gpu = {}, False
+        for gpu, card in cards.items():
+            held = card.holders.get(self._name, ())
+            on_gpu |= any(holder.process.pid in card.busy for holder in held)
+            shown = {holder.process: holder.memory or 0 for holder in held}
+            parts = {}
+            for process, number in self._table.assigned.items() if self._table else ():
+                if part := self._part(gpu, number, shown.pop(process, 0)):
+                    pools = self._pools.of(process) if part.movable or part.host else ()
+                    parts[number] = replace(part, pools=pools)
+            is_here = is_on(self._services, self._name, card)
+            if parts or is_here or gpu in restores:
+                limits = self._services.registry.limits(self._name, card.uuid)
+                claims[gpu] = Claim(
+                    parts,
+                    unslotted=sum(shown.values()),
+                    cap=limits.memory_cap(card.total),
+                    request=limits.requested(card.total) if is_here else 0,
+                    swap=bool(limits.swap),
+                    entitlement=limits.entitlement,
+                    restore_to=restores.get(gpu, 0),
+                )
+        return Party(claims, self._uses, on_gpu, suspended) if claims else None
+
+    def _part(self, gpu: int, number: int, shown: int) -> Part | None:
+        if self._table is None:
+            return None
+        pages = self._table.pages
+        overhead, reading, is_off = pages.limits.overhead_in_full(gpu, number)
+        part = pages.counters.part(gpu, number, overhead, reading, shown)
+        if is_off or not (shown or part.claimed or part.swapped or part.wanted or part.host):
+            return None
+        uses, count, total = pages.counters.activity(gpu, number)
+        self._uses += uses
+        self.wakes[number] = max(self.wakes.get(number, (0, 0)), (count, total))
+        return part
