@@ -134,11 +134,12 @@ def _steer(
         unhindered = _unhindered(shown, counters.held)
         wanted = smoothed(tenant.wanted, unhindered, seen.seconds, horizon=seen.seconds)
         wants_share = unhindered >= share
+    wants_share &= not (presence.is_swapped or presence.is_moving)
     # Alone, it is below its share only while it repays a long kernel.
     due = share if wants_share and seen.division.active - {seen.name} else 0.0
     shortfall = tenant.shortfall.updated(due, seen.usage, seen.now, seen.seconds, span, noisy=noisy)
     trust = tenant.trust.updated(
-        seen.credited - allowed,
+        0.0 if presence.is_moving else seen.credited - allowed,
         seen.seconds,
         seen.now,
         noisy=basis is not Basis.ALONE,

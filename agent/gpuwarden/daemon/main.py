@@ -231,6 +231,7 @@ async def _serve(
         notifier.tell("READY=1")
         stack.callback(notifier.tell, "STOPPING=1")
         restarted = "the pacer died, hung, or was ended by `release`; it was replaced"
+        broker.expect_shims()
         jobs: dict[str, Callable[[], Awaitable[None]]] = {
             "forgetting ended tenants": node.sweep,
             "keeping events": keeper.run,

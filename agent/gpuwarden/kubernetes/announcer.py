@@ -31,6 +31,9 @@ POD_REASONS: dict[EventKind, str] = {
     "memory_kill": "GPUMemoryKill",
     "memory_term": "GPUMemoryTerm",
     "memory_warning": "GPUMemoryWarning",
+    "swap_refused": "GPUSwapRefused",
+    "swap_failed": "GPUSwapFailed",
+    "swap_waiting": "GPUSwapWaiting",
     "evasion": "GPUShareEvaded",
 }
 NODE_REASONS: dict[EventKind, str] = {

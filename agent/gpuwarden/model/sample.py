@@ -44,6 +44,8 @@ class Presence:
     counters: Counters | None = None
     is_stuck: bool = False  # one of its batches has been on the card for over a second
     uncredited: bool = False  # NVML never names its processes in a sample, as under MPS
+    is_swapped: bool = False  # so it can do no work, whatever its share
+    is_moving: bool = False  # to or from the host, by copies that pass no gate
 
 
 @record

@@ -218,7 +218,9 @@ class Card:
         """With no process list nobody is paused, but what has been learnt is kept."""
         services = self._services
         returning = self._returning.expected(self.holders, reading)
-        sample = sample_of(services, self.index, uuid, reading, returning)
+        sample = sample_of(
+            services, self.index, uuid, reading, returning, self._broker.moving(reading.taken_at)
+        )
         if self.instances is None:
             state, plan = step(self._state, sample, services.tuning)
             if forget:

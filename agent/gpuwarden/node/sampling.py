@@ -8,7 +8,12 @@ from gpuwarden.node.services import Services
 
 
 def sample_of(
-    services: Services, index: int, uuid: str, reading: Reading, returning: set[Process]
+    services: Services,
+    index: int,
+    uuid: str,
+    reading: Reading,
+    returning: set[Process],
+    moving: set[str],
 ) -> Sample:
     """`returning` are the processes whose shims have yet to call this agent."""
     shim_server, sharing = services.shim_server, services.sharing
@@ -16,13 +21,14 @@ def sample_of(
     for tenant_id, held in services.holders[index].items():
         gated: list[int] = []
         ungated: list[int] = []
-        untouchable, under_mps = True, False
+        untouchable, under_mps, swapped = True, False, 0
         for holder in held:
             process = holder.process
             has_gate = process in returning or shim_server.is_gated(process, tenant_id)
             (gated if has_gate else ungated).append(process.pid)
             untouchable &= holder.untouchable
             under_mps |= holder.under_mps
+            swapped += holder.swapped
             if holder.is_mps_server:
                 mps_servers.add(process.pid)
         counters, is_stuck = services.scheduler.counters(tenant_id, index)
@@ -33,6 +39,8 @@ def sample_of(
             counters=counters,
             is_stuck=is_stuck,
             uncredited=under_mps,
+            is_swapped=bool(swapped),
+            is_moving=tenant_id in moving,
         )
     return Sample(
         reading.taken_at,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from gpuwarden.control.swap.orders import Followed
-from gpuwarden.control.swap.state import State
+from gpuwarden.control.swap.state import EVERY_SLOT, PROVEN_WITHIN, SLOP, State
 from gpuwarden.model.swap import HOST, SWAP_SPACE, Claim, Order, Part, PartKey, Scene, Seat
 
 
@@ -14,6 +14,8 @@ class Holding:
 
     claim: Claim
     resident: int
+    shown: int
+    unproven: tuple[int, float] | None  # a figure that NVML has yet to show, and since when
     swapped: int
     wanted: int
     request: int
@@ -45,17 +47,29 @@ def holding_of(seat: Seat, state: State, scene: Scene, followed: Followed) -> Ho
     shown = claim.unslotted + sum(part.shown for part in parts)
     # Its own word counts only as far as it was given room.
     allowed = max(shown, state.room.get(seat, 0), state.room_before.get(seat, 0))
-    resident = min(claim.unslotted + sum(map(resident_of, parts)), allowed)
+    said = claim.unslotted + sum(map(resident_of, parts))
+    resident, unproven = min(said, allowed), state.unproven.get(seat)
+    if said <= shown + SLOP:
+        unproven = None
+    elif unproven is None or unproven[0] <= shown + SLOP:
+        unproven = said, scene.now
+    elif scene.now - unproven[1] > PROVEN_WITHIN:
+        resident = shown
+    may_move = (claim.swap or party.suspended) and (*seat, EVERY_SLOT) not in followed.stuck
     movable, in_transit = {}, 0
     for slot, part in claim.parts.items():
-        if (claim.swap or party.suspended) and (key := (*seat, slot)) not in followed.stuck:
+        if may_move and (key := (*seat, slot)) not in followed.stuck:
             movable[key] = min(part.movable, part.claimed, resident)
             in_transit += part.arriving
             if key in followed.standing:
                 in_transit += resident_of(part) - part.claimed
+    # Until it is proven, neighbours wait for it, and are not refused.
+    in_transit = max(in_transit, resident - shown - sum(movable.values()))
     return Holding(
         claim,
         resident,
+        shown,
+        unproven,
         swapped=min(sum(part.swapped for part in parts), scene.capacity[seat[1]]),
         wanted=min(sum(part.wanted for part in parts), most),
         request=0 if party.suspended else min(claim.request, most),

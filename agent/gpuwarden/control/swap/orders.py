@@ -4,18 +4,21 @@ from dataclasses import dataclass, field
 
 from gpuwarden.control.pid import clamp
 from gpuwarden.control.swap.state import (
+    EVERY_SLOT,
     FASTEST,
     GIB,
     LEFT_ALONE_FOR,
     ORDER_PATIENCE,
+    PINNING_SPEED,
+    SLOP,
     SLOWEST,
     State,
 )
 from gpuwarden.model.record import replace
 from gpuwarden.model.swap import Obstacle, Order, Part, PartKey, Scene
 
-# NVML's figure may differ from a shim's by this much without being out of date.
-SLOP = 64 << 20
+# A failure that took longer is held against the tenant, or each of its processes could take as long.
+PROMPTLY = 1.0
 
 
 @dataclass
@@ -35,22 +38,23 @@ def _part(scene: Scene, key: PartKey) -> Part | None:
 
 def follow(state: State, scene: Scene) -> Followed:
     now = scene.now
-    stuck = {key: why for key, why in state.stuck.items() if now < why[1] and _part(scene, key)}
+    stuck = {key: why for key, why in state.stuck.items() if now < why[1]}
     result = Followed(state.speed, stuck)
     for key, order in state.orders.items():
         if (part := _part(scene, key)) is None:
             continue
         moved = clamp(part.swapped - order.swapped_before, 0, order.size)
         has_left = part.shown <= min(order.down_to + order.size // 2, part.claimed + SLOP)
-        is_late = now > min(order.moved_at, order.began + order.size / SLOWEST) + ORDER_PATIENCE
+        due = min(order.moved_at + order.size / PINNING_SPEED, order.began + order.size / SLOWEST)
         if has_left and (part.swapped >= order.least or not part.movable):
             result.met[key] = max(part.swapped - order.swapped_before, 0)
             if moved >= GIB and now > order.began:
                 speed = clamp(moved / (now - order.began), SLOWEST, FASTEST)
                 result.speed = 2 / (1 / result.speed + 1 / speed)
-        elif part.obstacle or is_late:
+        elif part.obstacle or now > due + ORDER_PATIENCE:
             result.failed[key] = part.obstacle or Obstacle.SILENT
-            stuck[key] = result.failed[key], now + LEFT_ALONE_FOR
+            slot = key[2] if now - order.began < PROMPTLY else EVERY_SLOT
+            stuck[key[0], key[1], slot] = result.failed[key], now + LEFT_ALONE_FOR
         elif (headway := int(moved) + bool(part.leaving)) > order.headway:
             result.standing[key] = replace(order, headway=headway, moved_at=now)
         else:

@@ -249,6 +249,9 @@ class Queue:
         swapped = sum(holding.swapped for holding in holdings)
         until = self._now + GRANT_PATIENCE + 2 * swapped / self._books.followed.speed
         grant = account.grant or Grant({}, until, sum(holding.resident for holding in holdings))
+        if swapped and account.left_at > account.returned_at:
+            seconds = 2 * min(swapped, self._books.host[name]) / self._books.followed.speed
+            account = replace(account, returned_at=self._now, returns_until=self._now + seconds)
         begins = name not in self._in_turn and bool(swapped or account.has_evicted)
         self._accounts[name] = replace(
             account,

@@ -10,14 +10,20 @@ from gpuwarden.model.swap import Obstacle, Order, PartKey, Seat
 GIB = 1 << 30
 # Over two of a shim's heartbeats. It grows for a tenant whose gaps are taken for idleness.
 IDLE_AFTER, LONGEST_IDLE_AFTER, BACK_AT_ONCE = 0.5, 8.0, 1.0
-# A shim waits 4 s for its queued work, and must then get its host pages.
-ORDER_PATIENCE = 6.0
+# A shim waits 4 s for its queued work, and must then get its host pages, at this speed or more.
+ORDER_PATIENCE, PINNING_SPEED = 6.0, 8.0 * GIB
+# Memory that a tenant says it holds must show in NVML within this time.
+PROVEN_WITHIN = 5.0
+# NVML's figure may differ from a shim's by this much without being out of date.
+SLOP = 64 << 20
 LEFT_ALONE_FOR = 30.0
 GRANT_PATIENCE, UNHEEDED_FOR = 5.0, 10.0
 # In bytes a second. A liar can teach nothing beyond these.
 SLOWEST, FIRST_SPEED, FASTEST = 2.0 * GIB, 12.0 * GIB, 64.0 * GIB
 # Swapping twice within this time is swapping often.
 OFTEN = 120.0
+# In place of a slot's number.
+EVERY_SLOT = -1
 
 
 @record
@@ -42,6 +48,8 @@ class Account:
     left_idle: bool = False
     left_at: float = -math.inf
     left_before: float = -math.inf
+    returned_at: float = -math.inf  # when it was first given room after it left
+    returns_until: float = -math.inf
     host_bound: int = 0  # the most host pages that its orders can account for
 
     def is_idle(self, now: float) -> bool:
@@ -55,4 +63,5 @@ class State:
     room_before: Mapping[Seat, int] = field(default_factory=dict)
     orders: Mapping[PartKey, Order] = field(default_factory=dict)
     stuck: Mapping[PartKey, tuple[Obstacle, float]] = field(default_factory=dict)  # and until when
+    unproven: Mapping[Seat, tuple[int, float]] = field(default_factory=dict)  # and since when
     speed: float = FIRST_SPEED

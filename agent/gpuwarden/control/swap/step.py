@@ -44,7 +44,11 @@ def step(state: State, scene: Scene) -> tuple[State, Ruling]:
         bounds[key[0]] += max(order.most - books.part(key).host, 0)
     accounts = {name: replace(a, host_bound=bounds[name]) for name, a in books.accounts.items()}
     followed = books.followed
-    return State(accounts, room, state.room, queue.orders, followed.stuck, followed.speed), ruling
+    unproven = {
+        (n, g): h.unproven for n, hs in books.of.items() for g, h in hs.items() if h.unproven
+    }
+    stuck, speed = followed.stuck, followed.speed
+    return State(accounts, room, state.room, queue.orders, stuck, unproven, speed), ruling
 
 
 def _with_slack(books: Books, queue: Queue) -> dict[Seat, int]:
@@ -61,7 +65,7 @@ def _with_slack(books: Books, queue: Queue) -> dict[Seat, int]:
             due, holds = queue.due[name, gpu], queue.held[name, gpu]
             goal = due
             if held.claim.parts and name not in asleep and not scene.parties[name].suspended:
-                goal = floors[name] + max(spare, 0) // (2 * len(on_card))
+                goal = max(held.shown, held.request) + max(spare, 0) // (2 * len(on_card))
                 goal = max(min(goal, held.claim.cap or goal), due)
             # Its request is in the books already, but is its own only if the card has it free.
             covered = max(holds, held.request if free else 0)

@@ -31,6 +31,7 @@ CLOSELY, LOOSELY = 0.004, 0.05
 # However many tenants there are, following takes no more than this part of a core.
 MOST_LOAD = 0.2
 GATHERING_SECONDS = 1.5
+SAMPLED_WITHIN = 0.5
 
 
 class Broker:
@@ -77,17 +78,19 @@ class Broker:
         self._step(cards)
         if self._ruling.again:
             self._step(cards)
-        if self._pace():
+        if self.pace():
             self._stirred.set()
 
+    def expect_shims(self) -> None:
+        """When they are first answered. Those of an earlier agent have a little time to call."""
+        self._gathers_until = time.monotonic() + GATHERING_SECONDS
+
     async def run(self) -> None:
-        """Start it when shims are first answered."""
-        self._gathers_until = min(self._gathers_until, time.monotonic() + GATHERING_SECONDS)
         cost = 0.0
         while True:
             await asyncio.sleep(cost / MOST_LOAD)
             self._stirred.clear()
-            if (pace := self._pace()) == CLOSELY:
+            if (pace := self.pace()) == CLOSELY:
                 await asyncio.sleep(pace)
             else:
                 with suppress(TimeoutError):
@@ -116,6 +119,14 @@ class Broker:
             self._ruling.room.get((tenant_id, gpu), 0) >= size for gpu, size in room.items()
         )
 
+    def moving(self, now: float) -> set[str]:
+        """The tenants whose copies NVML may show as work. None can put itself among them."""
+        return {key[0] for key in self._ruling.orders} | {
+            name
+            for name, account in self._state.accounts.items()
+            if now < max(account.left_at, account.returns_until) + SAMPLED_WITHIN
+        }
+
     def node_view(self) -> NodeSwap:
         return NodeSwap(self._ruling.host_bytes, self._services.sharing.swap_space)
 
@@ -141,7 +152,8 @@ class Broker:
             suspended=party.suspended,
         )
 
-    def _pace(self) -> float | None:
+    def pace(self) -> float | None:
+        """How soon to step again, if that cannot wait for a reading."""
         waits = self._ruling.waits.values()
         if self._ruling.orders or Wait.NEIGHBOURS in waits:
             return CLOSELY
@@ -160,6 +172,7 @@ class Broker:
         parties = self._scene.parties.values()
         return (
             any(is_on(services, name, card) for name in (*self._askers[gpu][1], *self._suspended))
+            or any(map(self._is_arriving, self._askers[gpu][1]))
             or any(gpu in room for room in self._restores.values())
             or any(holder.swapped for held in card.holders.values() for holder in held)
             or any(
@@ -168,6 +181,14 @@ class Broker:
                 if gpu in party.claims
                 for part in party.claims[gpu].parts.values()
             )
+        )
+
+    def _is_arriving(self, name: str) -> bool:
+        """Its shim has called, and may take any card before a reading shows which."""
+        table = self._services.shim_server.slot_tables.get(name)
+        cards = self._cards.values()
+        return bool(table and table.assigned) and not any(
+            is_on(self._services, name, card) for card in cards
         )
 
     def _step(self, cards: Mapping[int, CardFacts]) -> None:
