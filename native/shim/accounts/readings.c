@@ -37,7 +37,11 @@ bool readings_go_on(struct card *card) {
   const struct gw_limits *limits = card->pages->limits;
   uint64_t reading = (uint64_t)limits->made_at + limits->gpus[card->gpu].readings_done;
   int64_t now = now_ns();
-  if (reading != card->last_reading) card->last_reading_at = now;
+  if (reading != card->last_reading) {
+    card->last_reading_at = now;
+    /* The agent reads a card for a tenant only once that is on it, or has asked. */
+    if (!limits->gpus[card->gpu].readings_done) readings_ask(card);
+  }
   card->last_reading = reading;
   return now - card->last_reading_at < LONGEST_SILENCE;
 }

@@ -7,7 +7,7 @@ import sys
 import pynvml
 
 from gpuwarden.load.cuda import CaptureMode, Cuda, CudaError
-from memory import calls, views
+from memory import calls, sharing, swapping, views
 from memory.calls import MIB
 from memory.routes import ROUTES
 from sim.harness import refused
@@ -75,7 +75,8 @@ def serve(device: int | None = 0, per_thread: bool = False) -> None:
         assert allocate(ctypes.addressof(address), mib * MIB) == 0
         return address.value
 
-    names = vars(calls) | vars(views) | globals() | locals() | {"CaptureMode": CaptureMode}
+    names = vars(calls) | vars(sharing) | vars(views) | globals() | locals()
+    names |= {"CaptureMode": CaptureMode, "data": swapping.Data(cuda)}
     if device is not None:
         cuda.use_device(device)
     print("ready")
