@@ -132,6 +132,17 @@ def test_a_false_figure_keeps_no_room_for_long(node, word):
     assert new.on_card > 55 * GIB and idle.swapped
 
 
+def test_a_tenant_that_is_stopped_while_it_waits_costs_less_and_less(node):
+    sleeper, worker = node.start("sleeper", 50, swap=True), node.start("worker", 50, swap=True)
+    worker.busy = True
+    node.run(2)
+    sleeper.call()
+    node.run(0.1)
+    sleeper.stopped = True
+    node.run(200)
+    assert worker.worked > 165 and max(worker.delays) < 8
+
+
 @pytest.mark.parametrize("pool", ["swap_space", "the host", "the cgroup idle"])
 def test_with_no_host_pages_the_allocation_fails_and_an_event_says_why(node, pool):
     if pool == "swap_space":

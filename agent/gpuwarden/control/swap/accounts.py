@@ -8,6 +8,7 @@ from gpuwarden.control.swap.state import (
     BACK_AT_ONCE,
     IDLE_AFTER,
     LONGEST_IDLE_AFTER,
+    LONGEST_UNHEEDED,
     UNHEEDED_FOR,
     Account,
 )
@@ -49,7 +50,10 @@ def updated(
         # Its other ranks may not have asked yet.
         expects = any(holding.swapped for holding in held) and not account.is_idle(now)
         if now >= grant.until and asks and sum(h.resident for h in held) <= grant.resident:
-            unheeded_until = now + UNHEEDED_FOR
+            unheeded_until = now + account.unheeded_for
+            account = replace(account, unheeded_for=min(2 * account.unheeded_for, LONGEST_UNHEEDED))
+        elif now > unheeded_until + LONGEST_UNHEEDED:
+            account = replace(account, unheeded_for=UNHEEDED_FOR)
         if now >= grant.until or not (asks or expects):
             grant = None
     host = sum(part.host for holding in held for part in holding.claim.parts.values())

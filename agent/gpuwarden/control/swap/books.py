@@ -55,10 +55,13 @@ class Books:
         """The room that it waits for, on every card at once."""
         party, need = self.scene.parties[name], {}
         waking = accounts.is_waking(party)
+        is_returning = waking and any(held.swapped for held in self.of[name].values())
         is_overdue = self.scene.now - self.accounts[name].waiting_since > REFUSED_WITHIN
         for gpu, held in self.of[name].items():
             size, attainable = held.resident + held.swapped * waking, self.attainable[name, gpu]
-            if is_overdue or held.resident + held.swapped + held.wanted <= attainable:
+            may_fit = is_overdue or held.resident + held.swapped + held.wanted <= attainable
+            # A waker's room may not be free yet, and an allocation cannot take it block by block.
+            if may_fit and not is_returning:
                 most = min(attainable, held.claim.cap or attainable)
                 size = max(size, min(size + held.wanted, most))
             if (size := max(size, held.claim.restore_to)) > held.resident:

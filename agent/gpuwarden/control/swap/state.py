@@ -17,7 +17,9 @@ PROVEN_WITHIN = 5.0
 # NVML's figure may differ from a shim's by this much without being out of date.
 SLOP = 64 << 20
 LEFT_ALONE_FOR = 30.0
-GRANT_PATIENCE, UNHEEDED_FOR = 5.0, 10.0
+GRANT_PATIENCE = 5.0
+# It doubles each time, since a tenant that was stopped while it waited goes on asking.
+UNHEEDED_FOR, LONGEST_UNHEEDED = 10.0, 320.0
 # In bytes a second. A liar can teach nothing beyond these.
 SLOWEST, FIRST_SPEED, FASTEST = 2.0 * GIB, 12.0 * GIB, 64.0 * GIB
 # Swapping twice within this time is swapping often.
@@ -45,6 +47,7 @@ class Account:
     turn_began: float = -math.inf
     grant: Grant | None = None
     unheeded_until: float = -math.inf  # it left a grant untaken, so nobody moves for it
+    unheeded_for: float = UNHEEDED_FOR
     left_idle: bool = False
     left_at: float = -math.inf
     left_before: float = -math.inf
