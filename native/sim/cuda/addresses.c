@@ -42,3 +42,8 @@ void addresses_shrink(uint64_t start, uint64_t kept) {
   range->size = kept;
   if (!kept) ranges_remove(&taken, range);
 }
+
+uint64_t addresses_new_buffer_id(void) {
+  static uint64_t last_id;
+  return ++last_id;
+}

@@ -11,7 +11,7 @@ static bool is_handle(CUcontext context) {
   return offset < sizeof contexts && offset % sizeof *contexts == 0;
 }
 
-CUresult context_resolve(CUcontext *context) {
+static CUresult resolve(CUcontext *context) {
   if (!*context) return context_current(context);
   if (!is_handle(*context)) return CUDA_ERROR_INVALID_CONTEXT;
   if (!(*context)->id) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
@@ -140,7 +140,7 @@ CUresult cuCtxCreate_v4(CUcontext *context, void *parameters, unsigned flags, CU
 CUresult cuCtxDestroy_v2(CUcontext context) {
   ENTER();
   if (!context) return CUDA_ERROR_INVALID_VALUE;
-  TRY(context_resolve(&context));
+  TRY(resolve(&context));
   if (context->is_primary) return CUDA_ERROR_INVALID_CONTEXT;
   if (context_top() == context) context_pop();
   return deactivate(context);
@@ -180,7 +180,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context) {
 CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
   ENTER();
   if (!device) return CUDA_ERROR_INVALID_VALUE;
-  TRY(context_resolve(&context));
+  TRY(resolve(&context));
   *device = context->device;
   return CUDA_SUCCESS;
 }
@@ -200,14 +200,14 @@ CUresult cuCtxGetFlags(unsigned *flags) {
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
   ENTER();
   if (!id) return CUDA_ERROR_INVALID_VALUE;
-  TRY(context_resolve(&context));
+  TRY(resolve(&context));
   *id = context->id;
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSynchronize_v2(CUcontext context) {
   ENTER();
-  TRY(context_resolve(&context));
+  TRY(resolve(&context));
   TRY(capture_check_context_wait(context));
   uint64_t id = context->id;
   TRY(streams_synchronize(context));
@@ -217,11 +217,19 @@ CUresult cuCtxSynchronize_v2(CUcontext context) {
 
 CUresult cuCtxSynchronize(void) { return cuCtxSynchronize_v2(NULL); }
 
+CUresult cuCtxRecordEvent(CUcontext given, CUevent event) {
+  ENTER();
+  if (!given) return CUDA_ERROR_INVALID_CONTEXT;
+  CUcontext context = given;
+  TRY(resolve(&context));
+  return events_record_context(event, context, given == context ? NULL : given);
+}
+
 static CUresult set_peer(CUcontext peer, bool enables) {
   ENTER();
   CUcontext context;
   TRY(context_current(&context));
-  if (context_resolve(&peer) != CUDA_SUCCESS || peer == context) return CUDA_ERROR_INVALID_CONTEXT;
+  if (resolve(&peer) != CUDA_SUCCESS || peer == context) return CUDA_ERROR_INVALID_CONTEXT;
   if (enables && !device_reaches(context->device, peer->device)) {
     return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
   }

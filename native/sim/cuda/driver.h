@@ -152,8 +152,6 @@ CUresult device_locate(MemoryLocation location, CUdevice *device);
 CUresult device_charge(CUdevice device, int64_t bytes);
 
 /* context.c */
-/* NULL stands for the current context, and a green one for its primary. */
-CUresult context_resolve(CUcontext *context);
 CUresult context_create_green(CUdevice device, CUcontext *green);
 CUresult context_check_green(CUcontext green);
 CUresult context_destroy_green(CUcontext green);
@@ -202,7 +200,6 @@ void streams_detach(CUcontext green);
 CUresult memory_allocate(CUcontext context, MemoryKind kind, size_t size, CUdeviceptr *address);
 
 /* pointers.c */
-uint64_t pointers_new_buffer_id(void);
 /* For memory that the server placed. */
 CUresult pointers_add(CUcontext context, CUdevice device, PlaceKind kind, CUdeviceptr address,
                       size_t size);
@@ -227,6 +224,7 @@ CUresult host_memory_remove(uint64_t address);
 void host_memory_forget(CUcontext context);
 
 /* addresses.c */
+uint64_t addresses_new_buffer_id(void);
 CUresult addresses_take(uint64_t size, uint64_t alignment, uint64_t hint, uint64_t *start);
 /* A chunk-aligned range with room for a pool or a graph, however scattered its allocations. */
 CUresult addresses_take_for_device(CUdevice device, Range *range);
@@ -243,6 +241,7 @@ CUresult frees_add(CUdeviceptr address, Position position);
 CUresult frees_observe(void);
 
 /* event.c */
+CUresult events_record_context(CUevent event, CUcontext context, CUcontext green);
 void events_forget(CUcontext context);
 
 /* capture.c */

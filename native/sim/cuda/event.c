@@ -70,15 +70,10 @@ static Op new_recording(CUevent event) {
   return op;
 }
 
-CUresult cuCtxRecordEvent(CUcontext given, CUevent event) {
-  ENTER();
-  TRY(check_handle(event, __func__));
-  if (!given) return CUDA_ERROR_INVALID_CONTEXT;
-  CUcontext context = given;
-  TRY(context_resolve(&context));
+CUresult events_record_context(CUevent event, CUcontext context, CUcontext green) {
+  TRY(check_handle(event, "cuCtxRecordEvent"));
   if (context != event->context) return CUDA_ERROR_INVALID_HANDLE;
   TRY(capture_check_context_wait(context));
-  CUcontext green = given == context ? NULL : given;
   return streams_follow(context, green, new_recording(event), &event->position);
 }
 

@@ -25,11 +25,6 @@ enum { TYPE_HOST = 1, TYPE_DEVICE = 2, INVALID_ORDINAL = -2 };
 /* What the server placed, listed here too so that a copy need not ask. Each item is a Place. */
 static Ranges allocations;
 
-uint64_t pointers_new_buffer_id(void) {
-  static uint64_t last_id;
-  return ++last_id;
-}
-
 CUresult pointers_add(CUcontext context, CUdevice device, PlaceKind kind, CUdeviceptr address,
                       size_t size) {
   Place *place = malloc(sizeof *place);
@@ -41,7 +36,7 @@ CUresult pointers_add(CUcontext context, CUdevice device, PlaceKind kind, CUdevi
                    .device = device,
                    .context = context,
                    .range = {.start = address, .size = size},
-                   .buffer_id = pointers_new_buffer_id()};
+                   .buffer_id = addresses_new_buffer_id()};
   return CUDA_SUCCESS;
 }
 

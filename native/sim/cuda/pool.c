@@ -110,7 +110,7 @@ CUresult pool_take_addresses(Pool *pool) {
 
 CUresult pool_allocate(Pool *pool, uint64_t size, CUstream stream, CUdeviceptr *address) {
   TRY(pool_take_addresses(pool));
-  Range range = {.size = size, .item = (void *)pointers_new_buffer_id()};
+  Range range = {.size = size, .item = (void *)addresses_new_buffer_id()};
   place(pool, &range, stream);
   bool may_grow = !range.start || count_unbacked(pool, chunks_of(pool, range));
   if (may_grow && obstacle(pool, pool->addresses, stream)) {

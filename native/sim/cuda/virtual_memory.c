@@ -242,7 +242,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, MemoryHandle 
     free(mapping);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  *mapping = (Mapping){.physical = physical, .buffer_id = pointers_new_buffer_id()};
+  *mapping = (Mapping){.physical = physical, .buffer_id = addresses_new_buffer_id()};
   physical->mapping_count++;
   Request request = {
       .kind = REQUEST_MAP, .address = address, .size = size, .value = physical->server_handle};

@@ -9,8 +9,6 @@
 /* As on an H200: the server's context, and how much smaller than usual a client's is. */
 enum { MPS_SERVER_BYTES = 66 << 20, MPS_CLIENT_SAVING = 2 << 20 };
 
-Client *clients;
-
 Client *client_attach(uint32_t pid, int channel_descriptor) {
   struct stat file;
   /* The size also tells apart a library of another build. */
@@ -128,6 +126,13 @@ static CUresult report_memory(const Card *card, Answer *answer) {
   return CUDA_SUCCESS;
 }
 
+static CUresult unmap(Client *client, const Request *request) {
+  Range lost;
+  CUresult result = mapping_shrink(client, request->address, request->size, &lost);
+  if (result == CUDA_SUCCESS) engine_fault_users(client, lost);
+  return result;
+}
+
 static CUresult import(Client *client, int descriptor, Answer *answer) {
   Store *store = export_find(descriptor);
   if (!store) return CUDA_ERROR_INVALID_VALUE;
@@ -213,7 +218,7 @@ static CUresult run_request(Client *client, const Request *request, const void *
     case REQUEST_MAP:
       return mapping_add(client, request);
     case REQUEST_UNMAP:
-      return mapping_shrink(client, request->address, request->size);
+      return unmap(client, request);
     case REQUEST_SET_ACCESS:
       return mapping_set_access(client, request->address, card_at(request->card), request->value);
     case REQUEST_SET_BACKED:

@@ -69,10 +69,10 @@ CUresult mapping_add(Client *client, const Request *request) {
   return CUDA_SUCCESS;
 }
 
-CUresult mapping_shrink(Client *client, uint64_t address, uint64_t kept) {
+CUresult mapping_shrink(Client *client, uint64_t address, uint64_t kept, Range *lost) {
   Range *range = ranges_starting_at(&client->mappings, address);
   if (!range || kept > range->size) return CUDA_ERROR_INVALID_VALUE;
-  engine_fault_users(client, (Range){.start = address + kept, .size = range->size - kept});
+  *lost = (Range){.start = address + kept, .size = range->size - kept};
   if (kept) {
     range->size = kept;
     return CUDA_SUCCESS;
@@ -120,7 +120,8 @@ bool mappings_allow(const Context *context, uint64_t address, uint64_t size, Use
 
 void mappings_release_all(Client *client) {
   Ranges *mappings = &client->mappings, *handles = &client->handles;
-  while (mappings->count) mapping_shrink(client, mappings->all[mappings->count - 1].start, 0);
+  while (mappings->count)
+    mapping_shrink(client, mappings->all[mappings->count - 1].start, 0, &(Range){0});
   while (handles->count) handle_release(client, handles->all[handles->count - 1].start);
   ranges_clear(mappings);
   ranges_clear(handles);

@@ -3,6 +3,8 @@
 
 #include "server.h"
 
+Client *clients;
+
 typedef struct {
   Context *context;
   MemoryKind kind;

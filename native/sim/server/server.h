@@ -166,7 +166,6 @@ void engine_drop_context(Context *context);
 void engine_fault_users(const Client *client, Range range);
 
 /* clients.c */
-extern Client *clients;
 Client *client_attach(uint32_t pid, int channel_descriptor);
 void client_detach(Client *client);
 /* `descriptor` came with the request, or is -1. */
@@ -192,6 +191,7 @@ void charges_checkpoint(Client *client);
 bool charges_restore(Client *client, bool must_fit);
 
 /* memory.c */
+extern Client *clients;
 void memory_release_all(Context *context);
 CUresult memory_allocate(Context *context, MemoryKind kind, uint64_t size, uint64_t *address);
 CUresult memory_free(Client *client, uint64_t address, FreeStep step);
@@ -224,7 +224,7 @@ CUresult handle_create(Client *client, Card *card, uint64_t size, uint64_t *hand
 CUresult handle_release(Client *client, uint64_t handle);
 bool client_holds(const Client *client, const Store *store);
 CUresult mapping_add(Client *client, const Request *request);
-CUresult mapping_shrink(Client *client, uint64_t address, uint64_t kept);
+CUresult mapping_shrink(Client *client, uint64_t address, uint64_t kept, Range *lost);
 CUresult mapping_set_access(Client *client, uint64_t address, const Card *card, unsigned flags);
 CUresult mapping_set_backed(Client *client, uint64_t address, uint64_t size, bool is_backed);
 Piece mapping_piece(const Client *client, uint64_t address, uint64_t size);

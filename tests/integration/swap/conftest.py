@@ -19,7 +19,9 @@ class Bed:
     def start(self, kind: str = "swapper", *arguments, **variables) -> Remote:
         name = kind if kind[-1].isdigit() else f"{kind}-{next(_numbers)}"
         variables = self.rig.shim() | variables
-        remote = Remote(self.rig.spawn(serve, *arguments, cgroup=self.rig.cgroup(name), **variables))
+        remote = Remote(
+            self.rig.spawn(serve, *arguments, cgroup=self.rig.cgroup(name), **variables)
+        )
         remote.name = name
         self._started.append(remote)
         return remote

@@ -80,15 +80,19 @@ def test_with_the_agent_away_a_tenant_comes_back_once_there_is_room(lone_bed):
     bed = lone_bed()
     first, second = loaded(bed), loaded(bed)
     bed.rig.stop_agent(signal.SIGKILL)
+    margin = bed.start("plain")
+    assert margin("take(240)") is True
     first.job.say("data.is_intact()")
     assert stays(lambda: bed.resident(first) < BIG, 0.3)
     end(second)
     assert first.job.line() == "True"
+    end(margin)
 
     bed.restart()
     third = loaded(bed)
     bed.rig.stop_agent(signal.SIGKILL)
     bed.restart()
+    assert stays(lambda: bed.resident(third) == WHOLE, 0.5)  # Their shims call meanwhile.
     assert first("data.is_intact()") is True and bed.resident(third) < BIG
 
     os.kill(bed.rig.agent.pid, signal.SIGSTOP)
@@ -97,7 +101,7 @@ def test_with_the_agent_away_a_tenant_comes_back_once_there_is_room(lone_bed):
 
 
 def test_with_no_swap_space_an_allocation_fails_and_an_event_says_why(lone_bed):
-    bed = lone_bed('swap_space = "20Mi"\n[gpus]\nadmission = false')
+    bed = lone_bed('[node]\nswap_space = "20Mi"\n[gpus]\nadmission = false')
     tenant, other = loaded(bed), bed.start("plain")
     assert other("take(80)") == REFUSED and bed.resident(tenant) == WHOLE
     eventually(lambda: "swap_space" in str(bed.rig.client.request("GET", "/v1/events")))

@@ -27,7 +27,9 @@ def counter(tenant, route="plain"):
 @pytest.mark.parametrize("route", ALLOCATORS)
 def test_contents_graphs_and_pointer_answers_survive(bed, route):
     tenant = counter(bed.start(), route)
-    tenant(f"cuda.begin_capture(stream), {STEP}, (graph := cuda.instantiate(cuda.end_capture(stream)))")
+    tenant(
+        f"cuda.begin_capture(stream), {STEP}, (graph := cuda.instantiate(cuda.end_capture(stream)))"
+    )
     before = tenant(f"{ATTRIBUTES}, address_range(cuda, at + 9)")
     for call, total in [(STEP, 5), ("cuda.launch_graph(graph, stream)", 5 * 31 + 5)]:
         bed.swap_round(tenant)
@@ -113,7 +115,9 @@ def test_swapped_memory_counts_against_the_cap_and_is_freed_without_coming_back(
 def test_a_pool_reuses_trims_and_reports_its_memory(bed):
     tenant = bed.start()
     figures = "[pool_attribute(cuda, pool, PoolAttribute[n]) // MIB for n in ('RESERVED', 'USED')]"
-    tenant("(pool := default_pool(cuda)), (one := cuda.create_stream()), set_release_threshold(cuda, pool)")
+    tenant(
+        "(pool := default_pool(cuda)), (one := cuda.create_stream()), set_release_threshold(cuda, pool)"
+    )
     at = tenant("(at := allocate_async(cuda, 20 * MIB, one))")
     tenant("cuda.launch(cuda.kernel('wait_flag'), 77, stream=one), free_async(cuda, at, one)")
     assert tenant("(other := allocate_async(cuda, 20 * MIB, cuda.create_stream()))") != at
@@ -174,7 +178,9 @@ def test_host_pages_are_private_not_forked_and_given_back(bed):
         lines = Path(f"/proc/{tenant.pid}/smaps").read_text().splitlines()
         sizes = [int(line.split()[1]) for line in lines if line.startswith("Rss:")]
         flags = [set(line.split()) for line in lines if line.startswith("VmFlags:")]
-        return sum(s for s, f in zip(sizes, flags, strict=True) if "dc" in f and "sh" not in f) >> 10
+        return (
+            sum(s for s, f in zip(sizes, flags, strict=True) if "dc" in f and "sh" not in f) >> 10
+        )
 
     tenant = counter(bed.start())
     bed.swap_round(tenant)
