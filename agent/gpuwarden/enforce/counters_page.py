@@ -50,6 +50,15 @@ class CountersPage:
         swap = slot.swap
         return _sane(swap.swapped), bool(swap.leaving or (swap.waking and slot.pending))
 
+    def waits(self, gpu: int, number: int) -> bool:
+        slot = self._slots[gpu][number]
+        return bool(slot.wanted or slot.swap.waking)
+
+    def is_blank(self, gpu: int, number: int) -> bool:
+        """As most are, since a process has a slot on every card."""
+        slot = self._slots[gpu][number]
+        return not (slot.raised or slot.wanted or slot.settled or slot.swap.swapped)
+
     def part(self, gpu: int, number: int, overhead: int, reading: int, shown: int) -> Part:
         """`reading` is the one that the overhead is from."""
         slot = self._slots[gpu][number]

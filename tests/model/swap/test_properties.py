@@ -6,6 +6,9 @@ import pytest
 
 from memory.model_swap import CARD, GIB, ModelNode
 
+WORDS = ("pending", "settled", "wanted", "guess", "guess_until")
+SWAP_WORDS = ("swapped", "movable", "leaving", "host", "uses", "waking", "wakes", "obstacle")
+
 
 @pytest.mark.parametrize("seed", range(12))
 def test_room_is_never_given_twice_and_every_wait_ends(seed):
@@ -52,3 +55,28 @@ def test_room_is_never_given_twice_and_every_wait_ends(seed):
         assert not any(shim.to_allocate for shim in node.shims)
         if host > 60 * GIB:
             assert not any(shim.called_at for shim in node.shims)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_honest_tenants_are_served_beside_one_that_writes_anything(seed):
+    rng, words = random.Random(seed), {}
+
+    def lie(slot):
+        for word, value in words.items():
+            setattr(slot if word in WORDS else slot.swap, word, value)
+
+    with ModelNode() as node:
+        pair = [node.start(name, 45, swap=True, settle=1) for name in "ab"]
+        liar = node.start("liar", 5, swap=True, memory="20Gi")
+        liar.lie = lie
+        for _ in range(8):
+            for word in rng.sample(WORDS + SWAP_WORDS, 4):
+                words[word] = rng.choice([0, 1, -1, 4 * GIB, 70 * GIB, 1 << 62])
+            for shim in pair:
+                shim.call()
+                for _ in range(60):
+                    node.run(0.5)
+                    if not shim.called_at:
+                        break
+                assert not shim.called_at and liar.limits.room <= 20 * GIB
+        assert not node.driver_failures

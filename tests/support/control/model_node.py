@@ -69,7 +69,7 @@ class Node(Card):
         return Presence(entitlement, gated=pids, counters=Counters())
 
     def _slot_table(self, name: str) -> SimpleNamespace:
-        def publish(_gpu, _uuid, fenced, *_):
+        def publish(_gpu, _uuid, fenced, *_, swap):
             self.fenced[name] = fenced is not None
 
         def ignore(*_, **__):

@@ -16,6 +16,7 @@ from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.record import replace
 from gpuwarden.model.swap import Party, Scene
 
+FORGIVEN_AFTER = 600.0  # without another grant that was left untaken
 SHORTEST_TURN, TURN_TO_MOVE = 2.0, 10
 # A turn is at most so many times the shortest, whatever the shares. Each priority doubles it.
 MOST_STRETCH, SMALLEST_SHARE = 10, 0.01
@@ -52,7 +53,7 @@ def updated(
         if now >= grant.until and asks and sum(h.resident for h in held) <= grant.resident:
             unheeded_until = now + account.unheeded_for
             account = replace(account, unheeded_for=min(2 * account.unheeded_for, LONGEST_UNHEEDED))
-        elif now > unheeded_until + LONGEST_UNHEEDED:
+        elif now > unheeded_until + FORGIVEN_AFTER:
             account = replace(account, unheeded_for=UNHEEDED_FOR)
         if now >= grant.until or not (asks or expects):
             grant = None

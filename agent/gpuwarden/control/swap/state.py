@@ -19,7 +19,7 @@ SLOP = 64 << 20
 LEFT_ALONE_FOR = 30.0
 GRANT_PATIENCE = 5.0
 # It doubles each time, since a tenant that was stopped while it waited goes on asking.
-UNHEEDED_FOR, LONGEST_UNHEEDED = 10.0, 320.0
+UNHEEDED_FOR, LONGEST_UNHEEDED = 10.0, 80.0
 # In bytes a second. A liar can teach nothing beyond these.
 SLOWEST, FIRST_SPEED, FASTEST = 2.0 * GIB, 12.0 * GIB, 64.0 * GIB
 # Swapping twice within this time is swapping often.

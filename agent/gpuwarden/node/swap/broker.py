@@ -28,6 +28,7 @@ from gpuwarden.node.swap.writer import Writer
 
 # While memory moves, and while a tenant waits for a neighbour to fall idle.
 CLOSELY, LOOSELY = 0.004, 0.05
+CALM = 0.15
 # However many tenants there are, following takes no more than this part of a core.
 MOST_LOAD = 0.2
 GATHERING_SECONDS = 1.5
@@ -59,7 +60,11 @@ class Broker:
             reserved = full.memory_reserved or (known.reserved if known else 0)
             busy = [pid for pid, part in full.window.busy.items() if part] if full.window else []
             self._cards[index] = CardFacts(uuid, total, reserved, holders, busy)
-        if index in self._scene.capacity or self._is_brokered(index):
+        if index not in self._scene.capacity:
+            is_due = self._is_brokered(index)
+        else:  # One step serves every card, so most of their regular readings need none.
+            is_due = time.monotonic() - self._scene.now > CALM or self._someone_waits(index)
+        if is_due:
             self.decide()
 
     def welcome(self, pages: Pages) -> None:
@@ -158,6 +163,10 @@ class Broker:
         if self._ruling.orders or Wait.NEIGHBOURS in waits:
             return CLOSELY
         return LOOSELY if Wait.TURN in waits else None
+
+    def _someone_waits(self, gpu: int) -> bool:
+        tables = self._services.shim_server.slot_tables.values()
+        return any(t.pages.counters.waits(gpu, n) for t in tables for n in t.assigned.values())
 
     def _is_brokered(self, gpu: int) -> bool:
         services, registry = self._services, self._services.registry

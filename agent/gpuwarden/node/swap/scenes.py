@@ -72,7 +72,7 @@ class PartyReader:
         return Party(claims, self._uses, on_gpu, suspended) if claims else None
 
     def _part(self, gpu: int, number: int, shown: int) -> Part | None:
-        if self._table is None:
+        if self._table is None or (not shown and self._table.pages.counters.is_blank(gpu, number)):
             return None
         pages = self._table.pages
         overhead, reading, is_off = pages.limits.overhead_in_full(gpu, number)
