@@ -7,7 +7,7 @@ import schemathesis
 
 # Rules between fields, or on a size's value, which a schema of each field cannot state.
 IN_WORDS = re.compile(
-    "and drain never does|equal_slices needs|is below cores of"
+    "and drain never does|equal_slices needs|is below cores of|is above the memory cap of"
     "|must be from 1Mi to 1024Ti|must be over 0% and at most 100%"
 )
 REAL = {"tenant": "job", "gpu": "1"}
@@ -25,9 +25,11 @@ def _is_spelt_loosely(key, value) -> bool:
     """The API takes "2" for 2, and 1 or "yes" for true, as the config and the flags do."""
     if key in ("admission", "equal_slices"):
         return isinstance(value, str) or (value in (0, 1) and not isinstance(value, bool))
+    if key == "swap":
+        return isinstance(value, str) and value.strip().lower() in ("true", "false")
     if not isinstance(value, str) or key in ("gpu", "name", "command"):
         return False
-    if key in ("memory", "extra_managed_memory"):
+    if key in ("memory", "memory_request", "extra_managed_memory"):
         return value != value.strip()
     return bool(re.fullmatch(r"\s*\+?[.0-9]+\s*", value))
 
