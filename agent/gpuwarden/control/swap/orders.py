@@ -17,7 +17,7 @@ from gpuwarden.control.swap.state import (
 from gpuwarden.model.record import replace
 from gpuwarden.model.swap import Obstacle, Order, Part, PartKey, Scene
 
-# A failure that took longer is held against the tenant, or each of its processes could take as long.
+# A slower failure is held against the tenant, or each of its processes could take as long.
 PROMPTLY = 1.0
 
 
