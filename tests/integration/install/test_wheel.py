@@ -5,6 +5,7 @@ import os
 import site
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,7 +22,7 @@ def test_a_wheel_built_from_git_runs_the_demo(tmp_path):
     pip = ["nice", sys.executable, "-m", "pip", "--quiet"]
     # The build's requirements are installed here already, and Zig has its cache for this copy.
     build = ["wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path]
-    tools = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    tools = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     subprocess.run([*pip, *build, f"git+file://{CHECKOUT}"], env=tools, check=True)
     (wheel,) = tmp_path.glob("gpuwarden-*-py3-none-*.whl")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)

@@ -39,7 +39,7 @@ def smi_names() -> list[str]:
 
 
 def listed() -> dict[int, int]:
-    """MiB by pid, which every form of the list must agree on, unless it changes as they are read."""
+    """MiB by pid, which every form of the list must agree on while it stands still."""
     while (forms := _forms())[0] != _forms()[0]:
         pass
     assert forms == forms[:1] * 5, forms
