@@ -16,8 +16,9 @@ from gpuwarden.enforce.contract import CONTRACT_VERSION, COUNTERS_NAME, MAGIC, M
 from gpuwarden.enforce.pages import Pages
 from gpuwarden.enforce.scheduler import Scheduler
 from gpuwarden.enforce.slot_table import SlotTable
-from gpuwarden.host import descriptors
+from gpuwarden.host import descriptors, selinux
 from gpuwarden.host.listener import Listener
+from gpuwarden.host.paths import MOUNT_POINT
 from gpuwarden.host.procfs import Process, peer_of
 from gpuwarden.host.rates import Bucket
 from gpuwarden.host.trouble import Trouble
@@ -59,8 +60,10 @@ class Requests:
 
 
 def link_socket(path: Path, also_in: Path) -> None:
+    (also_in / MOUNT_POINT).mkdir(exist_ok=True)
     (also_in / path.name).unlink(missing_ok=True)
     (also_in / path.name).hardlink_to(path)
+    selinux.share_with_containers(also_in, path)
 
 
 def _require_room(descriptor: int) -> None:

@@ -8,6 +8,7 @@ from typing import Self
 from gpuwarden.errors import BadInputError
 
 SHIM_SOCKET_NAME = "shim-v2.sock"
+MOUNT_POINT = "lib"  # An empty folder beside the containers' socket, for Apptainer's use.
 LONGEST_SOCKET_PATH = 107
 
 
@@ -45,7 +46,7 @@ class Paths:
 
     @property
     def for_containers(self) -> Path:
-        """Holds the shims' socket and nothing else. A folder, so that a new socket shows too."""
+        """Holds the shims' socket and no other file. A folder, so that a new socket shows too."""
         return self.runtime / "containers"
 
     @property
@@ -90,6 +91,11 @@ class Paths:
     def for_pods(self) -> Path:
         """Copies of the shim. The kubelet mounts a pod's again at each restart, so they stay."""
         return self.state / "shims"
+
+    @property
+    def preload_lists(self) -> Path:
+        """One for each of the pods' containers."""
+        return self.state / "preloads"
 
     @property
     def stored_gpus(self) -> Path:
