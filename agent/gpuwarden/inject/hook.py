@@ -89,11 +89,26 @@ def own_folder(root: int, name: str) -> int:
 def open_preload(etc: int) -> int:
     with suppress(FileExistsError):
         os.close(open_in(etc, PRELOAD, os.O_CREAT | os.O_EXCL))
+    return find_preload(etc)
+
+
+def find_preload(etc: int) -> int:
     file = open_in(etc, PRELOAD, os.O_PATH)
     found = os.fstat(file)
     if not stat.S_ISREG(found.st_mode) or found.st_size > LONGEST_PRELOAD:
+        os.close(file)
         raise OSError(f"/etc/{PRELOAD} is not a small plain file")
     return file
+
+
+def with_ours(preloads: bytes) -> bytes:
+    return preloads + b"\n" + PRELOADS
+
+
+def tmpfs_options(spec: dict[str, Any]) -> str:
+    """Under SELinux it gets the label of the container's own mounts, which has a comma."""
+    label = (spec.get("linux") or {}).get("mountLabel")
+    return "size=128k,mode=755" + (f',context="{label}"' if label else "")
 
 
 def fill(ours: int, shim: str, sockets: str, preloads: bytes) -> None:
@@ -104,14 +119,14 @@ def fill(ours: int, shim: str, sockets: str, preloads: bytes) -> None:
     for name, source in (sources | {"run": sockets}).items():
         mount(source, at(ours, name), MS_BIND)
         make_read_only(at(ours, name))
-    Path(at(ours, PRELOAD)).write_bytes(preloads + b"\n" + PRELOADS)
+    Path(at(ours, PRELOAD)).write_bytes(with_ours(preloads))
 
 
-def inject(root: int, shim: str, sockets: str) -> None:
+def inject(root: int, shim: str, sockets: str, options: str) -> None:
     """The preload list comes last, so a failure on the way leaves the container as it was."""
     place = own_folder(root, FOLDER)  # Fails if we have been here already.
     preload = open_preload(own_folder(root, "etc"))
-    mount("tmpfs", at(place), MS_NOSUID | MS_NODEV, "tmpfs", "size=128k,mode=755")
+    mount("tmpfs", at(place), MS_NOSUID | MS_NODEV, "tmpfs", options)
     ours = open_in(root, FOLDER, os.O_DIRECTORY)
     fill(ours, shim, sockets, Path(at(preload)).read_bytes())
     mount(at(ours, PRELOAD), at(preload), MS_BIND)  # It stays writable, as entrypoints add to it.
@@ -132,7 +147,8 @@ def main() -> None:
         raise OSError("the container shares the host's mounts")
     # Its root has not been changed yet, so the host's paths are still there.
     check(libc.setns(namespace, CLONE_NEWNS), "setns")
-    inject(os.open(bundle / spec["root"]["path"], os.O_DIRECTORY), shim, sockets)
+    root = os.open(bundle / spec["root"]["path"], os.O_DIRECTORY)
+    inject(root, shim, sockets, tmpfs_options(spec))
 
 
 if __name__ == "__main__":

@@ -23,3 +23,10 @@ def with_variables(*variables: str) -> dict:
 )
 def test_only_a_container_with_a_sign_of_a_gpu_gets_the_shim(spec, wanted):
     assert hook.wants_shim(spec, always=False) == wanted
+
+
+def test_the_hooks_folder_asks_for_the_containers_own_selinux_label():
+    label = "system_u:object_r:container_file_t:s0:c1,c2"
+    assert hook.tmpfs_options({"linux": {"mountLabel": label}}).endswith(f',context="{label}"')
+    for unlabelled in ({}, {"linux": None}, {"linux": {"mountLabel": ""}}):
+        assert "context" not in hook.tmpfs_options(unlabelled)
