@@ -65,7 +65,7 @@ class Allocator:
             try:
                 pod = await self._granted(pod)
                 grant = pod.grants[container.name]
-                answer = await self._injection.for_container(container, list(grant.cards))
+                answer = await self._injection.for_container(pod.uid, container, list(grant.cards))
                 await self._note(pod.uid, container.name, resource, devices)
             except RefusalError as error:
                 self._refuse(pod, str(error))

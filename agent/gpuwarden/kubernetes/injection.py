@@ -8,11 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuwarden import __version__
-from gpuwarden.host import atomic
+from gpuwarden.host import atomic, selinux
 from gpuwarden.host.native import native_path
 from gpuwarden.host.paths import Paths
-from gpuwarden.inject.hook import AUDITOR_NAME, FOLDER, LIBRARIES, PRELOAD, PRELOADS
+from gpuwarden.inject.hook import FOLDER, LIBRARIES, PRELOAD
 from gpuwarden.kubernetes.pods import VISIBLE, Document, PodContainer
+from gpuwarden.kubernetes.preload_lists import PreloadLists
 from gpuwarden.kubernetes.requests import RefusalError
 from gpuwarden.node.node import Node
 from gpuwarden.sim import Simulator
@@ -48,26 +49,26 @@ def _naming(container: PodContainer, cards: str) -> dict[str, str]:
 
 
 class Injection:
-    def __init__(self, node: Node, paths: Paths, simulator: Simulator | None) -> None:
-        self._node, self._paths, self._simulator = node, paths, simulator
+    def __init__(
+        self, node: Node, paths: Paths, lists: PreloadLists, simulator: Simulator | None
+    ) -> None:
+        self._node, self._paths, self._lists, self._simulator = node, paths, lists, simulator
 
-    async def for_container(self, container: PodContainer, uuids: Sequence[str]) -> Document:
+    async def for_container(
+        self, uid: str, container: PodContainer, uuids: Sequence[str]
+    ) -> Document:
         """Raises RefusalError."""
         variables = _naming(container, ",".join(uuids))
         mounts: list[tuple[str, Path, bool]] = []
-        if (way := container.environment.get("GPUWARDEN_SHIM")) != "off":
-            shim = await self._publish(list(map(native_path, LIBRARIES)), with_preload=True)
+        if container.environment.get("GPUWARDEN_SHIM") != "off":
+            shim = await self._publish(list(map(native_path, LIBRARIES)))
             mounts += [(f"/{FOLDER}/{name}", shim / name, True) for name in LIBRARIES]
             mounts.append((f"/{FOLDER}/run", self._paths.for_containers, True))
-            # A plugin cannot read the image's list, to add to it. A variable is lost to `env -i`.
-            if way == "env":
-                variables["LD_AUDIT"] = f"/{FOLDER}/{AUDITOR_NAME}"
-            else:
-                mounts.append((f"/etc/{PRELOAD}", shim / PRELOAD, True))
+            mounts.append((f"/etc/{PRELOAD}", await self._list(uid, container.name), True))
         if simulator := self._simulator:
             libraries = sorted(native_path("sim").glob("lib*.so*"))
             mounts += [
-                (SIMULATED_DRIVER, await self._publish(libraries, with_preload=False), True),
+                (SIMULATED_DRIVER, await self._publish(libraries), True),
                 (str(simulator.directory), simulator.directory, False),
             ]
             # No container toolkit hides the other cards there.
@@ -91,17 +92,24 @@ class Injection:
         own = (f"nvidia{card.minor}" for card in cards if card and card.uuid in uuids)
         return find_device_files((*SHARED_DEVICE_FILES, *own), HOST_ROOT)
 
-    async def _publish(self, sources: Sequence[Path], *, with_preload: bool) -> Path:
+    async def _list(self, uid: str, container: str) -> Path:
+        try:
+            return await self._lists.make(uid, container)
+        except OSError as error:
+            raise RefusalError(
+                f"cannot write to {self._paths.preload_lists} ({error.strerror})"
+            ) from None
+
+    async def _publish(self, sources: Sequence[Path]) -> Path:
         """The agent's own files may be inside its image, and change with an upgrade."""
 
         def copy() -> Path:
             files = {source.name: source.read_bytes() for source in sources}
-            if with_preload:
-                files[PRELOAD] = PRELOADS
             digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
             folder = self._paths.for_pods / f"{__version__}-{digest}"
             if not folder.is_dir():
                 atomic.write_folder(folder, files)
+            selinux.share_with_containers(folder, *folder.iterdir())
             return folder
 
         try:

@@ -14,13 +14,14 @@ from gpuwarden.kubernetes.arrivals import Arrivals
 from gpuwarden.kubernetes.client import Api
 from gpuwarden.kubernetes.granting import Granting
 from gpuwarden.kubernetes.health import Link
-from gpuwarden.kubernetes.injection import Injection
+from gpuwarden.kubernetes.injection import HOST_ROOT, Injection
 from gpuwarden.kubernetes.mig_label import MigLabel
 from gpuwarden.kubernetes.node_object import NodeObject
 from gpuwarden.kubernetes.offers import Offers
 from gpuwarden.kubernetes.plugin import Plugin
 from gpuwarden.kubernetes.pod_store import PodStore, load
 from gpuwarden.kubernetes.pod_sync import PodSync
+from gpuwarden.kubernetes.preload_lists import PreloadLists
 from gpuwarden.kubernetes.resources import of_dialects
 from gpuwarden.kubernetes.tenancy import Tenancy
 from gpuwarden.kubernetes.watch import Watch
@@ -62,7 +63,10 @@ async def join(
         jobs["following the MIG label"] = MigLabel(node, node_object, pod_store, offers).run
     if settings.mode == "plugin":
         arrivals = Arrivals(pod_store, settings.pod_resources_socket, pods.catch_up)
-        injection = Injection(node, paths, simulator)
+        run_folder = config.containers.run_folder
+        lists = PreloadLists(paths.preload_lists, pod_store, run_folder, HOST_ROOT)
+        jobs["keeping images' preloads"] = lists.run
+        injection = Injection(node, paths, lists, simulator)
         allocator = Allocator(
             node, pod_store, arrivals, offers, injection, tenancy, settings.placement
         )

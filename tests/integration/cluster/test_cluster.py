@@ -4,6 +4,7 @@ One file, so that there is one cluster. Tests that want the same settings are ke
 each change restarts the agent.
 """
 
+import os
 import time
 
 import pytest
@@ -12,6 +13,8 @@ from cluster.cluster import NODE_PATH
 from cluster.pods import WORK, await_running, container, hami, settles, shares
 from cluster.release import CHART, VARIANTS
 from cluster.settings import NODE
+from gpuwarden.host import selinux
+from runtimes.bed import GPU_VARIABLES
 from runtimes.images import OWN_PRELOAD
 from waiting import at_once
 
@@ -117,11 +120,17 @@ def test_an_annotation_changes_a_running_pod_within_its_grant(release, pods):
     assert pod.allocate(8000) == (True, 20000)
 
 
-def test_a_pod_can_keep_its_own_preloads(release, pods):
+def test_a_pod_keeps_its_own_preloads_and_gets_the_shim_with_no_environment(cluster, release, pods):
     release.configure()
-    own = container(hami(30, 2000), image="preloading", GPUWARDEN_SHIM="env")
+    own = container(hami(30, 2000), "allocate 3000 work 8", image="preloading")
+    # The simulator's own variables stand for a driver, which needs none.
+    own["command"][:1] = ["env", "-i", *GPU_VARIABLES, "/bin/tenant"]
+    own["securityContext"] = {"runAsUser": 1234, "readOnlyRootFilesystem": True}
     await_running(pod := pods.create("preloading", own))
-    assert OWN_PRELOAD in pod.mappings() and pod.allocate(3000) == (False, 2000)
+    assert OWN_PRELOAD in pod.mappings() and pod.allocations() == [(False, 2000)]
+    state = cluster.machine.path("/var/lib/gpuwarden")
+    mounted = [*state.glob("preloads/*"), *state.glob("shims/*/*")]
+    assert {os.getxattr(path, "security.selinux") for path in mounted} == {selinux.SHARED}
     settles({pod: 30})
 
 
