@@ -1,13 +1,14 @@
 """What the shim's way into containers must cope with, and the agent's comings and goings."""
 
 import json
+import os
 import signal
 import sys
 
 import pytest
 
 from gpuwarden.install import layout
-from runtimes.bed import DEFAULT_CORES, GPU_VARIABLES, NO_SHIM, cores, memory
+from runtimes.bed import BEYOND_CAP, DEFAULT_CORES, GPU_VARIABLES, NO_SHIM, PATHS, cores, memory
 from runtimes.images import OWN_PRELOAD
 from waiting import eventually
 
@@ -101,6 +102,18 @@ def test_nvidias_runtime_gives_the_shim_once_install_has_seen_it(bed):
     assert container.reports("granted") == [{"granted": False, "total_mib": 2048}]
 
 
+@pytest.mark.parametrize("hook", ["on", "off"])
+def test_the_shim_alone_can_be_mounted_and_preloaded_by_hand(bed, hook):
+    flags = (
+        bed.engine.bind(layout.CURRENT / "libgpuwarden-shim.so", "/lib/shim.so", "ro"),
+        bed.engine.bind(PATHS.for_containers, "/.gpuwarden/run", "ro"),
+        *("--env=LD_PRELOAD=/lib/shim.so", f"--env=GPUWARDEN_SHIM={hook}"),
+    )
+    container = bed.run(f"by-hand-{hook}", cores(30), memory("2Gi"), *flags, command=BEYOND_CAP)
+    container.await_slice_and_gate(2048)
+    assert container.allocate(500)["granted"]
+
+
 def test_a_read_only_root_gets_the_shim(bed):
     container = bed.idle("read-only", memory("2Gi"), "--read-only")
     assert container.allocate(3000) == {"granted": False, "total_mib": 2048}
@@ -143,6 +156,8 @@ def test_a_container_sees_only_the_shims_socket_and_cannot_write_to_our_mounts(b
     sockets = container.exec("find", "/", "-path", "/proc", "-prune", "-o", "-type", "s", "-print")
     ours = [path for path in sockets.stdout.split() if "/sim/" not in path]
     assert ours == ["/.gpuwarden/run/shim-v2.sock"]
+    for path in (PATHS.for_containers, PATHS.shim_link):
+        assert b":container_file_t:" in os.getxattr(bed.sandbox.path(path), "security.selinux")
     for path in (SHIM, AUDITOR, "/.gpuwarden/new", "/.gpuwarden/run/new"):
         assert "Read-only" in container.exec("sh", "-c", f": >> {path}", check=False).stderr
     assert "Read-only" in container.exec("rm", "-f", ours[0], check=False).stderr

@@ -2,7 +2,9 @@
 
 import pytest
 
-from runtimes.bed import cores, memory
+from gpuwarden.host.paths import SHIM_SOCKET_NAME
+from rig import SHIM
+from runtimes.bed import BEYOND_CAP, cores, memory
 from runtimes.engines import INSTALLED
 from waiting import eventually
 
@@ -48,6 +50,22 @@ def test_labels_and_hami_variables_limit_a_container_until_it_is_changed_by_name
     bed.settles({labelled: 10, hami: 50}, within=3)
     assert labelled.allocate(1500) == {"granted": False, "total_mib": 3072}
     assert hami.allocate(5000) == {"granted": True, "total_mib": 8192}
+
+
+def test_a_container_from_before_an_upgrade_gets_the_new_shim_when_it_restarts(bed):
+    """The earlier release is today's, with a shim that calls the first contract's socket."""
+    earlier = f"{INSTALLED}/0.0.1-{'0' * 12}"
+    bed.sandbox.run("cp", "--recursive", "--dereference", f"{INSTALLED}/current", earlier)
+    old_shim = SHIM.read_bytes().replace(SHIM_SOCKET_NAME.encode(), b"shim-v1.sock")
+    bed.sandbox.path(f"{earlier}/{SHIM.name}").write_bytes(old_shim)
+    bed.sandbox.run("ln", "-sfn", earlier, f"{INSTALLED}/current")
+    try:
+        container = bed.run("upgraded", cores(30), memory("2Gi"), command=BEYOND_CAP)
+    finally:
+        bed.cli("install", "--no-start")
+    assert "earlier release: restart the container" in container.why_no_shim()
+    bed.engine.restart(container.name)
+    container.await_slice_and_gate(2048)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runtimes.bed import cores, memory
+from runtimes.bed import BEYOND_CAP, cores, memory
 from waiting import eventually
 
 
@@ -16,8 +16,8 @@ def test_the_cdi_device_gives_the_shim_alone_or_beside_the_hooks_folder(bed):
     device = "--device=gpuwarden.io/shim=all"
     assert bed.idle("neither", memory("2Gi"), no_hooks).allocate(1)["total_mib"] > 2048
     for name, flags in (("device", (no_hooks, device)), ("both", (device,))):
-        container = bed.idle(name, memory("2Gi"), *flags)
-        assert container.allocate(3000) == {"granted": False, "total_mib": 2048}
+        container = bed.run(name, cores(30), memory("2Gi"), *flags, command=BEYOND_CAP)
+        container.await_slice_and_gate(2048)
         assert len(container.exec("cat", "/etc/ld.so.preload").stdout.split()) == 2
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from runtimes.bed import Bed, cores, memory
+from runtimes.bed import BEYOND_CAP, Bed, cores, memory
 from runtimes.engines import RootlessPodman
 from runtimes.images import reference
 from runtimes.sandbox import Sandbox
@@ -22,11 +22,10 @@ def shared_bed(images):
 
 def test_its_labels_and_variables_are_read_and_it_gets_the_shim(bed):
     flags = (cores(30), "--env=CUDA_DEVICE_MEMORY_LIMIT=2g")
-    container = bed.run("own", *flags, command="tenant allocate 3000 work 4")
-    container.await_throttling("gate")
+    container = bed.run("own", *flags, command=BEYOND_CAP)
+    container.await_slice_and_gate(2048)
     assert f"Uid:\t{RootlessPodman.USER}\t" in container.proc_file("status")
     assert container.use()["limits"]["cores"] == 30
-    assert container.reports("granted") == [{"granted": False, "total_mib": 2048}]
     assert not bed.events("limit_unreadable")
 
 

@@ -22,6 +22,7 @@ PATHS = Paths()
 REPORTS = "/run/reports"
 DEFAULT_CORES = 15
 GPU_VARIABLES = (f"GPUWARDEN_SIM={PATHS.simulator}", "LD_LIBRARY_PATH=/driver")
+BEYOND_CAP = "tenant allocate 3000 work 4"
 NO_SHIM = "--env=GPUWARDEN_SHIM=off"
 
 
@@ -64,6 +65,14 @@ class Container:
     def await_throttling(self, enforcement: str) -> None:
         wanted = {"enforcement": enforcement, "throttled": True}
         eventually(lambda: wanted.items() <= self.use().items(), 20, explain=self.use)
+
+    def await_slice_and_gate(self, cap_mib: int) -> None:
+        """It must be doing BEYOND_CAP, and work on after the refusal."""
+        self.await_throttling("gate")
+        assert self.reports("granted") == [{"granted": False, "total_mib": cap_mib}]
+        done_ms = self.done_ms()
+        eventually(lambda: self.done_ms() > done_ms + 100, 20)
+        assert not self._bed.events("memory_kill")
 
     def why_no_shim(self) -> str:
         """Of its one GPU process."""

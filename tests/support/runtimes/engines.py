@@ -69,6 +69,9 @@ class Engine:
     def stop(self, name: str) -> None:
         self._sandbox.run(self.name, "stop", name)
 
+    def restart(self, name: str) -> None:
+        self._sandbox.run(self.name, "restart", name)
+
     def remove(self, name: str) -> None:
         """Kills it first, if it runs."""
         self._sandbox.run(self.name, "rm", "--force", name)
@@ -190,6 +193,10 @@ class Containerd(Engine):
     def remove(self, name: str) -> None:
         self._sandbox.run("ctr", "tasks", "delete", "--force", name)
         self._sandbox.run("ctr", "containers", "delete", name)
+
+    def restart(self, name: str) -> None:
+        self._sandbox.run("ctr", "tasks", "delete", "--force", name)
+        self._sandbox.run("ctr", "tasks", "start", "--detach", "--null-io", name)
 
     def _status(self, name: str) -> str:
         rows = map(str.split, self._sandbox.run("ctr", "tasks", "list").stdout.splitlines())
