@@ -14,6 +14,7 @@ from gpuwarden.errors import UserError
 from gpuwarden.host import cgroupfs
 from gpuwarden.host.native import native_path
 from gpuwarden.host.paths import Paths
+from gpuwarden.inject import apptainer
 from gpuwarden.inject.hook import AUDITOR_NAME, LIBRARIES
 from gpuwarden.text import printable
 
@@ -50,8 +51,14 @@ def run_tenant(paths: Paths, command: list[str], request: dict[str, Any], *, shi
     started = client.request("POST", "/v1/runs", request | {"command": program})
     # Orphans must stay our descendants, since without a cgroup that is how the agent knows them.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    environment = _environment(paths, lists, started["environment"])
+    if shim:  # Whatever the command, since a script may start Apptainer.
+        libraries = native_path(AUDITOR_NAME).parent
+        environment = apptainer.with_shim(environment, libraries, paths.for_containers)
+    else:
+        environment = apptainer.without_shim(environment)
     try:
-        code = _supervise(command, _environment(paths, lists, started["environment"]))
+        code = _supervise(command, environment)
     finally:
         _leave(started["tenant"]["cgroup"])
     # Whatever the code: a job that ends cleanly on SIGTERM must not look as if it had finished.

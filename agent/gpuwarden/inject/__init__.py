@@ -1,1 +1,1 @@
-"""Scripts that put the shim into containers. Each stands alone, on the standard library."""
+"""What puts the shim into containers. Each script stands alone, on the standard library."""
