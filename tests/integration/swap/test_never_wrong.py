@@ -115,9 +115,7 @@ def test_swapped_memory_counts_against_the_cap_and_is_freed_without_coming_back(
 def test_a_pool_reuses_trims_and_reports_its_memory(bed):
     tenant = bed.start()
     figures = "[pool_attribute(cuda, pool, PoolAttribute[n]) // MIB for n in ('RESERVED', 'USED')]"
-    tenant(
-        "(pool := default_pool(cuda)), (one := cuda.create_stream()), set_release_threshold(cuda, pool)"
-    )
+    tenant("set_release_threshold(cuda, pool := default_pool(cuda)), (one := cuda.create_stream())")
     at = tenant("(at := allocate_async(cuda, 20 * MIB, one))")
     tenant("cuda.launch(cuda.kernel('wait_flag'), 77, stream=one), free_async(cuda, at, one)")
     assert tenant("(other := allocate_async(cuda, 20 * MIB, cuda.create_stream()))") != at
