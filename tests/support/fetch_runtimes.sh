@@ -1,9 +1,9 @@
 #!/bin/sh
-# Unpacks Debian's Docker, Podman, containerd and systemd-nspawn into build/runtimes, installing
+# Unpacks Debian's Docker, Podman, containerd, systemd and Slurm into build/runtimes, installing
 # nothing. The folder is laid out as a root with a merged /usr, ready to be laid over the machine's.
 what="test runtimes"
 wanted="docker.io containerd runc podman conmon systemd-container busybox-static musl"
-wanted="$wanted containernetworking-plugins"
+wanted="$wanted containernetworking-plugins slurmctld slurmd slurm-client"
 . "$(dirname "$0")/fetching.sh"
 
 # A simulated install names what the machine lacks.

@@ -118,11 +118,19 @@ def install(
     dry_run: OnlySay = False,
     simulate: Simulate = False,
     no_start: Annotated[bool, typer.Option("--no-start", help="Only put files in place.")] = False,
+    host: Annotated[
+        bool | None,
+        typer.Option(
+            "--host/--no-host",
+            help="Give the shim to every GPU process on the host. The choice is kept.",
+            show_default=False,
+        ),
+    ] = None,
 ) -> None:
     """Set up the service, and the shim for containers. Run it again after an upgrade."""
     from gpuwarden.install import install
 
-    install(dry_run=dry_run, simulate=simulate, start=not no_start)
+    install(dry_run=dry_run, simulate=simulate, start=not no_start, on_host=host)
 
 
 @app.command()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuwarden.client import Client
 from gpuwarden.config import ContainerSettings, load_config
-from gpuwarden.doctor import containers, machine, rules, running
+from gpuwarden.doctor import containers, host, machine, rules, running
 from gpuwarden.doctor.findings import Finding, fail, ok, warn
 from gpuwarden.errors import UserError
 from gpuwarden.host.paths import Paths
@@ -22,10 +22,11 @@ def _failure(check: str, error: UserError, otherwise: str) -> Finding:
 
 def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Finding]:
     settings, client, health = ContainerSettings(), Client(paths.api_socket, timeout=5), None
-    in_config, in_agent = [], []
+    in_config, in_agent, caps = [], [], []
     try:
         loaded = load_config(config)
         settings, in_config = loaded.containers, rules.unused_in_config(loaded.tenant)
+        caps = host.caps_in_config(loaded)
         yield ok("config", str(config or "none found; if the agent has one, give it with --config"))
         if ignored := loaded.ignored():
             yield warn("config", ignored, "remove or correct them")
@@ -47,6 +48,7 @@ def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Fin
     yield from machine.check_pid_namespace()
     yield from machine.check_cgroups()
     yield from containers.check_shim()
+    yield from host.check_host(caps)
     yield from containers.check_runtimes(settings.run_folder)
     if measure and health:
         yield from running.measure(client, simulated=health["simulated"])

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from gpuwarden.host.native import native_path
+from gpuwarden.node import shim_loading
 
 SERVICE = "gpuwarden.service"
 UNIT = Path("/etc/systemd/system") / SERVICE
@@ -19,6 +20,12 @@ CURRENT = LIBRARY / "current"
 HOOK = LIBRARY / "oci-hook"
 RUNC = LIBRARY / "runc"
 UNDER_NVIDIA = LIBRARY / "under-nvidia"
+HOST = LIBRARY / "host"
+HOST_CONFIG = shim_loading.HOST_CONFIG
+FOLLOW_DRIVER = HOST / "follow-driver"
+HOST_WATCH = UNIT.with_name("gpuwarden-host.path")
+HOST_UNITS = (HOST_WATCH, HOST_WATCH.with_suffix(".service"))
+HOST_ENABLED = ENABLED.with_name(HOST_WATCH.name)
 
 
 def template(name: str, **values: str) -> bytes:

@@ -10,6 +10,7 @@ from gpuwarden.errors import UserError
 from gpuwarden.host.paths import Paths
 from gpuwarden.install import (
     docker,
+    host,
     interpreter,
     layout,
     library,
@@ -23,8 +24,18 @@ from gpuwarden.install.tree import Tree
 DOCKER_SERVICE = "docker.service"
 
 
-def install(*, dry_run: bool, simulate: bool, start: bool, root: Path = Path("/")) -> None:
+def install(
+    *,
+    dry_run: bool,
+    simulate: bool,
+    start: bool,
+    on_host: bool | None = None,
+    root: Path = Path("/"),
+) -> None:
+    """With `on_host` unsaid it stays as it is, so that an upgrade takes no job's shim away."""
     with _changing(root, dry_run=dry_run) as tree:
+        if on_host := host.is_installed(tree) if on_host is None else on_host:
+            host.require_supported()
         interpreter.require_reachable()
         unit_file = unit.render(simulate=simulate)
         if unit.is_masked(tree):
@@ -47,6 +58,8 @@ def install(*, dry_run: bool, simulate: bool, start: bool, root: Path = Path("/"
         tree.write(layout.UNIT, unit_file)
         docker_is_wrapped = docker.wrap_default(tree)
         nvidia_runtime.wrap(tree)
+        if not on_host:
+            host.remove(tree, use_systemd=use_systemd)
 
         if start:
             tree.link(layout.ENABLED, str(layout.UNIT))  # `systemctl enable` would reload systemd.
@@ -55,12 +68,15 @@ def install(*, dry_run: bool, simulate: bool, start: bool, root: Path = Path("/"
             systemctl.run(tree, "restart", layout.SERVICE)
         if docker_is_wrapped:
             _reload_docker(tree, use_systemd=use_systemd)
+        if on_host:
+            host.put(tree, use_systemd=use_systemd)
 
 
 def uninstall(*, dry_run: bool, root: Path = Path("/")) -> None:
     with _changing(root, dry_run=dry_run) as tree:
         use_systemd = systemctl.is_running(tree)
         has_unit = tree.has(layout.UNIT) and not unit.is_masked(tree)
+        host.remove(tree, use_systemd=use_systemd)
         # Before its files go, since stopping runs the installed pacer.
         if use_systemd and (has_unit or systemctl.is_active(layout.SERVICE)):
             systemctl.run(tree, "stop", layout.SERVICE)

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from gpuwarden.inject.hook import FOLDER, PRELOAD
 
+HOST_CONFIG = Path("/etc/ld.so.conf.d/gpuwarden.conf")  # It exists under `install --host`.
+CUDA_FRONT = b"/libgpuwarden-cuda.so"
 CONTAINER_LIST = f"/etc/{PRELOAD}"
 CONTAINER_SOCKETS = f"/{FOLDER}/run"
 # A line of /proc/PID/maps that is part of a shim of any release: start, end, and whether it runs.

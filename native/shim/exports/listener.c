@@ -3,6 +3,7 @@
 #include "gate/keeper.h"
 #include "gate/owner.h"
 #include "link.h"
+#include "loading.h"
 #include "memory/memory.h"
 #include "memory/pools.h"
 
@@ -23,6 +24,7 @@ static void forget_parent(void) {
 static void welcomed(void) {
   owner_take_slot(link_pages);
   charges_doubt_all(); /* This also posts them to the new pages. */
+  loading_welcomed();
 }
 
 __attribute__((constructor)) static void listen_to_link(void) {

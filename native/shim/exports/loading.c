@@ -1,6 +1,8 @@
-/* What the shim offers to the ways by which it is loaded. */
+#include "loading.h"
+
 #include "driver.h"
 #include "hooks.h"
+#include "pages.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -8,6 +10,20 @@
 EXPORT void *gpuwarden_hook_for(void *library, const char *name) {
   void *function = real_dlsym(library, name);
   return function ? hooks_find(name) ?: function : NULL;
+}
+
+static void (*_Atomic waiting)(void);
+
+void loading_welcomed(void) {
+  void (*call)(void) = waiting;
+  if (call) call();
+}
+
+/* For NVML's front, in a process that is a tenant only if it starts CUDA. It may be called twice.
+ */
+EXPORT void gpuwarden_when_welcomed(void (*call)(void)) {
+  waiting = call;
+  if (link_pages) call();
 }
 
 /* AddressSanitizer refuses to start behind a preload, though we replace nothing that it does. */

@@ -1,3 +1,6 @@
+set(installed /usr/local/lib/gpuwarden)
+add_compile_definitions(GW_INSTALLED="${installed}")
+
 # The auditor runs before the C library and any sanitizer, and links to neither.
 add_library(audit OBJECT audit.c restart.c)
 target_compile_options(audit PRIVATE
@@ -19,12 +22,15 @@ install(FILES ${auditor} DESTINATION ${GPUWARDEN_NATIVE_DIR})
 file(CONFIGURE OUTPUT empty.c CONTENT "")
 function(front kind name)
   add_library(gpuwarden-real-${kind} SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
-  add_library(gpuwarden-${kind} SHARED front.c)
+  add_library(gpuwarden-${kind} SHARED front.c host.c)
   set_target_properties(gpuwarden-${kind} PROPERTIES NO_SONAME ON SKIP_BUILD_RPATH ON)
   target_include_directories(gpuwarden-${kind} PRIVATE ..)
   target_link_libraries(gpuwarden-${kind} PRIVATE gpuwarden-real-${kind} ${CMAKE_DL_LIBS})
   target_link_options(gpuwarden-${kind} PRIVATE
     LINKER:-soname,${name} LINKER:--no-as-needed LINKER:-Bsymbolic LINKER:-z,now LINKER:-z,nodelete)
+  # With no auditor, as under `install --host`, the driver and the shim are found there.
+  target_link_options(gpuwarden-${kind} PRIVATE
+    LINKER:-rpath,${installed}/host/real:${installed}/current LINKER:--enable-new-dtags)
   if(NOT GPUWARDEN_PORTABLE) # It writes to its symbols, so they need a page with no code, as in lld.
     target_link_options(gpuwarden-${kind} PRIVATE LINKER:-z,separate-code)
   endif()

@@ -10,9 +10,11 @@
 #define EXPORT __attribute__((visibility("default")))
 
 static const struct kind {
-  const char *name, *front, *real_name;
-} kinds[] = {{"libcuda.so", CUDA_FRONT_FILE, REAL_CUDA},
-             {"libnvidia-ml.so", NVML_FRONT_FILE, REAL_NVML}};
+  const char *name, *front, *real_name, *host_front, *host_real;
+} kinds[] = {
+#define KIND(name, front, real) {name, front, real, HOST_FRONTS name ".1", HOST_REAL real}
+    KIND("libcuda.so", CUDA_FRONT_FILE, REAL_CUDA),
+    KIND("libnvidia-ml.so", NVML_FRONT_FILE, REAL_NVML)};
 enum { KINDS = sizeof kinds / sizeof *kinds };
 
 /* The loader calls us under its lock. */
@@ -47,14 +49,17 @@ static bool can_load(const char *path) {
   return read_headers(path, &headers);
 }
 
-static const char *front_for(struct library *library, const char *path, const char *file) {
-  if (bare_length(path) + sizeof "./" > PATH_MAX || !can_load(path)) return path;
+static const char *front_for(const struct kind *kind, struct library *library, const char *path) {
+  /* Under `install --host` the loader has found a front already, and ours takes its place. */
+  const char *driver = bare_same_file(path, kind->host_front) ? kind->host_real : path;
+  const char *file = bare_last(driver, "/") + 1;
+  if (bare_length(path) + sizeof "./" > PATH_MAX || !can_load(driver)) return path;
   /* A front stands for one driver, so a second is loaded as it is. */
-  if (library->map && !bare_same_file(path, library->real)) return path;
+  if (library->map && !bare_same_file(driver, library->real)) return path;
   if (!can_load(library->front)) return path;
   bare_put(library->found, path);
   /* Spelt as no program would, since a library that is asked for by its listed name skips us. */
-  bare_put(bare_put(bare_put_range(library->real, path, file), "./"), file);
+  bare_put(bare_put(bare_put_range(library->real, driver, file), "./"), file);
   return library->front;
 }
 
@@ -67,7 +72,7 @@ EXPORT char *la_objsearch(const char *name, __attribute__((unused)) uintptr_t *c
     if (*libraries[i].real && bare_equal(name, kinds[i].real_name)) return libraries[i].real;
     const char *version = slash ? bare_after(slash + 1, kinds[i].name) : NULL;
     if (version && (!*version || *version == '.')) {
-      return (char *)front_for(&libraries[i], name, slash + 1);
+      return (char *)front_for(&kinds[i], &libraries[i], name);
     }
   }
   return (char *)name;

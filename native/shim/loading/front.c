@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cuda_driver.h"
+#include "host.h"
 #include "names.h"
 
 #define EXPORT __attribute__((visibility("default")))
@@ -18,11 +19,13 @@
 #define REAL REAL_NVML
 #define IN_CUDA SKIP
 #define IN_NVML TAKE
+#define SERVES_MONITORS true
 enum { NOT_READY = 1, NOT_FOUND = 13 }; /* NVML_ERROR_UNINITIALIZED, and _FUNCTION_NOT_FOUND */
 #else
 #define REAL REAL_CUDA
 #define IN_CUDA TAKE
 #define IN_NVML SKIP
+#define SERVES_MONITORS false
 enum { NOT_READY = CUDA_ERROR_NOT_INITIALIZED, NOT_FOUND = CUDA_ERROR_NOT_FOUND };
 #endif
 
@@ -52,7 +55,9 @@ static const struct entry {
 #include "hooks.def"
 };
 
-static void *real;
+enum { ENTRIES = sizeof entries / sizeof *entries };
+
+static void *real, *hooks[ENTRIES];
 
 /* For the shim, which is given this library when it asks for the driver. */
 EXPORT void *gpuwarden_real_library(void) { return real; }
@@ -69,15 +74,26 @@ static void withdraw(void *code) {
   mprotect(page, 1, PROT_READ);
 }
 
+static void use_hooks(void) {
+  for (size_t i = 0; i < ENTRIES; i++) {
+    if (hooks[i]) __atomic_store_n(entries[i].target, hooks[i], __ATOMIC_RELEASE);
+  }
+}
+
 /* Without the shim, as when its file has been deleted, each name leads to the driver. */
 __attribute__((constructor)) static void bind_entries(void) {
+  bool is_unasked = host_led_here();
   real = dlopen(REAL, RTLD_LAZY);
-  void *shim = dlopen(SHIM_FILE, RTLD_LAZY);
+  void *shim = is_unasked && host_leaves_alone() ? NULL : dlopen(SHIM_FILE, RTLD_LAZY);
   void *(*hook_for)(void *, const char *) = shim ? dlsym(shim, "gpuwarden_hook_for") : NULL;
-  for (size_t i = 0; real && i < sizeof entries / sizeof *entries; i++) {
-    void *target = (hook_for ?: dlsym)(real, entries[i].name);
+  void (*when_welcomed)(void (*)(void)) = shim ? dlsym(shim, "gpuwarden_when_welcomed") : NULL;
+  bool waits = SERVES_MONITORS && is_unasked && when_welcomed && host_is_system_account();
+  for (size_t i = 0; real && i < ENTRIES; i++) {
+    hooks[i] = (hook_for ?: dlsym)(real, entries[i].name);
+    void *target = waits ? dlsym(real, entries[i].name) : hooks[i];
     *entries[i].target = target ?: (void *)not_found;
     if (!target) withdraw(entries[i].code);
   }
+  if (waits) when_welcomed(use_hooks);
   dlerror(); /* Our failed look-ups are not the program's. */
 }

@@ -10,6 +10,7 @@ from gpuwarden.node.shim_loading import CONTAINER_LIST
 OLDEST_DRIVER = 525
 UNREADABLE = "it cannot be examined: look for a file server that hangs, and run `gpuwarden doctor`"
 
+_FOR_ALL = "run `sudo gpuwarden install --host`"
 _WAYS_IN: dict[Runtime, str] = {
     "docker": "create it again, with the default runtime or NVIDIA's",
     "podman": "restart it",
@@ -95,9 +96,28 @@ def _why_not_on_host(evidence: Evidence, tenant: Tenant) -> str:
             "it was offered the shim, but did not load it: let its user and its sandbox read the "
             "library, and see its standard error for the loader's complaint"
         )
+    if evidence.host_is_set_up:
+        return _why_not_by_cache(evidence)
     if tenant.run is None:
-        return "it was not started through gpuwarden: start it with `gpuwarden run`"
+        return (
+            f"it was not started through gpuwarden: {_FOR_ALL} and restart it, "
+            "or start it with `gpuwarden run`"
+        )
     dropped = "a program dropped the shim from its environment, as sudo and `env -i` do"
     if evidence.run_declined is None:
         dropped = f"it was started with --no-shim, or {dropped}"
-    return f"{dropped}: put `gpuwarden run` after that program"
+    return f"{dropped}: put `gpuwarden run` after that program, or {_FOR_ALL}"
+
+
+def _why_not_by_cache(evidence: Evidence) -> str:
+    if evidence.opts_out:
+        return "GPUWARDEN_SHIM is off in its environment: start it again without the variable"
+    if evidence.has_front:
+        return (
+            "`install --host` leaves it alone, as a display server, a monitor or the like: "
+            "lift its limits, or start it with `gpuwarden run`"
+        )
+    return (
+        "it is older than `install --host`, or found the driver by a path of its own, as in "
+        "LD_LIBRARY_PATH: restart it without such a path, or with `gpuwarden run`"
+    )

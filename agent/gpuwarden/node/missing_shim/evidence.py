@@ -36,6 +36,8 @@ class Evidence:
     is_privileged: bool = False  # so that the loader ignores its environment
     is_offered: bool = False  # by its environment
     is_hooked: bool = False  # it has a container's mounts of ours
+    has_front: bool = False
+    host_is_set_up: bool = False  # by `install --host`
     opts_out: bool = False
     run_declined: bool | None = None  # None without a living `run`
     names_folder: bool = False  # by GPUWARDEN_DIR
@@ -45,12 +47,13 @@ class Evidence:
 def gather(process: Process, run: Run | None, socket: Path) -> Evidence:
     folder = Path(f"/proc/{process.pid}")
     drivers: set[int] = set()
-    is_musl = was_answered = False
+    is_musl = was_answered = has_front = False
     with (folder / "maps").open("rb") as maps:
         for line in maps:
             if b"libcuda" in line and (found := _DRIVER.search(line)):
                 drivers.add(int(found[1] or 0))
             is_musl |= b"musl" in line and bool(_MUSL.search(line))
+            has_front |= shim_loading.CUDA_FRONT in line
             was_answered |= b"/memfd:gpuwarden-limits" in line
     with (folder / "mountinfo").open("rb") as mounts:
         ours = shim_loading.CONTAINER_SOCKETS.encode()
@@ -72,6 +75,8 @@ def gather(process: Process, run: Run | None, socket: Path) -> Evidence:
         is_privileged=bool(auxv.get(AT_SECURE)),
         is_offered=shim_loading.is_offered(variables),
         is_hooked=is_hooked,
+        has_front=has_front,
+        host_is_set_up=shim_loading.HOST_CONFIG.exists(),
         opts_out=variables.get(b"GPUWARDEN_SHIM") == b"off",
         run_declined=_declined(run) if run else None,
         names_folder=bool(named),

@@ -1,0 +1,96 @@
+"""`install --host`: the loader's cache leads every process on the host to the fronts.
+
+docs/design/loading.md says why, and systemd/follow-driver makes the links.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+from gpuwarden.errors import UserError
+from gpuwarden.install import layout, systemctl
+from gpuwarden.install.tree import Tree
+
+LOADER = "/lib64/ld-linux-x86-64.so.2"
+# With -X it writes the cache, and leaves other packages' links as they are.
+LDCONFIG = ("/sbin/ldconfig", "-X")
+_TRIAL = """
+import ctypes
+print("front" if hasattr(ctypes.CDLL("libcuda.so.1"), "gpuwarden_real_library") else "driver")
+"""
+_INSTEAD = "leave out --host, and start jobs with `gpuwarden run`"
+
+
+def is_installed(tree: Tree) -> bool:
+    return tree.has(layout.HOST_CONFIG)
+
+
+def require_supported() -> None:
+    """By what the loader says, since distributions have added this to older versions."""
+    if "x86-64-v2 (supported, searched)" not in _call(LOADER, "--help").stdout:
+        raise UserError(f"--host needs glibc 2.33 or later, and a CPU with x86-64-v2; {_INSTEAD}")
+
+
+def what_loads() -> Literal["front", "driver", "nothing"]:
+    """What a new program with an empty environment gets when it asks for CUDA's driver."""
+    trial = _call(sys.executable, "-I", "-S", "-c", _TRIAL)
+    if trial.returncode:
+        return "nothing"
+    return "front" if trial.stdout.strip() == "front" else "driver"
+
+
+def put(tree: Tree, *, use_systemd: bool) -> None:
+    is_real = tree.root == Path("/") and not tree.dry_run
+    had_driver = is_real and what_loads() != "nothing"
+    _stop_watching(tree, use_systemd=use_systemd)
+    values = {"HOST": str(layout.HOST), "CURRENT": str(layout.CURRENT)}
+    tree.write(layout.FOLLOW_DRIVER, layout.template("follow-driver", **values), 0o755)
+    for unit in layout.HOST_UNITS:
+        tree.write(unit, layout.template(unit.name))
+    tree.link(layout.HOST_ENABLED, str(layout.HOST_WATCH))
+    tree.write(layout.HOST_CONFIG, f"# `gpuwarden install --host`\n{layout.HOST}\n".encode())
+    _run(tree, *LDCONFIG)
+    _run(tree, str(layout.FOLLOW_DRIVER))
+    if is_real and what_loads() != "front":
+        if had_driver:
+            remove(tree, use_systemd=use_systemd)
+            raise UserError(
+                "the loader did not put the shim before the driver, so --host was undone; see "
+                f"that /etc/ld.so.conf includes {layout.HOST_CONFIG}, or {_INSTEAD}"
+            )
+        tree.say("warning", "no driver is installed", "programs get the shim once there is one")
+    if use_systemd:
+        systemctl.run(tree, "start", layout.HOST_WATCH.name)
+
+
+def remove(tree: Tree, *, use_systemd: bool) -> None:
+    """The links go last: NVIDIA's container toolkit fails on a cache that names a missing file."""
+    _stop_watching(tree, use_systemd=use_systemd)
+    is_cached = is_installed(tree) or tree.has(layout.HOST)
+    for path in (layout.HOST_ENABLED, *layout.HOST_UNITS, layout.HOST_CONFIG):
+        tree.remove(path)
+    if is_cached:
+        _run(tree, *LDCONFIG)
+    tree.remove(layout.HOST)
+
+
+def _stop_watching(tree: Tree, *, use_systemd: bool) -> None:
+    """Two ldconfigs at once would write to the same draft of the cache."""
+    for unit in layout.HOST_UNITS:
+        if use_systemd and tree.has(unit):
+            systemctl.run(tree, "stop", unit.name)
+
+
+def _run(tree: Tree, *command: str) -> None:
+    def call() -> None:
+        if (done := _call(*command)).returncode:
+            cause = done.stderr.strip().rpartition("\n")[2]
+            raise UserError(f"{command[0]} failed: {cause}; mend that and run the command again")
+
+    if tree.root == Path("/"):  # Another root is nothing to this machine's loader.
+        tree.do("run", " ".join(command), call)
+
+
+def _call(*command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, env={}, capture_output=True, text=True, check=False)
