@@ -38,6 +38,7 @@ def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Fin
         yield from running.check_limits(client)
         yield from running.check_influxdb(client)
         in_agent = rules.unused_in_agent(client)
+        caps += host.caps_in_agent(client)
     except UserError as error:
         yield _failure("agent", error, "see its log")
     yield from rules.check_rules(in_agent, in_config)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from gpuwarden.client import Client
 from gpuwarden.config import Config
 from gpuwarden.doctor.findings import Finding, ok, warn
 from gpuwarden.install import host, layout, systemctl
@@ -18,14 +20,28 @@ def caps_in_config(config: Config) -> list[str]:
     return caps + [f'the rule {key} = "{pattern}"' for key, pattern in rules]
 
 
+def caps_in_agent(client: Client) -> list[str]:
+    """The agent's config may be another, or one that this user cannot read."""
+    tenants = client.request("GET", "/v1/tenants")["tenants"]
+    return [f"tenant {tenant['name']}" for tenant in tenants if _is_missed(tenant)]
+
+
+def _is_missed(tenant: dict[str, Any]) -> bool:
+    capped = (use for use in tenant["gpus"] if use["memory_limit_bytes"])
+    return any(
+        "--host`" in (process["why_no_shim"] or "")
+        for use in capped
+        for process in use["processes"]
+    )
+
+
 def check_host(caps: Sequence[str]) -> Iterator[Finding]:
     tree = Tree(Path("/"), dry_run=True)
     if host.is_installed(tree):
         yield _check_installed(tree)
     elif caps:
-        who = caps[0] if len(caps) == 1 else f"{caps[0]}, like {len(caps) - 1} more,"
         fact = (
-            f"{who} puts a cap on processes that lack the shim, "
+            f"the cap of {caps[0]} covers processes that lack the shim, "
             "so they see the whole card and are killed if they pass it"
         )
         yield warn("host", fact, f"{INSTALL}, and restart them")

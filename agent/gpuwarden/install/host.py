@@ -3,6 +3,8 @@
 docs/design/loading.md says why, and systemd/follow-driver makes the links.
 """
 
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,11 +17,12 @@ from gpuwarden.install.tree import Tree
 LOADER = "/lib64/ld-linux-x86-64.so.2"
 # With -X it writes the cache, and leaves other packages' links as they are.
 LDCONFIG = ("/sbin/ldconfig", "-X")
+SYSTEM_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib")
 _TRIAL = """
 import ctypes
 print("front" if hasattr(ctypes.CDLL("libcuda.so.1"), "gpuwarden_real_library") else "driver")
 """
-_INSTEAD = "leave out --host, and start jobs with `gpuwarden run`"
+_INSTEAD = "use --no-host, and start jobs with `gpuwarden run`"
 
 
 def is_installed(tree: Tree) -> bool:
@@ -27,9 +30,24 @@ def is_installed(tree: Tree) -> bool:
 
 
 def require_supported() -> None:
-    """By what the loader says, since distributions have added this to older versions."""
+    for name in ("apptainer", "singularity"):
+        if (program := shutil.which(name)) and takes_any_entry(
+            said := _call(program, "--version").stdout
+        ):
+            raise UserError(
+                f"with --host, {said.strip()} could give a container the shim without the driver; "
+                f"upgrade to Apptainer 1.2 or SingularityCE 3.11.1, or {_INSTEAD}"
+            )
+    # By what the loader says, since distributions have added this to older versions.
     if "x86-64-v2 (supported, searched)" not in _call(LOADER, "--help").stdout:
         raise UserError(f"--host needs glibc 2.33 or later, and a CPU with x86-64-v2; {_INSTEAD}")
+
+
+def takes_any_entry(said: str) -> bool:
+    """Whether its --nv picks at random among the cache's entries for a name, and not the first."""
+    found = re.search(r"(\d+)\.(\d+)[.-](\d+)", said)
+    mended = (1, 2, 0) if said.startswith("apptainer") else (3, 11, 1)
+    return found is not None and tuple(map(int, found.groups())) < mended
 
 
 def what_loads() -> Literal["front", "driver", "nothing"]:
@@ -44,7 +62,11 @@ def put(tree: Tree, *, use_systemd: bool) -> None:
     is_real = tree.root == Path("/") and not tree.dry_run
     had_driver = is_real and what_loads() != "nothing"
     _stop_watching(tree, use_systemd=use_systemd)
-    values = {"HOST": str(layout.HOST), "CURRENT": str(layout.CURRENT)}
+    values = {
+        "HOST": str(layout.HOST),
+        "CURRENT": str(layout.CURRENT),
+        "SYSTEM": " ".join(SYSTEM_FOLDERS),
+    }
     tree.write(layout.FOLLOW_DRIVER, layout.template("follow-driver", **values), 0o755)
     for unit in layout.HOST_UNITS:
         tree.write(unit, layout.template(unit.name))
@@ -70,9 +92,21 @@ def remove(tree: Tree, *, use_systemd: bool) -> None:
     is_cached = is_installed(tree) or tree.has(layout.HOST)
     for path in (layout.HOST_ENABLED, *layout.HOST_UNITS, layout.HOST_CONFIG):
         tree.remove(path)
+    _remove_beside_driver(tree)
     if is_cached:
         _run(tree, *LDCONFIG)
     tree.remove(layout.HOST)
+
+
+def _remove_beside_driver(tree: Tree) -> None:
+    for folder in (Path(system, "glibc-hwcaps/x86-64-v2") for system in SYSTEM_FOLDERS):
+        for link in sorted(tree.locate(folder).glob("lib*")):
+            if link.is_symlink() and link.readlink().parent == layout.CURRENT:
+                tree.remove(folder / link.name)
+    made = (tree.read(layout.HOST / "made") or b"").decode().splitlines()
+    for folder in map(Path, sorted(set(made), reverse=True)):
+        if tree.has(folder) and not any(tree.locate(folder).iterdir()):
+            tree.remove(folder)
 
 
 def _stop_watching(tree: Tree, *, use_systemd: bool) -> None:

@@ -28,9 +28,9 @@ function(front kind name)
   target_link_libraries(gpuwarden-${kind} PRIVATE gpuwarden-real-${kind} ${CMAKE_DL_LIBS})
   target_link_options(gpuwarden-${kind} PRIVATE
     LINKER:-soname,${name} LINKER:--no-as-needed LINKER:-Bsymbolic LINKER:-z,now LINKER:-z,nodelete)
-  # With no auditor, as under `install --host`, the driver and the shim are found there.
+  # With no auditor, as under `install --host`, the driver is found there.
   target_link_options(gpuwarden-${kind} PRIVATE
-    LINKER:-rpath,${installed}/host/real:${installed}/current LINKER:--enable-new-dtags)
+    LINKER:-rpath,${installed}/host/real LINKER:--enable-new-dtags)
   if(NOT GPUWARDEN_PORTABLE) # It writes to its symbols, so they need a page with no code, as in lld.
     target_link_options(gpuwarden-${kind} PRIVATE LINKER:-z,separate-code)
   endif()

@@ -84,7 +84,7 @@ static void use_hooks(void) {
 __attribute__((constructor)) static void bind_entries(void) {
   bool is_unasked = host_led_here();
   real = dlopen(REAL, RTLD_LAZY);
-  void *shim = is_unasked && host_leaves_alone() ? NULL : dlopen(SHIM_FILE, RTLD_LAZY);
+  void *shim = is_unasked ? host_open_shim() : dlopen(SHIM_FILE, RTLD_LAZY);
   void *(*hook_for)(void *, const char *) = shim ? dlsym(shim, "gpuwarden_hook_for") : NULL;
   void (*when_welcomed)(void (*)(void)) = shim ? dlsym(shim, "gpuwarden_when_welcomed") : NULL;
   bool waits = SERVES_MONITORS && is_unasked && when_welcomed && host_is_system_account();

@@ -6,6 +6,8 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include "names.h"
+
 /* A tenant gains nothing by such a name: without the shim it is paused, and ended over its cap. */
 static const char *const LEFT_ALONE[] = {
     /* Display servers */
@@ -25,17 +27,24 @@ bool host_led_here(void) {
   return dladdr(LEFT_ALONE, &self) && strstr(self.dli_fname, "/glibc-hwcaps/");
 }
 
-bool host_leaves_alone(void) {
+static bool is_left_alone(void) {
   /* A set-uid program must not obey its caller's variables, nor share pages with its caller. */
   if (getauxval(AT_SECURE)) return true;
   const char *choice = getenv("GPUWARDEN_SHIM");
   if (choice && !strcmp(choice, "off")) return true;
   /* Unlike the first argument, this names a script and not its interpreter. */
   const char *path = (const char *)getauxval(AT_EXECFN);
-  for (const char *const *name = LEFT_ALONE; path && *name; name++) {
-    if (!strcmp(basename(path), *name)) return true;
+  const char *program = basename(path ?: "");
+  for (const char *const *name = LEFT_ALONE; *name; name++) {
+    if (!strcmp(program, *name)) return true;
   }
-  return false;
+  return !strcmp(program, "nvidia-smi") && host_is_system_account(); /* Even if it starts CUDA. */
+}
+
+/* One that is loaded goes first, even of another release, or two would charge each allocation. */
+void *host_open_shim(void) {
+  if (is_left_alone()) return NULL;
+  return dlopen(SHIM_FILE, RTLD_LAZY | RTLD_NOLOAD) ?: dlopen(HOST_SHIM, RTLD_LAZY);
 }
 
 bool host_is_system_account(void) {

@@ -7,8 +7,8 @@
 /* Whether the loader's cache led here. Otherwise the auditor did, and someone asked for that. */
 bool host_led_here(void);
 
-/* Such a process gets the driver, and no shim. */
-bool host_leaves_alone(void);
+/* NULL for a process that is left alone. */
+void *host_open_shim(void);
 
 /* Root's or a daemon's. Until it starts CUDA it is taken for a monitor, and sees the whole card. */
 bool host_is_system_account(void);

@@ -14,6 +14,7 @@
 
 /* Where `install --host` keeps its links. See systemd/follow-driver. */
 #define HOST_FRONTS GW_INSTALLED "/host/glibc-hwcaps/x86-64-v2/"
+#define HOST_SHIM GW_INSTALLED "/current/" SHIM_FILE
 #define HOST_REAL GW_INSTALLED "/host/real/"
 
 #endif

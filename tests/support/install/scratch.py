@@ -10,8 +10,8 @@ class Scratch:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def install(self, *, dry_run=False, simulate=False, start=False) -> None:
-        install(dry_run=dry_run, simulate=simulate, start=start, root=self.root)
+    def install(self, *, dry_run=False, simulate=False, start=False, on_host=None) -> None:
+        install(dry_run=dry_run, simulate=simulate, start=start, on_host=on_host, root=self.root)
 
     def uninstall(self, *, dry_run=False) -> None:
         uninstall(dry_run=dry_run, root=self.root)

@@ -36,7 +36,9 @@ def explain(evidence: Evidence, tenant: Tenant, runtime_folder: Path) -> str:
         return "it uses the GPU without CUDA, as graphics do: only a pause or a kill can limit that"
     if evidence.driver and evidence.driver < OLDEST_DRIVER:
         return f"its driver, {evidence.driver}, is too old: install {OLDEST_DRIVER} or later"
-    if evidence.contracts:
+    by_cache = evidence.host_is_set_up and not (tenant.container or evidence.is_offered)
+    # NVML alone may have brought the shim, to a process that found CUDA's driver elsewhere.
+    if evidence.contracts and (evidence.has_front or not by_cache):
         return _why_silent(evidence, what, runtime_folder)
     if evidence.is_musl:
         return "it is built on musl: use a build or an image with glibc"
