@@ -9,8 +9,7 @@ from gpuwarden.config import Config
 from gpuwarden.doctor.findings import Finding, ok, warn
 from gpuwarden.install import host, layout, systemctl
 from gpuwarden.install.tree import Tree
-
-INSTALL = "run `sudo gpuwarden install --host`"
+from gpuwarden.node.missing_shim.causes import INSTALL_ON_HOST as INSTALL
 
 
 def caps_in_config(config: Config) -> list[str]:
@@ -29,9 +28,7 @@ def caps_in_agent(client: Client) -> list[str]:
 def _is_missed(tenant: dict[str, Any]) -> bool:
     capped = (use for use in tenant["gpus"] if use["memory_limit_bytes"])
     return any(
-        "--host`" in (process["why_no_shim"] or "")
-        for use in capped
-        for process in use["processes"]
+        INSTALL in (process["why_no_shim"] or "") for use in capped for process in use["processes"]
     )
 
 

@@ -151,7 +151,16 @@ def test_a_service_under_a_rule_gets_its_slice_and_the_gate(node):
 def test_a_slurm_job_under_a_rule_gets_its_slice_and_the_gate(node):
     start_slurm(node)
     job = node.popen(
-        "env", CARD, *AS_PERSON, "srun", "--chdir=/", *PROBE, stdin=PIPE, stdout=PIPE, stderr=PIPE
+        "env",
+        CARD,
+        *AS_PERSON,
+        "srun",
+        "--chdir=/",
+        "--immediate=30",
+        *PROBE,
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=PIPE,
     )
     assert job.stdout.readline() == SLICE.format(5120), (
         job.communicate(""),

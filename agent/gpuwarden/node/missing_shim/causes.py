@@ -10,7 +10,7 @@ from gpuwarden.node.shim_loading import CONTAINER_LIST
 OLDEST_DRIVER = 525
 UNREADABLE = "it cannot be examined: look for a file server that hangs, and run `gpuwarden doctor`"
 
-_FOR_ALL = "run `sudo gpuwarden install --host`"
+INSTALL_ON_HOST = "run `sudo gpuwarden install --host`"
 _WAYS_IN: dict[Runtime, str] = {
     "docker": "create it again, with the default runtime or NVIDIA's",
     "podman": "restart it",
@@ -102,13 +102,13 @@ def _why_not_on_host(evidence: Evidence, tenant: Tenant) -> str:
         return _why_not_by_cache(evidence)
     if tenant.run is None:
         return (
-            f"it was not started through gpuwarden: {_FOR_ALL} and restart it, "
+            f"it was not started through gpuwarden: {INSTALL_ON_HOST} and restart it, "
             "or start it with `gpuwarden run`"
         )
     dropped = "a program dropped the shim from its environment, as sudo and `env -i` do"
     if evidence.run_declined is None:
         dropped = f"it was started with --no-shim, or {dropped}"
-    return f"{dropped}: put `gpuwarden run` after that program, or {_FOR_ALL}"
+    return f"{dropped}: put `gpuwarden run` after that program, or {INSTALL_ON_HOST}"
 
 
 def _why_not_by_cache(evidence: Evidence) -> str:
