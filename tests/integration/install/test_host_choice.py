@@ -70,7 +70,7 @@ def test_only_caps_outside_containers_call_for_it():
 
 def test_doctor_recommends_it_without_the_config_once_a_capped_process_lacks_the_shim(rig):
     rig.start_agent(config='[default]\nmemory = "4Gi"')
-    rig.spawn(allocator).line()
+    rig.spawn(allocator, cgroup=rig.cgroup("service")).line()
     eventually(lambda: rig.events("no_shim"))
     findings = json.loads(rig.cli("doctor", "--json").stdout)["findings"]
     assert ["install --host" in each["remedy"] for each in findings if each["check"] == "host"] == [
