@@ -56,7 +56,8 @@ def run_tenant(paths: Paths, command: list[str], request: dict[str, Any], *, shi
         libraries = native_path(AUDITOR_NAME).parent
         environment = apptainer.with_shim(environment, libraries, paths.for_containers)
     else:
-        environment = apptainer.without_shim(environment)
+        # Or `install --host` would give it one.
+        environment = apptainer.without_shim(environment) | {"GPUWARDEN_SHIM": "off"}
     try:
         code = _supervise(command, environment)
     finally:

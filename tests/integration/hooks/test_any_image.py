@@ -59,6 +59,7 @@ def test_it_needs_only_public_parts_of_glibc_2_17_and_exports_only_hooks():
     assert {name for name in exported if not name.startswith(("cu", "nvml"))} == {
         "dlsym",
         "gpuwarden_hook_for",
+        "gpuwarden_when_welcomed",
         "__asan_default_options",
     }
 

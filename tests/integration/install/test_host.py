@@ -205,6 +205,12 @@ def test_it_composes_with_run(node, ways):
     assert (done.stdout, done.stderr) == (SLICE.format(2048) * len(commands), "")
 
 
+def test_run_can_still_decline_the_shim(node):
+    assert is_whole(
+        node.cli("run", "--no-shim", "--memory=8Gi", "--", "env", "-u", "LD_LIBRARY_PATH", *PROBE)
+    )
+
+
 def test_a_system_accounts_monitor_sees_the_card_and_a_persons_sees_the_slice(node):
     watcher = (sys.executable, "-I", "-c", WATCHER)
     assert outcome(node, *AS_PERSON, *READING, *watcher) == "3072\n"
