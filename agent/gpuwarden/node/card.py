@@ -39,7 +39,7 @@ STAGGER, CROWDED_STAGGER, STAGGERED_CARDS = 0.006, 0.016, 8
 
 class Card:
     def __init__(self, index: int, services: Services, broker: Broker) -> None:
-        self.index, self._broker = index, broker
+        self.index, self.broker = index, broker
         self._reader = CardReader(services, index)
         self._enforcer = CardEnforcer(services, index, self.memory_for)
         self.reading = Reading(time.monotonic())
@@ -210,7 +210,7 @@ class Card:
     def _end_reading(self, slots: dict[str, Before], holders: Holders, uuid: str) -> None:
         def hand_out() -> None:
             on_mig = self.instances is not None
-            self._broker.observe(self.index, uuid, self.reading, holders, on_mig=on_mig)
+            self.broker.observe(self.index, uuid, self.reading, holders, on_mig=on_mig)
 
         self.memory_accounts.finish(slots, holders, uuid, hand_out)
 
@@ -219,7 +219,7 @@ class Card:
         services = self._services
         returning = self._returning.expected(self.holders, reading)
         sample = sample_of(
-            services, self.index, uuid, reading, returning, self._broker.moving(reading.taken_at)
+            services, self.index, uuid, reading, returning, self.broker.moving(reading.taken_at)
         )
         if self.instances is None:
             state, plan = step(self._state, sample, services.tuning)
