@@ -11,6 +11,8 @@ from gpuwarden.text import MIB, printable
 Document = dict[str, Any]
 UNKNOWN = "?"
 MOST_PROCESSES = 8
+PLACES = ("resident", "swapped", "unmovable")
+SWAP_HEADINGS = ("GPU", "RESIDENT", "SWAPPED", "UNMOVABLE", "WAKE-UPS", "LAST s", "MEAN s")
 SHARING_KEYS = ("policy", "priority", "weight", "ceiling")
 
 
@@ -20,6 +22,16 @@ def _mib(size: int | None) -> str:
 
 def _percent(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:.0f}"
+
+
+def _seconds(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _swap_in_words(limits: Document) -> str:
+    request = limits.get("memory_request")
+    words = (request and f"memory request {request}", limits.get("swap") and "swap")
+    return ", ".join(filter(None, words))
 
 
 def sharing_in_words(limits: Document) -> str:
@@ -57,7 +69,7 @@ def _limits_in_words(limits: Document) -> str:
         words += f" ({limits['on_overrun']} on overrun)"
     if extra := limits.get("extra_managed_memory"):  # An agent of the last release has no such key.
         words += f", extra managed memory {extra}"
-    return ", ".join(filter(None, (words, sharing_in_words(limits))))
+    return ", ".join(filter(None, (words, _swap_in_words(limits), sharing_in_words(limits))))
 
 
 def describe_limits(tenant: Document) -> str:
@@ -100,12 +112,14 @@ def _rows(tenant: Document, all_readable: bool) -> list[tuple[str, ...]]:
         use = "-" if all_readable else UNKNOWN
         share, memory = (f"{use} / {limits[name] or '-'}" for name in ("cores", "memory"))
         state = "no process on a GPU" if all_readable else "not seen, but a GPU cannot be read"
+        if wait := tenant.get("waits_for"):
+            state = f"waiting for {wait}"
         return [(use, share, memory, use, use, state), *_sharing_rows(limits)]
     return [row for use in tenant["gpus"] for row in _rows_on_gpu(use)]
 
 
 def _sharing_rows(limits: Document, target: str = "") -> list[tuple[str, ...]]:
-    words = ", ".join(filter(None, (target, sharing_in_words(limits))))
+    words = ", ".join(filter(None, (target, _swap_in_words(limits), sharing_in_words(limits))))
     return [("", "", "", "", "", words)] if words else []
 
 
@@ -113,9 +127,12 @@ def _process_row(process: Document) -> tuple[str, ...]:
     notes = [f"pid {process['pid']} {process['name']}"]
     if managed := process["managed_bytes"]:
         notes.append(f"{_mib(managed)} MiB managed")
+    if swapped := process.get("swapped_bytes"):
+        notes.append(f"{_mib(swapped)} MiB swapped")
     if not process["has_shim"]:
         notes.append("no shim")
-    size = None if process["memory_bytes"] is None else process["memory_bytes"] + (managed or 0)
+    if (size := process["memory_bytes"]) is not None:
+        size += (managed or 0) + (swapped or 0)
     return ("", "", _mib(size), "", "", ", ".join(notes))
 
 
@@ -143,6 +160,32 @@ def _rows_on_gpu(use: Document) -> list[tuple[str, ...]]:
     ]
 
 
+def _swap_row(use: Document) -> tuple[str, ...]:
+    swap = use["swap"]
+    return (
+        str(use["index"]),
+        *(_mib(swap[f"{place}_bytes"]) for place in PLACES),
+        str(swap["wakes"]),
+        _seconds(swap["last_wake_seconds"]),
+        _seconds(swap["wake_seconds"] / swap["wakes"] if swap["wakes"] else None),
+    )
+
+
+def _print_swap(console: Console, node: Document, labels: list[str]) -> None:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("TENANT", overflow="fold")
+    for heading in SWAP_HEADINGS:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for label, tenant in zip(labels, node["tenants"], strict=True):
+        for use in tenant["gpus"]:
+            if use.get("swap"):
+                table.add_row(Text(printable(label)), *_swap_row(use))
+    if table.rows:
+        used, allowed = (_mib(node["swap_space"][f"{k}_bytes"]) for k in ("used", "allowed"))
+        console.print(f"\nSwap, in MiB: {used} of {allowed} of the swap space are in use")
+        console.print(table)
+
+
 def print_status(node: Document) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     if node["simulated"]:
@@ -155,6 +198,9 @@ def print_status(node: Document) -> None:
         console.print(_gpu_line(gpu), style="red" if gpu["problems"] else None)
         style = "yellow" if gpu["overbooked"] else None
         console.print(f"       {describe_sharing(gpu)}", style=style)
+        if swap := gpu.get("swap"):
+            sizes = (f"{_mib(swap[f'{place}_bytes'])} MiB {place}" for place in PLACES)
+            console.print(f"       {', '.join(sizes)}")
         for instance in gpu["instances"] or ():
             console.print(_instance_line(gpu, instance))
     if not node["tenants"]:
@@ -167,10 +213,13 @@ def print_status(node: Document) -> None:
     table.add_column("PATH", no_wrap=True)
     table.add_column("STATE", overflow="fold")
     names = [tenant["name"] for tenant in node["tenants"]]
-    for tenant in node["tenants"]:
-        name = tenant["name"]
-        label = name if names.count(name) == 1 else f"{name} ({tenant['id']})"
+    labels = [
+        name if names.count(name) == 1 else f"{name} ({tenant['id']})"
+        for name, tenant in zip(names, node["tenants"], strict=True)
+    ]
+    for label, tenant in zip(labels, node["tenants"], strict=True):
         for row in _rows(tenant, all(gpu["managed"] for gpu in node["gpus"])):
             table.add_row(*(Text(printable(cell)) for cell in (label if row[0] else "", *row)))
     console.print()
     console.print(table)
+    _print_swap(console, node, labels)

@@ -62,6 +62,37 @@ def _memory(use: Document) -> Text:
     return text
 
 
+def _swap(swap: Document) -> list[Text]:
+    resident, swapped, unmovable = (
+        _number(swap[f"{place}_bytes"], MIB) for place in ("resident", "swapped", "unmovable")
+    )
+    last = swap["last_wake_seconds"]
+    return [
+        Text.assemble(
+            f"  {resident} resident, ",
+            (f"{swapped} swapped", "magenta" if swap["swapped_bytes"] else ""),
+        ),
+        Text.assemble(
+            (f"  {unmovable} unmovable", "yellow" if swap["obstacle"] else ""),
+            "" if last is None else f", woke in {last:.3f} s",
+        ),
+    ]
+
+
+def _state(tenant: Document, use: Document) -> Text:
+    """One word. How a tenant is enforced matters little while it cannot run."""
+    if tenant.get("waits_for"):
+        return Text("waiting", "yellow")
+    if (swap := use.get("swap")) and swap["swapped_bytes"]:
+        return Text("swapped", "magenta")
+    return Text(use["enforcement"].replace("none", ""))
+
+
+def _absent(tenant: Document) -> str:
+    wait = tenant.get("waits_for")
+    return printable(tenant["name"]) + (f" (waiting for {wait})" if wait else "")
+
+
 def _sharing(limits: Document) -> str:
     """Those that are set, short enough to fit beside the chart."""
     forms = {"policy": "{}", "priority": "{}", "weight": "weight {}", "ceiling": "≤ {} %"}
@@ -103,7 +134,12 @@ class Screen:
             f"last {seconds:g} s: ", ("under", "cyan"), " ", ("on", "green"), " ", ("over", "red")
         )
         title.append("  q quits" * bool(self._height), style="dim")
-        return [Text.assemble(_fit(title, TEXT_WIDTH + 1), key, " target ╌")]
+        lines = [Text.assemble(_fit(title, TEXT_WIDTH + 1), key, " target ╌")]
+        if any(gpu.get("swap") for gpu in self._node["gpus"]):
+            space = self._node["swap_space"]
+            used, allowed = (_number(space[f"{k}_bytes"], GIB, 1) for k in ("used", "allowed"))
+            lines.append(Text(f"swap space {used} / {allowed} GiB"))
+        return lines
 
     def _body(self, *, tall: bool) -> list[Text]:
         lines = []
@@ -113,7 +149,7 @@ class Screen:
                 for use in tenant["gpus"]:
                     if use["index"] == gpu["index"]:
                         lines += [Text()] * tall + self._tenant(tenant, use, tall)
-        if idle := [printable(t["name"]) for t in self._node["tenants"] if not t["gpus"]]:
+        if idle := [_absent(t) for t in self._node["tenants"] if not t["gpus"]]:
             lines.append(Text(f"Not on a GPU: {', '.join(idle)}", style="dim"))
         elif not self._node["tenants"]:
             lines.append(Text("No tenants. Start one with `gpuwarden run --cores 30 -- COMMAND`."))
@@ -140,6 +176,9 @@ class Screen:
                 _number(gpu["vitals"][k]) for k in ("power_watts", "temperature_celsius")
             )
             texts.append(Text(f"{used} / {total} GiB  {power} W  {heat} °C"))
+            if swap := gpu.get("swap"):
+                out, fixed = (_number(swap[f"{k}_bytes"], GIB, 1) for k in ("swapped", "unmovable"))
+                texts.append(Text(f"{out} GiB swapped, {fixed} unmovable"))
         usage = self._gpu_history.get(gpu["index"], {}).get("utilization_percent", [])
         problems = [Text(printable(problem), style="red") for problem in gpu["problems"]]
         return self._beside(texts, list(zip_longest(usage, ()))) + problems
@@ -149,8 +188,7 @@ class Screen:
         alarm = "red" if use["share_unmet"] else ""
         first = Text("  ") + _fit(Text(printable(tenant["name"]), "bold"), NAME_WIDTH - 1)
         first.append(f" {_number(use['usage']):>3} / {target:<2} %", style=alarm)
-        first.append(f" {use['enforcement'].replace('none', '')}")
-        texts = [first]
+        texts = [Text.assemble(first, " ", _state(tenant, use))]
         if tall:
             texts += [
                 Text("  ") + _memory(use),
@@ -158,6 +196,8 @@ class Screen:
             ]
             if sharing := _sharing(use["limits"]):
                 texts.insert(2, Text(f"  {sharing}"))
+            if swap := use.get("swap"):
+                texts[2:2] = _swap(swap)
         series = self._tenant_history.get((tenant["id"], use["index"]), {})
         points = zip(series.get("usage_percent", []), series.get("target_percent", []), strict=True)
         return self._beside(texts, list(points))

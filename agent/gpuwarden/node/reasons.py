@@ -9,6 +9,7 @@ from gpuwarden.node.holders import Holder
 from gpuwarden.node.instances import instances_of
 from gpuwarden.node.outsiders import REMEDY, names_of, outsiders_beside
 from gpuwarden.node.services import Services
+from gpuwarden.node.swap.views import TenantSwap
 from gpuwarden.text import mebibytes
 
 NOTICEABLE = 0.02
@@ -56,12 +57,19 @@ def share_in_words(entitlement: Entitlement, decision: Decision) -> str:
 
 
 def reasons_for(
-    tenant: Tenant, card: Card, uuid: str, decision: Decision, used: int | None, services: Services
+    tenant: Tenant,
+    card: Card,
+    uuid: str,
+    decision: Decision,
+    used: int | None,
+    swap: TenantSwap | None,
+    services: Services,
 ) -> list[str]:
     if services.registry.is_protected(tenant):
         return ["never limited: it is the root cgroup or holds the agent"]
     limits = services.registry.limits(tenant.id, uuid)
-    reasons = [_compute(tenant, card, uuid, decision, services)]
+    reasons = [f"waiting for {swap.waits_for}"] if swap and swap.waits_for else []
+    reasons.append(_compute(tenant, card, uuid, decision, services))
     missing_shims = _missing_shims(card.holders[tenant.id])
     if findings := decision.findings:
         remarks = REMARKS if card.instances is None else MIG_REMARKS
@@ -77,7 +85,22 @@ def reasons_for(
     for holder in card.holders[tenant.id]:
         if obstacle := services.pauser.obstacles.get(holder.process):
             reasons.append(f"pid {holder.process.pid} cannot be paused: {obstacle}")
-    return reasons + missing_shims + _memory(tenant, card, limits, used, services)
+    reasons += missing_shims + _memory(tenant, card, limits, used, services)
+    if swap and swap.swapped:
+        reasons.append("swapped out")
+    if swap and swap.obstacle:
+        reasons.append(f"did not swap out, since {swap.obstacle}")
+    if limits.swap and not services.dry_run:
+        reasons += _cannot_swap(tenant, card, services)
+    return reasons
+
+
+def _cannot_swap(tenant: Tenant, card: Card, services: Services) -> list[str]:
+    if card.instances is not None:
+        return ["swap does nothing on a MIG card"]
+    processes = (holder.process for holder in card.holders[tenant.id])
+    pids = [each.pid for each in processes if not services.shim_server.is_gated(each, tenant.id)]
+    return [f"{_pids_in_words(pids)} cannot swap without the shim"] if pids else []
 
 
 def _missing_shims(held: list[Holder]) -> list[str]:

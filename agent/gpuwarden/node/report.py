@@ -15,6 +15,7 @@ from gpuwarden.node.card import Card
 from gpuwarden.node.instances import instances_of
 from gpuwarden.node.reasons import reasons_for
 from gpuwarden.node.services import Services
+from gpuwarden.node.swap.views import gpu_swap_view, swap_view
 from gpuwarden.node.views import (
     BookingView,
     ContainerView,
@@ -23,6 +24,7 @@ from gpuwarden.node.views import (
     InstanceView,
     LimitsView,
     ProcessView,
+    ResidencyView,
     TenantView,
     UsageView,
 )
@@ -88,6 +90,14 @@ def _instance_views(card: Card, uuid: str, services: Services, afresh: bool) -> 
     return views
 
 
+def _gpu_swap(card: Card, uuid: str, services: Services) -> ResidencyView | None:
+    return gpu_swap_view(
+        (swap, services.registry.limits(name, uuid))
+        for name in card.holders
+        if (swap := card.broker.tenant_view(name, card.index))
+    )
+
+
 def gpu_view(card: Card, services: Services, *, afresh: bool = True) -> GpuView:
     """`afresh` leaves out tenants that have ended since the last reading, as admission does."""
     sharing, uuid = services.sharing, card.identity.uuid if card.identity else ""
@@ -109,6 +119,7 @@ def gpu_view(card: Card, services: Services, *, afresh: bool = True) -> GpuView:
         memory_total_bytes=card.memory_total,
         memory_used_bytes=card.reading.memory_used,
         memory_unattributed_bytes=_unattributed(card),
+        swap=_gpu_swap(card, uuid, services),
         vitals=card.vitals,
         anomalies=dict(card.anomalies),
         policy=settings.policy,
@@ -128,6 +139,8 @@ def gpu_view(card: Card, services: Services, *, afresh: bool = True) -> GpuView:
 
 def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> TenantView:
     registry, container = services.registry, tenant.container
+    # It may wait for room for its first context, and so be on no card yet.
+    swaps = filter(None, (card.broker.tenant_view(tenant.id, card.index) for card in cards))
     return TenantView(
         id=tenant.id,
         name=tenant.name,
@@ -141,6 +154,7 @@ def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> Te
             uuid: _limits_view(registry.limits(tenant.id, uuid))
             for uuid in tenant.gpus_with_own_limits
         },
+        waits_for=next((swap.waits_for for swap in swaps), None),
         gpus=[
             usage_view(tenant, card, card.identity.uuid, services)
             for card in cards
@@ -156,8 +170,10 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
     managed = [card.memory_accounts.managed(tenant.id, holder.process) for holder in held]
     if decision := card.plan.decisions.get(tenant.id):
         used = limits.charged((holder.charged for holder in held), managed)
-        reasons = reasons_for(tenant, card, uuid, decision, used, services)
+        swap = card.broker.tenant_view(tenant.id, card.index)
+        reasons = reasons_for(tenant, card, uuid, decision, used, swap, services)
     else:
+        swap = None
         held, used = [replace(holder, memory=None) for holder in held], None
         gated = any(services.shim_server.is_gated(holder.process, tenant.id) for holder in held)
         target = share if gated else None
@@ -182,6 +198,7 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
         memory_free_bytes=None if cap is None or used is None else max(cap - used, 0),
         memory_draining_from_bytes=card.draining_from(tenant.id),
         memory_refusals=card.memory_accounts.refusals(tenant.id),
+        swap=swap_view(swap, limits) if swap else None,
         enforcement=decision.mode.value,
         output=_percent(_output(decision)),
         throttled=decision.throttled,
@@ -193,6 +210,7 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
                 name=holder.process.name,
                 memory_bytes=holder.memory,
                 managed_bytes=managed_bytes,
+                swapped_bytes=holder.swapped,
                 has_shim=services.shim_server.is_gated(holder.process, tenant.id),
                 why_no_shim=holder.why_no_shim,
                 instances=_names(holder.instances) if on_mig else [],

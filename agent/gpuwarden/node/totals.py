@@ -1,9 +1,11 @@
 """Each tenant's running totals on one GPU."""
 
 import time
+from collections.abc import Container
 from dataclasses import dataclass
 
 from gpuwarden.model.tenant import PodRef, Tenant
+from gpuwarden.node.swap.views import TenantSwap
 
 # A tenant that has been killed must outlast a scrape interval, or the kill is never seen.
 LINGER_SECONDS = 60.0
@@ -18,6 +20,24 @@ class TenantTotals:
     throttled_seconds: float = 0.0
     refusals: int = 0
     kills: int = 0
+    wakes: int | None = None  # until it takes part in swap
+    wake_seconds: float | None = None
+
+
+class WakeCounter:
+    """Credits each wake-up to one card, so that a sum over cards counts it once."""
+
+    def __init__(self) -> None:
+        self._counted: dict[str, tuple[int, float]] = {}
+
+    def credit(self, tenant_id: str, swap: TenantSwap, totals: TenantTotals) -> None:
+        wakes, seconds = self._counted.get(tenant_id, (0, 0.0))
+        self._counted[tenant_id] = swap.wakes, swap.wake_seconds
+        totals.wakes = (totals.wakes or 0) + max(swap.wakes - wakes, 0)
+        totals.wake_seconds = (totals.wake_seconds or 0) + max(swap.wake_seconds - seconds, 0)
+
+    def keep_only(self, tenants: Container[str]) -> None:
+        self._counted = {key: each for key, each in self._counted.items() if key in tenants}
 
 
 class CardTotals:

@@ -9,6 +9,7 @@ from gpuwarden.model.event import Event
 from gpuwarden.model.gpu_settings import GpuSource
 from gpuwarden.model.keys import KEYS, LimitValues
 from gpuwarden.model.limits import Source
+from gpuwarden.model.swap import Obstacle, Wait
 from gpuwarden.model.tenant import PodRef, Runtime
 from gpuwarden.model.units import Size
 from gpuwarden.model.vitals import Vitals
@@ -42,9 +43,33 @@ class ProcessView(BaseModel):
     name: str
     memory_bytes: int | None = Field(description="As NVML shows it, contexts included")
     managed_bytes: int | None = Field(description="Managed memory, which only a shim can count")
+    swapped_bytes: int = Field(description="On the host, and so not in memory_bytes")
     has_shim: bool
     why_no_shim: str | None = Field(description="For a limited process: the cause, and its remedy")
     instances: list[InstanceName] = Field(description="The MIG instances that it is on")
+
+
+class ResidencyView(BaseModel):
+    """Where memory is."""
+
+    resident_bytes: int = Field(description="On the card")
+    swapped_bytes: int = Field(description="On the host alone")
+    unmovable_bytes: int = Field(description="The resident part that cannot be swapped at present")
+
+
+class SwapView(ResidencyView):
+    """One tenant on one GPU. Wake-ups are of whole processes, so all its GPUs show the same."""
+
+    host_bytes: int = Field(description="Its host pages, with those kept for its next swap")
+    wakes: int = Field(description="Wake-ups since the agent started")
+    wake_seconds: float = Field(description="Their delays, added up")
+    last_wake_seconds: float | None
+    obstacle: Obstacle | None = Field(description="Why it did not swap out when it was last told")
+
+
+class SwapSpaceView(BaseModel):
+    used_bytes: int = Field(description="Host pages that tenants hold for swap")
+    allowed_bytes: int
 
 
 class UsageView(BaseModel):
@@ -61,7 +86,7 @@ class UsageView(BaseModel):
     )
     target: float | None = Field(description="What it may use now; null is no limit")
     memory_bytes: int | None = Field(
-        description="Of all its processes, with any managed memory past extra_managed_memory"
+        description="Resident or swapped, with any managed memory past extra_managed_memory"
     )
     memory_limit_bytes: int | None
     memory_free_bytes: int | None = Field(description="What is left under the cap")
@@ -69,6 +94,7 @@ class UsageView(BaseModel):
         description="Its peak, while it holds memory over its cap that it was not seen to take"
     )
     memory_refusals: int = Field(description="Allocations refused since the agent started")
+    swap: SwapView | None = Field(description="Null where it takes no part in swap")
     enforcement: Literal["none", "gate", "pause"]
     output: float | None = Field(description="The gate's rate or the pause's duty, in percent")
     throttled: bool
@@ -94,6 +120,7 @@ class TenantView(BaseModel):
     )
     limits: LimitsView
     gpu_limits: dict[str, LimitsView] = Field(description="By UUID, where one GPU's limits differ")
+    waits_for: Wait | None = Field(description="While it waits for memory, on any GPU")
     gpus: list[UsageView]
 
 
@@ -127,6 +154,7 @@ class GpuView(BaseModel):
     memory_total_bytes: int | None
     memory_used_bytes: int | None
     memory_unattributed_bytes: int | None = Field(description="In use, but by no known process")
+    swap: ResidencyView | None = Field(description="Of all its tenants, if any takes part in swap")
     vitals: Vitals
     anomalies: dict[str, int] = Field(description="Counts of readings that were set aside")
     policy: Policy
@@ -149,6 +177,7 @@ class GpuList(BaseModel):
     simulated: bool
     dry_run: bool
     problems: list[str] = Field(description="What keeps the agent from doing all of its job")
+    swap_space: SwapSpaceView
     gpus: list[GpuView]
 
 

@@ -54,6 +54,7 @@ class Node(Card):
             holders=self._holders,
             last_seen=self._holders,
             memory_accounts=SimpleNamespace(managed=lambda *_: 0, refusals=lambda _: 0),
+            broker=SimpleNamespace(tenant_view=lambda *_: None),
             memory_for=lambda _: None,
             draining_from=lambda _: None,
         )
