@@ -18,6 +18,7 @@ from gpuwarden.node.node import Node
 from gpuwarden.node.reload import Reloader
 from gpuwarden.node.report import gpu_view
 from gpuwarden.node.rule_watch import RulesView
+from gpuwarden.node.swap.views import swap_space_view
 from gpuwarden.telemetry import Feed, history_view
 
 
@@ -58,6 +59,7 @@ async def list_gpus(call: Call) -> views.GpuList:
         simulated=call.simulation is not None,
         dry_run=call.node.services.dry_run,
         problems=call.node.services.problems.listed(),
+        swap_space=swap_space_view(call.node.broker.node_view()),
         gpus=[gpu_view(card, call.node.services) for card in call.node.cards],
     )
 
