@@ -9,6 +9,7 @@ from queries import AGENTS, GPUS, TENANTS, events, tenants_now
 OFF_TARGET_POINTS = 5
 PERCENT = {"unit": "percent", "decimals": 1}
 BYTES = {"unit": "bytes"}
+RESIDENCY = {place: f"memory_{place}_bytes" for place in ("resident", "swapped", "unmovable")}
 
 
 def link_to(dashboard: str) -> Json:
@@ -77,6 +78,36 @@ TENANT_MEMORY = chart(
     "bytes",
     TENANTS.over_time('max("memory_used_bytes")'),
     TENANTS.over_time('last("memory_limit_bytes")', "cap"),
+    size=(12, 7),
+)
+TENANT_SWAP = chart(
+    "Resident and swapped",
+    "Of each tenant with swap. Unmovable memory is the resident part that cannot leave the card.",
+    "bytes",
+    TENANTS.each_over_time("mean", **RESIDENCY),
+    size=(12, 7),
+)
+GPU_SWAP = chart(
+    "Resident and swapped, by GPU",
+    "Of all tenants, on cards where any has swap. A tenant without it is unmovable.",
+    "bytes",
+    GPUS.each_over_time("mean", **RESIDENCY),
+    size=(12, 7),
+)
+WAKE_DELAY = chart(
+    "Wake-up delay",
+    "How long a call waited for swapped memory: the mean of the wake-ups in each interval.",
+    "s",
+    TENANTS.over_time('sum("wake_seconds") / sum("wakes")', also='"wakes" > 0'),
+    size=(12, 7),
+    dots=True,
+)
+SWAP_SPACE = chart(
+    "Swap space",
+    "Host memory that holds swapped pages, or is kept for them. What is allowed is dashed.",
+    "bytes",
+    AGENTS.over_time('max("swap_space_used_bytes")'),
+    AGENTS.over_time('last("swap_space_bytes")', "allowed"),
     size=(12, 7),
 )
 GPU_UTILISATION = chart(
@@ -153,6 +184,9 @@ FLEET = [
             "XIDs": shaded("green", (1, "red")),
         },
     ),
+    heading("Swap"),
+    SWAP_SPACE,
+    WAKE_DELAY,
     heading("Chargeback"),
     table(
         "GPU-seconds by tenant",
@@ -201,6 +235,11 @@ NODE = [
         GPUS.over_time('last("memory_total_bytes")', "total"),
         size=(12, 7),
     ),
+    heading("Swap"),
+    TENANT_SWAP,
+    GPU_SWAP,
+    WAKE_DELAY,
+    SWAP_SPACE,
     heading("Cards"),
     GPU_UTILISATION,
     LOWERED_CLOCKS,
@@ -331,6 +370,7 @@ TENANT = [
             starting("within its share", "green"),
             starting("held to its share", "blue"),
             starting("share not met", "orange"),
+            starting("waiting for", "purple"),
         ],
     ),
     chart(
@@ -346,6 +386,9 @@ TENANT = [
         max=1,
     ),
     LOWERED_CLOCKS,
+    heading("Was it swapped?"),
+    TENANT_SWAP,
+    WAKE_DELAY,
     heading("Was it refused or killed?"),
     TENANT_MEMORY,
     chart(

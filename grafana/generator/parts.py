@@ -62,12 +62,15 @@ def chart(
     limits: Json | None = None,
     size: tuple[int, int] = (8, 7),
     bars: bool = False,
+    dots: bool = False,
     **defaults: Any,
 ) -> Json:
     """`values` are drawn in colour, and any `limits` as dashed steps."""
     custom: Json = {"spanNulls": BRIDGED_GAP_MS, "lineWidth": 2, "axisSoftMin": 0}
     if bars:
         custom = {"drawStyle": "bars", "fillOpacity": 80, "stacking": {"mode": "normal"}}
+    if dots:
+        custom = {"drawStyle": "points", "pointSize": 6, "axisSoftMin": 0}
     dashed = {
         "color": {"mode": "fixed", "fixedColor": "text"},
         "custom.lineStyle": {"fill": "dash", "dash": [8, 6]},

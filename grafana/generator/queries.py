@@ -28,8 +28,8 @@ class Subject:
         statement = f'SELECT {fields} FROM "{self.measurement}" WHERE {where}'
         return f"{statement} GROUP BY {groups}" if groups else statement
 
-    def over_time(self, fields: str, label: str = "") -> Json:
-        statement = f"{self.select(fields)}, time($__interval) fill(null)"
+    def over_time(self, fields: str, label: str = "", also: str = "") -> Json:
+        statement = f"{self.select(fields, also=also)}, time($__interval) fill(null)"
         return query(statement, f"{self.legend} {label}".strip())
 
     def each_over_time(self, function: str, **fields: str) -> Json:

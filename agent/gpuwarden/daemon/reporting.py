@@ -51,7 +51,7 @@ def connect(
         "node": config.telemetry.node or config.kubernetes.node or socket.gethostname(),
         "simulated": "true" if simulated else None,
     }
-    rows = Rows(services, node.cards, tags, lambda: _health(influx))
+    rows = Rows(node, tags, lambda: _health(influx))
     jobs = [feed.run(rows.collect), services.sensors.run()]
     if influx is None:
         return jobs

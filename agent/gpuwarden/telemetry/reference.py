@@ -20,6 +20,9 @@ since the previous point, so `sum()` over any range needs no care for restarts.
 processes that live for under a second. Beside a tenant that is not on the gate it is right only on average, and
 includes the driver's switching between them.
 
+The figures of [swap](../guide/swap.md#what-is-shown) are there only for tenants that take part in it, and for their GPUs.
+`waits_for_memory` is there for every tenant of a GPU on which one has `swap` or a `memory_request`.
+
 A tenant's series go on for a minute after its last process leaves the GPU, so that a final kill is seen.
 """
 

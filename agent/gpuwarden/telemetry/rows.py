@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 
 from gpuwarden.host.procfs import resident_bytes
@@ -12,9 +12,10 @@ from gpuwarden.model.plan import Decision, Finding, Mode
 from gpuwarden.model.tenant import PodRef
 from gpuwarden.model.vitals import Activity, Vitals
 from gpuwarden.node.card import Card
+from gpuwarden.node.node import Node
 from gpuwarden.node.report import gpu_view, usage_view
-from gpuwarden.node.services import Services
-from gpuwarden.node.totals import TenantTotals
+from gpuwarden.node.totals import TenantTotals, WakeCounter
+from gpuwarden.node.views import ResidencyView, UsageView
 from gpuwarden.telemetry.metrics import AGENT, EVENT, GPU, TENANT, Row, Value
 
 Values = Mapping[str, Value]
@@ -32,12 +33,12 @@ GONE: Values = {
 class Rows:
     def __init__(
         self,
-        services: Services,
-        cards: Sequence[Card],
+        node: Node,
         node_tags: Mapping[str, str | None],
         output_health: Callable[[], Values],
     ) -> None:
-        self._services, self._cards, self._node_tags = services, cards, node_tags
+        self._services, self._cards, self._node_tags = node.services, node.cards, node_tags
+        self._broker, self._wakes = node.broker, WakeCounter()
         self._output_health = output_health
         self._began = self._collected_at = time.monotonic()
 
@@ -51,11 +52,13 @@ class Rows:
             card.totals.prune(self._collected_at)
             for tenant_id, totals in card.totals.by_tenant.items():
                 own = {"tenant": totals.name, "tenant_id": tenant_id, **_pod_tags(totals.pod)}
-                values = {**_totals(totals), **self._tenant_values(tenant_id, card)}
+                present = self._tenant_values(tenant_id, card, totals)
+                values = {**_totals(totals), **present}
                 rows.append(Row(TENANT, tags | own, values))
             yield rows
             rows = []
         self._collected_at = began
+        self._wakes.keep_only(self._services.registry.tenants)
 
     def of_event(self, event: Event) -> Row:
         cards = (c for c in self._cards if c.identity and c.identity.uuid == event.gpu)
@@ -69,12 +72,14 @@ class Rows:
         return {**self._node_tags, "gpu": str(card.index), "uuid": uuid}
 
     def _agent_values(self) -> Values:
-        now = time.monotonic()
+        now, swap_space = time.monotonic(), self._broker.node_view()
         return {
             "uptime_seconds": now - self._began,
             "tick_age_seconds": max(now - card.ticked_at for card in self._cards),
             "cpu_seconds": time.process_time(),
             "resident_bytes": resident_bytes(os.getpid()),
+            "swap_space_used_bytes": swap_space.used,
+            "swap_space_bytes": swap_space.allowed,
             "pacer_restarts": self._services.events.counts["pacer_restarted"],
             "scheduler_restarts": self._services.events.counts["scheduler_restarted"],
             "dcgm_connected": self._services.sensors.dcgm_connected,
@@ -98,11 +103,12 @@ class Rows:
             "overbooked": view.overbooked,
             "anomalies": card.anomalies.total(),
             "activity_source": activity.pop("source"),
+            **_residency(view.swap),
             **vitals,
             **activity,
         }
 
-    def _tenant_values(self, tenant_id: str, card: Card) -> Values:
+    def _tenant_values(self, tenant_id: str, card: Card, totals: TenantTotals) -> Values:
         tenant = self._services.registry.tenants.get(tenant_id)
         if tenant is None or card.identity is None or tenant_id not in card.last_seen:
             return GONE
@@ -124,13 +130,35 @@ class Rows:
             "memory_limit_bytes": view.memory_limit_bytes,
             "memory_free_bytes": view.memory_free_bytes,
         }
+        if view.limits.memory_request:
+            limits = self._services.registry.limits(tenant_id, view.uuid)
+            values["memory_request_bytes"] = limits.requested(card.memory_for(tenant_id)) or None
         if view.usage is None:
             values |= {"gpu_seconds": None, "throttled_seconds": None}
         if decision := card.plan.decisions.get(tenant_id):
             values |= {"throttled": view.throttled, "share_unmet": view.share_unmet}
             values |= {"gives_way": Finding.GIVES_WAY in decision.findings}
             values |= {"processes": len(view.processes), **_pid_terms(decision)}
+            values |= self._swap_values(tenant_id, view, totals)
         return values
+
+    def _swap_values(self, tenant_id: str, view: UsageView, totals: TenantTotals) -> Values:
+        if (swap := self._broker.tenant_view(tenant_id, view.index)) is None:
+            return {}
+        values: dict[str, Value] = {"waits_for_memory": swap.waits_for is not None}
+        if view.swap or swap.wakes:
+            self._wakes.credit(tenant_id, swap, totals)
+        if view.swap:
+            values |= _residency(view.swap)
+            values |= {"swap_host_bytes": swap.host, "swap_failing": swap.obstacle is not None}
+            values["last_wake_seconds"] = swap.last_wake_seconds
+        return values
+
+
+def _residency(view: ResidencyView | None) -> Values:
+    if view is None:
+        return {}
+    return {f"memory_{name}": getattr(view, name) for name in ResidencyView.model_fields}
 
 
 def _flat(readings: Vitals | Activity) -> dict[str, Value]:
@@ -148,6 +176,8 @@ def _totals(totals: TenantTotals) -> Values:
         "throttled_seconds": totals.throttled_seconds,
         "memory_refusals": totals.refusals,
         "memory_kills": totals.kills,
+        "wakes": totals.wakes,
+        "wake_seconds": totals.wake_seconds,
     }
 
 

@@ -28,10 +28,21 @@ CONFIG = """
 ABSENT_WITHOUT_DCGM = {("Connections", "DCGM")}
 
 
-def refused_then_busy() -> None:
+def refused_swapped_then_busy() -> None:
     cuda, _ = open_gpu()
     with suppress(CudaError):
         cuda.allocate(8192 * MIB)
+    address = cuda.allocate(16 * MIB)
+    print("ready")
+    input()
+    cuda.read(address, 1)
+    cuda.free(address)
+    busy()
+
+
+def fills_the_card_then_busy() -> None:
+    cuda, _ = open_gpu()
+    cuda.free(cuda.allocate(cuda.memory_info()[0] - 4 * MIB))
     busy()
 
 
@@ -43,12 +54,14 @@ def run_awkward(rig, flags: str, function) -> Job:
 
 
 def play_out_a_bad_day(rig) -> None:
-    """The awkward tenant is killed, starts again, is refused memory and gets a new share."""
-    rig.run("--name plain --cores 30", busy).line()
+    """The awkward tenant is killed, starts again, is refused, swapped and given a new share."""
     doomed = run_awkward(rig, "--no-shim --memory 1Gi", allocator)
     doomed.say("2000")
     assert doomed.process.wait(20) == 128 + signal.SIGKILL
-    run_awkward(rig, "--cores 50 --memory 4Gi", refused_then_busy)
+    awkward = run_awkward(rig, "--cores 50 --memory 4Gi --swap", refused_swapped_then_busy)
+    rig.run("--name plain --cores 30", fills_the_card_then_busy).line()
+    awkward.say()
+    assert awkward.line() == "ready"
     rig.set(AWKWARD, cores=60)
     rig.simulator.raise_xid(0, 31)
     eventually(lambda: rig.events("xid") and rig.events("memory_refused"))
@@ -114,6 +127,8 @@ def check_page(page: Page) -> None:
 def check_the_owner_learns_why(page: Page) -> None:
     for title in ("Allocations refused", "Processes killed"):
         assert [row["sum"] for row in rows(page.panel(title))] == [1], title
+    [delay] = (value for series in page.panel("Wake-up delay") for value in column(series))
+    assert 0 < delay < 30
     events = rows(page.panel("Events"))
     assert {event["tenant"] for event in events} == {AWKWARD, None}
     kinds = {"run_started", "memory_kill", "memory_refused", "limits_changed", "xid"}

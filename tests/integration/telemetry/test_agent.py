@@ -50,10 +50,12 @@ def column(influx, query: str) -> list:
 def test_every_metric_arrives_and_an_awkward_name_stays_text_everywhere(rig, tmp_path):
     with InfluxDb(tmp_path) as influx:
         rig.start_agent(config=to_influx(influx.url))
-        run_named(rig, AWKWARD, "--cores 30 --memory 2Gi --ceiling 50 --weight 2", busy).line()
+        flags = "--cores 30 --memory 2Gi --ceiling 50 --weight 2 --swap --memory-request 1Gi"
+        run_named(rig, AWKWARD, flags, busy).line()
         rig.simulator.raise_xid(0, 79)
         for measurement in (TENANT, GPU, AGENT):
-            wanted = {metric.name for metric in measurement.metrics} - {"dcgm_connected"}
+            wanted = {metric.name for metric in measurement.metrics}
+            wanted -= {"dcgm_connected", "last_wake_seconds"}  # Nothing here is swapped out.
             keys = f"SHOW FIELD KEYS FROM {measurement.name}"
             eventually(
                 lambda k=keys, w=wanted: {r[0] for s in influx.query(k) for r in s["values"]} == w
