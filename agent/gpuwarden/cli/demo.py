@@ -1,41 +1,30 @@
 """`gpuwarden demo`: a private agent, two tenants, and a limit that changes while they run."""
 
-import ctypes
 import json
-import os
-import signal
 import subprocess
-import sys
-import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
-from pathlib import Path
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
 from gpuwarden.cli.chart import chart
-from gpuwarden.client import Client, tenant_path
+from gpuwarden.cli.demo_node import GPUWARDEN, DemoNode, demo_node
+from gpuwarden.client import tenant_path
 from gpuwarden.errors import UserError
-from gpuwarden.host.paths import Paths
-from gpuwarden.sim import Simulator
+from gpuwarden.sim import SimulatedGpu
 
-GPUWARDEN = (sys.executable, "-m", "gpuwarden")
 REPORT_INTERVAL = 0.1
 BAR_SECONDS = 0.3
 # Each bar averages whole turns of the default period, or it would show the turns and not the share.
 BAR_WINDOW = 0.9
 SETTLE_SECONDS = 0.6
 WARM_UP_SECONDS = SETTLE_SECONDS + BAR_WINDOW
-START_PATIENCE = 60.0
 LOWERED_CORES = 20
 LOWERED_FROM, LOWERED_UNTIL = 0.4, 0.7  # as parts of the whole run
-PR_SET_PDEATHSIG = 1
 
 
 @dataclass
@@ -77,54 +66,7 @@ def _has_gpu() -> bool:
         return False
 
 
-def _end_with_parent() -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
-
-
-@contextmanager
-def _child(arguments: list[str], directory: Path) -> Iterator[subprocess.Popen[str]]:
-    # The node's own settings, such as a default limit, must not reach the demo's agent.
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("GPUWARDEN_") or name == "GPUWARDEN_NATIVE"
-    }
-    with (directory / "log").open("a") as log:
-        process = subprocess.Popen(
-            [*GPUWARDEN, *arguments],
-            env=environment | {"GPUWARDEN_DIR": str(directory)},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-            start_new_session=True,
-            preexec_fn=_end_with_parent,
-        )
-    try:
-        yield process
-    finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(5)
-        process.kill()
-
-
-def _check_running(processes: list[subprocess.Popen[str]], directory: Path, since: float) -> None:
-    if any(process.poll() is not None for process in processes):
-        last_words = (directory / "log").read_text().strip().rpartition("\n")[2]
-        raise UserError(f"the demo stopped early: {last_words.removeprefix('gpuwarden: ')}")
-    if time.monotonic() - since > START_PATIENCE:
-        raise UserError("the demo did not start in time; try --simulate")
-
-
-def _start(stack: ExitStack, directory: Path, simulate: bool) -> list[Job]:
-    began = time.monotonic()
-    if simulate:  # It would otherwise outlive the demo by a few seconds.
-        stack.callback(Simulator(Paths.under(directory).simulator).stop)
-    agent = stack.enter_context(_child(["agent", *["--simulate"] * simulate], directory))
-    while not Paths.under(directory).api_socket.exists():
-        _check_running([agent], directory, began)
-        time.sleep(0.05)
+def _start(node: DemoNode) -> list[Job]:
     jobs = []
     for name, cores, kind, colour in (
         ("small", 30, "steady", "cyan"),
@@ -132,12 +74,10 @@ def _start(stack: ExitStack, directory: Path, simulate: bool) -> list[Job]:
     ):
         load = [*GPUWARDEN, "load", "--kind", kind, "--interval", str(REPORT_INTERVAL)]
         run = ["run", "--name", name, "--cores", str(cores), "--", *load]
-        jobs.append(Job(name, cores, colour, stack.enter_context(_child(run, directory)), cores))
+        jobs.append(Job(name, cores, colour, node.start(*run), cores))
     for job in jobs:
         threading.Thread(target=job.listen, daemon=True).start()
-    while not all(job.is_warm() for job in jobs):
-        _check_running([agent, *(job.process for job in jobs)], directory, began)
-        time.sleep(0.05)
+    node.wait_until(lambda: all(job.is_warm() for job in jobs), "its tenants to start")
     return jobs
 
 
@@ -154,23 +94,19 @@ def _picture(jobs: list[Job], simulated: bool, note: str, console: Console) -> G
 def run_demo(seconds: float, *, simulate: bool, as_json: bool) -> None:
     simulated = simulate or not _has_gpu()
     console = Console(quiet=as_json, highlight=False)
-    for number in (signal.SIGTERM, signal.SIGHUP):  # These must clean up, as Ctrl-C does.
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda received, _frame: sys.exit(128 + received))
-    with ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuwarden-")))
-        if console.is_terminal:
-            console.print("Starting an agent and two tenants...")
-        jobs = _start(stack, directory, simulated)
-        client, changing, note = Client(Paths.under(directory).api_socket), jobs[-1], ""
+    if console.is_terminal:
+        console.print("Starting an agent and two tenants...")
+    with demo_node(SimulatedGpu() if simulated else None) as node:
+        jobs = _start(node)
+        changing, note = jobs[-1], ""
         limits, began = f"{tenant_path(changing.name)}/limits", time.monotonic()
         lowered, restored, end = (began + seconds * at for at in (LOWERED_FROM, LOWERED_UNTIL, 1))
         with Live(console=console, auto_refresh=False) as live:
             while (now := time.monotonic()) < end:
-                _check_running([job.process for job in jobs], directory, now)
+                node.check_running()
                 target = LOWERED_CORES if lowered <= now < restored else changing.cores
                 if target != changing.target:
-                    client.request("PATCH", limits, {"cores": target})
+                    node.client.request("PATCH", limits, {"cores": target})
                     changing.target = target
                     note = f"$ gpuwarden set {changing.name} --cores {target}"
                 for job in jobs:

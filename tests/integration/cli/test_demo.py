@@ -29,6 +29,21 @@ def test_json(rig):
     assert 0 < small["measured"] < 45 and small["measured"] < large["measured"] < 80
 
 
+def test_swap_wakes_each_model_in_turn_and_leaves_nothing_behind(rig):
+    scratch = rig.directory / "tmp"
+    scratch.mkdir()
+    environment = rig.environment | {"TMPDIR": str(scratch)}
+    done = rig.cli("demo", "--swap", "--json", "--seconds", "3", env=environment)
+    assert (done.returncode, done.stderr) == (0, "")
+    result = json.loads(done.stdout)
+    requests = result["requests"]
+    assert result["simulated"] and len(result["models"]) > result["room_for"]
+    assert [each["model"] for each in requests] == (result["models"] * 2)[: len(requests)]
+    assert all(each["intact"] for each in requests)
+    assert requests[0]["swapped_bytes"] > 0 and requests[0]["wake_seconds"] > 0
+    assert not list(filter(find_process, processes_under(scratch))) and not list(scratch.iterdir())
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_an_interrupted_demo_leaves_nothing_behind(rig, number):
     scratch = rig.directory / "tmp"
