@@ -55,14 +55,21 @@ def _root(
 def demo(
     seconds: Annotated[float, typer.Option(min=3, max=3600, help="How long to run.")] = 20,
     simulate: Simulate = False,
+    swap: Annotated[
+        bool, typer.Option("--swap", help="Show swap instead, always on a simulated GPU.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Show two tenants at 30 and 60, live. Simulates where there is no GPU."""
     from gpuwarden.cli.demo import run_demo
+    from gpuwarden.cli.demo_swap import run_swap_demo
 
     if math.isnan(seconds):
         raise BadInputError("--seconds must be a number from 3 to 3600")
-    run_demo(seconds, simulate=simulate, as_json=as_json)
+    if swap:
+        run_swap_demo(seconds, as_json=as_json)
+    else:
+        run_demo(seconds, simulate=simulate, as_json=as_json)
 
 
 @app.command()
