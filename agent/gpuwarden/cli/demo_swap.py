@@ -53,7 +53,10 @@ class Model:
         self._process = node.start("run", "--name", name, *limits, "--", *server)
         self._lines: deque[str] = deque()
         threading.Thread(target=self._listen, daemon=True).start()
-        self._checksum = self._line("load")
+        self._checksum = ""
+
+    def load(self) -> None:
+        self._checksum = self._reply("load")
 
     def swap(self) -> dict[str, Any]:
         """Empty until the agent has seen it on the card."""
@@ -62,9 +65,7 @@ class Model:
 
     def ask(self) -> Request:
         before = self.swap()
-        with suppress(BrokenPipeError):  # The wait for its answer says why it ended.
-            print(file=self._process.stdin, flush=True)
-        intact, delay = self._line("answer") == self._checksum, None
+        intact, delay = self._reply("answer") == self._checksum, None
         if before["swapped_bytes"]:
             self._node.wait_until(
                 lambda: self.swap().get("wakes", 0) > before["wakes"], f"{self.name}'s wake-up"
@@ -76,7 +77,9 @@ class Model:
         for line in self._process.stdout or ():
             self._lines.append(line)
 
-    def _line(self, task: str) -> str:
+    def _reply(self, task: str) -> str:
+        with suppress(BrokenPipeError):  # The wait says why it ended.
+            print(file=self._process.stdin, flush=True)
         self._node.wait_until(lambda: self._lines, f"{self.name} to {task}")
         return self._lines.popleft()
 
@@ -118,6 +121,8 @@ def run_swap_demo(seconds: float, *, as_json: bool) -> None:
     requests: list[Request] = []
     with demo_node(CARD) as node:
         models = [Model(node, name) for name in NAMES]
+        for model in models:  # One at a time, or they would take turns while they load.
+            model.load()
         node.wait_until(lambda: all(model.swap() for model in models), "the agent to see them")
         time.sleep(REST_SECONDS)
         console.print(f"\n{'':{len(HEADINGS)}}then: █ resident, · swapped", style="dim")

@@ -30,7 +30,7 @@ def _seconds(value: float | None) -> str:
 
 def _swap_in_words(limits: Document) -> str:
     request = limits.get("memory_request")
-    words = (request and f"memory request {request}", limits.get("swap") and "swap")
+    words = (request and f"memory request {request}", limits.get("swap") and "swap on")
     return ", ".join(filter(None, words))
 
 
@@ -182,7 +182,7 @@ def _print_swap(console: Console, node: Document, labels: list[str]) -> None:
                 table.add_row(Text(printable(label)), *_swap_row(use))
     if table.rows:
         used, allowed = (_mib(node["swap_space"][f"{k}_bytes"]) for k in ("used", "allowed"))
-        console.print(f"\nSwap, in MiB: {used} of {allowed} of the swap space are in use")
+        console.print(f"\nSwap space: {used} / {allowed} MiB. The sizes below are in MiB.")
         console.print(table)
 
 

@@ -1,7 +1,7 @@
 """Stands in for a model's server: `python -m gpuwarden.load.model_server LAYERS LAYER_MIB`.
 
-It loads random weights and prints their checksum. For each line of input it then reads them back
-from the GPU, and prints the checksum of what it found.
+At its first line of input it loads random weights, and prints their checksum. At each later one it
+reads them back from the GPU, and prints the checksum of what it found.
 """
 
 import os
@@ -14,6 +14,8 @@ from gpuwarden.text import MIB
 
 
 def serve(layers: int, layer_bytes: int) -> None:
+    if not sys.stdin.readline():
+        return
     cuda, checksum = Cuda(), 0
     cuda.use_device()
     addresses = [cuda.allocate(layer_bytes) for _ in range(layers)]

@@ -61,6 +61,9 @@ def test_a_stopped_tenant_delays_a_neighbour_for_a_bounded_time_and_loses_nothin
     tenant, other = loaded(bed), bed.start("plain")
     os.kill(tenant.pid, signal.SIGSTOP)
     assert other("take(80)") == REFUSED
+    use = bed.rig.use(tenant.name)
+    assert "did not swap out, since it did not do so in time" in use["reason"]
+    assert use["swap"]["unmovable_bytes"] == use["swap"]["resident_bytes"] == WHOLE << 20
     os.kill(tenant.pid, signal.SIGCONT)
     assert tenant("data.is_intact()") is True
 

@@ -64,3 +64,12 @@ def test_a_swap_a_wait_and_a_wake_up_are_shown_everywhere(bed):
     assert f" 1 {delay:.3f} {delay:.3f}" in printed(rig, "status")
     assert printed(rig, "set", name, "--no-swap").endswith("memory request 40Mi\n")
     eventually(lambda: rig.gpus()[0]["swap"] is None)
+
+
+def test_a_process_without_the_shim_is_said_to_be_unmovable(bed):
+    tenant = bed.start(LD_AUDIT="")
+    assert tenant("take(4)") is True
+    eventually(lambda: bed.rig.use(tenant.name).get("swap"))
+    use = bed.rig.use(tenant.name)
+    assert f"pid {tenant.pid} cannot swap without the shim" in use["reason"]
+    assert use["swap"]["unmovable_bytes"] == use["swap"]["resident_bytes"] > 0

@@ -50,6 +50,19 @@ def test_policy_weight_and_priority_show_where_they_are_set():
     assert "busy elastic" in frame and "low, weight 2  " in frame
 
 
+def test_swap_fits_beside_the_chart_and_shows_even_on_one_line():
+    sizes = {f"{place}_bytes": 140_000 << 20 for place in ("resident", "swapped", "unmovable")}
+    node = made_up(18) | {"swap_space": {"used_bytes": 1 << 30, "allowed_bytes": 2 << 30}}
+    assert "swap" not in Screen(node, 80, None).render().plain
+    node["gpus"][0]["swap"] = sizes
+    node["tenants"][0]["gpus"][0]["swap"] = sizes | {"last_wake_seconds": 12.5, "obstacle": None}
+    node["tenants"][1]["waits_for"] = "its turn"
+    tall, short = (Screen(node, 80, height).render().plain for height in (None, 24))
+    assert "140000 resident, 140000 swapped" in tall and "unmovable, woke in 12.500 s" in tall
+    assert (short.count("% swapped│"), short.count("% waiting│")) == (17, 1)
+    assert "swap space 1.0 / 2.0 GiB" in short
+
+
 def test_tenants_get_one_line_each_before_any_is_left_out():
     def rows(count: int, height: int | None = 24) -> str:
         return Screen(made_up(count), 80, height).render().plain
