@@ -18,6 +18,7 @@ from gpuwarden.node.node import Node
 from gpuwarden.node.reload import Reloader
 from gpuwarden.node.report import gpu_view
 from gpuwarden.node.rule_watch import RulesView
+from gpuwarden.node.suspend.views import Resumed, Suspended
 from gpuwarden.telemetry import Feed, history_view
 
 
@@ -114,6 +115,16 @@ async def drop_limits(call: Call) -> views.TenantView:
     )
 
 
+async def suspend(call: Call) -> Suspended:
+    """Stop a tenant's GPU work, and move its memory to the host. A failure is undone."""
+    return await call.node.suspender.suspend(call.caller, call.tenant)
+
+
+async def resume(call: Call) -> Resumed:
+    """Let a suspended tenant run again. If it must wait for room, the answer says so."""
+    return await call.node.suspender.resume(call.caller, call.tenant)
+
+
 async def start_run(call: Call) -> messages.RunStarted:
     """Make a tenant of the calling process and all that it goes on to start."""
     run: messages.RunRequest = call.body
@@ -178,6 +189,8 @@ ROUTES = (
         "PATCH", _LIMITS, change_limits, views.TenantView, messages.PatchQuery, messages.LimitsPatch
     ),
     Route("DELETE", _LIMITS, drop_limits, views.TenantView, messages.DeleteQuery),
+    Route("POST", "/v1/tenants/{tenant}/suspend", suspend, Suspended),
+    Route("POST", "/v1/tenants/{tenant}/resume", resume, Resumed),
     Route("POST", "/v1/runs", start_run, messages.RunStarted, body=messages.RunRequest),
     Route("GET", "/v1/events", list_events, views.EventList, messages.EventsQuery),
     Route("GET", "/v1/rules", list_rules, RulesView),

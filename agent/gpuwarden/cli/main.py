@@ -23,6 +23,7 @@ from gpuwarden.cli.options import (
     given,
     limit_flags,
 )
+from gpuwarden.cli.suspend import resume, resume_everyone, suspend
 from gpuwarden.client import Client, tenant_path
 from gpuwarden.errors import BadInputError, UserError
 from gpuwarden.host.paths import Paths
@@ -132,6 +133,8 @@ def uninstall(dry_run: OnlySay = False) -> None:
     from gpuwarden.install import uninstall
 
     uninstall(dry_run=dry_run)
+    if not dry_run:
+        resume_everyone(Paths())
 
 
 @app.command()
@@ -197,6 +200,10 @@ def set_limits(
     print(describe_limits(changed))
 
 
+app.command()(suspend)
+app.command()(resume)
+
+
 @app.command()
 def status(as_json: Json = False) -> None:
     """Show the GPUs, and each tenant against its limits."""
@@ -259,10 +266,17 @@ app.command(short_help="Compare the ways of sharing a GPU on this node.")(bench)
 
 @app.command()
 def release() -> None:
-    """Resume every process that gpuwarden has stopped. Works with no agent."""
+    """Resume every process that gpuwarden has stopped or suspended. Works with no agent."""
+    paths = Paths.from_environment()
+    try:
+        _undo_stops(paths)
+    finally:
+        resume_everyone(paths)
+
+
+def _undo_stops(paths: Paths) -> None:
     from gpuwarden.enforce.pacer import release_all
 
-    paths = Paths.from_environment()
     if not paths.journal.exists():
         print(f"No agent has run in {printable(str(paths.runtime))}; is GPUWARDEN_DIR right?")
         return

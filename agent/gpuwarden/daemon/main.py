@@ -52,6 +52,7 @@ from gpuwarden.node.sharing import CardSharing
 from gpuwarden.node.stored import event_file, store
 from gpuwarden.node.stored.event_file import StoredEvents
 from gpuwarden.node.stored.losses import Losses
+from gpuwarden.node.suspend.suspender import Suspender
 from gpuwarden.node.swap.broker import Broker
 from gpuwarden.sim import SimulatedGpu, Simulator
 from gpuwarden.telemetry.feed import Feed
@@ -184,7 +185,10 @@ async def _serve(
         services.sharing.swap_space = config.node.swap_bytes(host_total())
         broker = Broker(services, mounts)
         cards = [Card(index, services, broker) for index in range(count)]
-        node: Node = Node(services, cards, broker, run)
+        simulation = simulator.environment() if simulator else None
+        suspender = Suspender(services, cards, broker, paths.state, simulation)
+        stack.push_async_callback(suspender.close)
+        node: Node = Node(services, cards, broker, suspender, run)
         node.containers.settings = config.containers
         stack.push_async_callback(node.containers.close)
         reloader = Reloader(node, config, load)
@@ -196,6 +200,7 @@ async def _serve(
         # The cards must be known before the first shim asks for its limits.
         await asyncio.gather(*(card.tick() for card in node.cards))
         await recover(node)
+        suspender.review()
         listen_for_shims = partial(
             services.shim_server.listen, paths.shim_socket, paths.for_containers
         )
@@ -203,7 +208,6 @@ async def _serve(
         for stale in paths.other_shim_sockets():
             stale.unlink(missing_ok=True)
         stack.callback(remove_socket, paths.shim_socket)
-        simulation = simulator.environment() if simulator else None
         listen_for_calls = await stack.enter_async_context(
             serving(node, reloader, feed, simulation, paths.api_socket, config)
         )
@@ -238,6 +242,7 @@ async def _serve(
             "keeping events": keeper.run,
             "answering shims": partial(services.shim_server.serve, node),
             "handing out memory": broker.run,
+            "following suspended tenants": suspender.run,
             "feeding the watchdog": partial(
                 notifier.feed_watchdog, lambda: min(card.ticked_at for card in node.cards)
             ),

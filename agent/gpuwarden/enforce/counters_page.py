@@ -85,5 +85,10 @@ class CountersPage:
         swap = self._slots[gpu][number].swap
         return swap.uses, swap.wakes, swap.wake_ns
 
+    def mover(self, gpu: int, number: int) -> tuple[bool, bool]:
+        """Whether a process shows that it can swap, and whether it has stopped its work."""
+        swap = self._slots[gpu][number].swap
+        return bool(swap.uses or swap.movable or swap.swapped), bool(swap.stopped)
+
     def clear_slot(self, gpu: int, number: int) -> None:
         self._slots[gpu][number] = contract.ProcessSlot()

@@ -66,6 +66,7 @@ class CardEnforcer:
             and (request := self._pause(uuid, tenant_id, decision, decision.pause))
             for holder in services.holders[self._index][tenant_id]
             if not holder.untouchable and holder.process not in services.ending
+            if holder.process not in services.in_transit
         }
         services.pauser.apply(self._index, requests)
         services.scheduler.flush()

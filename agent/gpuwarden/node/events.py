@@ -20,6 +20,8 @@ ROUTINE: tuple[EventKind, ...] = (
     "limits_changed",
     "swap_out",
     "swap_woke",
+    "suspended",
+    "resumed",
     "gpu_changed",
     "gpu_recovered",
     "agent_started",

@@ -14,6 +14,7 @@ from gpuwarden.node.containers import Containers
 from gpuwarden.node.report import tenant_view
 from gpuwarden.node.rule_watch import RuleWatch
 from gpuwarden.node.services import Services
+from gpuwarden.node.suspend.suspender import Suspender
 from gpuwarden.node.swap.broker import Broker
 from gpuwarden.node.views import TenantView
 
@@ -22,9 +23,10 @@ SWEEP_INTERVAL = 1.0
 
 class Node:
     def __init__(
-        self, services: Services, cards: Sequence[Card], broker: Broker, run: Path
+        self, services: Services, cards: Sequence[Card], broker: Broker, suspender: Suspender, run: Path
     ) -> None:
         self.services, self.cards, self.broker = services, cards, broker
+        self.suspender = suspender
         self.containers = Containers(
             services, run, lambda: [card.identity for card in cards], self.publish_limits
         )

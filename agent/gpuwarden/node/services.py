@@ -1,5 +1,7 @@
 """The parts of the agent that all GPUs share."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -39,7 +41,17 @@ class Services:
     allowance: int  # bytes of overhead past a cap that are put down to the driver
     holders: dict[int, Holders] = field(default_factory=dict)  # the latest, by GPU index
     ending: set[Process] = field(default_factory=set)  # told to end, so no longer paused
+    in_transit: set[Process] = field(default_factory=set)  # see `left_alone`
     other_shims: OtherShims = field(default_factory=OtherShims)
+
+    @contextmanager
+    def left_alone(self, processes: Collection[Process]) -> Iterator[None]:
+        """Neither paused nor killed while they are suspended or restored, in which they take part."""
+        self.in_transit.update(processes)
+        try:
+            yield
+        finally:
+            self.in_transit.difference_update(processes)
 
     @cached_property
     def missing_shims(self) -> Inquiries:

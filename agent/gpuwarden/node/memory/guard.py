@@ -90,13 +90,14 @@ class MemoryGuard:
         if not held or (tenant_id in self._warned and self.watch.only_reports(tenant_id)):
             return None
         # Memory that is on its way back is not counted, or a second process would die for it.
+        # Nor is memory that is being restored.
         limits, now = self._services.registry.limits(tenant_id, self._uuid), time.monotonic()
         grace = limits.grace_seconds if limits.on_overrun == "term" else 0.0
-        ended_elsewhere = self._services.ending - self._told.keys()
+        left_out = (self._services.ending - self._told.keys()) | self._services.in_transit
         staying = [
             holder
             for holder in held
-            if holder.process not in ended_elsewhere
+            if holder.process not in left_out
             and self._told.get(holder.process, -math.inf) + grace <= now
         ]
         overdue = [holder.process.pid for holder in staying if holder.process in self._told]

@@ -7,6 +7,7 @@ the slots only while something waits or moves.
 import asyncio
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -17,12 +18,12 @@ from gpuwarden.enforce.pages import Pages
 from gpuwarden.gpu.nvml import Reading
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.procfs import Process
-from gpuwarden.model.swap import Ruling, Scene, Wait
-from gpuwarden.node.holders import Holders
+from gpuwarden.model.swap import HOST, Ruling, Scene, Wait
+from gpuwarden.node.holders import Holder, Holders
 from gpuwarden.node.services import Services
 from gpuwarden.node.swap.pools import Pools
 from gpuwarden.node.swap.reports import Reports, Wakes
-from gpuwarden.node.swap.scenes import CardFacts, PartyReader, capacity_of, is_on
+from gpuwarden.node.swap.scenes import CARD_MARGIN, CardFacts, PartyReader, capacity_of, is_on
 from gpuwarden.node.swap.views import NodeSwap, TenantSwap
 from gpuwarden.node.swap.writer import Writer
 
@@ -106,15 +107,24 @@ class Broker:
 
     def set_suspended(self, tenant_id: str, *, suspended: bool) -> None:
         """It is not stored: after a restart, say so again before shims are answered."""
-        (self._suspended.add if suspended else self._suspended.discard)(tenant_id)
-        self.decide()
+        if suspended != (tenant_id in self._suspended):
+            self._suspended ^= {tenant_id}
+            self._askers.clear()  # So that a tenant that has just been forgotten is dropped.
+            self.decide()
 
     def reserve(self, tenant_id: str, room: Mapping[int, int]) -> None:
-        """For a restore: by GPU, all that the tenant will then hold. Give {} once that is over."""
-        self._restores[tenant_id] = dict(room)
-        if not room:
-            del self._restores[tenant_id]
-        self.decide()
+        """For a restore: by GPU, all that the tenant will then hold. Give {} once that is over.
+
+        A process without the shim may have filled the card's margin, and must be able to again. So
+        call it afresh while it waits, and the margin is left out if only that is missing.
+        """
+        asked = {}
+        for gpu in room.keys() & self._cards.keys():
+            most = self._ruling.attainable.get((tenant_id, gpu), room[gpu])
+            asked[gpu] = most if most < room[gpu] <= most + CARD_MARGIN else room[gpu]
+        if asked != self._restores.get(tenant_id, {}):
+            self._restores = {k: v for k, v in (self._restores | {tenant_id: asked}).items() if v}
+            self.decide()
 
     def is_reserved(self, tenant_id: str) -> bool:
         """Whether all of that room is free, and held for it."""
@@ -123,6 +133,24 @@ class Broker:
         return not is_moving and all(
             self._ruling.room.get((tenant_id, gpu), 0) >= size for gpu, size in room.items()
         )
+
+    def waits_for(self, tenant_id: str) -> Wait | None:
+        return self._ruling.waits.get(tenant_id)
+
+    def is_leaving(self, tenant_id: str) -> bool:
+        return any(key[0] == tenant_id for key in self._ruling.orders)
+
+    def holders(self, tenant_id: str, gpu: int) -> list[Holder]:
+        """At the last reading, even an early one. There are none on a card that it cannot broker."""
+        return self._cards[gpu].holders.get(tenant_id, []) if gpu in self._cards else []
+
+    def short_pool(self, sizes: Mapping[Process, int]) -> str | None:
+        """The host or a cgroup, if it has no room for so many more of those processes' pages."""
+        self._pools.refresh(time.monotonic(), force=True)
+        need = Counter[str]()
+        for process, size in sizes.items():
+            need.update(dict.fromkeys((HOST, *self._pools.of(process)), size))
+        return next((pool for pool, size in need.items() if size > self._pools.free[pool]), None)
 
     def moving(self, now: float) -> set[str]:
         """The tenants whose copies NVML may show as work. None can put itself among them."""

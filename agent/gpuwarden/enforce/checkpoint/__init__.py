@@ -1,0 +1,1 @@
+"""The driver's checkpoint, which moves a whole process off its cards and needs no shim."""

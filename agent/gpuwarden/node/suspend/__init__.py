@@ -1,0 +1,1 @@
+"""Suspends a tenant, by swap or by the driver's checkpoint, and resumes it."""
