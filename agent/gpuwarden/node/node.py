@@ -67,7 +67,10 @@ class Node:
                     services.events.record("run_ended", "ended", tenant)
 
     def view(self, tenant: Tenant) -> TenantView:
-        return tenant_view(tenant, self.cards, self.services)
+        view = tenant_view(tenant, self.cards, self.services)
+        view.suspended = self.suspender.is_suspended(tenant.id)
+        view.resume_obstacle = self.suspender.obstacles.get(tenant.id)
+        return view
 
     def find_card(self, gpu: str) -> tuple[Card, str]:
         for card in self.cards:

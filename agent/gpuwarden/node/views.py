@@ -92,6 +92,8 @@ class TenantView(BaseModel):
     protected: bool = Field(
         description="The root cgroup or the agent's own: watched, never touched"
     )
+    suspended: bool = Field(False, description="From the start of `suspend` until it runs again")
+    resume_obstacle: str | None = Field(None, description="Why it has not resumed yet")
     limits: LimitsView
     gpu_limits: dict[str, LimitsView] = Field(description="By UUID, where one GPU's limits differ")
     gpus: list[UsageView]
