@@ -174,3 +174,8 @@ def print_status(node: Document) -> None:
             table.add_row(*(Text(printable(cell)) for cell in (label if row[0] else "", *row)))
     console.print()
     console.print(table)
+    for tenant in node["tenants"]:
+        if tenant.get("suspended"):  # An agent of the last release has no such key.
+            waits = tenant["resume_obstacle"]
+            rest = f", and will resume when it can: {waits}" if waits else ""
+            console.print(printable(f"{tenant['name']} is suspended{rest}."), style="yellow")
