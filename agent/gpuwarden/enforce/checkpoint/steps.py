@@ -65,8 +65,13 @@ class Steps:
 
     def unlock(self) -> list[int]:
         """Lets each run that is on its cards. Returns the pids of the rest."""
-        _despite_errors(self._unlock, self._sizes)
-        return [process.pid for process in self._off_card()]
+        off_card = self._off_card()
+        try:
+            _despite_errors(self._unlock, self._sizes)
+        except UserError:
+            if not off_card:  # Otherwise their restore must go on, and it reports this at its end.
+                raise
+        return [process.pid for process in off_card]
 
     def restore(self) -> None:
         """Only if all fit at this moment, since a restore with no room never returns."""
@@ -77,12 +82,12 @@ class Steps:
             _require_room(need)
             _despite_errors(self._restore, off_card)
         finally:
-            self.unlock()
+            _despite_errors(self._unlock, self._sizes)
 
     def _off_card(self) -> list[Process]:
         found = []
         for process in self._sizes:
-            with _unless_ended(process):
+            with suppress(ProcessLookupError, CudaError):  # `_unlock` meets the same error.
                 if self._state(process) == State.CHECKPOINTED:
                     found.append(process)
         return found
