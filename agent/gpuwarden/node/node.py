@@ -23,7 +23,12 @@ SWEEP_INTERVAL = 1.0
 
 class Node:
     def __init__(
-        self, services: Services, cards: Sequence[Card], broker: Broker, suspender: Suspender, run: Path
+        self,
+        services: Services,
+        cards: Sequence[Card],
+        broker: Broker,
+        suspender: Suspender,
+        run: Path,
     ) -> None:
         self.services, self.cards, self.broker = services, cards, broker
         self.suspender = suspender

@@ -46,7 +46,7 @@ class Services:
 
     @contextmanager
     def left_alone(self, processes: Collection[Process]) -> Iterator[None]:
-        """Neither paused nor killed while they are suspended or restored, in which they take part."""
+        """They are neither paused nor killed meanwhile, as they must take part in a move."""
         self.in_transit.update(processes)
         try:
             yield

@@ -1,18 +1,25 @@
 """Suspending a tenant, by swap and by the driver's checkpoint."""
 
+import asyncio
 import json
 import select
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from gpuwarden.cli import main
 from gpuwarden.cli.suspend import resume_everyone
 from gpuwarden.client import tenant_path
+from gpuwarden.enforce.checkpoint import link, steps
 from gpuwarden.errors import UserError
+from gpuwarden.host.memory import host_total
 from gpuwarden.host.procfs import find_process
+from gpuwarden.sim import SimulatedGpu
+from gpuwarden.text import MIB
+from memory.remote import Remote, serve
 from memory.sharing import ProcessState
 from memory.swapping import BIG, CARD, CONTEXT_MIB, end
 from waiting import eventually
@@ -67,13 +74,20 @@ def checkpoint_child(bed):
     return None
 
 
-def start_suspending(bed, tenant, pool):
+def start_suspending(bed, tenant, pool, seconds=30):
     """Returns once the child's lock bars the tenant's calls, and waits for its long kernel."""
-    tenant("work(1.5)")
+    tenant(f"work({seconds})")
     answer = pool.submit(post, bed, tenant, "suspend")
     eventually(lambda: stored(bed).exists() and str(tenant.pid) in stored(bed).read_text())
     eventually(lambda: is_held(tenant, "cuda.memory_info() and True") or not tenant.job.line())
     return answer
+
+
+async def restore_blindly(bed, tenant):
+    """As when a neighbour takes the room just after it was checked."""
+    checkpointer = link.Checkpointer(bed.rig.directory / "lock", bed.rig.simulator.environment())
+    async with checkpointer.child({tenant.job.identity: {}}) as take:
+        await take("restore")
 
 
 def test_with_swap_the_commands_park_it_and_say_what_stayed(bed):
@@ -96,19 +110,27 @@ def test_with_swap_the_commands_park_it_and_say_what_stayed(bed):
 def test_a_restore_swaps_a_neighbour_out_for_its_room(bed):
     tenant = filled(bed)
     (freed,) = post(bed, tenant, "suspend")["processes"]
-    assert (freed["means"], freed["freed_bytes"], freed["stayed_bytes"]) == ("checkpoint", HELD << 20, 0)
+    assert (freed["means"], freed["freed_bytes"], freed["stayed_bytes"]) == (
+        "checkpoint",
+        HELD << 20,
+        0,
+    )
     neighbour = filled(bed, "swapper")
     assert is_held(tenant) and post(bed, tenant, "resume")["obstacle"] is None
     assert tenant.job.line() == "True" and bed.resident(neighbour) < BIG
 
 
-def test_a_resume_waits_for_room_even_in_the_margin_and_kills_nobody(bed):
+def test_a_resume_waits_for_room_even_in_the_margin_and_kills_nobody(bed, monkeypatch):
     tenant = filled(bed, mib=4, **NO_SHIM)
     tenant(f"take({CARD.memory_mib - 100})")
     post(bed, tenant, "suspend")
+    eventually(lambda: not processes(bed, tenant))
     bed.rig.set(name_of(bed, tenant), memory="10Mi")
     hog = bed.start("plain", **NO_SHIM)
     hog("take(200)")
+    monkeypatch.setattr(link, "PATIENCE", 1)
+    with pytest.raises(UserError, match="restore step hung"):
+        asyncio.run(restore_blindly(bed, tenant))
     assert "which no swap can free" in post(bed, tenant, "resume")["obstacle"]
     assert is_suspended(bed, tenant) and bed.rig.events("resume_waiting")
     end(hog)
@@ -155,7 +177,7 @@ def test_a_suspension_ends_with_its_processes(bed):
 
 
 def test_a_killed_child_leaves_nobody_locked_and_a_second_request_is_refused(bed):
-    tenant = filled(bed, "gated", 4, **NO_SHIM)  # It is held by pause.
+    tenant = filled(bed, mib=4, **NO_SHIM)
     with ThreadPoolExecutor() as pool:
         answer = start_suspending(bed, tenant, pool)
         for action in ("suspend", "resume"):
@@ -163,12 +185,31 @@ def test_a_killed_child_leaves_nobody_locked_and_a_second_request_is_refused(bed
                 post(bed, tenant, action)
         checkpoint_child(bed).send_signal(signal.SIGKILL)
         assert "it runs on" in str(answer.exception())
-    assert tenant.job.line() == "True" and tenant("data.is_intact()")
+    assert tenant.job.line() == "True" and state(bed, tenant) == ProcessState.RUNNING
 
 
-def test_an_mps_client_without_swap_is_refused(bed):
-    with bed.rig.simulator.MPS:
-        pass
+def test_what_a_checkpoint_could_harm_is_refused(rig):
+    rig.start_agent(gpus=[SimulatedGpu(2 * host_total() // MIB), SimulatedGpu()])
+    on_mps = rig.simulator.start_mps(1).environment()
+    cases = {
+        "the host has no room": (0, {}, f"take({host_total() // MIB})"),
+        "has managed memory": (0, rig.shim(), "take(4, 'managed')"),
+        "is an MPS client": (1, on_mps, "take(4)"),
+    }
+    for number, (cause, (gpu, variables, call)) in enumerate(cases.items()):
+        cgroup = rig.cgroup(f"refused-{number}")
+        tenant = Remote(rig.spawn(serve, gpu, cgroup=cgroup, **variables))
+        assert tenant(call) is True
+        found = eventually(lambda c=cgroup: [t for t in rig.tenants() if t["cgroup"] == c])
+        with pytest.raises(UserError, match=cause):
+            rig.client.request("POST", f"{tenant_path(found[0]['id'])}/suspend")
+        assert tenant("take(2)") is True and not rig.tenant(found[0]["id"])["suspended"]
+
+
+def test_an_older_driver_is_named_as_the_cause(monkeypatch):
+    monkeypatch.setattr(steps, "Cuda", lambda: SimpleNamespace(library=object()))
+    with pytest.raises(UserError, match="this driver has no checkpoint"):
+        steps.Steps({})
 
 
 def test_what_outlasts_the_agent_and_how_it_is_released(lone_bed, monkeypatch):
@@ -187,13 +228,15 @@ def test_what_outlasts_the_agent_and_how_it_is_released(lone_bed, monkeypatch):
     bed.restart()
     assert halfway.job.line() == "True"
     eventually(lambda: bed.resident(swapper) == CONTEXT_MIB and not is_suspended(bed, halfway))
+    end(halfway)
     assert is_suspended(bed, plain) and is_held(swapper) and is_held(plain)
     assert rig.cli("release").stdout.count("which was suspended") == 2
     assert swapper.job.line() == plain.job.line() == "True"
 
     post(bed, plain, "suspend")
+    halfway = filled(bed, mib=20, **NO_SHIM)
     with ThreadPoolExecutor() as pool:
-        start_suspending(bed, halfway, pool)
+        start_suspending(bed, halfway, pool, seconds=2.5)
         rig.stop_agent(signal.SIGKILL)
     assert halfway.job.line() == "True"  # The child has undone its lock.
 

@@ -15,7 +15,7 @@ from typing import Any, Literal
 from gpuwarden.errors import ConflictError
 from gpuwarden.host.procfs import Process
 
-# A step may take this long, and as long as its memory would at this speed. An H100 does four times.
+# A step may take this long, and as long as its memory would at this speed. An H100 is faster.
 PATIENCE, SLOWEST = 30, 512 << 20
 EXITS_WITHIN = 1.0
 
@@ -67,7 +67,7 @@ class Checkpointer:
         inherited = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
         return subprocess.Popen(
             [sys.executable, "-I", "-m", __name__.rpartition(".")[0]],
-            stdin=line,
+            stdin=line.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             env=inherited | dict(self.simulation),

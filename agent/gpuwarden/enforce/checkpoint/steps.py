@@ -33,7 +33,9 @@ class Steps:
     def __init__(self, sizes: Mapping[Process, Sizes]) -> None:
         self._sizes, self._cuda = dict(sizes), Cuda()
         if not hasattr(self._cuda.library, "cuCheckpointProcessLock"):
-            raise UserError("this driver has no checkpoint, which came with release 570")
+            raise UserError(
+                "this driver has no checkpoint, which came with 570; start the job with swap"
+            )
         pynvml.nvmlInit()
 
     def check(self) -> None:
@@ -65,42 +67,41 @@ class Steps:
 
     def unlock(self) -> list[int]:
         """Lets each run that is on its cards. Returns the pids of the rest."""
-        off_card = self._off_card()
-        try:
-            _despite_errors(self._unlock, self._sizes)
-        except UserError:
-            if not off_card:  # Otherwise their restore must go on, and it reports this at its end.
-                raise
+        off_card, errors = self._unlock_all()
+        if errors and not off_card:  # Otherwise their restore must go on, and then reports it.
+            raise errors[0]
         return [process.pid for process in off_card]
 
     def restore(self) -> None:
         """Only if all fit at this moment, since a restore with no room never returns."""
-        off_card, need = self._off_card(), Counter[str]()
+        off_card, need = self._unlock_all()[0], Counter[str]()
         for process in off_card:
             need.update(self._sizes[process])
-        try:
-            _require_room(need)
-            _despite_errors(self._restore, off_card)
-        finally:
-            _despite_errors(self._unlock, self._sizes)
+        _require_room(need)
+        errors = _despite_errors(self._restore, off_card)
+        left, unlock_errors = self._unlock_all()
+        if errors := errors + unlock_errors:
+            raise errors[0]
+        if left:
+            raise UserError(f"pid {left[0].pid} is still checkpointed")
 
-    def _off_card(self) -> list[Process]:
-        found = []
-        for process in self._sizes:
-            with suppress(ProcessLookupError, CudaError):  # `_unlock` meets the same error.
-                if self._state(process) == State.CHECKPOINTED:
-                    found.append(process)
-        return found
+    def _unlock_all(self) -> tuple[list[Process], list[UserError]]:
+        """Returns those that are checkpointed, and what went wrong."""
+        off_card = []
 
-    def _unlock(self, process: Process) -> None:
-        if self._state(process) == State.RUNNING:
-            # A lock whose caller was killed may still bar its calls. This one replaces it.
-            with suppress(CudaError):
-                self._lock(process, 1)
-        if (state := self._state(process)) == State.LOCKED:
-            self._call("Unlock", process, None)
-        elif state == State.FAILED:
-            raise UserError(f"the driver has given up on pid {process.pid}, so it can only be ended")
+        def unlock(process: Process) -> None:
+            if self._state(process) == State.RUNNING:
+                # A lock whose caller was killed may still bar its calls. This one replaces it.
+                with suppress(CudaError):
+                    self._lock(process, 1)
+            if (state := self._state(process)) == State.LOCKED:
+                self._call("Unlock", process, None)
+            elif state == State.CHECKPOINTED:
+                off_card.append(process)
+            elif state == State.FAILED:
+                raise UserError(f"the driver has given up on pid {process.pid}; end it")
+
+        return off_card, _despite_errors(unlock, self._sizes)
 
     def _restore(self, process: Process) -> None:
         _require_room(self._sizes[process])
@@ -136,20 +137,23 @@ def _unless_ended(process: Process) -> Iterator[None]:
     except CudaError as error:
         if process.is_alive():
             cause = f": {_CAUSES[error.name]}" if error.name in _CAUSES else ""
-            raise UserError(f"the driver answered {error.name} for pid {process.pid}{cause}") from None
+            raise UserError(
+                f"the driver answered {error.name} for pid {process.pid}{cause}"
+            ) from None
 
 
-def _despite_errors(step: Callable[[Process], None], processes: Iterable[Process]) -> None:
+def _despite_errors(
+    step: Callable[[Process], None], processes: Iterable[Process]
+) -> list[UserError]:
     """One that fails must not keep the others held."""
     errors = []
     for process in processes:
         try:
             with _unless_ended(process):
                 step(process)
-        except UserError as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
+        except (UserError, OSError, pynvml.NVMLError) as error:
+            errors.append(UserError(error))
+    return errors
 
 
 def _require_room(need: Mapping[str, int]) -> None:
@@ -157,4 +161,6 @@ def _require_room(need: Mapping[str, int]) -> None:
         card = pynvml.nvmlDeviceGetHandleByUUID(uuid)
         if (free := pynvml.nvmlDeviceGetMemoryInfo(card).free) < size:
             where = f"GPU {pynvml.nvmlDeviceGetIndex(card)}"
-            raise UserError(f"it needs {mebibytes(size)} on {where}, which has {mebibytes(free)} free")
+            raise UserError(
+                f"it needs {mebibytes(size)} on {where}, which has {mebibytes(free)} free"
+            )

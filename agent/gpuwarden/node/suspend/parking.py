@@ -62,7 +62,8 @@ class Parking:
                 )
             await asyncio.sleep(LOOK)
         self._broker.decide()
-        while self._broker.is_leaving(self._tenant.id):  # The broker gives up on a slow order.
+        # The broker gives up on a slow order, and has nothing to wait on.
+        while self._broker.is_leaving(self._tenant.id):  # noqa: ASYNC110
             await asyncio.sleep(LOOK)
 
     def freed(self, parked: Collection[Parked]) -> list[Freed]:
@@ -93,6 +94,10 @@ class Parking:
                 f"pid {process.pid} is an MPS client without swap, "
                 "and locking one could hang the others"
             )
+        name = self._tenant.id
+        if not swaps and any(card.memory_accounts.managed(name, process) for card in self._cards):
+            # NVIDIA does not promise that a process survives a checkpoint that fails.
+            raise ConflictError(f"pid {process.pid} has managed memory, and no swap")
         if any(holder.memory is None for holder in holders):
             raise ConflictError(f"NVML does not say what pid {process.pid} holds")
         return Parked(

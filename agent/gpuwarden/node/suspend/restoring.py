@@ -29,11 +29,11 @@ class Restoring:
         with self._services.left_alone(sizes):
             async with self._checkpointer.child(sizes) as take:
                 off_card = await take("unlock")
-        if not (sizes := {p: held for p, held in sizes.items() if p.pid in off_card}):
+        if not off_card:
             return
         await self.catch_up()
-        while sizes := {p: held for p, held in sizes.items() if p.is_alive()}:
-            room = self.reserve(tenant_id, sizes)
+        while away := {p: held for p, held in sizes.items() if p.pid in off_card and p.is_alive()}:
+            room = self.reserve(tenant_id, away)
             if self._broker.is_reserved(tenant_id):
                 async with self._excused(tenant_id, sizes), self._checkpointer.child(sizes) as take:
                     await take("restore")

@@ -69,7 +69,10 @@ class Suspender:
                 del self._records[name]
                 self._is_stale = True
             else:
-                moved, cut_short = "its processes are now another tenant's", "a change was cut short"
+                moved, cut_short = (
+                    "its processes are now another tenant's",
+                    "a change was cut short",
+                )
                 why = cut_short if home == name else moved
                 self._start(name, self._resume(name, f"resumed, since {why}"))
 

@@ -141,7 +141,7 @@ class Broker:
         return any(key[0] == tenant_id for key in self._ruling.orders)
 
     def holders(self, tenant_id: str, gpu: int) -> list[Holder]:
-        """At the last reading, even an early one. There are none on a card that it cannot broker."""
+        """At the last reading, even an early one. None on a card that it cannot broker."""
         return self._cards[gpu].holders.get(tenant_id, []) if gpu in self._cards else []
 
     def short_pool(self, sizes: Mapping[Process, int]) -> str | None:
