@@ -67,7 +67,7 @@ def _limits_in_words(limits: Document) -> str:
     words = f"cores {limits['cores'] or 'unlimited'}, memory {limits['memory'] or 'unlimited'}"
     if limits["memory"]:
         words += f" ({limits['on_overrun']} on overrun)"
-    if extra := limits.get("extra_managed_memory"):  # An agent of the last release has no such key.
+    if extra := limits.get("extra_managed_memory"):
         words += f", extra managed memory {extra}"
     return ", ".join(filter(None, (words, _swap_in_words(limits), sharing_in_words(limits))))
 
@@ -223,3 +223,8 @@ def print_status(node: Document) -> None:
     console.print()
     console.print(table)
     _print_swap(console, node, labels)
+    for tenant in node["tenants"]:
+        if tenant.get("suspended"):
+            waits = tenant["resume_obstacle"]
+            rest = f", and will resume when it can: {waits}" if waits else ""
+            console.print(printable(f"{tenant['name']} is suspended{rest}."), style="yellow")
