@@ -22,7 +22,13 @@ BINDING_KEYS = KEYS.keys() - {"on_overrun", "grace_seconds"}
 
 
 def _described(limits: Limits | GpuSettings) -> str:
-    return ", ".join(f"{name} {value}" for name, value in limits.given().items()) or "none"
+    return (
+        ", ".join(
+            f"{name} {value}".lower() if isinstance(value, bool) else f"{name} {value}"
+            for name, value in limits.given().items()
+        )
+        or "none"
+    )
 
 
 class Changes:
