@@ -2,7 +2,7 @@ set(installed /usr/local/lib/gpuwarden)
 add_compile_definitions(GW_INSTALLED="${installed}")
 
 # The auditor runs before the C library and any sanitizer, and links to neither.
-add_library(audit OBJECT audit.c restart.c)
+add_library(audit OBJECT audit.c inspect.c restart.c)
 target_compile_options(audit PRIVATE
   -fPIC -ffreestanding -fno-builtin -fno-stack-protector -fno-sanitize=all)
 if(GPUWARDEN_PORTABLE) # Zig's compiler does not pass on -z initfirst.

@@ -4,6 +4,7 @@
 #include <linux/limits.h>
 
 #include "bare.h"
+#include "inspect.h"
 #include "names.h"
 #include "restart.h"
 
@@ -27,36 +28,14 @@ static char shim[PATH_MAX];
 static bool is_starting = true;
 static size_t thread_bytes;
 
-struct headers {
-  Elf64_Ehdr file;
-  Elf64_Phdr segments[32];
-};
-
-/* How many segments were read. None if the loader would pass the file over, as a 32-bit one. */
-static size_t read_headers(const char *path, struct headers *headers) {
-  size_t size = bare_read(path, headers, sizeof *headers);
-  const Elf64_Ehdr *file = &headers->file;
-  if (size < sizeof *file || !bare_after((const char *)file->e_ident, ELFMAG) ||
-      file->e_ident[EI_CLASS] != ELFCLASS64 || file->e_machine != EM_X86_64) {
-    return 0;
-  }
-  size_t count = (size - sizeof *file) / sizeof(Elf64_Phdr);
-  return file->e_phnum < count ? file->e_phnum : count;
-}
-
-static bool can_load(const char *path) {
-  struct headers headers;
-  return read_headers(path, &headers);
-}
-
 static const char *front_for(const struct kind *kind, struct library *library, const char *path) {
   /* Under `install --host` the loader has found a front already, and ours takes its place. */
   const char *driver = bare_same_file(path, kind->host_front) ? kind->host_real : path;
   const char *file = bare_last(driver, "/") + 1;
-  if (bare_length(path) + sizeof "./" > PATH_MAX || !can_load(driver)) return path;
+  if (bare_length(path) + sizeof "./" > PATH_MAX || !inspect_can_load(driver)) return path;
   /* A front stands for one driver, so a second is loaded as it is. */
   if (library->map && !bare_same_file(driver, library->real)) return path;
-  if (!can_load(library->front)) return path;
+  if (!inspect_can_load(library->front)) return path;
   bare_put(library->found, path);
   /* Spelt as no program would, since a library that is asked for by its listed name skips us. */
   bare_put(bare_put(bare_put_range(library->real, driver, file), "./"), file);
@@ -78,16 +57,14 @@ EXPORT char *la_objsearch(const char *name, __attribute__((unused)) uintptr_t *c
   return (char *)name;
 }
 
-/* With any auditor the loader sizes a thread's storage before it has seen the libraries, and one
- * that needs much, as jemalloc does, would keep the program from starting. */
-static void make_room_for(const char *path) {
-  struct headers headers;
-  size_t count = bare_last(path, "/") ? read_headers(path, &headers) : 0;
-  for (size_t i = 0; i < count && headers.file.e_phoff == sizeof headers.file; i++) {
-    const Elf64_Phdr *segment = &headers.segments[i];
-    if (segment->p_type == PT_TLS) thread_bytes += segment->p_memsz + segment->p_align;
-  }
-  restart_unless_room_for(thread_bytes);
+/* With any auditor the loader sizes a thread's storage before it has seen the libraries. One that
+ * needs much set aside, as jemalloc does, would keep the program from starting. The others get
+ * theirs from malloc, so a wrapper of malloc, as profilers have, would call itself for ever. */
+static void make_room_for(const struct link_map *map) {
+  size_t bytes = bare_last(map->l_name, "/") ? inspect_thread_bytes(map->l_name) : 0;
+  if (!bytes) return;
+  if (inspect_has_malloc_and_lazy_storage(map)) restart_preloading(shim, true);
+  restart_unless_room_for(thread_bytes += bytes);
 }
 
 /* The loader lists a front under the path that it found, so a debugger would read the driver's
@@ -102,7 +79,7 @@ EXPORT unsigned la_objopen(struct link_map *map, Lmid_t space,
       map->l_name = library->front;
     }
   }
-  if (is_starting && space == LM_ID_BASE) make_room_for(map->l_name);
+  if (is_starting && space == LM_ID_BASE) make_room_for(map);
   return 0;
 }
 
@@ -119,13 +96,28 @@ EXPORT unsigned la_objclose(uintptr_t *cookie) {
 
 /* The first time comes before any of the program's code has run. */
 EXPORT void la_activity(__attribute__((unused)) uintptr_t *cookie, unsigned flag) {
-  if (flag == LA_ACT_CONSISTENT) is_starting = false;
+  if (flag != LA_ACT_CONSISTENT || !is_starting) return;
+  is_starting = false;
+  restart_forget_room();
+}
+
+static bool is_turned_off(void) {
+  return bare_equal(bare_variable(restart_environment, AUDIT_VARIABLE), "off");
+}
+
+static bool is_unwanted(void) {
+  if (is_turned_off()) return true;
+  const char *path = (const char *)restart_auxiliary(AT_EXECFN) ?: "";
+  const char *slash = bare_last(path, "/"), *program = slash ? slash + 1 : path;
+  /* With any auditor, Valgrind blames its program for two bad frees in glibc, and libc fails an
+   * assertion when it is run for its version. Nor could Valgrind's program start again. */
+  return bare_after(program, "valgrind") || bare_after(program, "libc.so");
 }
 
 /* Version 2 came with glibc 2.35. Before that, any auditor slowed every call between libraries. */
 EXPORT unsigned la_version(unsigned version) {
   if (!*shim) return 0;
-  if (version < 2) restart_preloading(shim);
+  if (version < 2 || is_unwanted()) restart_preloading(shim, version >= 2);
   return version < 2 ? version : 2;
 }
 
@@ -135,7 +127,7 @@ extern const char *gnu_get_libc_version(void) __attribute__((weak));
 
 static void become_auditor(void) {
   const char *minor = bare_after(gnu_get_libc_version(), "2.");
-  if (!minor || bare_number(minor) < 35 || !&_r_debug) return;
+  if (!minor || bare_number(minor) < 35 || !&_r_debug || is_turned_off()) return;
   for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next) {
     if (bare_last(map->l_name, "/" AUDITOR_FILE)) return restart_auditing(map->l_name);
   }
@@ -149,8 +141,9 @@ __attribute__((constructor)) static void start(__attribute__((unused)) int count
   const char *file = bare_last(list, AUDITOR_FILE), *path = file;
   restart_environment = environment;
   /* Tools copy what ldd lists, and a front is of no use elsewhere. */
-  if (*bare_variable(environment, "LD_TRACE_LOADED_OBJECTS=")) return;
-  if (file) {
+  if (*bare_variable(environment, "LD_TRACE_LOADED_OBJECTS=")) {
+    if (file) restart_preloading(NULL, false);
+  } else if (file) {
     while (path > list && path[-1] != ':') path--;
     if (file - path > PATH_MAX - NAME_MAX) return;
     bare_put(bare_put_range(shim, path, file), SHIM_FILE);

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 /* Negative if it fails. */
 static inline long bare_call(long number, long a, long b, long c) {
@@ -14,11 +15,12 @@ static inline long bare_call(long number, long a, long b, long c) {
   return number;
 }
 
-/* Reads the start of a file, and returns how many bytes there were. */
-static inline size_t bare_read(const char *path, void *buffer, size_t size) {
+/* Returns how many bytes there were. */
+static inline size_t bare_read(const char *path, size_t offset, void *buffer, size_t size) {
   long fd = bare_call(SYS_open, (long)path, O_RDONLY | O_CLOEXEC | O_NONBLOCK, 0), got;
   size_t total = 0;
   if (fd < 0) return 0;
+  if (offset && bare_call(SYS_lseek, fd, offset, SEEK_SET) < 0) size = 0;
   while (total < size && (got = bare_call(SYS_read, fd, (long)buffer + total, size - total)) > 0) {
     total += got;
   }
@@ -61,10 +63,15 @@ static inline size_t bare_length(const char *text) {
   return length;
 }
 
+/* In decimal, or after 0x in hexadecimal. */
 static inline size_t bare_number(const char *text) {
-  size_t number = 0;
-  for (; *text >= '0' && *text <= '9'; text++) number = 10 * number + (size_t)(*text - '0');
-  return number;
+  const char *hex = bare_after(text, "0x");
+  for (size_t number = 0;; text++) {
+    char digit = *(hex ? text + 2 : text), letter = digit | ('a' - 'A');
+    bool is_letter = hex && letter >= 'a' && letter <= 'f';
+    if (!is_letter && (digit < '0' || digit > '9')) return number;
+    number = (hex ? 16 : 10) * number + (size_t)(is_letter ? 10 + letter - 'a' : digit - '0');
+  }
 }
 
 /* Each returns the new end, which it has terminated. */

@@ -8,16 +8,19 @@
 
 #define SELF "/proc/self/exe"
 #define ROOM_SETTING "glibc.rtld.optional_static_tls="
+/* The loader obeys the last, so the first only marks the setting as ours. */
+#define OUR_ROOM ROOM_SETTING "0:" ROOM_SETTING
 
 enum {
   USUAL_ROOM = 512,    /* that setting's default */
   SPARE_ROOM = 256,    /* which the loader adds for each auditor, and we do not use */
   TEXT_SIZE = 8 << 20, /* more than the kernel allows for arguments and variables together */
   MOST_WORDS = 1 << 20,
+  CHANGES = 3,
 };
 
 struct scratch {
-  char text[TEXT_SIZE], changes[2][TEXT_SIZE / 8];
+  char text[TEXT_SIZE], changes[CHANGES][TEXT_SIZE / 8];
   char *arguments[MOST_WORDS], *variables[MOST_WORDS];
 };
 
@@ -35,7 +38,7 @@ static struct scratch *map_scratch(void) {
   return result < 0 ? NULL : (struct scratch *)result;
 }
 
-static unsigned long auxiliary(unsigned long type) {
+unsigned long restart_auxiliary(unsigned long type) {
   char **end = restart_environment;
   while (*end) end++;
   while (!*end) end++; /* Each variable that the loader has dropped leaves another null. */
@@ -46,7 +49,7 @@ static unsigned long auxiliary(unsigned long type) {
 }
 
 static bool is_changed(const struct scratch *scratch, const char *variable) {
-  for (int i = 0; i < 2; i++) {
+  for (int i = 0; i < CHANGES; i++) {
     const char *ours = scratch->changes[i], *theirs = variable;
     while (*ours && *ours != '=' && *ours == *theirs) ours++, theirs++;
     if (*ours == '=' && *theirs == '=') return true;
@@ -56,8 +59,8 @@ static bool is_changed(const struct scratch *scratch, const char *variable) {
 
 /* By the path that it was started by if possible, since that gives a process its name. */
 static void execute(char **arguments, char **variables) {
-  const char *path = (const char *)auxiliary(AT_EXECFN);
-  if (path && auxiliary(AT_BASE)) { /* Else the loader itself was run. */
+  const char *path = (const char *)restart_auxiliary(AT_EXECFN);
+  if (path && restart_auxiliary(AT_BASE)) { /* Else the loader itself was run. */
     if (bare_same_file(path, SELF)) {
       bare_call(SYS_execve, (long)path, (long)arguments, (long)variables);
     }
@@ -74,7 +77,7 @@ static void execute(char **arguments, char **variables) {
 
 /* A change with no value unsets its variable. */
 static void restart(struct scratch *scratch) {
-  size_t size = bare_read("/proc/self/cmdline", scratch->text, TEXT_SIZE - 1), count = 0;
+  size_t size = bare_read("/proc/self/cmdline", 0, scratch->text, TEXT_SIZE - 1), count = 0;
   for (size_t at = 0; at < size && count < MOST_WORDS; at += bare_length(scratch->text + at) + 1) {
     scratch->arguments[count++] = scratch->text + at;
   }
@@ -82,7 +85,7 @@ static void restart(struct scratch *scratch) {
   for (char **variable = restart_environment; *variable; variable++) {
     if (!is_changed(scratch, *variable)) *out++ = *variable;
   }
-  for (int i = 0; i < 2; i++) {
+  for (int i = 0; i < CHANGES; i++) {
     const char *sign = bare_last(scratch->changes[i], "=");
     if (sign && sign[1]) *out++ = scratch->changes[i];
   }
@@ -105,26 +108,35 @@ static size_t room_now(void) {
   return at ? bare_number(at + sizeof ROOM_SETTING - 1) : USUAL_ROOM;
 }
 
+void restart_forget_room(void) {
+  const char *list = bare_variable(restart_environment, "GLIBC_TUNABLES=");
+  char *ours = (char *)bare_last(list, OUR_ROOM);
+  if (ours) ours[ours > list ? -1 : 0] = '\0';
+}
+
 void restart_unless_room_for(size_t thread_bytes) {
   struct scratch *scratch;
   if (thread_bytes <= SPARE_ROOM + room_now() || !(scratch = map_scratch())) return;
+  restart_forget_room();
   /* With a page more, so that the libraries still to come seldom need another start. */
-  put_number(bare_put(start_list(scratch->changes[0], "GLIBC_TUNABLES="), ROOM_SETTING),
-             thread_bytes + 4096);
+  put_number(bare_put(start_list(scratch->changes[0], "GLIBC_TUNABLES="), OUR_ROOM),
+             room_now() + thread_bytes + 4096);
   restart(scratch);
 }
 
 void restart_auditing(const char *auditor) {
   /* The loader would drop the variable from a set-uid program, and we would start it for ever. */
-  struct scratch *scratch = auxiliary(AT_SECURE) ? NULL : map_scratch();
+  struct scratch *scratch = restart_auxiliary(AT_SECURE) ? NULL : map_scratch();
   if (!scratch) return;
   bare_put(start_list(scratch->changes[0], "LD_AUDIT="), auditor);
   restart(scratch);
 }
 
-void restart_preloading(const char *shim) {
+void restart_preloading(const char *shim, bool for_good) {
   struct scratch *scratch = map_scratch();
   if (!scratch) return;
+  restart_forget_room();
+  if (for_good) bare_put(scratch->changes[2], AUDIT_VARIABLE "off");
   char *start = bare_put(scratch->changes[0], "LD_AUDIT="), *out = start;
   for (const char *at = bare_variable(restart_environment, "LD_AUDIT="), *end; *at; at = end) {
     for (end = at + 1; *end && *end != ':';) end++;
@@ -132,8 +144,8 @@ void restart_preloading(const char *shim) {
     if (!bare_last(out, AUDITOR_FILE)) out = next;
     *out = '\0';
   }
-  scratch->text[bare_read("/etc/ld.so.preload", scratch->text, TEXT_SIZE - 1)] = '\0';
-  if (!bare_last(scratch->text, SHIM_FILE)) {
+  scratch->text[bare_read("/etc/ld.so.preload", 0, scratch->text, TEXT_SIZE - 1)] = '\0';
+  if (shim && !bare_last(scratch->text, SHIM_FILE)) {
     bare_put(start_list(scratch->changes[1], "LD_PRELOAD="), shim);
   }
   restart(scratch);

@@ -11,6 +11,12 @@ THREAD_STORAGE = """
 __thread char bytes[3000] __attribute__((tls_model("initial-exec")));
 char *mine(void) { return bytes; }
 """
+# As a profiler has.
+MALLOC_WRAPPER = """
+void *__libc_malloc(unsigned long);
+__thread int calls;
+void *malloc(unsigned long size) { return calls++, __libc_malloc(size); }
+"""
 WAYS = (
     "dlopen",
     "linked",
@@ -23,6 +29,8 @@ WAYS = (
     "dlsym wrapped",
     "AddressSanitizer",
     "much thread storage",
+    "malloc wrapped",
+    "GPUWARDEN_AUDIT=off",
     "compat first in LD_LIBRARY_PATH",
     "LD_LIBRARY_PATH reset",
     "libcuda.so",
@@ -44,6 +52,7 @@ def build_ways(folder: Path, cuda: Path, nvml: Path) -> dict[str, list[str]]:
     for name, target in ((CUDA, versioned.name), ("libcuda.so", CUDA), (NVML, nvml)):
         (compat / name).symlink_to(target)
     (folder / "storage.c").write_text(THREAD_STORAGE)
+    (folder / "malloc.c").write_text(MALLOC_WRAPPER)
 
     shared, linking = ("-shared", "-fPIC"), ("-DLINKED", cuda, nvml)
     names = [CUDA, NVML]
@@ -56,6 +65,7 @@ def build_ways(folder: Path, cuda: Path, nvml: Path) -> dict[str, list[str]]:
     from_library = build("from-library", source=library)  # Even its `main` is the library's.
     wrapper = build("wrapper.so", *shared, source=HERE / "wrapper.c")
     storage = build("storage.so", *shared, source=folder / "storage.c")
+    malloc = build("malloc.so", *shared, source=folder / "malloc.c")
     rpath = build("rpath", *linking, f"-Wl,--disable-new-dtags,-rpath,{compat}")
 
     def first_in(variable: str, entry) -> list[str]:
@@ -78,6 +88,8 @@ def build_ways(folder: Path, cuda: Path, nvml: Path) -> dict[str, list[str]]:
             *by_handle,
         ],
         [*first_in("LD_PRELOAD", storage), *plain],
+        [*first_in("LD_PRELOAD", malloc), *plain],
+        ["env", "GPUWARDEN_AUDIT=off", *plain],
         [*first_in("LD_LIBRARY_PATH", compat), *plain],
         ["env", f"LD_LIBRARY_PATH={compat}", *plain],
         [*first_in("LD_LIBRARY_PATH", compat), probe, "handle", "libcuda.so", NVML],

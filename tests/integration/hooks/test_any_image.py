@@ -53,7 +53,7 @@ def test_it_needs_only_public_parts_of_glibc_2_17_and_exports_only_hooks():
         symbols = list(elf.get_section_by_name(".dynsym").iter_symbols())
         assert not elf.get_section_by_name(".init_array")  # Nothing runs when it is loaded.
         assert not elf.get_section_by_name(".relr.dyn")  # That needs glibc 2.36.
-    assert needed <= {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
+    assert needed <= {"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}
     assert max(tuple(map(int, v.removeprefix("GLIBC_").split("."))) for v in versions) <= (2, 17)
     exported = {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
     assert {name for name in exported if not name.startswith(("cu", "nvml"))} == {

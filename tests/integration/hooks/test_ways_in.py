@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -11,8 +12,8 @@ import pytest
 
 from gpuwarden.host.native import native_path
 from gpuwarden.inject.hook import LIBRARIES
-from loading.ways import CUDA, NVML, THREAD_STORAGE, WAYS, build_ways
-from needs import missing
+from loading.ways import CUDA, MALLOC_WRAPPER, NVML, THREAD_STORAGE, WAYS, build_ways
+from needs import missing, need_program
 from rig import AUDITOR, GPUWARDEN, SHIM, Rig
 from runtimes.images import MUSL
 from waiting import eventually
@@ -162,3 +163,76 @@ def test_a_process_that_is_started_again_keeps_its_name_and_arguments(node, tmp_
     alone, _ = outcome(node, *command)
     listed = f"{SHIM} {AUDITOR} {storage}"
     assert outcome(node, *command, LD_PRELOAD=listed) == (alone, f"{AUDITOR}\n")
+
+
+def library(path: Path, source: str, *flags: str) -> Path:
+    return compiled(path, source, "-shared", "-fPIC", *flags)
+
+
+def needing(needed: Path) -> Path:
+    flags = ("-xnone", "-Wl,--no-as-needed", str(needed))
+    return compiled(needed.with_name("program"), "int main(void) { return 0; }", *flags)
+
+
+def test_room_is_made_for_a_library_whose_segments_are_listed_last_as_rustcs_are(node, tmp_path):
+    storage = library(tmp_path / "storage.so", THREAD_STORAGE)
+    content = bytearray(storage.read_bytes())
+    start, size, count = struct.unpack_from("=Q14xHH", content, 32)
+    struct.pack_into("=Q", content, 32, len(content))
+    storage.write_bytes(content + content[start : start + size * count])
+    assert outcome(node, needing(storage), **node.shim()) == ("", "")
+
+
+@pytest.mark.parametrize("own", ["", "glibc.malloc.perturb=0"])
+def test_a_child_does_not_pay_for_its_parents_room_from_a_small_stack(node, tmp_path, own):
+    storage = library(tmp_path / "storage.so", THREAD_STORAGE.replace("3000", "70000"))
+    program = (
+        "import os, threading; threading.stack_size(65536);"
+        "threading.Thread(target=print, args=[os.getenv('GLIBC_TUNABLES')]).start()"
+    )
+    command = ("env", "--unset=LD_PRELOAD", sys.executable, "-c", program)
+    variables = node.shim() | {"LD_PRELOAD": str(storage), "GLIBC_TUNABLES": own}
+    assert outcome(node, *command, **variables) == (f"{own}\n", "")
+
+
+def test_the_room_that_a_user_has_asked_for_is_kept(node, tmp_path):
+    early = library(tmp_path / "early.so", THREAD_STORAGE.replace("3000", "70000"))
+    late = library(tmp_path / "late.so", THREAD_STORAGE.replace("3000", "40000"), "-Wl,-Bsymbolic")
+    variables = {
+        "LD_PRELOAD": str(early),
+        "GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=0xA000",
+    }
+    command = (sys.executable, "-c", f"import ctypes; ctypes.CDLL('{late}')")
+    assert outcome(node, *command, **node.shim(), **variables) == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("flag", "audit"),
+    [
+        ("-Wl,--hash-style=gnu", "off"),
+        ("-Wl,--hash-style=sysv", "off"),
+        ("-ftls-model=initial-exec", ""),  # As jemalloc is built
+        ("-Dmalloc=other", ""),
+    ],
+)
+def test_only_a_malloc_that_would_call_itself_costs_the_auditor(node, tmp_path, flag, audit):
+    wrapper = str(library(tmp_path / "malloc.so", MALLOC_WRAPPER, flag))
+    command = ("sh", "-c", "echo $GPUWARDEN_AUDIT")
+    assert outcome(node, *command, **node.shim(), LD_PRELOAD=wrapper) == (f"{audit}\n", "")
+
+
+def test_ldd_can_check_a_program_with_much_thread_storage(node, tmp_path):
+    command = ("ldd", "-r", needing(library(tmp_path / "storage.so", THREAD_STORAGE)))
+    output, errors = outcome(node, *command, **node.shim())
+    assert ("storage.so" in output, "gpuwarden" in output, errors) == (True, False, "")
+
+
+def test_libc_can_be_run_for_its_version(node):
+    libc = subprocess.check_output(["cc", "-print-file-name=libc.so.6"], text=True).strip()
+    assert outcome(node, libc, **node.shim()) == (outcome(node, libc)[0], "")
+
+
+def test_valgrind_runs_a_sound_program_and_finds_no_fault(node, tmp_path):
+    need_program("valgrind")
+    program = needing(library(tmp_path / "storage.so", THREAD_STORAGE))
+    assert outcome(node, *as_in_a_container("valgrind", "--quiet", program)) == ("", "")
