@@ -55,8 +55,13 @@ def _entries_in(root: Path) -> bytes:
         return Path(hook.at(file)).read_bytes()
 
 
+def _open(path: Path) -> int:
+    """A container can take a lease on its list too, and we must not wait for that."""
+    return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+
 def _lease(path: Path) -> int:
-    descriptor = os.open(path, os.O_RDWR)
+    descriptor = _open(path)
     try:
         # The usual signal would end us. This one is ignored.
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
@@ -115,7 +120,7 @@ class PreloadLists:
                 lambda: images_entries(path, self._run_folder, self._host_root), PATIENCE
             )
             if path not in self._leases:
-                self._leases[path] = os.open(path, os.O_RDWR)
+                self._leases[path] = _open(path)
             # In place, since the container's mount holds this very file.
             size = os.pwrite(self._leases[path], hook.with_ours(theirs), 0)
             os.ftruncate(self._leases[path], size)

@@ -1,8 +1,10 @@
 """A pod's list of preloads, with real leases, and a reader that stands for its loader."""
 
 import asyncio
+import fcntl
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -123,3 +125,21 @@ def test_a_list_follows_a_new_image_and_goes_after_its_pod(node):
             assert list(node.path.parent.iterdir()) == [made]
 
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("ids", [{}, {"main": "one"}], ids=["waiting", "started"])
+def test_a_containers_own_lease_on_its_list_does_not_hold_up_the_agent(node, caplog, ids):
+    node.path.parent.mkdir()
+    node.path.write_bytes(PRELOADS)
+    node.create()
+    node.pod.ids = ids
+
+    async def scenario():
+        async with node.agent():
+            node.pod.ids = {"main": "one"}
+            await asyncio.to_thread(eventually, lambda: "BlockingIOError" in caplog.text)
+
+    with node.path.open() as theirs:
+        fcntl.fcntl(theirs, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(theirs, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        asyncio.run(scenario())
