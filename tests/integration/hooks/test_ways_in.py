@@ -223,8 +223,9 @@ def test_only_a_malloc_that_would_call_itself_costs_the_auditor(node, tmp_path, 
 
 def test_ldd_can_check_a_program_with_much_thread_storage(node, tmp_path):
     command = ("ldd", "-r", needing(library(tmp_path / "storage.so", THREAD_STORAGE)))
-    output, errors = outcome(node, *command, **node.shim())
-    assert ("storage.so" in output, "gpuwarden" in output, errors) == (True, False, "")
+    process = node.popen(list(command), **node.shim())
+    output, errors = process.communicate("", timeout=30)
+    assert (process.returncode, "gpuwarden" in output, errors) == (0, False, "")
 
 
 def test_libc_can_be_run_for_its_version(node):
