@@ -44,11 +44,11 @@ class CountersPage:
             sizes = pending, settled, shrinkable, managed
         return ProcessSlot(raised, lowered, *sizes, slot.contexts > 0)
 
-    def swapped(self, gpu: int, number: int) -> tuple[int, bool]:
-        """What a process has swapped out, and whether it says that memory is moving."""
+    def swapped(self, gpu: int, number: int) -> tuple[int, bool] | None:
+        """What a process has swapped out, and whether memory is moving. None until it has posted."""
         slot = self._slots[gpu][number]
         swap = slot.swap
-        return _sane(swap.swapped), bool(swap.leaving or (swap.waking and slot.pending))
+        return (_sane(swap.swapped), bool(swap.leaving or swap.returning)) if slot.raised else None
 
     def waits(self, gpu: int, number: int) -> bool:
         slot = self._slots[gpu][number]
@@ -64,19 +64,19 @@ class CountersPage:
         slot = self._slots[gpu][number]
         swap = slot.swap
         # Bytes pass from each of these to the next, so in this order none is missed.
-        wanted, swapped, pending = _sane(slot.wanted), _sane(swap.swapped), _sane(slot.pending)
-        settled, waking = _sane(slot.settled), bool(swap.waking)
+        wanted, swapped, returning = _sane(slot.wanted), _sane(swap.swapped), _sane(swap.returning)
+        pending, settled = _sane(slot.pending), _sane(slot.settled)
         guess = _sane(slot.guess) if reading < slot.guess_until else 0
         return Part(
             claimed=pending + settled + guess + overhead,
             shown=shown,
             movable=min(_sane(swap.movable), settled),
             arriving=pending,
-            swapped=max(swapped - pending, 0) if waking else swapped,
+            swapped=max(swapped - returning, 0),
             leaving=_sane(swap.leaving),
             host=_sane(swap.host),
             wanted=wanted,
-            waking=waking,
+            waking=bool(swap.waking),
             obstacle=_OBSTACLES[min(swap.obstacle, contract.DRIVER_FAILED)],
         )
 

@@ -87,6 +87,7 @@ class Order:
     swapped_before: int
     resident_before: int
     moved_at: float  # when it last made headway
+    touched: int = 0  # the host pages that its pools are known to have paid for
     headway: int = 0
 
     @property

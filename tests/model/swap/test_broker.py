@@ -157,6 +157,20 @@ def test_with_no_host_pages_the_allocation_fails_and_an_event_says_why(node, poo
     assert f"{pool} has no room" in node.said("swap_refused")[0][1]
 
 
+def test_host_pages_that_are_mapped_and_not_yet_touched_are_not_promised_again(node):
+    node.host = 35 * GIB
+    idle = [node.start(name, 35, swap=True) for name in "ab"]
+    first, second = node.start("first"), node.start("second")
+    for shim in idle:
+        shim.is_slow_to_touch = True
+    first.allocate(38)
+    node.run(0.1)
+    second.allocate(25)
+    node.run(9)
+    assert sum(shim.host for shim in idle) <= node.host
+    assert (first.failures, second.failures) == (0, 1)
+
+
 def test_a_full_swap_space_still_lets_two_change_places(node):
     node.services.sharing.swap_space = 22 * GIB
     first, second = node.start("a", 50, swap=True), node.start("b", 50, swap=True, settle=2)

@@ -44,3 +44,11 @@ def test_swapped_memory_counts_against_the_cap():
     script = Swapping(found=100)
     script.show(10, 90, False, 10)
     assert script.show(100, 90, False, 3) == [(1, "SIGKILL")]
+
+
+def test_a_new_agent_counts_all_of_a_process_that_is_waking_when_it_first_calls():
+    charges = Charges()
+    assert charges.swapped("process", 10, None) == 0
+    assert [shown + charges.swapped("process", shown, (390, True)) for shown in (10, 200)] == [
+        400
+    ] * 2

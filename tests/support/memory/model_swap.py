@@ -44,6 +44,7 @@ class Shim:
         self.to_allocate, self.asked_at, self.failures, self.wanted = [CONTEXT], None, 0, 0
         self.busy = self.stopped = self.waking = False
         self.called_at, self.delays, self.uses, self.obstacle = None, [], 0, 0
+        self.least, self.untouched, self.is_slow_to_touch = 0, 0, False
         self.worked = self.moved = self.starved = 0.0
         self.lie, self.refuses, self.ranks, self.slot = None, 0, [self], None
 
@@ -70,7 +71,8 @@ class Shim:
         slot.raised, slot.settled, slot.pending = 1, self.on_card, self.pending
         slot.wanted, swap.waking, swap.obstacle = self.wanted, self.waking, self.obstacle
         swap.swapped, swap.movable, swap.leaving = self.swapped, self.movable, self.leaving
-        swap.host, swap.uses = self.host, self.uses
+        swap.leaving *= not self.untouched
+        swap.host, swap.uses, swap.returning = self.host, self.uses, self.pending
         swap.wake_ns, swap.wakes = int(sum(self.delays) * 1e9), len(self.delays)
         if self.lie:
             self.lie(slot)
@@ -79,7 +81,7 @@ class Shim:
         if self.slot is None or self.stopped:
             return
         self.host = max(self.swapped + self.leaving, min(self.host, self.order.keep))
-        if self.order.least > self.swapped and self.movable and not self.pending:
+        if self.order.least > self.swapped and not self.pending:
             self._swap_out()
         elif not self.order.least:
             self.obstacle = self.leaving = 0
@@ -101,13 +103,17 @@ class Shim:
         if self.refuses:
             self.obstacle = self.refuses
         elif not self.leaving:
+            self.least = self.order.least
             size = math.ceil((self.order.least - self.swapped) / BLOCK) * BLOCK
             self.leaving = min(
                 size, self.movable, (self.order.most - self.swapped) // BLOCK * BLOCK
             )
             self.obstacle = 0 if self.leaving else contract.TOO_COARSE
-            self.host = max(self.host, self.swapped + self.leaving)
+            fresh = max(self.swapped + self.leaving - self.host, 0)
+            self.host, self.untouched = self.host + fresh, fresh * self.is_slow_to_touch
             self._ask()
+        elif self.untouched:
+            self.untouched = max(self.untouched - A_TICK // 2, 0)
         else:
             size = min(self.leaving, A_TICK)
             self.leaving, self.movable = self.leaving - size, self.movable - size
@@ -115,6 +121,9 @@ class Shim:
             self.node.moving.add(self.gpu)
             self.moved += size
             if not self.leaving:
+                self.obstacle = contract.TOO_COARSE * (
+                    self.swapped < self.order.least == self.least
+                )
                 self._ask()
 
     def _run(self):
@@ -174,12 +183,14 @@ class ModelNode(ExitStack):
         self.shims, self.limits, self.asked, self.moving = [], {}, set(), set()
         self.read_at, self.moving_seconds = dict.fromkeys(self.cards, 0.0), Counter()
         self.driver_failures = self.undone = 0
+        self.hides_sizes = False
         self.uuids = [f"GPU-{UUID(int=gpu)}" for gpu in self.cards]
-        place = SimpleNamespace(unattributed=SimpleNamespace(size=0))
         self.services = SimpleNamespace(
             registry=SimpleNamespace(tenants={}, revision=0, limits=lambda n, _: self.limits[n]),
             sharing=SimpleNamespace(
-                cards=dict.fromkeys(self.uuids, place),
+                cards={
+                    uuid: SimpleNamespace(unattributed=SimpleNamespace()) for uuid in self.uuids
+                },
                 counts_on=lambda *_, afresh: False,
                 swap_space=swap_space,
             ),
@@ -189,7 +200,7 @@ class ModelNode(ExitStack):
         )
         clock = SimpleNamespace(monotonic=lambda: self.now)
         memory = SimpleNamespace(
-            host_room=lambda: self.host - sum(shim.host for shim in self.shims),
+            host_room=lambda: self.host - sum(s.host - s.untouched for s in self.shims),
             cgroup_folders=lambda pid, _: [s.name for s in self.shims if s.process.pid == pid],
             cgroup_room=self._cgroup_room,
         )
@@ -198,7 +209,7 @@ class ModelNode(ExitStack):
         self.restart()
 
     def _cgroup_room(self, name):
-        used = sum(shim.host for shim in self.shims if shim.name == name)
+        used = sum(shim.host - shim.untouched for shim in self.shims if shim.name == name)
         return self.cgroups[name] - used if name in self.cgroups else None
 
     def restart(self):
@@ -237,11 +248,14 @@ class ModelNode(ExitStack):
         self.run(settle)
         return shim
 
-    def end(self, shim):
-        shim.fixed = shim.movable = shim.swapped = shim.host = shim.pending = shim.leaving = 0
-        shim.wanted, shim.waking, shim.lie, shim.stopped = 0, False, None, True
-        shim.post()
+    def end(self, shim, lingers=0):
+        """NVML shows its memory for `lingers` seconds after its shim has hung up."""
+        shim.stopped = True
         del self.pages_of(shim.name)[0].assigned[shim.process]
+        self.run(lingers)
+        shim.fixed = shim.movable = shim.swapped = shim.host = shim.pending = shim.leaving = 0
+        shim.wanted, shim.waking, shim.lie = 0, False, None
+        shim.post()
 
     def free(self, gpu):
         return CARD - sum(shim.on_card for shim in self.shims if shim.gpu == gpu)
@@ -269,8 +283,11 @@ class ModelNode(ExitStack):
             if shim.gpu == gpu and shim.on_card:
                 posted = shim.slot and (shim.swapped, bool(shim.leaving or shim.pending))
                 swapped = self._charges[gpu].swapped(shim.process, shim.on_card, posted)
-                holder = Holder(shim.process, shim.on_card, untouchable=False, swapped=swapped)
+                size = None if self.hides_sizes else shim.on_card
+                holder = Holder(shim.process, size, untouchable=False, swapped=swapped)
                 holders.setdefault(shim.name, []).append(holder)
+        place = self.services.sharing.cards[self.uuids[gpu]]
+        place.holders, place.unattributed.size = holders, (CARD - self.free(gpu)) * self.hides_sizes
         reading = Reading(self.now, memory_total=CARD)
         self.broker.observe(gpu, self.uuids[gpu], reading, holders, on_mig=False)
         self.read_at[gpu] = self.now

@@ -1,13 +1,17 @@
 """One step's view of the node: what everyone holds, and the most that each could have."""
 
+import math
+
 from gpuwarden.control.swap import accounts, orders
 from gpuwarden.control.swap.holdings import Budget, Holding, could_leave, holding_of
-from gpuwarden.control.swap.state import State
-from gpuwarden.model.swap import SWAP_SPACE, Part, PartKey, Scene, Seat
+from gpuwarden.control.swap.state import PROVEN_WITHIN, State
+from gpuwarden.model.swap import HOST, SWAP_SPACE, Part, PartKey, Scene, Seat
 
 # A shim fails an allocation that is past `attainable` well within this. What still waits then is
 # several allocations, of which some may fit.
 REFUSED_WITHIN = 1.0
+# A slot may be read while its process is between two of its words.
+TORN_FOR = 0.5
 
 
 class Books:
@@ -37,11 +41,14 @@ class Books:
             name: min(sum(h.swapped for h in held.values()), self.host[name])
             for name, held in self.of.items()
         }
+        self._pools = self._pools_once_touched()
         self.attainable: dict[Seat, int] = {}
         self.vacant: dict[int, int] = {}
         self.short_pool: dict[Seat, str] = {}
+        self.lately: dict[Seat, tuple[int, float]] = {}
         for gpu in scene.capacity:
             self._find_attainable(gpu)
+            self._wait_out_dips(gpu, state)
 
     def part(self, key: PartKey) -> Part:
         return self.of[key[0]][key[1]].claim.parts[key[2]]
@@ -49,7 +56,7 @@ class Books:
     def budget(self, waker: str | None = None) -> Budget:
         """A waker's own pages are about to be free, or a full swap_space would hold it for good."""
         used = sum(self.host.values()) - self._filled.get(waker or "", 0)
-        return Budget({**self.scene.pools, SWAP_SPACE: self.scene.swap_space - used})
+        return Budget({**self._pools, SWAP_SPACE: self.scene.swap_space - used})
 
     def need(self, name: str) -> dict[int, int]:
         """The room that it waits for, on every card at once."""
@@ -71,6 +78,17 @@ class Books:
     def _host_of(self, name: str) -> int:
         parts = (part for held in self.of[name].values() for part in held.claim.parts.values())
         return min(sum(part.host for part in parts), self.accounts[name].host_bound)
+
+    def _pools_once_touched(self) -> dict[str, int]:
+        """A process counts its host pages as it maps them, and its pools only as it touches them."""
+        pools = dict(self.scene.pools)
+        for key, order in self.followed.standing.items():
+            part = self.part(key)
+            for pool in (HOST, *part.pools) if not part.leaving else ():
+                pools[pool] = pools.get(pool, 0) - max(
+                    min(part.host, order.most) - order.touched, 0
+                )
+        return pools
 
     def _reach(self, gpu: int, name: str | None) -> tuple[int, str | None]:
         others = [held for other, held in self.on[gpu].items() if other != name]
@@ -102,6 +120,32 @@ class Books:
                 unused = sum(h.floor - h.resident for o, h in self.on[gpu].items() if o != name)
                 reach = min(reach + unused, held.request)
             self.attainable[name, gpu] = capacity if gathering else max(reach, held.resident, 1)
+
+    def _wait_out_dips(self, gpu: int, state: State) -> None:
+        """An allocation that could lately be had waits, until its room has stayed away for a time.
+
+        What a neighbour has freed, moved or died with seems unmovable while NVML still shows it.
+        """
+        swappers = {name: held for name, held in self.on[gpu].items() if held.claim.swap}
+        if not swappers:
+            return
+        is_unsettled = any(held.unclaimed for held in swappers.values()) or any(
+            key[1] == gpu for key in self.followed.standing
+        )
+        now, patience = self.scene.now, PROVEN_WITHIN if is_unsettled else TORN_FOR
+        has_failed = any(key[1] == gpu for key in self.followed.failed)
+        for name, held in self.on[gpu].items():
+            reach = self.attainable[name, gpu]
+            best, since = state.lately.get((name, gpu), (reach, math.inf))
+            since = min(since, now)
+            if reach >= best or has_failed or now - since > patience:
+                best, since = reach, math.inf
+            self.lately[name, gpu] = best, since
+            if (
+                held.wanted
+                and reach < (total := held.resident + held.swapped + held.wanted) <= best
+            ):
+                self.attainable[name, gpu] = total
 
     def _ample(self, held: Holding) -> Budget:
         return Budget(dict.fromkeys((SWAP_SPACE, *self.scene.pools), held.resident))

@@ -32,6 +32,11 @@ class Holding:
         return sum(self.movable.values()) + self.in_transit + self.swapped
 
     @property
+    def unclaimed(self) -> int:
+        """What NVML shows, and no shim answers for."""
+        return max(self.resident - sum(part.claimed for part in self.claim.parts.values()), 0)
+
+    @property
     def above_request(self) -> int:
         return max(self.resident - self.request, 0)
 

@@ -44,19 +44,23 @@ def follow(state: State, scene: Scene) -> Followed:
         if (part := _part(scene, key)) is None:
             continue
         moved = clamp(part.swapped - order.swapped_before, 0, order.size)
-        has_left = part.shown <= min(order.down_to + order.size // 2, part.claimed + SLOP)
+        halfway = order.down_to + order.size // 2
+        has_left = part.shown <= min(halfway, part.claimed + SLOP)
+        # Its blocks did not add up, or it has freed some. The rest is a matter for another order.
+        did_its_best = part.obstacle is Obstacle.TOO_COARSE and part.claimed <= halfway
+        touched = part.host if part.leaving else order.touched
         due = min(order.moved_at + order.size / PINNING_SPEED, order.began + order.size / SLOWEST)
-        if has_left and (part.swapped >= order.least or not part.movable):
+        if has_left and (part.swapped >= order.least or not part.movable or did_its_best):
             result.met[key] = max(part.swapped - order.swapped_before, 0)
             if moved >= GIB and now > order.began:
                 speed = clamp(moved / (now - order.began), SLOWEST, FASTEST)
                 result.speed = 2 / (1 / result.speed + 1 / speed)
-        elif part.obstacle or now > due + ORDER_PATIENCE:
+        elif (part.obstacle and not did_its_best) or now > due + ORDER_PATIENCE:
             result.failed[key] = part.obstacle or Obstacle.SILENT
             slot = key[2] if now - order.began < PROMPTLY else EVERY_SLOT
             stuck[key[0], key[1], slot] = result.failed[key], now + LEFT_ALONE_FOR
         elif (headway := int(moved) + bool(part.leaving)) > order.headway:
-            result.standing[key] = replace(order, headway=headway, moved_at=now)
+            result.standing[key] = replace(order, headway=headway, moved_at=now, touched=touched)
         else:
             result.standing[key] = order
     return result

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from gpuwarden.control.swap import accounts
 from gpuwarden.control.swap.books import Books
 from gpuwarden.control.swap.holdings import Budget, on_its_way, resident_of, still_to_leave
-from gpuwarden.control.swap.state import GRANT_PATIENCE, Grant, State
+from gpuwarden.control.swap.state import EVERY_SLOT, GRANT_PATIENCE, Grant, State
 from gpuwarden.model.record import replace
-from gpuwarden.model.swap import Order, PartKey, Seat, Wait
+from gpuwarden.model.swap import Obstacle, Order, PartKey, Seat, Wait
 
 HEAD_START = 5.0  # in the queue, for each step of priority
 Need = Mapping[int, int]
@@ -216,7 +216,7 @@ class Queue:
     def _order(self, key: PartKey, size: int) -> None:
         part, now, account = self._books.part(key), self._now, self._accounts[key[0]]
         order = self.orders.get(key) or Order(
-            part.swapped, part.swapped, now, part.swapped, resident_of(part), now
+            part.swapped, part.swapped, now, part.swapped, resident_of(part), now, part.host
         )
         least = order.least + size
         self.orders[key] = replace(order, least=least, most=max(order.most, least))
@@ -239,6 +239,13 @@ class Queue:
                 more = self._take(self._budget(waker), key, self._unordered(key))
                 self.orders[key] = replace(order, most=max(order.most, order.least + more))
 
+    def _forgive_coarseness(self, name: str) -> None:
+        """Only the last block above its request could not leave. What comes back now can."""
+        stuck = self._books.followed.stuck
+        for key, (why, _) in list(stuck.items()):
+            if key[0] == name and key[2] != EVERY_SLOT and why is Obstacle.TOO_COARSE:
+                del stuck[key]
+
     def _grant(self, name: str, need: Need) -> None:
         account, holdings = self._accounts[name], self._books.of[name].values()
         for gpu, size in need.items():
@@ -249,6 +256,8 @@ class Queue:
         swapped = sum(holding.swapped for holding in holdings)
         until = self._now + GRANT_PATIENCE + 2 * swapped / self._books.followed.speed
         grant = account.grant or Grant({}, until, sum(holding.resident for holding in holdings))
+        if swapped:
+            self._forgive_coarseness(name)
         if swapped and account.left_at > account.returned_at:
             seconds = 2 * min(swapped, self._books.host[name]) / self._books.followed.speed
             account = replace(account, returned_at=self._now, returns_until=self._now + seconds)

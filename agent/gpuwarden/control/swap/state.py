@@ -68,3 +68,5 @@ class State:
     stuck: Mapping[PartKey, tuple[Obstacle, float]] = field(default_factory=dict)  # and until when
     unproven: Mapping[Seat, tuple[int, float]] = field(default_factory=dict)  # and since when
     speed: float = FIRST_SPEED
+    # The most that was attainable lately, and since when it has been less.
+    lately: Mapping[Seat, tuple[int, float]] = field(default_factory=dict)

@@ -48,7 +48,8 @@ def step(state: State, scene: Scene) -> tuple[State, Ruling]:
         (n, g): h.unproven for n, hs in books.of.items() for g, h in hs.items() if h.unproven
     }
     stuck, speed = followed.stuck, followed.speed
-    return State(accounts, room, state.room, queue.orders, stuck, unproven, speed), ruling
+    after = State(accounts, room, state.room, queue.orders, stuck, unproven, speed, books.lately)
+    return after, ruling
 
 
 def _with_slack(books: Books, queue: Queue) -> dict[Seat, int]:

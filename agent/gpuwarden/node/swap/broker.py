@@ -213,7 +213,10 @@ class Broker:
                 self._reports.note_wakes(name, reader.wakes, now)
         self._scene = Scene(
             now,
-            {gpu: capacity_of(services, card) for gpu, card in cards.items()},
+            {
+                gpu: capacity_of(services, gpu, card, parties.values())
+                for gpu, card in cards.items()
+            },
             parties,
             services.sharing.swap_space,
             self._pools.free,

@@ -24,9 +24,10 @@ class Charges:
         """`posted` is its slot's figure and whether it moves, or None while it has no slot."""
         seen = self._seen.get(process)
         if seen is None:
-            swapped, is_moving = posted or (0, False)
-            self._seen[process] = _Seen(swapped, shown + swapped)
-            return swapped
+            if posted is None:  # It may have swapped under an earlier agent.
+                return 0
+            self._seen[process] = _Seen(posted[0], shown + posted[0])
+            return posted[0]
         swapped, is_moving = posted or (seen.swapped, True)
         if not is_moving and swapped == seen.swapped:
             if swapped or shown != seen.total:
@@ -38,5 +39,5 @@ class Charges:
         return min(max(seen.total - shown, least), most)
 
     def keep_only(self, processes: Collection[int]) -> None:
-        if len(self._seen) > len(processes):
+        if any(process.pid not in processes for process in self._seen):
             self._seen = {p: seen for p, seen in self._seen.items() if p.pid in processes}

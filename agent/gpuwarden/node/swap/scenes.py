@@ -24,9 +24,21 @@ class CardFacts:
     busy: Collection[int]  # pids
 
 
-def capacity_of(services: Services, card: CardFacts) -> int:
-    unattributed = services.sharing.cards[card.uuid].unattributed.size
-    return max(card.total - card.reserved - unattributed - CARD_MARGIN, 1)
+def capacity_of(services: Services, gpu: int, card: CardFacts, parties: Collection[Party]) -> int:
+    place = services.sharing.cards[card.uuid]
+    # Where NVML gives no size for a process, what is unattributed is in its slot too.
+    has_sizes = all(h.memory is not None for held in place.holders.values() for h in held)
+    unattributed = place.unattributed.size * has_sizes
+    # A card is also brokered for a tenant that may never come to it, and then keeps nothing back.
+    margin = CARD_MARGIN * any(_is_served(party, gpu) for party in parties)
+    return max(card.total - card.reserved - unattributed - margin, 1)
+
+
+def _is_served(party: Party, gpu: int) -> bool:
+    if (claim := party.claims.get(gpu)) is None:
+        return False
+    is_out = party.suspended or any(part.swapped for part in claim.parts.values())
+    return bool(claim.swap or claim.request or claim.restore_to or is_out)
 
 
 def is_on(services: Services, name: str, card: CardFacts) -> bool:
@@ -51,7 +63,7 @@ class PartyReader:
         for gpu, card in cards.items():
             held = card.holders.get(self._name, ())
             on_gpu |= any(holder.process.pid in card.busy for holder in held)
-            shown = {holder.process: holder.memory or 0 for holder in held}
+            shown = {holder.process: holder.memory for holder in held}
             parts = {}
             for process, number in self._table.assigned.items() if self._table else ():
                 if part := self._part(gpu, number, shown.pop(process, 0)):
@@ -62,7 +74,7 @@ class PartyReader:
                 limits = self._services.registry.limits(self._name, card.uuid)
                 claims[gpu] = Claim(
                     parts,
-                    unslotted=sum(shown.values()),
+                    unslotted=sum(size or 0 for size in shown.values()),
                     cap=limits.memory_cap(card.total),
                     request=limits.requested(card.total) if is_here else 0,
                     swap=bool(limits.swap),
@@ -71,12 +83,15 @@ class PartyReader:
                 )
         return Party(claims, self._uses, on_gpu, suspended) if claims else None
 
-    def _part(self, gpu: int, number: int, shown: int) -> Part | None:
+    def _part(self, gpu: int, number: int, shown: int | None) -> Part | None:
+        """Where NVML gives no size, the shim's word is all that there is."""
         if self._table is None or (not shown and self._table.pages.counters.is_blank(gpu, number)):
             return None
         pages = self._table.pages
         overhead, reading, is_off = pages.limits.overhead_in_full(gpu, number)
-        part = pages.counters.part(gpu, number, overhead, reading, shown)
+        part = pages.counters.part(gpu, number, overhead, reading, shown or 0)
+        if shown is None:
+            part = replace(part, shown=part.claimed - part.arriving)
         if is_off or not (shown or part.claimed or part.swapped or part.wanted or part.host):
             return None
         uses, count, total = pages.counters.activity(gpu, number)
