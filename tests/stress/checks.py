@@ -91,6 +91,10 @@ class Checks:
         if self._upsets:
             self._upsets[-1][1] = self.calm_since
 
+    def was_calm(self, at: float) -> bool:
+        margin = DOUBTFUL_SECONDS
+        return not any(began - margin < at < ended + margin for began, ended in self._upsets)
+
     def fail(self, kind: str, subject: str, detail: str) -> None:
         if (kind, subject) not in self.faults:
             self.faults[kind, subject] = detail
@@ -213,7 +217,7 @@ class Checks:
         self.longest_idle = max(self.longest_idle, idle)
         if idle > self._patience.stall:
             self.fail(worker.held() or "no progress", tenant.name, f"no launch for {idle:.0f} s")
-        if (at := report.overran_at_ns / 1e9) and not tenant.spared and self._was_seen(at):
+        if (at := report.overran_at_ns / 1e9) and not tenant.spared and self.was_calm(at):
             since = max(at, self.calm_since)
             if now - since > self._patience.kill:
                 self.fail("missed kill", tenant.name, f"over its cap for {now - since:.0f} s")
@@ -222,10 +226,6 @@ class Checks:
         settled = max(tenant.changed_at, self.calm_since) + self._patience.cap
         if tenant.shim and cap and report.looked_at_ns > settled * 1e9 and report.card_mib != cap:
             self.fail("cap not in force", tenant.name, f"it sees {report.card_mib} for {cap} MiB")
-
-    def _was_seen(self, at: float) -> bool:
-        margin = DOUBTFUL_SECONDS
-        return not any(began - margin < at < ended + margin for began, ended in self._upsets)
 
     def _judge_death(self, tenant: Tenant, worker: Worker) -> None:
         code = worker.launcher.wait(10)

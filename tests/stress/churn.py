@@ -15,6 +15,7 @@ from waiting import eventually
 from workers import Load, Workers
 
 GPUS, WITNESSES = 3, 2
+SWAP_GPU = GPUS + WITNESSES
 MOST_VISITORS = 12
 CAP_MIB, CONTEXT_MIB, EXTRA_MIB = 4096, 518, 64
 # Until NVML has shown a new context, the shim charges an estimate that is this much larger.

@@ -16,14 +16,16 @@ from pathlib import Path
 from gpuwarden.node.events import MOST_EVENTS
 from rig import Rig
 from servers import InfluxDb
+from stress import swap_tenants
 from stress.checks import Checks, Patience
 from stress.churn import KINDS, Churn, rules
 from stress.host import small_disk
+from stress.swap_churn import SwapChurn
 from stress.troubles import Troubles
 from stress.upsets import Upsets
 from waiting import eventually
 
-STEP_SECONDS = 0.2
+STEP_SECONDS, LONG_RUN = 0.2, 120
 # As parts of the run: the agent's last life begins, and its size is first taken.
 LAST_LIFE, BASELINE = 0.375, 0.6
 CONFIG = """
@@ -38,11 +40,12 @@ timeout_seconds = 2
 
 
 class Soak:
-    def __init__(self, rig: Rig, influx: InfluxDb, seed: int) -> None:
+    def __init__(self, rig: Rig, influx: InfluxDb, seed: int, roomy: Path) -> None:
         self._rig, self._influx, self._rng = rig, influx, random.Random(seed)
         self.counts: Counter[str] = Counter()
         self.checks = Checks(rig, Patience())
         self._churn = churn = Churn(rig, self.checks, self._rng, self.counts)
+        self.swap = SwapChurn(rig, self.checks, seed, roomy)
         self._upsets = upsets = Upsets(rig, influx, self.checks, self._rng, self.counts)
         troubles = Troubles(rig, upsets, self.checks, self._rng, self.counts)
         self._flood = troubles.flood_api
@@ -65,7 +68,7 @@ class Soak:
             upsets.hang_scheduler: 0.4,
             upsets.hang_agent_and_scheduler: 0.2,
         }
-        upsets.config = CONFIG.format(url=influx.url) + rules(rig)
+        upsets.config = CONFIG.format(url=influx.url) + rules(rig) + swap_tenants.rules(rig)
         self._weights: dict[Callable[[], None], float] = {
             churn.arrive: 25,
             churn.leave: 12,
@@ -85,9 +88,11 @@ class Soak:
         self._churn.settle_residents()
         self._churn.settle_witnesses()
         self._one_of_each()
+        if seconds < LONG_RUN:  # Swapping is most of a short run's cost.
+            self.swap.wind_down()
         self._stir(began + LAST_LIFE * seconds, self._weights | self._replacements | self._ends)
         last_life = time.monotonic()
-        if seconds >= 120:
+        if seconds >= LONG_RUN:
             self._fill_bounded_stores()
         self._stir(began + BASELINE * seconds, self._weights | self._replacements)
         first, age = self._size_at_rest(), time.monotonic() - last_life
@@ -115,7 +120,7 @@ class Soak:
         self._churn.change_gpu()
         self._upsets.upset_influx()
         eventually(lambda: self.checks.watch() or self.checks.right_kills or self.checks.faults, 20)
-        for trouble in (*self._troubles, *self._replacements, *self._ends):
+        for trouble in (*self._troubles, self.swap.begin, *self._replacements, *self._ends):
             trouble()
             self._upsets.mend()
             self.checks.watch()
@@ -153,7 +158,12 @@ class Soak:
         """With only the residents, so that like is compared with like."""
         self._upsets.mend(everything=True)
         self._churn.clear_visitors()
-        wanted, deadline = {t.name for t in self.checks.tenants}, time.monotonic() + 10
+        with self.swap.at_rest() as swappers:
+            self._await_only(swappers | {tenant.name for tenant in self.checks.tenants})
+            return self.checks.size()
+
+    def _await_only(self, wanted: set[str]) -> None:
+        deadline = time.monotonic() + 10
         while True:
             listed = {t["name"] for t in self._rig.tenants()}
             if listed == wanted and self._rig.pacer_pid() and self._rig.scheduler_pid():
@@ -162,7 +172,6 @@ class Soak:
                 self.checks.fail("growth", "tenants", f"{sorted(listed ^ wanted)} differ")
                 break
             time.sleep(0.1)
-        return self.checks.size()
 
     def _expect_points(self) -> None:
         """Or the outages would have tested nothing."""
@@ -179,13 +188,14 @@ def soak(seconds: float, seed: int, roomy: Path) -> Soak:
     (rig.directory / "agent.log").symlink_to(roomy / "agent.log")
     try:
         with InfluxDb(roomy / "influx") as influx:
-            run = Soak(rig, influx, seed)
+            run = Soak(rig, influx, seed, roomy)
             try:
                 run.run(seconds)
             except Exception as error:
                 run.checks.fail("crash", "agent or soak", f"{error!r}; agent: {rig.agent.poll()}")
                 traceback.print_exc()
             finally:
+                run.swap.join()
                 if influx.process:
                     influx.process.kill()  # It may be stopped.
         run.checks.logs_clean()
@@ -210,10 +220,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as roomy, small_disk():
         run = soak(options.seconds, options.seed, Path(roomy))
     checks = run.checks
-    for what, count in sorted(run.counts.items()):
+    for what, count in sorted((run.counts + run.swap.counts).items()):
         print(f"{count:6} {what}")
     print(f"{checks.right_kills:6} overrunners ended by the agent")
     print(f"longest time without a launch: {checks.longest_idle:.1f} s")
+    print(f"longest wait on the swap card: {run.swap.tenants.longest_wait:.1f} s")
     print(f"slowest resume after the agent or scheduler went: {checks.slowest_resume:.2f} s")
     print(f"FAILED: {len(checks.faults)} faults" if checks.faults else "passed")
     return bool(checks.faults)

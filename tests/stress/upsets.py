@@ -13,8 +13,9 @@ from gpuwarden.sim import SimulatedGpu
 from rig import Rig
 from servers import InfluxDb
 from stress.checks import Checks
-from stress.churn import GPUS, WITNESSES
+from stress.churn import GPUS, SWAP_GPU
 from stress.host import PipedLog
+from stress.swap_tenants import CARD
 from waiting import eventually
 
 CALLS = (
@@ -37,9 +38,8 @@ class Upsets:
         self.config, self.log = "", PipedLog(rig.directory / "agent.log")
 
     def start_agent(self) -> None:
-        self._rig.start_agent(
-            config=self.config, gpus=[SimulatedGpu()] * (GPUS + WITNESSES), stderr=self.log.writer
-        )
+        gpus = [SimulatedGpu()] * SWAP_GPU + [CARD]
+        self._rig.start_agent(config=self.config, gpus=gpus, stderr=self.log.writer)
         self.calm_from_now()
 
     def kill_agent(self, meanwhile=lambda: None) -> None:
@@ -97,7 +97,7 @@ class Upsets:
 
     def upset_nvml(self, kind: str = "") -> None:
         rng, simulator = self._rng, self._rig.simulator
-        gpu, call = rng.randrange(GPUS), rng.choice(CALLS)
+        gpu, call = rng.choice((*range(GPUS), SWAP_GPU)), rng.choice(CALLS)
         kinds = {
             "errors": lambda: simulator.fail_nvml(call, rng.choice(ERRORS), gpu),
             "hangs": lambda: simulator.hang_nvml(call, gpu),
