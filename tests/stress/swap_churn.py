@@ -1,5 +1,6 @@
 """What happens on a soak's swap card. It has a thread, so that it goes on through every upset."""
 
+import math
 import random
 import threading
 import time
@@ -14,7 +15,7 @@ from stress.churn import SWAP_GPU
 from stress.swap_tenants import SWAP_KINDS, SwapTenant, SwapTenants
 from stress.swap_worker import ROUTES
 
-LOOK_SECONDS, DEED_SECONDS = 0.05, 3.0
+LOOK_SECONDS, DEED_SECONDS, OVERTIME = 0.05, 3.0, 20.0
 # Three neighbours may each have a turn of 20 s, and one that was stopped goes unheeded for 10 s.
 PATIENCE = 75.0
 # One that has waited this long is left alone, or its end would hide a wait that has none.
@@ -28,14 +29,14 @@ BUSY, IDLE = 0.0, 4.0  # the longest rest between rounds
 class SwapChurn:
     def __init__(self, rig: Rig, checks: Checks, seed: int, folder: Path) -> None:
         self._checks, self._rng = checks, random.Random(seed)
-        self.tenants = SwapTenants(rig, checks, SWAP_GPU, folder, PATIENCE)
+        self.tenants = SwapTenants(rig, checks, folder, PATIENCE)
         self.counts: Counter[str] = Counter()
         self._residents: list[SwapTenant] = []
         self._moves: dict[SwapTenant, str | None] = {}
         # What awaits the next move in each direction.
         self._in_mid_move = {"in": self._stop, "out": self._kill}
         self._due = 0.0
-        self._turn, self._ended = threading.Lock(), threading.Event()
+        self._turn, self._ends_at = threading.Lock(), math.inf
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def begin(self) -> None:
@@ -46,11 +47,12 @@ class SwapChurn:
             ("request", ["virtual"], IDLE / 2),
         ):
             self._residents.append(self._start(kind, routes, rest))
+        self._start("low", ["pool"], BUSY)
         self._thread.start()
 
     def wind_down(self) -> None:
         """The thread then sees each resident through a last round, and ends them."""
-        self._ended.set()
+        self._ends_at = min(self._ends_at, time.monotonic())
 
     def join(self) -> None:
         self.wind_down()
@@ -60,7 +62,7 @@ class SwapChurn:
     @contextmanager
     def at_rest(self):
         """Gives the residents' names. Nobody else is there, and nobody is stopped."""
-        if self._ended.is_set():
+        if self._ends_at < math.inf:
             self.join()
         with self._turn:
             self._clear()
@@ -68,12 +70,21 @@ class SwapChurn:
 
     def _run(self) -> None:
         try:
-            while not self._ended.wait(LOOK_SECONDS):
+            while not self._is_done():
+                time.sleep(LOOK_SECONDS)
                 with self._turn:
                     self._look()
             self._finish()
         except Exception:
             self._checks.fail("crash", "the swap card's thread", traceback.format_exc())
+
+    def _is_done(self) -> bool:
+        """A short run goes on a little, if need be, until it has seen memory move."""
+        now = time.monotonic()
+        return now > self._ends_at + OVERTIME or (now > self._ends_at and self._has_swapped())
+
+    def _has_swapped(self) -> bool:
+        return bool(self.counts["swap: moves out"] and self.counts["swap: moves in"])
 
     def _finish(self) -> None:
         self._clear()
@@ -82,7 +93,7 @@ class SwapChurn:
             self.tenants.kill(tenant)
         self.counts["swap: rounds that checked every byte"] = self.tenants.rounds
         self.counts["swap: refusals beside a fault"] = self.tenants.excused_refusals
-        if not (self.counts["swap: moves out"] and self.counts["swap: moves in"]):
+        if not self._has_swapped():
             self._checks.fail("no swaps", "the swap card", "memory did not both leave and return")
 
     def _look(self) -> None:
@@ -115,7 +126,7 @@ class SwapChurn:
 
     def _start(self, kind: str, routes: list[str], rest: float) -> SwapTenant:
         self.counts[f"swap: tenants {'without' if kind == 'plain' else 'with'} it"] += 1
-        return self.tenants.start(kind, routes, rest, self._rng.randrange(1 << 32))
+        return self.tenants.start(kind, routes, rest, self._rng.randrange(1 << 32), SWAP_GPU)
 
     def _may_go(self, tenant: SwapTenant) -> bool:
         return tenant not in self._residents and all(w.waited() < WAITING for w in tenant.workers)

@@ -89,19 +89,19 @@ class SwapTenant:
 class SwapTenants:
     """Whoever starts them keeps what cannot move so small that each could always have its room."""
 
-    def __init__(self, rig: Rig, checks: Checks, gpu: int, folder: Path, patience: float) -> None:
-        self._rig, self._checks, self._gpu, self._folder = rig, checks, gpu, folder
-        self._patience, self._numbers = patience, itertools.count()
+    def __init__(self, rig: Rig, checks: Checks, folder: Path, patience: float) -> None:
+        self._rig, self._checks, self._folder = rig, checks, folder
+        self.patience, self._numbers = patience, itertools.count()
         self._excused_until = -math.inf
         self.all: list[SwapTenant] = []
         self.longest_wait, self.rounds, self.excused_refusals = 0.0, 0, 0
 
-    def start(self, kind: str, routes: list[str], rest: float, seed: int) -> SwapTenant:
+    def start(self, kind: str, routes: list[str], rest: float, seed: int, gpu: int) -> SwapTenant:
         """One process for each route. They halve the tenant's memory if there are two."""
         rig, name = self._rig, f"{kind}-{next(self._numbers)}"
         cap, mib = (PLAIN_CAP_MIB, PLAIN_MIB) if kind == "plain" else (SWAP_CAP_MIB, SWAP_MIB)
         variables = rig.simulator.environment() | rig.shim()
-        tenant = SwapTenant(name, kind, self._gpu, [])
+        tenant = SwapTenant(name, kind, gpu, [])
         for number, route in enumerate(routes):
             path = self._folder / f"{name}.{number}"
             path.write_bytes(bytes(swap_worker.REPORT.size))
@@ -109,7 +109,7 @@ class SwapTenants:
             with path.with_name(f"{path.name}.out").open("w") as log:
                 process = subprocess.Popen(
                     [*inside(rig.cgroup(name)), sys.executable, swap_worker.__file__, *arguments],
-                    env=rig.environment | variables | {"CUDA_VISIBLE_DEVICES": str(self._gpu)},
+                    env=rig.environment | variables | {"CUDA_VISIBLE_DEVICES": str(gpu)},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -164,7 +164,7 @@ class SwapTenants:
 
     def _watch_living(self, tenant: SwapTenant, worker: Worker) -> None:
         self.longest_wait = max(self.longest_wait, waited := worker.waited())
-        if waited > self._patience:
+        if waited > self.patience:
             self._checks.fail("left waiting", tenant.name, f"no call ended for {waited:.0f} s")
         *_, asked_at, refused_at = worker.report()
         if refused_at > worker.judged:

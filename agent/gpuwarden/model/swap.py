@@ -77,6 +77,7 @@ class Scene:
     swap_space: int
     pools: Mapping[str, int]  # what the host and each cgroup have free beyond their margins
     gathering: bool = False  # some shims have yet to call a new agent
+    unread: frozenset[int] = frozenset()  # cards on which shims take the agent to be away
 
 
 @record

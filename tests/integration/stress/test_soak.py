@@ -1,11 +1,13 @@
 """A short soak, and proof that its checks see real faults."""
 
+import math
 import os
 import re
 import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from checkout import SUPPORT
@@ -13,6 +15,7 @@ from gpuwarden.sim import SimulatedGpu
 from needs import need_root
 from rig import MOUNTS
 from servers import need_servers
+from stress import swap_tenants
 from stress.checks import WARM_AFTER_SECONDS, Checks, Patience, Tenant
 from waiting import eventually
 from workers import Load, Workers
@@ -32,6 +35,8 @@ def test_a_short_soak():
         "overrunners ended",
         "scheduler killed",
         "scheduler hung",
+        "swap: moves in",
+        "swap: rounds",
     ):
         assert re.search(rf"^ *[1-9]\d* {what}", done.stdout, re.MULTILINE), done.stdout
 
@@ -109,3 +114,28 @@ def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
     }
     eventually(lambda: checks.watch() or checks.faults.keys() >= expected)
     assert checks.faults.keys() == expected
+
+
+def test_each_check_of_the_swap_card_fails_on_its_fault(rig, tmp_path):
+    roomy = replace(swap_tenants.CARD, memory_mib=1024, link_gbps=1)
+    too_small = replace(roomy, memory_mib=256 + 12)
+    rig.start_agent(config=swap_tenants.rules(rig), gpus=[roomy, too_small])
+    checks = Checks(rig, Patience())
+    tenants = swap_tenants.SwapTenants(rig, checks, tmp_path, patience=math.inf)
+    spoilt, killed, stopped, refused = (
+        tenants.start("swap", ["plain"], rest=0.5, seed=1, gpu=gpu) for gpu in (0, 0, 0, 1)
+    )
+    eventually(lambda: all(each.workers[0].report()[0] for each in (spoilt, killed, stopped)), 30)
+    spoilt.signal(signal.SIGUSR1)
+    killed.signal(signal.SIGKILL)
+    stopped.signal(signal.SIGSTOP)
+    expected = {
+        ("wrong byte", spoilt.name),
+        ("wrong kill", killed.name),
+        ("wrong refusal", refused.name),
+    }
+    eventually(lambda: tenants.watch() or checks.faults.keys() >= expected)
+    assert checks.faults.keys() == expected
+    tenants.kill(refused)
+    tenants.patience = 0.5
+    eventually(lambda: tenants.watch() or ("left waiting", stopped.name) in checks.faults)

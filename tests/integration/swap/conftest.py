@@ -63,7 +63,7 @@ def start_node(rig: Rig, config: str = "") -> None:
 @pytest.fixture(scope="module")
 def shared_node():
     with Rig() as rig:
-        start_node(rig)
+        start_node(rig, "[control.memory]\noverhead_allowance_mib = 64")  # or none could overrun
         yield rig, Remote(rig.spawn(serve, None))
 
 

@@ -84,8 +84,7 @@ class Container:
 
 
 @pytest.fixture
-def contained(lone_bed):
-    bed = lone_bed()
+def contained(bed):
     tenant = bed.start()
     tenant(f"data.add({BIG})")
     container = Container(tenant.pid)
@@ -106,8 +105,7 @@ def test_a_container_at_its_memory_limit_is_not_swapped_into_it(contained):
     assert tenant("data.is_intact()") is True and container.oom_kills() == 0
 
 
-def test_a_tenant_that_drains_over_a_lowered_cap_swaps_out_and_wakes(lone_bed):
-    bed = lone_bed("[control.memory]\noverhead_allowance_mib = 64")
+def test_a_tenant_that_drains_over_a_lowered_cap_swaps_out_and_wakes(bed):
     tenant = bed.start()
     tenant("data.add(80)")
     bed.rig.set(tenant.name, memory="12Mi", drain=True)

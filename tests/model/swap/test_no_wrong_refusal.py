@@ -79,6 +79,17 @@ def test_a_request_that_is_no_whole_number_of_blocks_does_not_pin_the_rest(node)
         assert not owner.swapped
 
 
+def test_nobody_is_blamed_for_an_order_that_stood_while_nvml_hung(node):
+    old, new = node.start("old", 60, swap=True), node.start("new")
+    new.allocate(70)
+    node.run(0.1)
+    node.nvml_hangs = True
+    node.run(20)
+    node.nvml_hangs = False
+    node.run(2)
+    assert old.swapped and not (new.failures or new.to_allocate or node.said("swap_failed"))
+
+
 def test_swap_works_where_nvml_gives_no_sizes(node):
     node.hides_sizes = True
     pair = [node.start(name, 50, swap=True, settle=7) for name in "ab"]

@@ -183,7 +183,7 @@ class ModelNode(ExitStack):
         self.shims, self.limits, self.asked, self.moving = [], {}, set(), set()
         self.read_at, self.moving_seconds = dict.fromkeys(self.cards, 0.0), Counter()
         self.driver_failures = self.undone = 0
-        self.hides_sizes = False
+        self.hides_sizes = self.nvml_hangs = False
         self.uuids = [f"GPU-{UUID(int=gpu)}" for gpu in self.cards]
         self.services = SimpleNamespace(
             registry=SimpleNamespace(tenants={}, revision=0, limits=lambda n, _: self.limits[n]),
@@ -278,6 +278,8 @@ class ModelNode(ExitStack):
             each_tick()
 
     def _read(self, gpu):
+        if self.nvml_hangs:
+            return
         holders = {}
         for shim in self.shims:
             if shim.gpu == gpu and shim.on_card:

@@ -41,7 +41,8 @@ def follow(state: State, scene: Scene) -> Followed:
     stuck = {key: why for key, why in state.stuck.items() if now < why[1]}
     result = Followed(state.speed, stuck)
     for key, order in state.orders.items():
-        if (part := _part(scene, key)) is None:
+        # With no readings an order is void, and could not be seen to be met.
+        if (part := _part(scene, key)) is None or key[1] in scene.unread:
             continue
         moved = clamp(part.swapped - order.swapped_before, 0, order.size)
         halfway = order.down_to + order.size // 2

@@ -33,6 +33,7 @@ CALM = 0.15
 MOST_LOAD = 0.2
 GATHERING_SECONDS = 1.5
 SAMPLED_WITHIN = 0.5
+SILENT_AFTER = 1.5  # as in the shim
 
 
 class Broker:
@@ -59,7 +60,7 @@ class Broker:
         if total and not (on_mig or self._services.dry_run):
             reserved = full.memory_reserved or (known.reserved if known else 0)
             busy = [pid for pid, part in full.window.busy.items() if part] if full.window else []
-            self._cards[index] = CardFacts(uuid, total, reserved, holders, busy)
+            self._cards[index] = CardFacts(uuid, total, reserved, holders, busy, time.monotonic())
         if index not in self._scene.capacity:
             is_due = self._is_brokered(index)
         else:  # One step serves every card, so most of their regular readings need none.
@@ -221,6 +222,7 @@ class Broker:
             services.sharing.swap_space,
             self._pools.free,
             gathering=now < self._gathers_until and self._expects_shims(cards),
+            unread=frozenset(g for g, card in cards.items() if now - card.read_at > SILENT_AFTER),
         )
         self._state, self._ruling = step(self._state, self._scene)
         self._writer.write(self._scene, self._ruling, self._suspended)

@@ -22,6 +22,7 @@ class CardFacts:
     reserved: int  # by the driver
     holders: Holders
     busy: Collection[int]  # pids
+    read_at: float
 
 
 def capacity_of(services: Services, gpu: int, card: CardFacts, parties: Collection[Party]) -> int:
