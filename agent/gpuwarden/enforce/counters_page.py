@@ -45,7 +45,7 @@ class CountersPage:
         return ProcessSlot(raised, lowered, *sizes, slot.contexts > 0)
 
     def swapped(self, gpu: int, number: int) -> tuple[int, bool] | None:
-        """What a process has swapped out, and whether memory is moving. None until it has posted."""
+        """What a process has swapped out, and whether memory is moving. None until it posts."""
         slot = self._slots[gpu][number]
         swap = slot.swap
         return (_sane(swap.swapped), bool(swap.leaving or swap.returning)) if slot.raised else None

@@ -80,7 +80,7 @@ class Books:
         return min(sum(part.host for part in parts), self.accounts[name].host_bound)
 
     def _pools_once_touched(self) -> dict[str, int]:
-        """A process counts its host pages as it maps them, and its pools only as it touches them."""
+        """A slot counts host pages once they are mapped, and a pool once they are touched."""
         pools = dict(self.scene.pools)
         for key, order in self.followed.standing.items():
             part = self.part(key)
