@@ -77,6 +77,7 @@ class Scene:
     swap_space: int
     pools: Mapping[str, int]  # what the host and each cgroup have free beyond their margins
     gathering: bool = False  # some shims have yet to call a new agent
+    unread: frozenset[int] = frozenset()  # cards on which shims take the agent to be away
 
 
 @record
@@ -87,6 +88,7 @@ class Order:
     swapped_before: int
     resident_before: int
     moved_at: float  # when it last made headway
+    touched: int = 0  # the host pages that its pools are known to have paid for
     headway: int = 0
 
     @property
