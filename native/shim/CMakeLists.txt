@@ -9,8 +9,9 @@ add_library(gpuwarden-shim SHARED
   memory/graph_store.c memory/graphs.c memory/linear.c memory/overhead.c memory/pool_allocation.c
   memory/pools.c memory/report.c memory/room.c memory/vmm.c
   memory/processes.c memory/smi_table.c memory/utilization.c memory/view.c
-  swap/blocks.c swap/door.c swap/drain.c swap/handles.c swap/host_pages.c swap/ipc.c swap/mover.c
-  swap/moves.c swap/plain.c swap/pointers.c swap/pool_cache.c swap/regions.c swap/wake.c)
+  swap/blocks.c swap/crossings.c swap/door.c swap/drain.c swap/handles.c swap/host_pages.c
+  swap/ipc.c swap/mover.c swap/moves.c swap/plain.c swap/pointers.c swap/pool_cache.c
+  swap/regions.c swap/wake.c)
 target_include_directories(gpuwarden-shim PRIVATE . ..)
 target_link_libraries(gpuwarden-shim PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(gpuwarden-shim PRIVATE

@@ -93,6 +93,7 @@ typedef struct {
   uint8_t watched;
   uint16_t stream;
   uint8_t direction, link_card; /* Of a transfer. */
+  uint8_t names_contexts;       /* A copy that therefore needs no access to virtual memory. */
   uint64_t submitted_ns;
   uint64_t duration_ns;
   uint64_t target; /* The other stream, the event, the cell, the flag, the word or the memory. */

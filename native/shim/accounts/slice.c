@@ -10,6 +10,8 @@
 
 /* For memory that the accounts say is free, and that a neighbour is still moving out. */
 #define FULL_CARD_PATIENCE (2 * SECOND)
+/* Longer than a hopeless allocation takes to learn that it is. */
+#define CROWDED_PATIENCE (500 * MILLISECOND)
 /* More than a page for each thread. */
 #define SOME_ROOM (64 * MEBIBYTE)
 
@@ -89,11 +91,13 @@ static void want(struct card *card, int64_t change) {
   charges_unlock(card);
 }
 
-/* False if it cannot be had. All of the tenant's wants count, since the agent meets them together.
- */
+/* False if it cannot be had. The agent meets all of the tenant's wants together, so one that could
+ * be had alone gives the others a while to be withdrawn. The whiles differ, so that one is left. */
 static bool await_room(const struct pending_allocation *pending) {
   struct card *card = pending->card;
   const struct pages *asked = NULL;
+  int64_t patience = CROWDED_PATIENCE + now_ns() % MILLISECOND * (CROWDED_PATIENCE / MILLISECOND),
+          alone_at = now_ns();
   for (uint64_t begun = 0;;) {
     uint32_t nudges = link_nudges;
     charges_lock();
@@ -105,8 +109,10 @@ static bool await_room(const struct pending_allocation *pending) {
       bool is_fresh = limits->readings_done > begun;
       struct estimate estimate = own_estimate(card, FRESH);
       is_met = has_room(card, &estimate, pending->bytes);
-      is_hopeless = is_fresh && limits->attainable &&
-                    estimate.resident + estimate.swapped + estimate.wanted > limits->attainable;
+      int64_t attainable = is_fresh ? limits->attainable : 0;
+      int64_t left = attainable ? attainable - estimate.resident - estimate.swapped : INT64_MAX;
+      if (estimate.wanted <= left) alone_at = now_ns();
+      is_hopeless = max_ns(pending->bytes, 1) > left || now_ns() - alone_at > patience;
     }
     charges_unlock(NULL);
     if (is_met || is_hopeless) return is_met;

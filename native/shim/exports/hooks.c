@@ -44,6 +44,7 @@ static bool gate_is_on(void) { return driver.complete && link_limits() & GW_HAS_
 
 static CUstream before_destroy(CUstream stream) {
   gate_forget_stream(stream, gate_is_on());
+  if (stream != CU_STREAM_PER_THREAD) drain_capture_ended(stream);
   return frees_forget(stream);
 }
 
@@ -67,7 +68,10 @@ static CUresult after_release(CUresult result, CUdevice device, bool was_reset) 
 
 static CUresult destroy_green(void *green) {
   CUcontext context = NULL;
-  if (gate_is_on() && !DRIVER_TRY(cuCtxFromGreenCtx, &context, green)) waits_for_context(context);
+  bool is_gated = gate_is_on();
+  if ((is_gated || door_in_use) && DRIVER_TRY(cuCtxFromGreenCtx, &context, green)) context = NULL;
+  if (is_gated && context) waits_for_context(context);
+  swap_green_context_ends(context);
   CUresult result = driver.cuGreenCtxDestroy(green);
   if (result == CUDA_SUCCESS) context_drop(context);
   return result;
@@ -82,22 +86,43 @@ static CUresult destroy_green(void *green) {
 
 #define MAY_END_CONTEXT(call, function, ...)      \
   ({                                              \
-    bool may_move = door_in_use;                  \
-    if (may_move) drain_before_context_ends();    \
+    swap_context_may_end();                       \
     CUresult ended = function(call, __VA_ARGS__); \
-    if (may_move) drain_let_contexts_go();        \
+    swap_context_may_end_no_more();               \
     ended;                                        \
   })
 
-#define BEGIN_CAPTURE(call) TOUCHING((drain_capture_begins(), drain_capture_began(call)))
+/* It destroys the current context, unless that has been attached to. */
+static CUresult detach(CUcontext context) {
+  CUcontext current = context;
+  swap_context_may_end();
+  CUresult result = driver.cuCtxDetach(context);
+  if (result == CUDA_SUCCESS && driver.complete) driver.cuCtxGetCurrent(&current);
+  if (current != context) after_destroy(result, context);
+  swap_context_may_end_no_more();
+  return result;
+}
+
+#define BEGIN_CAPTURE(call, stream)                      \
+  TOUCHING(({                                            \
+    struct entry capture = drain_capture_begins(stream); \
+    drain_capture_began(call, capture);                  \
+  }))
+
+/* `peer_call` is the same copy, between the contexts of `crossing`. */
+#define OR_ACROSS(call, peer_call, to, from, stream)                   \
+  ({                                                                   \
+    struct crossing crossing;                                          \
+    swap_copy_crosses(to, from, stream, &crossing) ? peer_call : call; \
+  })
 
 /* A capture that has been invalidated ends with an error. */
-#define END_CAPTURE(call, stream)                                        \
-  ({                                                                     \
-    bool was_open = driver_is_capturing(stream);                         \
-    CUresult ended = call;                                               \
-    if (was_open && !driver_is_capturing(stream)) drain_capture_ended(); \
-    ended;                                                               \
+#define END_CAPTURE(call, stream)                                              \
+  ({                                                                           \
+    bool was_open = driver_is_capturing(stream);                               \
+    CUresult ended = call;                                                     \
+    if (was_open && !driver_is_capturing(stream)) drain_capture_ended(stream); \
+    ended;                                                                     \
   })
 
 #define AT_GATE(is_on, call, description)   \

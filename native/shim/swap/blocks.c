@@ -190,6 +190,7 @@ CUresult blocks_remove(struct block *block) {
 }
 
 CUresult blocks_restore(struct block *block) {
+  if (block->handle) return CUDA_SUCCESS; /* An earlier wake-up could not be undone. */
   CUmemGenericAllocationHandle handle;
   CUresult result = driver.cuMemCreate(&handle, (size_t)block->size, &block->properties, 0);
   if (result) return result;

@@ -3,29 +3,53 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "accounts/table.h"
-
 static pthread_rwlock_t lifetimes = PTHREAD_RWLOCK_INITIALIZER;
 static lock_t guard;         /* of the rest. No capture begins while it is held. */
 static struct table created; /* the contexts that are not primary */
-static atomic_int captures;
+static struct table streams; /* that began a capture, with their contexts and a count */
+static atomic_int captures;  /* those, and the ones that are about to begin */
 
 void drain_keep_contexts(void) { pthread_rwlock_rdlock(&lifetimes); }
 void drain_before_context_ends(void) { pthread_rwlock_wrlock(&lifetimes); }
 void drain_let_contexts_go(void) { pthread_rwlock_unlock(&lifetimes); }
 
-void drain_capture_begins(void) {
+static uint64_t key_of(CUstream stream) {
+  static _Thread_local char own_stream;
+  return stream == CU_STREAM_PER_THREAD ? (uintptr_t)&own_stream : (uintptr_t)stream;
+}
+
+struct entry drain_capture_begins(CUstream stream) {
+  CUcontext context = NULL;
+  struct card *card = driver.complete ? charges_stream_card(stream) : NULL;
+  if (card) driver.cuStreamGetCtx(stream, &context);
   lock_take(&guard);
   captures++;
   lock_drop(&guard);
+  return (struct entry){.key = key_of(stream), .size = 1, .owner = context, .card = card};
 }
 
-CUresult drain_capture_began(CUresult result) {
-  if (result) captures--;
+CUresult drain_capture_began(CUresult result, struct entry capture) {
+  lock_take(&guard);
+  const struct entry *ending = table_find(&streams, capture.key); /* in another thread */
+  capture.size += ending ? ending->size : 0;
+  if (result) {
+    captures--;
+  } else {
+    table_put(&streams, capture);
+  }
+  lock_drop(&guard);
   return result;
 }
 
-void drain_capture_ended(void) { captures--; }
+void drain_capture_ended(CUstream stream) {
+  if (!captures) return;
+  lock_take(&guard);
+  struct entry *capture = table_find(&streams, key_of(stream));
+  if (capture) captures--;
+  if (capture && !--capture->size) table_take(&streams, capture->key, &(struct entry){0});
+  lock_drop(&guard);
+}
+
 bool drain_is_capturing(void) { return captures > 0; }
 
 void drain_context_created(struct card *card, CUcontext context) {
@@ -34,8 +58,18 @@ void drain_context_created(struct card *card, CUcontext context) {
   lock_drop(&guard);
 }
 
-void drain_context_ended(CUcontext context) {
+static bool ends_with(const struct entry *capture, void *argument) {
+  const struct entry *ended = argument;
+  bool has_ended = ended->owner ? capture->owner == ended->owner
+                                : capture->card == ended->card &&
+                                      !table_find(&created, (uintptr_t)capture->owner);
+  if (has_ended) captures -= (int)capture->size;
+  return has_ended;
+}
+
+void drain_context_ended(struct card *card, CUcontext context) {
   lock_take(&guard);
+  table_sweep(&streams, ends_with, &(struct entry){.owner = context, .card = card});
   table_take(&created, (uintptr_t)context, &(struct entry){0});
   lock_drop(&guard);
 }
@@ -138,6 +172,6 @@ CUresult drain(uint32_t devices, bool (*is_patient)(int64_t since)) {
 void drain_forget_all(void) {
   pthread_rwlock_init(&lifetimes, NULL);
   lock_drop(&guard);
-  created = (struct table){0};
+  created = streams = (struct table){0};
   captures = 0;
 }

@@ -3,6 +3,7 @@
 #define GPUWARDEN_DRAIN_H
 
 #include "accounts/charges.h"
+#include "accounts/table.h"
 #include "driver.h"
 
 #define ALL_DEVICES UINT32_MAX
@@ -12,15 +13,15 @@
 CUresult drain(uint32_t devices, bool (*is_patient)(int64_t since));
 static inline bool drain_for_ever(__attribute__((unused)) int64_t since) { return true; }
 
-/* Brackets for the calls that begin and end a capture. */
-void drain_capture_begins(void);
-CUresult drain_capture_began(CUresult result);
-void drain_capture_ended(void);
+/* Brackets for a call that begins a capture. One also ends with its stream or its context. */
+struct entry drain_capture_begins(CUstream stream);
+CUresult drain_capture_began(CUresult result, struct entry capture);
+void drain_capture_ended(CUstream stream);
 bool drain_is_capturing(void);
 
 void drain_context_created(struct card *card, CUcontext context);
-void drain_context_ended(CUcontext context);
-bool drain_is_primary(CUcontext context); /* as is a green one */
+void drain_context_ended(struct card *card, CUcontext context); /* NULL is the primary one */
+bool drain_is_primary(CUcontext context);                       /* as is a green one */
 
 /* No context ends between these two, which come before the blocks' lock. */
 void drain_keep_contexts(void);

@@ -236,11 +236,12 @@ CUresult swap_ipc_close(CUdeviceptr address) {
   blocks_lock();
   struct region *region = regions_at(address);
   bool is_ours = region && region->opened && region->address == address;
-  if (is_ours && !--region->opened) regions_discard(region);
+  if (is_ours && !--region->opened) {
+    regions_discard(region);
+    regions_collect(drain_for_ever);
+  }
   blocks_unlock();
-  if (!is_ours) return driver.cuIpcCloseMemHandle(address);
-  regions_collect(drain_for_ever);
-  return CUDA_SUCCESS;
+  return is_ours ? CUDA_SUCCESS : driver.cuIpcCloseMemHandle(address);
 }
 
 void swap_ipc_forget(void) {

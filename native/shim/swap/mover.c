@@ -14,13 +14,20 @@
 
 atomic_bool swap_is_exiting;
 static lock_t starting;
+static atomic_bool is_reached_unseen;
 
 /* What reads and writes the card's memory by its physical pages, or by calls that we do not see. */
 static const char *const other_devices[] = {"/dev/infiniband/", "/dev/cxi",    "/dev/gdrdrv",
                                             "/dev/nvidia-fs",   "/libnvoptix", "/libnvcuvid",
                                             "/libnvidia-encode"};
 
+CUresult swap_reached_unseen(CUresult result) {
+  if (!result) is_reached_unseen = true;
+  return result;
+}
+
 static bool shares_devices(void) {
+  if (is_reached_unseen) return true;
   FILE *maps = fopen("/proc/self/maps", "re");
   bool found = !maps;
   char *line = NULL;
@@ -76,23 +83,6 @@ static CUresult stop_work(void) {
   return result;
 }
 
-static int move_out(void) {
-  int obstacle = GW_NO_OBSTACLE;
-  bool is_out = false;
-  drain_keep_contexts();
-  blocks_lock();
-  FOR_EACH_CARD(card) {
-    struct order order = order_for(card);
-    if (order.least > card->swapped)
-      obstacle = moves_out(card, order.least, order.most) ?: obstacle;
-    is_out |= card->swapped > 0;
-  }
-  blocks_unlock();
-  drain_let_contexts_go();
-  if (!is_out && !what_is_asked().to_stop) door_open();
-  return obstacle;
-}
-
 static int keep_on_card(void) {
   blocks_lock();
   FOR_EACH_BLOCK(block) {
@@ -100,6 +90,25 @@ static int keep_on_card(void) {
   }
   blocks_unlock();
   return GW_SHARES_DEVICES;
+}
+
+static int move_out(void) {
+  int obstacle = GW_NO_OBSTACLE;
+  bool is_out = false;
+  bool may_move = !shares_devices(); /* Seconds may have passed since the first look. */
+  if (!may_move) obstacle = keep_on_card();
+  drain_keep_contexts();
+  blocks_lock();
+  FOR_EACH_CARD(card) {
+    struct order order = order_for(card);
+    if (may_move && order.least > card->swapped)
+      obstacle = moves_out(card, order.least, order.most) ?: obstacle;
+    is_out |= card->swapped > 0;
+  }
+  blocks_unlock();
+  drain_let_contexts_go();
+  if (!is_out && !what_is_asked().to_stop) door_open();
+  return obstacle;
 }
 
 /* A capture is waited for with the door open, since its thread must get through to end it. */
@@ -118,7 +127,8 @@ static int obey(struct asked asked) {
   return result == CUDA_ERROR_NOT_READY ? GW_STAYS_BUSY : result ? GW_DRIVER_FAILED : obstacle;
 }
 
-/* One block at a time, so that a free or a new order is not kept waiting. */
+/* One block at a time, so that a new order is not kept waiting. The driver may wait for the
+ * program's work before it unpins, so the blocks' lock is not held then. */
 static bool give_back_host_pages(void) {
   bool gave = false;
   FOR_EACH_CARD(card) {
@@ -130,9 +140,11 @@ static bool give_back_host_pages(void) {
     struct block *block = swap_is_exiting ? NULL : blocks;
     while (block && (block->card != card || !block->host.start || block->is_swapped))
       block = block->next;
-    if (block) host_pages_drop(&block->host, block->card);
+    struct host_pages spare = block ? block->host : (struct host_pages){0};
+    if (block) block->host = (struct host_pages){0};
     gave |= block != NULL;
     blocks_unlock();
+    host_pages_drop(&spare, card);
     drain_let_contexts_go();
     pthread_mutex_unlock(&door_key);
   }
@@ -197,4 +209,7 @@ bool swap_is_on(struct card *card) {
   return gpu >= 0 && pages->limits->gpus[gpu].swap && regions_are_possible(card) && swap_start();
 }
 
-void swap_forget_mover(void) { lock_drop(&starting); }
+void swap_forget_mover(void) {
+  lock_drop(&starting);
+  is_reached_unseen = false;
+}

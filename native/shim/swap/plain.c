@@ -57,8 +57,8 @@ CUresult swap_free(CUdeviceptr address) {
     pool_cache_disown(region);
   }
   regions_discard(region);
-  blocks_unlock();
   CUresult result = regions_collect(drain_for_ever);
+  blocks_unlock();
   if (going.card) {
     charges_lock();
     charges_release(&going);
@@ -82,14 +82,22 @@ CUresult swap_free_async(CUdeviceptr address, CUstream stream) {
   return result;
 }
 
+static bool collect_discarded(bool (*is_patient)(int64_t since)) {
+  if (!regions_discarded) return false;
+  blocks_lock();
+  CUresult result = regions_collect(is_patient);
+  blocks_unlock();
+  return result != CUDA_ERROR_NOT_READY;
+}
+
 CUresult swap_waited(CUresult result) {
   if (pool_cache_idle) pool_cache_trim_to_thresholds();
-  if (regions_discarded) regions_collect(for_a_moment);
+  collect_discarded(for_a_moment);
   return result;
 }
 
 bool swap_reclaim(struct card *card) {
-  bool freed = regions_discarded && regions_collect(for_a_while) != CUDA_ERROR_NOT_READY;
+  bool freed = collect_discarded(for_a_while);
   return pool_cache_reclaim(card) || freed;
 }
 
@@ -118,11 +126,30 @@ CUresult swap_pool_access_set(CUresult result, struct card *card, const CUmemAcc
   return result;
 }
 
-void swap_context_ended(struct card *card, CUcontext context) {
+/* With no door there are no blocks, and so a tenant without swap takes no lock. */
+static _Thread_local bool holds_blocks;
+
+void swap_context_may_end(void) {
+  if (!(holds_blocks = door_in_use)) return;
+  drain_before_context_ends();
+  blocks_lock();
+}
+
+void swap_context_may_end_no_more(void) {
+  if (!holds_blocks) return;
+  blocks_unlock();
+  drain_let_contexts_go();
+}
+
+/* Its memory and its queued work outlive it, and its events may not. */
+void swap_green_context_ends(CUcontext context) {
+  if (context && door_in_use) pool_cache_await_frees_in(context);
+}
+
+static void end_blocks(struct card *card, CUcontext context) {
 #define HAS_ENDED(owner, own_card) \
   (context ? (owner) == context : (owner) && (own_card) == card && drain_is_primary(owner))
   struct region *ended = NULL;
-  blocks_lock();
   FOR_EACH_BLOCK(block) {
     struct region *region = block->region;
     if (HAS_ENDED(block->host.pinned_in, block->card)) block->host.pinned_in = NULL;
@@ -140,7 +167,10 @@ void swap_context_ended(struct card *card, CUcontext context) {
     ended = region->next_freed;
     regions_destroy(region);
   }
-  blocks_unlock();
-  drain_context_ended(context);
 #undef HAS_ENDED
+}
+
+void swap_context_ended(struct card *card, CUcontext context) {
+  if (holds_blocks) end_blocks(card, context);
+  drain_context_ended(card, context);
 }

@@ -31,10 +31,6 @@ CUresult regions_reserve(struct card *card, size_t size, struct region **out) {
   return result;
 }
 
-static uint32_t users_of(const struct card *card) {
-  return card->peers | UINT32_C(1) << card->device;
-}
-
 CUresult regions_fill(struct region *region, size_t offset, size_t size,
                       CUmemGenericAllocationHandle handle, const CUmemAllocationProp *properties) {
   struct block *block = blocks_add(region->card, handle, size, properties);
@@ -42,7 +38,7 @@ CUresult regions_fill(struct region *region, size_t offset, size_t size,
   block->region = region;
   CUresult result = blocks_map(block, region->address + offset, size, 0);
   if (!result) {
-    block->mappings->writers = users_of(region->card);
+    block->mappings->writers = regions_users(region->card);
     result = blocks_grant(block->mappings);
   }
   if (result) blocks_destroy(block);
@@ -92,11 +88,11 @@ struct region *regions_at(CUdeviceptr address) {
 
 CUresult regions_open_to(struct card *card, CUdevice peer) {
   CUresult result = CUDA_SUCCESS;
-  if (peer < 0 || peer >= GW_MAX_GPUS || users_of(card) >> peer & 1) return result;
+  if (peer < 0 || peer >= GW_MAX_GPUS || regions_users(card) >> peer & 1) return result;
   card->peers |= UINT32_C(1) << peer;
   FOR_EACH_BLOCK(block) {
     if (block->card != card || !block->region) continue;
-    block->mappings->writers = users_of(card);
+    block->mappings->writers = regions_users(card);
     if (block->handle && !result) result = blocks_grant(block->mappings);
   }
   return result;
@@ -120,12 +116,11 @@ void regions_discard(struct region *region) {
 
 CUresult regions_collect(bool (*is_patient)(int64_t since)) {
   uint32_t devices = 0;
-  blocks_lock();
   struct region *list = discarded;
   discarded = NULL;
   regions_discarded = 0;
   for (struct region *region = list; region; region = region->next_freed) {
-    devices |= users_of(region->card);
+    devices |= regions_users(region->card) | region->copiers;
   }
   blocks_unlock();
   CUresult result = list ? drain(devices, is_patient) : CUDA_SUCCESS;
@@ -134,7 +129,6 @@ CUresult regions_collect(bool (*is_patient)(int64_t since)) {
     list = region->next_freed;
     (result == CUDA_ERROR_NOT_READY ? enlist : regions_destroy)(region);
   }
-  blocks_unlock();
   return result;
 }
 

@@ -14,6 +14,7 @@ struct region {
   size_t size, asked;
   CUcontext context; /* with which it ends; NULL for a pool's */
   bool is_freed;     /* but work may still be using it */
+  uint32_t copiers;  /* a bit for each device that has copied it without access */
   struct region *next_freed;
 
   /* If it is a pool's */
@@ -43,12 +44,18 @@ void regions_share(const struct region *region);
 
 struct region *regions_at(CUdeviceptr address); /* anywhere in it */
 
+/* A bit for each device that can reach the card's regions. */
+static inline uint32_t regions_users(const struct card *card) {
+  return card->peers | UINT32_C(1) << card->device;
+}
+
 /* Lets a device reach all of the card's regions, now and later. */
 CUresult regions_open_to(struct card *card, CUdevice peer);
 
 /* It stays on the card until regions_collect finds that no work can be using it. */
 void regions_discard(struct region *region);
-/* Without the lock. It waits as `drain` does. */
+/* It waits as `drain` does, and lets go of the lock meanwhile. A caller that has held the lock
+ * since its discard waits for that region itself, and does not leave it to another thread. */
 CUresult regions_collect(bool (*is_patient)(int64_t since));
 extern atomic_int regions_discarded;
 

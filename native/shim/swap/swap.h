@@ -14,6 +14,8 @@
 bool swap_start(void);
 bool swap_is_on(struct card *card); /* for new allocations */
 void swap_forget_mover(void);
+/* After a call by which a graphics API comes to run the process's work. */
+CUresult swap_reached_unseen(CUresult result);
 extern atomic_bool swap_is_exiting;
 
 /* wake.c. On success the caller is inside the door. */
@@ -41,8 +43,12 @@ CUresult swap_pool_access_set(CUresult result, struct card *card, const CUmemAcc
                               size_t count);
 CUresult swap_waited(CUresult result); /* A wait gives back what was freed on a stream. */
 bool swap_reclaim(struct card *card);  /* true if that freed anything */
-/* NULL is the primary context. */
+/* Brackets for a call that may end a context, so that nothing of it is used meanwhile. */
+void swap_context_may_end(void);
+void swap_context_may_end_no_more(void);
+/* Between those two. NULL is the primary context. */
 void swap_context_ended(struct card *card, CUcontext context);
+void swap_green_context_ends(CUcontext context);
 
 /* handles.c */
 CUresult swap_create(struct card *card, CUmemGenericAllocationHandle *out, size_t size,
@@ -65,6 +71,12 @@ CUresult swap_get_attributes(unsigned count, int *attributes, void **out, CUdevi
 CUresult swap_set_attribute(const void *value, int attribute, CUdeviceptr address);
 CUresult swap_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address);
 CUdeviceptr swap_shared_range(CUdeviceptr address, size_t size); /* It needs the door. */
+
+/* crossings.c. True if the copy must be made as one between those contexts. It needs the door. */
+struct crossing {
+  CUcontext target, source;
+};
+bool swap_copy_crosses(CUdeviceptr to, CUdeviceptr from, CUstream stream, struct crossing *out);
 
 /* ipc.c */
 CUresult swap_ipc_export(CUipcMemHandle *out, CUdeviceptr address);

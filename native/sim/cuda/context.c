@@ -146,6 +146,11 @@ CUresult cuCtxDestroy_v2(CUcontext context) {
   return deactivate(context);
 }
 
+/* There is no cuCtxAttach, so it is always the last user. */
+CUresult cuCtxDetach(CUcontext context) {
+  return context == context_top() ? cuCtxDestroy_v2(context) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
 CUresult cuCtxSetCurrent(CUcontext context) {
   ENTER();
   if (context && !is_handle(context)) return CUDA_ERROR_INVALID_CONTEXT;

@@ -7,7 +7,7 @@
 enum { FILL_SPEED = 2800, COPY_SPEED = FILL_SPEED / 2, PEER_SPEED = 55 };
 
 typedef enum { ASYNC, BLOCKING } Form;
-typedef enum { DEVICE, EITHER } Side;
+typedef enum { DEVICE, EITHER, IN_NAMED_CONTEXT } Side;
 
 static uint64_t duration_ns(size_t size, unsigned speed) {
   return MAX(SHORTEST_COPY_NS, size / speed);
@@ -25,7 +25,7 @@ static CUresult resolve(CUstream *stream, bool can_be_captured) {
 static CUresult locate(CUdeviceptr address, size_t size, Side side, Place *place) {
   *place = pointer_locate(address, size);
   if (place->kind != PLACE_UNKNOWN) return CUDA_SUCCESS;
-  bool is_pageable = address && side != DEVICE && !addresses_are_taken(address) &&
+  bool is_pageable = address && side == EITHER && !addresses_are_taken(address) &&
                      pointer_locate(address, 1).device == NO_DEVICE;
   return is_pageable ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
@@ -76,13 +76,17 @@ static CUresult copy(CUdeviceptr to, Side to_side, CUdeviceptr from, Side from_s
   TRY(locate(from, size, from_side, &source));
   bool is_pageable = target.kind == PLACE_UNKNOWN || source.kind == PLACE_UNKNOWN;
   TRY(resolve(&stream, form == ASYNC && !is_pageable));
-  TRY(check_access(target, to, size, stream, ACCESS_READ_WRITE));
-  TRY(check_access(source, from, size, stream, ACCESS_READ));
+  bool names_contexts = to_side == IN_NAMED_CONTEXT;
+  if (!names_contexts) {
+    TRY(check_access(target, to, size, stream, ACCESS_READ_WRITE));
+    TRY(check_access(source, from, size, stream, ACCESS_READ));
+  }
 
   bool to_host = target.device == NO_DEVICE, from_host = source.device == NO_DEVICE;
   bool is_within = !to_host && target.device == source.device;
   Op op = {.kind = is_within ? OP_COPY : OP_TRANSFER,
            .duration_ns = duration_ns(size, is_within ? COPY_SPEED : PEER_SPEED),
+           .names_contexts = names_contexts,
            .target = to,
            .value = from,
            .size = size};
@@ -100,6 +104,12 @@ static CUresult copy(CUdeviceptr to, Side to_side, CUdeviceptr from, Side from_s
   if (!is_own(source)) return exchange(source, from, NULL, (char *)to, size);
   memmove((void *)to, (void *)from, size);
   return CUDA_SUCCESS;
+}
+
+static CUresult copy_peer(CUdeviceptr to, CUcontext theirs, CUdeviceptr from, CUcontext ours,
+                          size_t size, CUstream stream, Form form) {
+  if (!theirs || !ours) return CUDA_ERROR_INVALID_CONTEXT;
+  return copy(to, IN_NAMED_CONTEXT, from, IN_NAMED_CONTEXT, size, stream, form);
 }
 
 static CUresult fill(CUdeviceptr to, uint32_t word, size_t width, size_t count, CUstream stream,
@@ -139,6 +149,9 @@ FOUR_FORMS(cuMemcpy, cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t si
            EITHER, from, EITHER, size)
 FOUR_FORMS(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, (CUdeviceptr to, CUdeviceptr from, size_t size),
            copy, to, DEVICE, from, DEVICE, size)
+FOUR_FORMS(cuMemcpyPeer, cuMemcpyPeerAsync,
+           (CUdeviceptr to, CUcontext theirs, CUdeviceptr from, CUcontext ours, size_t size),
+           copy_peer, to, theirs, from, ours, size)
 FOUR_FORMS(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, (void *to, CUdeviceptr from, size_t size), copy,
            (uintptr_t)to, EITHER, from, DEVICE, size)
 FOUR_FORMS(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, (CUdeviceptr to, const void *from, size_t size),

@@ -88,6 +88,10 @@ WITH_PTDS(cuMemcpy, CUdeviceptr to, CUdeviceptr from, size_t size);
 WITH_PTSZ(cuMemcpyAsync, CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
 WITH_PTDS(cuMemcpyDtoD_v2, CUdeviceptr to, CUdeviceptr from, size_t size);
 WITH_PTSZ(cuMemcpyDtoDAsync_v2, CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
+WITH_PTDS(cuMemcpyPeer, CUdeviceptr to, CUcontext theirs, CUdeviceptr from, CUcontext ours,
+          size_t size);
+WITH_PTSZ(cuMemcpyPeerAsync, CUdeviceptr to, CUcontext theirs, CUdeviceptr from, CUcontext ours,
+          size_t size, CUstream stream);
 WITH_PTDS(cuMemcpyDtoH_v2, void *to, CUdeviceptr from, size_t size);
 WITH_PTSZ(cuMemcpyDtoHAsync_v2, void *to, CUdeviceptr from, size_t size, CUstream stream);
 WITH_PTDS(cuMemcpyHtoD_v2, CUdeviceptr to, const void *from, size_t size);

@@ -47,11 +47,12 @@ static bool fill(const Context *context, uint64_t address, uint32_t word, uint64
   return true;
 }
 
-static bool copy(const Context *context, uint64_t to, uint64_t from, uint64_t size) {
+static bool copy(const Context *context, const Op *op) {
+  uint64_t to = op->target, from = op->value, size = op->size;
   static unsigned char data[STORED_BYTES];
   const Client *client = context->client;
-  if (!may_use(context, to, size, (Use){.writes = true}) ||
-      !may_use(context, from, size, (Use){0})) {
+  if (!may_use(context, to, size, (Use){.writes = true, .needs_no_access = op->names_contexts}) ||
+      !may_use(context, from, size, (Use){.needs_no_access = op->names_contexts})) {
     return false;
   }
   const Store *target = piece_at(client, to, 1).store, *source = piece_at(client, from, 1).store;
@@ -85,7 +86,7 @@ static bool is_copy(const Op *op) {
 bool contents_apply(const Context *context, const Op *op) {
   if (op->kind == OP_FILL) return fill(context, op->target, (uint32_t)op->value, op->size);
   if (op->kind == OP_ACCUMULATE) return accumulate(context, op->target, op->value);
-  return !is_copy(op) || copy(context, op->target, op->value, op->size);
+  return !is_copy(op) || copy(context, op);
 }
 
 static bool overlaps(Range range, uint64_t address, uint64_t size) {

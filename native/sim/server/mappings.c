@@ -109,7 +109,8 @@ bool mappings_allow(const Context *context, uint64_t address, uint64_t size, Use
     const Range *range = ranges_holding(&context->client->mappings, address + at, 1);
     if (!range) return false;
     const Mapping *mapping = range->item;
-    bool has_access = (mapping->access[card_index(context->card)] & needed) == needed;
+    bool has_access =
+        use.needs_no_access || (mapping->access[card_index(context->card)] & needed) == needed;
     if (!has_access && (mapping->is_virtual || use.by_kernel)) return false;
     Piece piece = piece_of(range, mapping->store, address + at, size - at);
     if (!store_is_backed(piece.store, piece.offset, piece.size)) return false;

@@ -117,7 +117,7 @@ typedef struct {
 } Piece;
 
 typedef struct {
-  bool writes, by_kernel;
+  bool writes, by_kernel, needs_no_access;
 } Use;
 
 static inline Piece piece_of(const Range *range, Store *store, uint64_t address, uint64_t size) {

@@ -185,3 +185,54 @@ def test_host_pages_are_private_not_forked_and_given_back(bed):
     assert unforked_mib() == CONTEXT_MIB + BIG - bed.resident(tenant)
     assert tenant("data.is_intact()") is True
     eventually(lambda: unforked_mib() == 0)
+
+
+@pytest.mark.parametrize("small", [False, True])
+def test_copies_between_cards_need_no_peer_access(bed, small):
+    tenant = bed.start()
+    tenant("(here := cuda.allocate(40 * MIB)), cuda.write(here, b'sent'), cuda.use_device(1)")
+    tenant(f"(there := cuda.allocate({64 if small else 4 * MIB})), (one := cuda.create_stream())")
+    bed.swap_round(tenant)
+    assert tenant("copy_async(cuda, there, here, 4, one)") is None
+    assert tenant("cuda.synchronize(), cuda.read(there, 4)") == (None, b"sent")
+    # The free must wait for the other card's copy.
+    tenant("cuda.launch(cuda.kernel(), 100_000_000, stream=one)")
+    tenant("copy_async(cuda, here, there, 4, one), cuda.use_device(0), cuda.free(here)")
+    assert tenant("cuda.use_device(1) and cuda.synchronize()") is None
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "cuda.destroy_stream(stream)",
+        "cuda.destroy_context(context)",
+        "cuda.call('cuCtxDetach', ctypes.c_void_p(context))",
+    ],
+)
+def test_an_abandoned_capture_keeps_nothing_on_the_card(bed, ending):
+    tenant = bed.start()
+    tenant("(at := cuda.allocate(20 * MIB)), (context := cuda.create_context())")
+    assert tenant(f"cuda.begin_capture(stream := cuda.create_stream()), {ending}") == (None, None)
+    before = bed.resident(tenant)
+    assert tenant("cuda.use_device() and cuda.free(at)") is None
+    assert bed.resident(tenant) == before - 20
+
+
+def test_a_free_on_a_green_contexts_stream_outlasts_that_context(bed):
+    tenant = bed.start()
+    tenant("(part := (green := __import__('sim.green').green).green_context(cuda)) and 0")
+    tenant("(one := green.green_stream(cuda, part)), (at := allocate_async(cuda, 4 * MIB, one))")
+    tenant("free_async(cuda, at, one), cuda.destroy_stream(one)")
+    assert tenant("cuda.call('cuGreenCtxDestroy', part), cuda.synchronize()") == (None, None)
+    assert bed.resident(tenant) == CONTEXT_MIB
+
+
+def test_a_hopeless_allocation_does_not_fail_another_that_waits(bed):
+    tenant, other = counter(bed.start()), bed.start("plain")
+    tenant("cuda.begin_capture(stream)")
+    other("(pool := __import__('concurrent.futures').futures.ThreadPoolExecutor()) and 0")
+    other("(modest := pool.submit(lambda: cuda.use_device() and take(60))) and 0")
+    assert stays(lambda: other("modest.done()") is False, 0.1)
+    assert other("take(1000)") == REFUSED
+    tenant("cuda.end_capture(stream)")
+    assert other("modest.result()") is True
