@@ -68,10 +68,7 @@ static CUresult after_release(CUresult result, CUdevice device, bool was_reset) 
 
 static CUresult destroy_green(void *green) {
   CUcontext context = NULL;
-  bool is_gated = gate_is_on();
-  if ((is_gated || door_in_use) && DRIVER_TRY(cuCtxFromGreenCtx, &context, green)) context = NULL;
-  if (is_gated && context) waits_for_context(context);
-  swap_green_context_ends(context);
+  if (gate_is_on() && !DRIVER_TRY(cuCtxFromGreenCtx, &context, green)) waits_for_context(context);
   CUresult result = driver.cuGreenCtxDestroy(green);
   if (result == CUDA_SUCCESS) context_drop(context);
   return result;

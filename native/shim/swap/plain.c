@@ -141,11 +141,6 @@ void swap_context_may_end_no_more(void) {
   drain_let_contexts_go();
 }
 
-/* Its memory and its queued work outlive it, and its events may not. */
-void swap_green_context_ends(CUcontext context) {
-  if (context && door_in_use) pool_cache_await_frees_in(context);
-}
-
 static void end_blocks(struct card *card, CUcontext context) {
 #define HAS_ENDED(owner, own_card) \
   (context ? (owner) == context : (owner) && (own_card) == card && drain_is_primary(owner))

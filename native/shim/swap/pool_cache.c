@@ -177,21 +177,6 @@ CUresult pool_cache_free(struct region *region, CUstream stream) {
   return result;
 }
 
-void pool_cache_await_frees_in(CUcontext context) {
-  for (bool is_waiting = true; is_waiting;) {
-    is_waiting = false;
-    blocks_lock();
-    FOR_EACH_BLOCK(block) {
-      struct region *region = block->region;
-      if (!region || !region->freed || region->freed_in != context) continue;
-      if (is_unused(region)) forget_event(region);
-      is_waiting |= region->freed != NULL;
-    }
-    blocks_unlock();
-    if (is_waiting) sleep_ns(200 * MICROSECOND);
-  }
-}
-
 void pool_cache_trim(CUmemoryPool pool, size_t keep) {
   if (!pool_cache_idle || !pool) return;
   blocks_lock();

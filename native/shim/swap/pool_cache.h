@@ -22,9 +22,6 @@ void pool_cache_trim_to_thresholds(void);
 bool pool_cache_reclaim(const struct card *card);
 extern atomic_int pool_cache_idle;
 
-/* Waits for the frees that were queued in that context, and keeps no event of it. */
-void pool_cache_await_frees_in(CUcontext context);
-
 /* Each is told the driver's answer. */
 CUresult pool_cache_got(CUresult result, CUmemoryPool pool, int attribute, void *value);
 CUresult pool_cache_set(CUresult result, CUmemoryPool pool, int attribute);

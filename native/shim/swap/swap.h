@@ -48,7 +48,6 @@ void swap_context_may_end(void);
 void swap_context_may_end_no_more(void);
 /* Between those two. NULL is the primary context. */
 void swap_context_ended(struct card *card, CUcontext context);
-void swap_green_context_ends(CUcontext context);
 
 /* handles.c */
 CUresult swap_create(struct card *card, CUmemGenericAllocationHandle *out, size_t size,

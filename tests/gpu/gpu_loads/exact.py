@@ -19,6 +19,7 @@ class ExactLoad(ClosedLoop):
 
     def __init__(self, settings):
         super().__init__(settings)
+        self.settings = settings
         self.set_up()
         self.facts |= {"version": self.version, "digest": self.digest(), "proofs": self.proofs()}
 
@@ -35,7 +36,11 @@ class ExactLoad(ClosedLoop):
 
     def digest(self):
         self.reset()
-        for _ in range(DIGEST_STEPS):
+        return self.carry_on(DIGEST_STEPS)
+
+    def carry_on(self, steps):
+        """The digest after so many more steps."""
+        for _ in range(steps):
             self.work()
         return hashlib.sha256(repr(self.output()).encode()).hexdigest()[:16]
 

@@ -87,6 +87,91 @@ class Nccl(Stirring):
         self.values[:SIDE].add_(part.int())
 
 
+class Temporaries(Stirring):
+    """Allocates and frees on two streams, by whichever allocator it was given."""
+
+    def set_up(self):
+        super().set_up()
+        self.side = torch.cuda.Stream()
+
+    def reset(self):
+        super().reset()
+        self.steps = 0
+
+    def contribute(self):
+        self.steps += 1
+        part, main = self.values[: (1 + self.steps % 7) << 21], torch.cuda.current_stream()
+        self.side.wait_stream(main)
+        with torch.cuda.stream(self.side):
+            halved = part >> 1
+        main.wait_stream(self.side)
+        halved.record_stream(main)
+        part.bitwise_xor_(halved + self.steps)
+        if self.steps % 50 == 0:
+            torch.cuda.empty_cache()
+
+    def proofs(self):
+        backend = torch.cuda.get_allocator_backend()
+        if backend == "native" and any(it["is_expandable"] for it in torch.cuda.memory_snapshot()):
+            backend = "expandable"
+        return {"the allocator meant": backend == self.settings["allocator"]}
+
+
+class Graphed(Stirring):
+    """Replays one graph, with kernels and copies in it."""
+
+    stirs = 20
+
+    def set_up(self):
+        super().set_up()
+        self.graph = torch.cuda.CUDAGraph()
+        self.shift()  # Loads the kernels.
+        with torch.cuda.graph(self.graph):
+            self.shift()
+
+    def shift(self):
+        first = self.values[: CELLS // 2].clone()
+        stir(first)
+        self.values[CELLS // 2 :].copy_(first)
+
+    def contribute(self):
+        self.graph.replay()
+
+
+def stir_to_order(pipe):
+    shared = pipe.recv()
+    while pipe.recv():
+        stir(shared)
+        torch.cuda.synchronize()
+        pipe.send(True)
+
+
+class Shared(Stirring):
+    """Another process works on one of its tensors, by CUDA IPC."""
+
+    def set_up(self):
+        super().set_up()
+        self.shared = torch.zeros(1 << 22, dtype=torch.int32, device="cuda")
+        spawning = torch.multiprocessing.get_context("spawn")
+        self.pipe, theirs = spawning.Pipe()
+        spawning.Process(target=stir_to_order, args=(theirs,), daemon=True).start()
+        theirs.close()  # so that its death is an error here
+        self.pipe.send(self.shared)
+
+    def reset(self):
+        super().reset()
+        self.shared.zero_()
+        torch.cuda.synchronize()
+
+    def contribute(self):
+        self.pipe.send(True)
+        self.pipe.recv()
+        self.values[:SIDE].add_(self.shared[-SIDE:])
+
+    def proofs(self):
+        return {"the other's work shows": bool(self.shared.any())}
+
+
 class Compiled(ExactLoad):
     version = torch.__version__
     calls = 10

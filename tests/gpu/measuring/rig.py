@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import json
 import os
 import shutil
 import subprocess
@@ -180,13 +181,13 @@ class Rig(ExitStack):
         self._workers.append(Worker(name, command, environment, scratch, TIMEOUT))
         return self._workers[-1]
 
-    def program(self, place, *needs):
+    def program(self, place, *needs, **settings):
         """The command for a load of gpu_loads, or for a source file, which is built."""
         if ":" in place:
             for package in needs:
                 if self.site.simulated or not importlib.util.find_spec(package):
                     pytest.skip(f"needs {package} and a real GPU")
-            return [*PROGRAM, f"gpu_loads.{place}", "{}"]
+            return [*PROGRAM, f"gpu_loads.{place}", json.dumps(settings)]
         source = Path(__file__).parents[1] / "native" / place
         name, *flags = COMPILERS[source.suffix]
         toolkit = f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"

@@ -184,3 +184,20 @@ HELD = {"its CPU, %": Range(high=30)} | all_true("working")
 FAULT = {"longest stall, s": Range(high=RECOVERY_SECONDS)} | all_true(
     "held before", "same results", "scheduler is back"
 )
+
+# Swap
+
+SWAP_SPEED = {
+    "out, GB/s": Range(low=45),
+    "back, GB/s": Range(low=45),
+    "first swap, s": Range(high=1),
+    "part that left, %": Range(low=98),
+} | all_true("same logits")
+SWAPPED_ANSWER = {"slowest, s": Range(high=0.7)} | all_true("same logits", "swapped each time")
+SERVERS = {"wrong answers": Range(high=0), "p50, s": Range(), "p99, s": Range()} | ANSWERED
+SERVERS |= all_true("more than the card")
+TRAINERS = {"together, %": Range(low=85), "least of the card, %": Range(low=59)} | all_true(
+    "both progress", "same losses"
+)
+RESIDENT = {"work": Range(low=99)} | all_true("shim in the tenant only", "its memory could leave")
+FORCED = all_true("left while idle", "left while busy", "same results")

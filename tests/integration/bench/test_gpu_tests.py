@@ -32,3 +32,8 @@ def test_the_schedulers_checks_start_only_the_workers_that_they_need(tmp_path):
     assert 0 < held["figures"]["deep"] < alone["figures"]["fills"]
     assert held["scene"]["status"]["deep"]["enforcement"] == "gate"
     assert lending["figures"]["usually lent, ms"] > 0 < lending["figures"]["usually back, ms"]
+
+
+def test_the_checks_of_swap_push_a_program_out_while_it_rests_and_while_it_works(tmp_path):
+    printed, (row,) = run_checks(tmp_path, "test_5_same_results and (pointers or jax)")
+    assert row["verdict"] == "met", printed

@@ -218,15 +218,6 @@ def test_an_abandoned_capture_keeps_nothing_on_the_card(bed, ending):
     assert bed.resident(tenant) == before - 20
 
 
-def test_a_free_on_a_green_contexts_stream_outlasts_that_context(bed):
-    tenant = bed.start()
-    tenant("(part := (green := __import__('sim.green').green).green_context(cuda)) and 0")
-    tenant("(one := green.green_stream(cuda, part)), (at := allocate_async(cuda, 4 * MIB, one))")
-    tenant("free_async(cuda, at, one), cuda.destroy_stream(one)")
-    assert tenant("cuda.call('cuGreenCtxDestroy', part), cuda.synchronize()") == (None, None)
-    assert bed.resident(tenant) == CONTEXT_MIB
-
-
 def test_a_hopeless_allocation_does_not_fail_another_that_waits(bed):
     tenant, other = counter(bed.start()), bed.start("plain")
     tenant("cuda.begin_capture(stream)")
