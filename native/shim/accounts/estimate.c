@@ -31,7 +31,6 @@ struct estimate estimate_of(const struct pages *pages, int gpu, const struct car
     estimate.doubtful |= reading < slot->doubt_until;
     used += held;
     estimate.swapped += swapped;
-    estimate.wanted += sane(slot->wanted);
     managed += held_managed;
   }
   int64_t beyond_grant = managed - limits->extra_managed;

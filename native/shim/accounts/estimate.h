@@ -11,7 +11,7 @@ struct slice {
 
 struct estimate {
   struct slice slice;
-  int64_t resident, swapped, wanted;
+  int64_t resident, swapped;
   int64_t spare_managed; /* what is left of the grant beyond the cap */
   bool doubtful;
 };

@@ -10,8 +10,6 @@
 
 /* For memory that the accounts say is free, and that a neighbour is still moving out. */
 #define FULL_CARD_PATIENCE (2 * SECOND)
-/* Longer than a hopeless allocation takes to learn that it is. */
-#define CROWDED_PATIENCE (500 * MILLISECOND)
 /* More than a page for each thread. */
 #define SOME_ROOM (64 * MEBIBYTE)
 
@@ -91,28 +89,28 @@ static void want(struct card *card, int64_t change) {
   charges_unlock(card);
 }
 
-/* False if it cannot be had. The agent meets all of the tenant's wants together, so one that could
- * be had alone gives the others a while to be withdrawn. The whiles differ, so that one is left. */
+/* False if it cannot be had, whatever the tenant's other allocations want. What is attainable can
+ * dip while NVML lags behind a move, so it takes a later reading to confirm that. */
 static bool await_room(const struct pending_allocation *pending) {
   struct card *card = pending->card;
   const struct pages *asked = NULL;
-  int64_t patience = CROWDED_PATIENCE + now_ns() % MILLISECOND * (CROWDED_PATIENCE / MILLISECOND),
-          alone_at = now_ns();
+  bool was_short = false;
   for (uint64_t begun = 0;;) {
     uint32_t nudges = link_nudges;
     charges_lock();
     bool is_met = !is_brokered(card), is_hopeless = false, asks = card->pages != asked;
     if (!is_met) {
       const struct gw_gpu_limits *limits = &card->pages->limits->gpus[card->gpu];
+      uint64_t done = limits->readings_done;
+      struct estimate estimate = own_estimate(card, FRESH);
+      int64_t attainable = limits->attainable, held = estimate.resident + estimate.swapped;
+      bool is_short = attainable && held + max_ns(pending->bytes, 1) > attainable;
+      asks |= is_short && !was_short;
+      was_short = is_short;
       if (asks) begun = limits->readings_begun;
       asked = card->pages;
-      bool is_fresh = limits->readings_done > begun;
-      struct estimate estimate = own_estimate(card, FRESH);
       is_met = has_room(card, &estimate, pending->bytes);
-      int64_t attainable = is_fresh ? limits->attainable : 0;
-      int64_t left = attainable ? attainable - estimate.resident - estimate.swapped : INT64_MAX;
-      if (estimate.wanted <= left) alone_at = now_ns();
-      is_hopeless = max_ns(pending->bytes, 1) > left || now_ns() - alone_at > patience;
+      is_hopeless = is_short && done > begun;
     }
     charges_unlock(NULL);
     if (is_met || is_hopeless) return is_met;

@@ -7,7 +7,7 @@ import pytest
 from memory.calls import MIB, PointerAttribute
 from memory.remote import REFUSED
 from memory.swapping import ALLOCATORS, BIG, CONTEXT_MIB, end
-from waiting import eventually, stays
+from waiting import at_once, eventually, stays
 
 pytestmark = pytest.mark.sanitized
 
@@ -227,3 +227,11 @@ def test_a_hopeless_allocation_does_not_fail_another_that_waits(bed):
     assert other("take(1000)") == REFUSED
     tenant("cuda.end_capture(stream)")
     assert other("modest.result()") is True
+
+
+def test_of_two_allocations_that_each_fit_alone_one_succeeds(bed):
+    counter(bed.start())
+    name = bed.start("plain").name
+    assert sorted(
+        at_once(lambda it: it("take(40)") is True, [bed.start(name), bed.start(name)])
+    ) == [False, True]
