@@ -45,7 +45,7 @@ static void take_mapped(CUdeviceptr *address) {
 }
 
 static void queue_step(const struct holding *holding, uint64_t value, CUstream stream) {
-  uint64_t nanoseconds = 50000;
+  uint64_t nanoseconds = value % 32 == 2 ? 40000000 : 50000; /* Some outlast a move. */
   void *parameters[] = {(void *)&holding->address, &value, &nanoseconds};
   MUST(cuLaunchKernel(accumulate, 1, 1, 1, 32, 1, 1, 0, stream, parameters, NULL));
   MUST(cuMemcpyDtoDAsync(holding->address + FAR, holding->address, 8, stream));
@@ -62,6 +62,7 @@ static void take(struct holding *holding, enum route route, CUstream stream) {
 
 static void check(const struct holding *holding, CUstream stream) {
   uint64_t sum;
+  MUST(cuStreamSynchronize(stream)); /* outside the door, so that the mover meets queued work */
   MUST(cuMemcpyDtoHAsync(&sum, holding->address + FAR, sizeof sum, stream));
   MUST(sum != holding->sum);
 }
@@ -128,7 +129,6 @@ static void *race(void *number) {
       give_back(holding, stream);
       take(holding, (enum route)(value % ROUTES), stream);
     } else if (choice < 90) {
-      MUST(cuStreamSynchronize(stream));
       check(holding, stream);
     } else if (!number) {
       (choice < 99 ? use_another_context : fork_once)();
