@@ -89,24 +89,28 @@ static void want(struct card *card, int64_t change) {
   charges_unlock(card);
 }
 
-/* False if it cannot be had. All of the tenant's wants count, since the agent meets them together.
- */
+/* False if it cannot be had, whatever the tenant's other allocations want. What is attainable can
+ * dip while NVML lags behind a move, so it takes a later reading to confirm that. */
 static bool await_room(const struct pending_allocation *pending) {
   struct card *card = pending->card;
   const struct pages *asked = NULL;
+  bool was_short = false;
   for (uint64_t begun = 0;;) {
     uint32_t nudges = link_nudges;
     charges_lock();
     bool is_met = !is_brokered(card), is_hopeless = false, asks = card->pages != asked;
     if (!is_met) {
       const struct gw_gpu_limits *limits = &card->pages->limits->gpus[card->gpu];
+      uint64_t done = limits->readings_done;
+      struct estimate estimate = own_estimate(card, FRESH);
+      int64_t attainable = limits->attainable, held = estimate.resident + estimate.swapped;
+      bool is_short = attainable && held + max_ns(pending->bytes, 1) > attainable;
+      asks |= is_short && !was_short;
+      was_short = is_short;
       if (asks) begun = limits->readings_begun;
       asked = card->pages;
-      bool is_fresh = limits->readings_done > begun;
-      struct estimate estimate = own_estimate(card, FRESH);
       is_met = has_room(card, &estimate, pending->bytes);
-      is_hopeless = is_fresh && limits->attainable &&
-                    estimate.resident + estimate.swapped + estimate.wanted > limits->attainable;
+      is_hopeless = is_short && done > begun;
     }
     charges_unlock(NULL);
     if (is_met || is_hopeless) return is_met;
