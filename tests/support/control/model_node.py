@@ -113,5 +113,6 @@ class Node(Card):
             problems=Mock(),
             holders={0: self._holders},
             ending=set(),
+            in_transit=set(),
             dry_run=False,
         )

@@ -64,6 +64,7 @@ class Script:
             problems=Problems(Events(StoredEvents())),
             losses=SimpleNamespace(of_limits_at=-math.inf),
             ending=set(),
+            in_transit=set(),
             dry_run=False,
             allowance=50 * MIB,
         )
