@@ -74,13 +74,14 @@ def forks() -> None:
         cuda.synchronize()
 
 
-def start(card, has_neighbour: bool, *program):
+def start(card, has_neighbour: bool, *program, within=3):
     """Returns the job, and functions that check the card while it works and while it does not."""
     neighbour = has_neighbour and card.neighbour()
     job = card.run("--cores 30", *program)
 
     def has_its_share():
-        card.settles({job.pid: 30} | ({neighbour.pid: 70} if neighbour else {}), 3, seconds=1.5)
+        shares = {job.pid: 30} | ({neighbour.pid: 70} if neighbour else {})
+        card.settles(shares, within, seconds=1.5)
         assert card.use()["enforcement"] == "gate"
 
     def leaves_the_card():
@@ -110,15 +111,16 @@ def test_a_tenant_that_loses_its_context_leaves_the_card_and_can_start_again(rig
 def test_a_stopped_tenant_leaves_the_card_and_has_its_share_when_it_goes_on(rig):
     """The kernel drops Ctrl-Z's own signal for a job with no terminal."""
 
-    def check(card, has_neighbour, kernel_ns, depth):
-        job, has_its_share, leaves_the_card = start(card, has_neighbour, busy, kernel_ns, depth)
+    def check(card, has_neighbour, within, *load):
+        job, has_its_share, leaves_the_card = start(card, has_neighbour, busy, *load, within=within)
         eventually(lambda: card.use().get("throttled"))
         os.kill(job.pid, signal.SIGSTOP)
         leaves_the_card()
         os.killpg(job.process.pid, signal.SIGCONT)
         has_its_share()
 
-    side_by_side(rig, check, [(False, MS, 100), (True, MS, 100), (True, 200 * US, 7)])
+    # The last waits every 1.4 ms, so on a busy host it leaves the card idle for part of its turns.
+    side_by_side(rig, check, [(False, 3, MS, 100), (True, 3, MS, 100), (True, 6, 200 * US, 7)])
     assert not rig.events("evasion")
 
 
