@@ -52,7 +52,7 @@ bytecode: native
 	@PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only > /dev/null || true
 
 test: native fetch bytecode
-	$(PYTEST)
+	$(PYTEST) $(ARGS)
 
 test-quick: native
 	$(BIN)/pytest -q tests/unit tests/model
