@@ -31,7 +31,7 @@ def config(rig: Rig, count: int) -> str:
 
 def measure(count: int) -> float:
     with Rig() as rig:
-        rig.start_agent(config=config(rig, count), gpus=[SimulatedGpu()] * GPUS)
+        rig.start_agent(config=config(rig, count), gpus=[SimulatedGpu()] * GPUS, afresh=True)
         pid, starter = rig.agent.pid, Workers(rig)
         start = cpu_seconds(pid)
         for n in range(PROCESSES):

@@ -43,7 +43,7 @@ def call(rig: Rig, method: str, path: str, body: dict | None = None) -> None:
 def populate(rig: Rig, count: int) -> list:
     """Each wants more than its share of 4, so all are throttled. Each has a stored override."""
     rule = f'[[tenant]]\ncgroup = "{rig.cgroup()}/t*"\ncores = 4\nmemory = "2Gi"\n'
-    rig.start_agent(config=rule, gpus=[SimulatedGpu()] * GPUS)
+    rig.start_agent(config=rule, gpus=[SimulatedGpu()] * GPUS, afresh=True)
     starter, workers = Workers(rig), []
     for n in range(count):
         shim = (n + n // GPUS) % PAUSED_ONE_IN != 0

@@ -39,7 +39,7 @@ class Upsets:
 
     def start_agent(self) -> None:
         gpus = [SimulatedGpu()] * SWAP_GPU + [CARD]
-        self._rig.start_agent(config=self.config, gpus=gpus, stderr=self.log.writer)
+        self._rig.start_agent(config=self.config, gpus=gpus, afresh=True, stderr=self.log.writer)
         self.calm_from_now()
 
     def kill_agent(self, meanwhile=lambda: None) -> None:

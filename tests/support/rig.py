@@ -11,6 +11,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import forked
 import settling
 from checkout import SUPPORT
 from gpuwarden.client import Client
@@ -93,7 +94,7 @@ class Rig(Queries):
         self.paths = Paths.under(self.directory)
         self.simulator = Simulator(self.paths.simulator)
         self.client = Client(self.paths.api_socket)
-        self.agent: subprocess.Popen[bytes] | None = None
+        self.agent: subprocess.Popen[bytes] | forked.Command | None = None
         self.environment = {
             name: value
             for name, value in os.environ.items()
@@ -117,17 +118,24 @@ class Rig(Queries):
         self.close()
         assert not any(sign in log for sign in ("Traceback", "Sanitizer", "runtime error")), log
 
-    def start_agent(self, *flags: str, config: str = "", gpus=None, stderr=None) -> None:
+    def start_agent(
+        self, *flags: str, config: str = "", gpus=None, afresh=False, stderr=None
+    ) -> None:
+        """`afresh` runs a new Python, as a measurement, a change to PYTHONPATH and `stderr` need."""
         self.simulator.start(gpus or [SimulatedGpu()])
         (self.directory / "config.toml").write_text(config)
-        command = [*GPUWARDEN, "agent", "--simulate", "--config", self.directory / "config.toml"]
-        with (self.directory / "agent.log").open("a") as log:
-            self.agent = subprocess.Popen(
-                [*command, *flags],
-                env=self.environment,
-                stderr=stderr or log,
-                start_new_session=True,
-            )
+        arguments = ["agent", "--simulate", "--config", self.directory / "config.toml", *flags]
+        log = self.directory / "agent.log"
+        if afresh:
+            with log.open("a") as file:
+                self.agent = subprocess.Popen(
+                    [*GPUWARDEN, *arguments],
+                    env=self.environment,
+                    stderr=stderr or file,
+                    start_new_session=True,
+                )
+        else:
+            self.agent = forked.Command(arguments, self.environment, log)
         self._children.append(self.agent)
         self.await_agent()
 

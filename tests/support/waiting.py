@@ -5,6 +5,11 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 
+def _rest(at_least: float, asked_at: float) -> None:
+    """Longer after a costly question, or asking the agent would take a core from other tests."""
+    time.sleep(max(at_least, min(5 * (time.monotonic() - asked_at), 0.04)))
+
+
 def eventually(
     condition: Callable[[], object],
     seconds: float = 10,
@@ -14,18 +19,20 @@ def eventually(
 ):
     """Return the first true value of `condition`."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        asked_at = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"waited {seconds} s in vain\n{explain()}"
-        time.sleep(every)
-    return value
+        _rest(every, asked_at)
 
 
 def stays(condition: Callable[[], object], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    while (asked_at := time.monotonic()) < deadline:
         if not condition():
             return False
-        time.sleep(0.005)
+        _rest(0.005, asked_at)
     return True
 
 

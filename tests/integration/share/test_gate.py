@@ -110,7 +110,7 @@ def test_limits_follow_the_card_not_its_position(rig):
 
 def test_a_launch_bound_tenant_is_let_go_although_its_counters_overstate_it(node):
     node.run("--name t --cores 10", tenants.launches_tiny_kernels).line()
-    eventually(lambda: node.use("t").get("usage"))
+    eventually(lambda: node.use("t").get("usage") is not None)  # On a slow host it rounds to 0.
     eventually(lambda: stays(lambda: not node.use("t")["throttled"], 1), 20)
     assert node.shares(None, seconds=1)[0] < 10
 

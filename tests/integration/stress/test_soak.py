@@ -44,7 +44,7 @@ def test_a_short_soak():
 def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
     rig.environment["PYTHONPATH"] = str(Path(__file__).with_name("leaky"))
     config = f'[[tenant]]\ncgroup = "{rig.cgroup()}/*"\nmemory = "4Gi"\non_overrun = "warn"\n'
-    rig.start_agent(config=config, gpus=[SimulatedGpu()] * 2)
+    rig.start_agent(config=config, gpus=[SimulatedGpu()] * 2, afresh=True)
     checks, starter, workers = Checks(rig, Patience(1.5, 0.2, 0.5, 0.5, 0)), Workers(rig), {}
 
     def start(name: str, load: Load = Load(extra_mib=2), gpu: int = 0) -> Tenant:  # noqa: B008
