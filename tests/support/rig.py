@@ -121,7 +121,7 @@ class Rig(Queries):
     def start_agent(
         self, *flags: str, config: str = "", gpus=None, afresh=False, stderr=None
     ) -> None:
-        """`afresh` runs a new Python, as a measurement, a change to PYTHONPATH and `stderr` need."""
+        """`afresh` runs a new Python, for a measurement, a PYTHONPATH or a `stderr`."""
         self.simulator.start(gpus or [SimulatedGpu()])
         (self.directory / "config.toml").write_text(config)
         arguments = ["agent", "--simulate", "--config", self.directory / "config.toml", *flags]
