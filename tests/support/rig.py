@@ -119,17 +119,20 @@ class Rig(Queries):
         assert not any(sign in log for sign in ("Traceback", "Sanitizer", "runtime error")), log
 
     def start_agent(
-        self, *flags: str, config: str = "", gpus=None, afresh=False, stderr=None
+        self, *flags: str, config: str = "", gpus=None, afresh=False, through=(), stderr=None
     ) -> None:
-        """`afresh` runs a new Python, for a measurement, a PYTHONPATH or a `stderr`."""
+        """`afresh` runs a new Python, for a measurement, a PYTHONPATH or a `stderr`.
+
+        So does `through`, which is a command to put before it.
+        """
         self.simulator.start(gpus or [SimulatedGpu()])
         (self.directory / "config.toml").write_text(config)
         arguments = ["agent", "--simulate", "--config", self.directory / "config.toml", *flags]
         log = self.directory / "agent.log"
-        if afresh:
+        if afresh or through:
             with log.open("a") as file:
                 self.agent = subprocess.Popen(
-                    [*GPUWARDEN, *arguments],
+                    [*through, *GPUWARDEN, *arguments],
                     env=self.environment,
                     stderr=stderr or file,
                     start_new_session=True,

@@ -8,7 +8,6 @@ import threading
 
 import pytest
 
-import rig as rig_module
 from needs import need_root
 from programs import MS, busy
 from rig import GPUWARDEN, MOUNTS, Job, cgroup_of, is_stopped, python_call
@@ -26,9 +25,7 @@ def start_agent(rig, freezer: bool) -> None:
     rig.cgroup()
     script = f'umount {MOUNTS.unified} && exec "$@"'
     through = [] if freezer else ["unshare", "--mount", "sh", "-c", script, "sh"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rig_module, "GPUWARDEN", [*through, *GPUWARDEN])
-        rig.start_agent()
+    rig.start_agent(through=through)
 
 
 def works_until_told() -> None:

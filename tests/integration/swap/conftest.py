@@ -48,7 +48,7 @@ class Bed:
         eventually(lambda: not self._host("nvml_processes()"))
 
 
-def start_node(rig: Rig, config: str = "") -> None:
+def start_node(rig: Rig, config: str = "", through=()) -> None:
     rules = {
         "swapper": 'swap = true\nmemory = "90Mi"',
         "gated": 'swap = true\nmemory = "90Mi"\ncores = 30',
@@ -57,7 +57,7 @@ def start_node(rig: Rig, config: str = "") -> None:
     }
     for kind, limits in rules.items():
         config += f'\n[[tenant]]\ncgroup = "{rig.cgroup()}/{kind}-*"\n{limits}'
-    rig.start_agent(config=config, gpus=[CARD] * 2)
+    rig.start_agent(config=config, gpus=[CARD] * 2, through=through)
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +79,8 @@ def bed(shared_node):
 def lone_bed(rig):
     """Call it with a config. `restart` replaces its agent."""
 
-    def start(config: str = "") -> Bed:
-        start_node(rig, config)
+    def start(config: str = "", through=()) -> Bed:
+        start_node(rig, config, through)
         bed = Bed(rig, Remote(rig.spawn(serve, None)))
         bed.restart = lambda: start_node(rig, config)
         return bed

@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-import rig as rigs
 from gpuwarden.control.memory import LANDING_SECONDS, PERSISTENT_SECONDS
 from gpuwarden.host import memory
 from gpuwarden.node.swap.pools import FRESH_FOR
@@ -28,7 +27,7 @@ def refuses_and_says_why(bed, tenant, pool: str):
     return other
 
 
-def test_on_a_full_host_the_allocation_fails_and_an_event_says_why(rig, lone_bed, monkeypatch):
+def test_on_a_full_host_the_allocation_fails_and_an_event_says_why(rig, lone_bed):
     """The agent alone sees another /proc/meminfo, since no test may fill the machine."""
     need_root()
     meminfo = rig.directory / "meminfo"
@@ -41,8 +40,7 @@ def test_on_a_full_host_the_allocation_fails_and_an_event_says_why(rig, lone_bed
 
     leave(20)
     bind = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /proc/meminfo && exec "$@"']
-    monkeypatch.setattr(rigs, "GPUWARDEN", [*bind, meminfo, *rigs.GPUWARDEN])
-    bed = lone_bed()
+    bed = lone_bed(through=[*bind, meminfo])
     tenant = bed.start()
     tenant(f"data.add({BIG})")
     other = refuses_and_says_why(bed, tenant, "the host")
