@@ -30,9 +30,12 @@ from pydantic_settings import (
 
 from gpuwarden.control.tuning import Gains, Tuning
 from gpuwarden.discovery.dialects import DialectSettings
+from gpuwarden.discovery.operator_limits import OperatorLimits
+from gpuwarden.discovery.people import People
 from gpuwarden.discovery.rules import Rule
 from gpuwarden.errors import BadInputError
 from gpuwarden.gpu.dcgm import DcgmSettings
+from gpuwarden.model.budget import Budget, UserRule
 from gpuwarden.model.gpu_settings import GpuConfig, GpuRule, GpuSettings, combine_gpu
 from gpuwarden.model.keys import TENANTS_KEYS
 from gpuwarden.model.limits import Limits
@@ -279,6 +282,8 @@ class Config(BaseSettings):
     prometheus: PrometheusSettings = PrometheusSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     tenant: list[Rule] = Field(default_factory=list)
+    user: list[UserRule] = Field(default_factory=list)
+    users: Budget | None = None
     _ignored_keys: tuple[str, ...] = ()
 
     @model_validator(mode="wrap")
@@ -308,6 +313,9 @@ class Config(BaseSettings):
             return None
         more = f" and {len(keys) - MOST_NAMED} more" if len(keys) > MOST_NAMED else ""
         return f"unknown tuning keys are ignored: {', '.join(keys[:MOST_NAMED])}{more}"
+
+    def operator_limits(self) -> OperatorLimits:
+        return OperatorLimits(self.tenant, self.default, People(self.users, self.user))
 
     def gpu_config(self) -> GpuConfig:
         return GpuConfig(self.gpus, self.gpu)

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from gpuwarden.api.messages import LimitsPatch, RunRequest
+from gpuwarden.api.messages import LimitsPatch
+from gpuwarden.api.run_routes import RunRequest
 from gpuwarden.cli.main import app
 from gpuwarden.discovery.dialects import DialectSettings, read_requested
 from gpuwarden.discovery.rules import Rule

@@ -16,7 +16,9 @@ from gpuwarden.api import openapi
 from gpuwarden.api.confirmation import CallerGoneError, Confirmation
 from gpuwarden.api.connections import Connection, follow_requests
 from gpuwarden.api.messages import Problem
-from gpuwarden.api.routes import ROUTES, Call, Route
+from gpuwarden.api.route import Agent, Call, Route
+from gpuwarden.api.routes import ROUTES
+from gpuwarden.discovery.owners import owner_of_uid
 from gpuwarden.errors import BadInputError, ConflictError, ForbiddenError, NotFoundError, StoreError
 from gpuwarden.host.descriptors import is_shortage
 from gpuwarden.host.procfs import peer_of
@@ -24,9 +26,8 @@ from gpuwarden.host.service import LONGEST_TICK
 from gpuwarden.host.users import user_name
 from gpuwarden.model.validation import explain
 from gpuwarden.node.caller import Caller
-from gpuwarden.node.changes import Changes
+from gpuwarden.node.limited_caller import refuse_limited_caller
 from gpuwarden.node.node import Node
-from gpuwarden.node.reload import Reloader
 from gpuwarden.telemetry import CONTENT_TYPE, Feed
 
 log = logging.getLogger(__name__)
@@ -107,15 +108,8 @@ def make_metrics_app(node: Node, feed: Feed) -> web.Application:
     return app
 
 
-def make_app(
-    node: Node,
-    reloader: Reloader,
-    feed: Feed,
-    simulation: Mapping[str, str] | None,
-    token: str | None,
-) -> web.Application:
+def make_app(agent: Agent, token: str | None) -> web.Application:
     """With a token this is the TCP server. Without, callers are known by socket credentials."""
-    changes = Changes(node)
 
     @web.middleware
     async def authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -136,16 +130,17 @@ def make_app(
                 raise CallerGoneError
             process, uid = peer_of(connection.raw)
             with connection.busy():
-                caller = Caller(await user_name(uid), process, confirmation.confirm)
+                caller = Caller(
+                    await user_name(uid), process, confirmation.confirm, owner=owner_of_uid(uid)
+                )
             if uid != 0:
-                changes.refuse_limited_caller(process)
+                refuse_limited_caller(agent.node.services, process)
         query = route.query.model_validate(dict(request.query))
         if route.body is None and request.body_exists:
             # Ignoring {"gpu": 1} in a DELETE would drop the override on every GPU.
             return _problem(400, f"{route.method} takes no body; put options in the query string")
         body = await _read_body(request, route.body) if route.body else None
-        tenant, gpu = (request.match_info.get(key, "") for key in ("tenant", "gpu"))
-        call = Call(node, changes, reloader, feed, simulation, caller, tenant, gpu, query, body)
+        call = Call(**vars(agent), caller=caller, path=request.match_info, query=query, body=body)
         answer = await confirmation.around(partial(route.handler, call))
         return web.json_response(
             text=answer if isinstance(answer, str) else answer.model_dump_json()
@@ -157,7 +152,7 @@ def make_app(
     app = web.Application(
         middlewares=[follow_requests, _refusals, authenticate], client_max_size=LARGEST_BODY
     )
-    app.router.add_get("/metrics", partial(_serve_metrics, feed))
+    app.router.add_get("/metrics", partial(_serve_metrics, agent.feed))
     for route in ROUTES:
         path = route.path.replace("{tenant}", "{tenant:[^/]+}")
         app.router.add_route(route.method, path, partial(serve, route))

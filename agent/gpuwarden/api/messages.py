@@ -14,8 +14,7 @@ from pydantic import (
 
 from gpuwarden.model.gpu_settings import GpuSettings
 from gpuwarden.model.limits import Limits, limit_fields
-from gpuwarden.model.validation import Name, StrictModel
-from gpuwarden.node.views import TenantView
+from gpuwarden.model.validation import StrictModel
 
 GPU_HELP = "A GPU's UUID or index; every GPU if left out"
 FORCE_HELP = "Accept a memory cap below current use, and treat that as an overrun"
@@ -62,11 +61,6 @@ class GpuPatch(GpuSettings):
         return self
 
 
-class RunRequest(JsonLimits):
-    name: Name | None = None
-    command: Name = Field(description="Names the tenant if it is given no name")
-
-
 class NoQuery(StrictModel):
     pass
 
@@ -97,11 +91,6 @@ class ReloadQuery(StrictModel):
 
 class Reloaded(BaseModel):
     need_restart: list[str] = Field(description="Changed sections that a reload does not take up")
-
-
-class RunStarted(BaseModel):
-    tenant: TenantView
-    environment: dict[str, str] = Field(description="Points the command at a simulated driver")
 
 
 class Problem(BaseModel):

@@ -7,7 +7,8 @@ from pydantic.json_schema import models_json_schema
 
 from gpuwarden import __version__
 from gpuwarden.api.messages import Problem
-from gpuwarden.api.routes import ROUTES, Route
+from gpuwarden.api.route import Route
+from gpuwarden.api.routes import ROUTES
 
 _REFERENCE = "#/components/schemas/{model}"
 _IN_PATH = {"tenant": "The tenant's id or name", "gpu": "The GPU's UUID or index"}

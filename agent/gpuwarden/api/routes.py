@@ -1,42 +1,18 @@
 """The table of routes, from which both the server and the OpenAPI document are made."""
 
 import sys
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
-
-from pydantic import BaseModel
 
 from gpuwarden import __version__
-from gpuwarden.api import messages
+from gpuwarden.api import messages, run_routes, usage_routes
+from gpuwarden.api.route import Call, Route
 from gpuwarden.errors import BadInputError
 from gpuwarden.node import views
-from gpuwarden.node.caller import Caller
 from gpuwarden.node.cap_reduction import BelowUse
-from gpuwarden.node.changes import Changes
-from gpuwarden.node.node import Node
-from gpuwarden.node.reload import Reloader
 from gpuwarden.node.report import gpu_view
 from gpuwarden.node.rule_watch import RulesView
 from gpuwarden.node.suspend.views import Resumed, Suspended
 from gpuwarden.node.swap.views import swap_space_view
-from gpuwarden.telemetry import Feed, history_view
-
-
-@dataclass(frozen=True)
-class Call:
-    """One checked request."""
-
-    node: Node
-    changes: Changes
-    reloader: Reloader
-    feed: Feed
-    simulation: Mapping[str, str] | None  # the environment of the simulated driver, if in use
-    caller: Caller
-    tenant: str
-    gpu: str
-    query: Any
-    body: Any
+from gpuwarden.telemetry import history_view
 
 
 async def health(call: Call) -> views.Health:
@@ -67,13 +43,14 @@ async def list_gpus(call: Call) -> views.GpuList:
 
 async def get_gpu(call: Call) -> views.GpuView:
     """One GPU, by index or UUID."""
-    return gpu_view(call.node.find_card(call.gpu)[0], call.node.services)
+    return gpu_view(call.node.find_card(call.path["gpu"])[0], call.node.services)
 
 
 async def change_gpu(call: Call) -> views.GpuView:
     """Override how a GPU is shared. The change is on disk before the answer."""
     return gpu_view(
-        await call.changes.override_gpu(call.caller, call.gpu, call.body), call.node.services
+        await call.changes.override_gpu(call.caller, call.path["gpu"], call.body),
+        call.node.services,
     )
 
 
@@ -87,7 +64,7 @@ async def list_tenants(call: Call) -> str:
 
 async def get_tenant(call: Call) -> views.TenantView:
     """One tenant."""
-    return call.node.view(call.node.services.registry.find(call.tenant))
+    return call.node.view(call.node.services.registry.find(call.path["tenant"]))
 
 
 def _below_use(force: bool, drain: bool) -> BelowUse:
@@ -104,7 +81,7 @@ async def change_limits(call: Call) -> views.TenantView:
     gpu = None if patch.gpu is None else str(patch.gpu)
     below_use = _below_use(patch.force or call.query.force, patch.drain or call.query.drain)
     return call.node.view(
-        await call.changes.override(call.caller, call.tenant, patch, gpu, below_use)
+        await call.changes.override(call.caller, call.path["tenant"], patch, gpu, below_use)
     )
 
 
@@ -113,27 +90,18 @@ async def drop_limits(call: Call) -> views.TenantView:
     query: messages.DeleteQuery = call.query
     below_use = _below_use(query.force, query.drain)
     return call.node.view(
-        await call.changes.drop_override(call.caller, call.tenant, query.gpu, below_use)
+        await call.changes.drop_override(call.caller, call.path["tenant"], query.gpu, below_use)
     )
 
 
 async def suspend(call: Call) -> Suspended:
     """Stop a tenant's GPU work, and move its memory to the host. A failure is undone."""
-    return await call.node.suspender.suspend(call.caller, call.tenant)
+    return await call.node.suspender.suspend(call.caller, call.path["tenant"])
 
 
 async def resume(call: Call) -> Resumed:
     """Let a suspended tenant run again. If it must wait for room, the answer says so."""
-    return await call.node.suspender.resume(call.caller, call.tenant)
-
-
-async def start_run(call: Call) -> messages.RunStarted:
-    """Make a tenant of the calling process and all that it goes on to start."""
-    run: messages.RunRequest = call.body
-    tenant = await call.changes.start_run(call.caller, run.name, run.command, run)
-    return messages.RunStarted(
-        tenant=call.node.view(tenant), environment=dict(call.simulation or {})
-    )
+    return await call.node.suspender.resume(call.caller, call.path["tenant"])
 
 
 async def list_events(call: Call) -> views.EventList:
@@ -169,16 +137,6 @@ async def history(call: Call) -> views.HistoryView:
     return history_view(call.feed, query.points or sys.maxsize, query.tenant)
 
 
-@dataclass(frozen=True)
-class Route:
-    method: str
-    path: str
-    handler: Callable[[Call], Awaitable[BaseModel | str]]  # the answer, or its JSON
-    answer: type[BaseModel]
-    query: type[BaseModel] = messages.NoQuery
-    body: type[BaseModel] | None = None
-
-
 _LIMITS = "/v1/tenants/{tenant}/limits"
 ROUTES = (
     Route("GET", "/healthz", health, views.Health),
@@ -193,7 +151,8 @@ ROUTES = (
     Route("DELETE", _LIMITS, drop_limits, views.TenantView, messages.DeleteQuery),
     Route("POST", "/v1/tenants/{tenant}/suspend", suspend, Suspended),
     Route("POST", "/v1/tenants/{tenant}/resume", resume, Resumed),
-    Route("POST", "/v1/runs", start_run, messages.RunStarted, body=messages.RunRequest),
+    *run_routes.ROUTES,
+    *usage_routes.ROUTES,
     Route("GET", "/v1/events", list_events, views.EventList, messages.EventsQuery),
     Route("GET", "/v1/rules", list_rules, RulesView),
     Route("POST", "/v1/reload", reload, messages.Reloaded, messages.ReloadQuery),

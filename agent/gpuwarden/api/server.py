@@ -6,7 +6,7 @@ import grp
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -14,12 +14,10 @@ from aiohttp import web
 
 from gpuwarden.api.app import make_app, make_metrics_app
 from gpuwarden.api.connections import Connections
+from gpuwarden.api.route import Agent
 from gpuwarden.config import Config
 from gpuwarden.errors import BadInputError
 from gpuwarden.host.listener import Listener
-from gpuwarden.node.node import Node
-from gpuwarden.node.reload import Reloader
-from gpuwarden.telemetry import Feed
 
 DEFAULT_GROUP = "gpuwarden"
 LISTEN_AGAIN_AFTER = 2.0
@@ -63,15 +61,12 @@ async def _bind_tcp(host: str, port: int) -> list[socket.socket]:
 
 @asynccontextmanager
 async def serving(
-    node: Node,
-    reloader: Reloader,
-    feed: Feed,
-    simulation: Mapping[str, str] | None,
+    agent: Agent,
     path: Path,
     config: Config,
 ) -> AsyncIterator[Callable[[], None]]:
     """Gives what makes the Unix socket afresh."""
-    api, scrapes, problems = config.api, config.prometheus, node.services.problems
+    api, scrapes, problems = config.api, config.prometheus, agent.node.services.problems
     # Listeners stop first, and then the requests in hand are given time to finish.
     async with AsyncExitStack() as servers, AsyncExitStack() as listeners:
 
@@ -120,13 +115,13 @@ async def serving(
                 start(keep_trying(connections, host, port, section))
 
         if api.port is not None:
-            app = make_app(node, reloader, feed, simulation, api.bearer_token())
+            app = make_app(agent, api.bearer_token())
             await listen(await server(app, api.tls_context()), api.host, api.port, "api")
         if scrapes.port is not None:
-            metrics = await server(make_metrics_app(node, feed))
+            metrics = await server(make_metrics_app(agent.node, agent.feed))
             await listen(metrics, scrapes.host, scrapes.port, "prometheus")
         local = Listener()
-        take(await server(make_app(node, reloader, feed, simulation, None)), local)
+        take(await server(make_app(agent, None)), local)
         listeners.callback(remove_socket, path)
         _listen_unix(local, path, api.group)
         yield lambda: _listen_unix(local, path, api.group)

@@ -14,13 +14,13 @@ from typing import Any
 import uvloop
 
 from gpuwarden import kubernetes
+from gpuwarden.api.route import Agent
 from gpuwarden.api.server import remove_socket, serving
 from gpuwarden.config import Config
 from gpuwarden.daemon import reporting, upkeep
 from gpuwarden.daemon.agent_lock import AgentLock
 from gpuwarden.daemon.runtime_files import RuntimeFiles
 from gpuwarden.daemon.signals import take_signals
-from gpuwarden.discovery.operator_limits import OperatorLimits
 from gpuwarden.discovery.process_table import ProcessTable
 from gpuwarden.discovery.registry import Registry
 from gpuwarden.enforce.contract import MAX_GPUS
@@ -41,10 +41,13 @@ from gpuwarden.host.procfs import in_host_pid_namespace, sees_cgroup_of_init
 from gpuwarden.host.service import Notifier
 from gpuwarden.host.worker import Worker
 from gpuwarden.node.card import Card
+from gpuwarden.node.changes import Changes
 from gpuwarden.node.event_keeper import EventKeeper
 from gpuwarden.node.events import Events
+from gpuwarden.node.idle.watch import IdleWatch
 from gpuwarden.node.node import Node
 from gpuwarden.node.problems import Problems
+from gpuwarden.node.queue.runs import Runs
 from gpuwarden.node.recovery import recover
 from gpuwarden.node.reload import Reloader
 from gpuwarden.node.services import Services
@@ -54,6 +57,7 @@ from gpuwarden.node.stored.event_file import StoredEvents
 from gpuwarden.node.stored.losses import Losses
 from gpuwarden.node.suspend.suspender import Suspender
 from gpuwarden.node.swap.broker import Broker
+from gpuwarden.node.usage.keeper import UsageKeeper
 from gpuwarden.sim import SimulatedGpu, Simulator
 from gpuwarden.telemetry.feed import Feed
 from gpuwarden.text import MIB
@@ -140,7 +144,7 @@ async def _serve(
         stack.push_async_callback(scheduler.stop)
 
         mounts = CgroupMounts.discover()
-        policy, run = OperatorLimits(config.tenant, config.default), config.containers.run_folder
+        policy, run = config.operator_limits(), config.containers.run_folder
         stored = losses.read(paths.stored_tenants, store.load) or []
         registry = Registry(stored, partial(store.save, paths.stored_tenants), policy, mounts, run)
         join_cluster = kubernetes.load(config.kubernetes)
@@ -208,9 +212,11 @@ async def _serve(
         for stale in paths.other_shim_sockets():
             stale.unlink(missing_ok=True)
         stack.callback(remove_socket, paths.shim_socket)
-        listen_for_calls = await stack.enter_async_context(
-            serving(node, reloader, feed, simulation, paths.api_socket, config)
-        )
+        usage = UsageKeeper(node, paths.stored_usage)
+        stack.push_async_callback(usage.close)
+        runs = Runs(node, paths.stored_queue, usage.used_lately)
+        agent = Agent(node, Changes(node), runs, usage, reloader, feed, simulation)
+        listen_for_calls = await stack.enter_async_context(serving(agent, paths.api_socket, config))
         makers: dict[Path, Callable[[], None]] = {
             paths.lock: lock.take_file,
             paths.api_socket: listen_for_calls,
@@ -243,6 +249,9 @@ async def _serve(
             "answering shims": partial(services.shim_server.serve, node),
             "handing out memory": broker.run,
             "following suspended tenants": suspender.run,
+            "serving the queue": runs.run,
+            "recording usage": usage.run,
+            "watching for idle tenants": IdleWatch(node).run,
             "feeding the watchdog": partial(
                 notifier.feed_watchdog, lambda: min(card.ticked_at for card in node.cards)
             ),

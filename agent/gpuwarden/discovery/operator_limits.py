@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from gpuwarden.discovery.people import People
 from gpuwarden.discovery.rulebook import Rulebook
 from gpuwarden.discovery.rules import Rule
 from gpuwarden.discovery.slurm import job_of
@@ -23,6 +24,7 @@ def _own_name(tenant: Tenant, cgroup: str) -> str:
 class OperatorLimits:
     rules: Sequence[Rule]
     default: Limits
+    people: People = People()
 
     @cached_property
     def rulebook(self) -> Rulebook:
@@ -54,4 +56,5 @@ class OperatorLimits:
 
     def layers(self, tenant: Tenant, gpu: str | None) -> list[Layer]:
         rule, is_sure = self.rule_for(tenant), not self.awaits_job_id(tenant)
-        return layers_of(tenant, gpu, self.default, rule, rule_is_sure=is_sure)
+        budget = self.people.budget(tenant.owner)
+        return layers_of(tenant, gpu, self.default, budget, rule, rule_is_sure=is_sure)

@@ -12,13 +12,16 @@ from pathlib import Path
 
 from gpuwarden.discovery.layouts import Place
 from gpuwarden.discovery.operator_limits import OperatorLimits
+from gpuwarden.discovery.owners import owner_of
 from gpuwarden.discovery.tenant_cgroup import tenant_cgroup
 from gpuwarden.errors import ConflictError, NotFoundError, StoreError
 from gpuwarden.host import cgroupfs
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.procfs import Process, ancestry, boot_id
+from gpuwarden.model.budget import Budget
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
 from gpuwarden.model.limits import EffectiveLimits, Limits
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.precedence import resolve
 from gpuwarden.model.tenant import Container, Run, Tenant
 
@@ -110,6 +113,9 @@ class Registry:
         )
         return resolve(layers, card or (self.card_settings(gpu) if gpu else ANY_CARD))
 
+    def budget(self, owner: Owner | None) -> Budget | None:
+        return self.operator.people.budget(owner)
+
     def cards_changed(self) -> None:
         self._effective.clear()
         self.revision += 1
@@ -184,12 +190,13 @@ class Registry:
             numbered = (f"{command}-{n}" if n > 1 else command for n in itertools.count(1))
             name = name or next(candidate for candidate in numbered if candidate not in taken)
             tenant_id, cgroup = f"run-{secrets.token_hex(4)}", None
-            admit(Tenant(id=tenant_id, name=name, cgroup=None, run=run))
+            owner = owner_of(process)
+            admit(Tenant(id=tenant_id, name=name, cgroup=None, owner=owner, run=run))
             # Without cgroup v2, or the right to change it, the tenant is known by descent.
             with suppress(OSError):
                 move = self._mounts.move_to_child
                 cgroup = await asyncio.to_thread(move, process.pid, f"gpuwarden-{tenant_id}")
-            tenant = Tenant(id=tenant_id, name=name, cgroup=cgroup, run=run)
+            tenant = Tenant(id=tenant_id, name=name, cgroup=cgroup, owner=owner, run=run)
             try:
                 await self._commit(tenant)
             except StoreError:
@@ -251,7 +258,12 @@ class Registry:
             Container(runtime=place.runtime, id=place.id) if place and place.runtime else None
         )
         tenant = Tenant(
-            id=tenant_id, name="", cgroup=cgroup, incarnation=incarnation, container=container
+            id=tenant_id,
+            name="",
+            cgroup=cgroup,
+            incarnation=incarnation,
+            owner=owner_of(process),
+            container=container,
         )
         return operator.named(tenant), place
 

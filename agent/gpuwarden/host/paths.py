@@ -98,5 +98,13 @@ class Paths:
         return self.state / "preloads"
 
     @property
+    def stored_queue(self) -> Path:
+        return self.state / "queue.json"
+
+    @property
+    def stored_usage(self) -> Path:
+        return self.state / "usage.sqlite"
+
+    @property
     def stored_gpus(self) -> Path:
         return self.state / "gpus.json"

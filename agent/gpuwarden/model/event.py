@@ -4,11 +4,14 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import PodRef
 
 EventKind = Literal[
     "run_started",
     "run_ended",
+    "queued",
+    "dequeued",
     "limits_changed",
     "limit_unreadable",
     "limit_ignored",
@@ -27,6 +30,10 @@ EventKind = Literal[
     "swap_refused",
     "swap_failed",
     "swap_waiting",
+    "budget_refused",
+    "idle_warning",
+    "idle_swap",
+    "idle_term",
     "suspended",
     "suspend_failed",
     "resumed",
@@ -63,6 +70,7 @@ class Event(BaseModel):
     message: str
     tenant: str | None = None
     tenant_id: str | None = None
+    owner: Owner | None = Field(None, description="Whose tenant or queued job it is about")
     pod: PodRef | None = None
     gpu: str | None = None
     caller: str | None = Field(None, description="Who asked for the change")
@@ -73,3 +81,4 @@ class Event(BaseModel):
     process_bytes: int | None = None
     tenant_bytes: int | None = None
     limit_bytes: int | None = None
+    waited_seconds: float | None = Field(None, description="How long a job was in the queue")

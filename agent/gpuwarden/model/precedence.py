@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gpuwarden.model.budget import Budget
 from gpuwarden.model.entitlement import Entitlement, Policy, Priority
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
 from gpuwarden.model.keys import LimitValues
@@ -16,10 +17,18 @@ _ON_TIME = ("cores", "weight", "ceiling", "priority")
 
 
 def layers_of(
-    tenant: Tenant, gpu: str | None, default: Limits, rule: Limits | None, *, rule_is_sure: bool
+    tenant: Tenant,
+    gpu: str | None,
+    default: Limits,
+    budget: Budget | None,
+    rule: Limits | None,
+    *,
+    rule_is_sure: bool,
 ) -> list[Layer]:
     """A tenant's sources on one GPU, from the weakest to the strongest."""
     layers: list[Layer] = [("default", default)]
+    if budget:
+        layers.append(("user", budget.for_each_tenant))
     if tenant.run:
         layers.append(("run", tenant.run.limits))
     if container := tenant.container:

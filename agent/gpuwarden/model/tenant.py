@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from gpuwarden.model.limits import Limits
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.validation import StrictModel
 
 Runtime = Literal["docker", "podman", "containerd", "cri-o"]
@@ -49,6 +50,7 @@ class Tenant(StrictModel):
     name: str
     cgroup: str | None
     incarnation: str | None = None  # which of the cgroups that have had that path
+    owner: Owner | None = None  # None until it is known
     run: Run | None = None
     container: Container | None = None
     override: Limits = Limits()

@@ -28,6 +28,13 @@ class Settings(StrictModel):
         values = vars(self)
         return {name: values[name] for name in self.names if values[name] is not None}
 
+    def described(self) -> str:
+        pairs = (
+            f"{name} {value}".lower() if isinstance(value, bool) else f"{name} {value}"
+            for name, value in self.given().items()
+        )
+        return ", ".join(pairs) or "none"
+
     def patched(self, patch: "Settings") -> Self:
         """Fields named in the patch replace ours; an explicit null removes one."""
         named = patch.model_fields_set.intersection(self.names)

@@ -4,31 +4,15 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from gpuwarden.errors import BadInputError, ConflictError, ForbiddenError
-from gpuwarden.host.procfs import Process, boot_id
+from gpuwarden.errors import BadInputError, ConflictError
 from gpuwarden.model.gpu_settings import GpuSettings
-from gpuwarden.model.keys import KEYS
 from gpuwarden.model.limits import Limits
-from gpuwarden.model.tenant import Run, Tenant
+from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.admission import Admission
 from gpuwarden.node.caller import Caller
 from gpuwarden.node.cap_reduction import BelowUse, CapReduction
 from gpuwarden.node.card import Card
 from gpuwarden.node.node import Node
-from gpuwarden.node.visibility import Visibility
-
-# These two only say how a cap is enforced, and by themselves hold nobody to anything.
-BINDING_KEYS = KEYS.keys() - {"on_overrun", "grace_seconds"}
-
-
-def _described(limits: Limits | GpuSettings) -> str:
-    return (
-        ", ".join(
-            f"{name} {value}".lower() if isinstance(value, bool) else f"{name} {value}"
-            for name, value in limits.given().items()
-        )
-        or "none"
-    )
 
 
 class Changes:
@@ -46,56 +30,6 @@ class Changes:
             message = f"the loss was acknowledged; the files are {', '.join(map(str, kept))}"
             services.events.record("loss_acknowledged", message, caller=caller.name)
         return kept
-
-    def refuse_limited_caller(self, caller: Process | None) -> None:
-        """Being in the API's group must not let a tenant lift its own limits."""
-        if caller is None:
-            raise ForbiddenError("the caller cannot be identified; call from the host, or as root")
-        registry = self._services.registry
-        tenant = registry.identify(caller)
-        sharing = self._services.sharing
-        sliced = any(sharing.settings(uuid).equal_slice for uuid in sharing.cards)
-        on_slices = (
-            sliced and (tenant.run or tenant.container) and not registry.is_protected(tenant)
-        )
-        for gpu in (None, *tenant.gpus_with_own_limits):
-            limits = registry.limits_if(tenant, gpu)
-            # The default covers operators' own shells too, so it alone does not make a tenant.
-            own = (limits.sources.get(key, "default") != "default" for key in BINDING_KEYS)
-            if on_slices or any(own):
-                raise ForbiddenError(
-                    f"the caller is inside limited tenant {tenant.name!r}; call from outside it"
-                )
-
-    async def start_run(
-        self, caller: Caller, name: str | None, command: str, limits: Limits
-    ) -> Tenant:
-        if (process := caller.process) is None:
-            raise ForbiddenError("a run starts over the Unix socket, in the agent's PID namespace")
-        self.refuse_limited_caller(process)  # Even root: the job would leave those limits behind.
-        try:
-            process.send_signal(0)
-        except PermissionError:
-            raise ForbiddenError(
-                "the agent cannot limit this user's jobs; run it as root"
-            ) from None
-        visibility = await asyncio.to_thread(Visibility.of, process)
-        run = Run(
-            boot_id=boot_id(),
-            pid=process.pid,
-            start_ticks=process.start_ticks,
-            limits=Limits(**limits.given()),
-            gpus=self._admission.named_by(visibility),
-        )
-
-        def admit(new: Tenant) -> None:
-            self._admission.check_run(new, visibility)
-            caller.confirm()
-
-        tenant = await self._services.registry.start_run(run, name, command, admit)
-        message = f"started; limits: {_described(limits)}"
-        self._services.events.record("run_started", message, tenant, caller=caller.name)
-        return tenant
 
     async def override(
         self, caller: Caller, name: str, patch: Limits, gpu: str | None, below_use: BelowUse
@@ -142,7 +76,7 @@ class Changes:
             await sharing.set_override(uuid, override)
         for tenant_id in self._services.registry.tenants:
             self._node.publish_limits(tenant_id)
-        message = f"the override of GPU {card.index} is now: {_described(override)}"
+        message = f"the override of GPU {card.index} is now: {override.described()}"
         self._services.events.record("gpu_changed", message, gpu=uuid, caller=caller.name)
         return card
 
@@ -184,7 +118,7 @@ class Changes:
             reduction.apply(below_use)
         self._node.publish_limits(tenant.id)
         override = tenant.gpu_overrides.get(uuid, Limits()) if uuid else tenant.override
-        message = f"override{f' on {uuid}' if uuid else ''} is now: {_described(override)}"
+        message = f"override{f' on {uuid}' if uuid else ''} is now: {override.described()}"
         self._services.events.record(
             "limits_changed", message, tenant, gpu=uuid, caller=caller.name
         )

@@ -17,6 +17,9 @@ MOST_EVENTS = 2000
 ROUTINE: tuple[EventKind, ...] = (
     "run_started",
     "run_ended",
+    "queued",
+    "dequeued",
+    "idle_swap",
     "limits_changed",
     "swap_out",
     "swap_woke",
@@ -57,7 +60,12 @@ class Events:
     ) -> None:
         self._sequence += 1
         if tenant is not None:
-            details |= {"tenant": tenant.name, "tenant_id": tenant.id, "pod": tenant.pod}
+            details |= {
+                "tenant": tenant.name,
+                "tenant_id": tenant.id,
+                "owner": tenant.owner,
+                "pod": tenant.pod,
+            }
         if caller := details.get("caller"):
             message += f" (by {caller})"
         message = message.encode(errors="backslashreplace").decode()  # A path may be any bytes.

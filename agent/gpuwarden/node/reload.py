@@ -10,7 +10,7 @@ from gpuwarden.node.caller import Caller
 from gpuwarden.node.cap_reduction import FORCE, BelowUse, CapReduction
 from gpuwarden.node.node import Node
 
-LIVE_SECTIONS = ("containers", "default", "gpu", "gpus", "node", "tenant")
+LIVE_SECTIONS = ("containers", "default", "gpu", "gpus", "node", "tenant", "user", "users")
 
 
 class Reloader:
@@ -44,7 +44,7 @@ class Reloader:
 
     def _apply(self, config: Config, below_use: BelowUse, caller: Caller) -> None:
         node, registry = self._node, self._node.services.registry
-        operator, reductions = OperatorLimits(config.tenant, config.default), []
+        operator, reductions = config.operator_limits(), []
         if below_use != "force":
             self._refuse_risky_regrouping(operator)
         for tenant in registry.tenants.values():

@@ -146,6 +146,7 @@ def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> Te
         name=tenant.name,
         kind="run" if tenant.run else "container" if container else "cgroup",
         container=ContainerView(runtime=container.runtime, id=container.id) if container else None,
+        owner=tenant.owner,
         pod=tenant.pod,
         cgroup=tenant.cgroup,
         protected=registry.is_protected(tenant),

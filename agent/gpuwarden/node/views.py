@@ -9,6 +9,7 @@ from gpuwarden.model.event import Event
 from gpuwarden.model.gpu_settings import GpuSource
 from gpuwarden.model.keys import KEYS, LimitValues
 from gpuwarden.model.limits import Source
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.swap import Obstacle, Wait
 from gpuwarden.model.tenant import PodRef, Runtime
 from gpuwarden.model.units import Size
@@ -94,6 +95,9 @@ class UsageView(BaseModel):
         description="Its peak, while it holds memory over its cap that it was not seen to take"
     )
     memory_refusals: int = Field(description="Allocations refused since the agent started")
+    idle_seconds: float | None = Field(
+        None, description="For how long it has held memory here with no GPU work"
+    )
     swap: SwapView | None = Field(description="Null where it takes no part in swap")
     enforcement: Literal["none", "gate", "pause"]
     output: float | None = Field(description="The gate's rate or the pause's duty, in percent")
@@ -112,6 +116,7 @@ class TenantView(BaseModel):
     id: str
     name: str
     kind: Literal["run", "container", "cgroup"]
+    owner: Owner | None
     container: ContainerView | None
     pod: PodRef | None
     cgroup: str | None

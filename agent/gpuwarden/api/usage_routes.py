@@ -1,0 +1,5 @@
+"""The route of usage reports."""
+
+from gpuwarden.api.route import Route
+
+ROUTES: tuple[Route, ...] = ()

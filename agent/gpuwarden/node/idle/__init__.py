@@ -1,0 +1,1 @@
+"""Takes back memory that is held with no GPU work."""

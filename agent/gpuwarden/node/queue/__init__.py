@@ -1,0 +1,1 @@
+"""Starts runs on cards that fit them, and queues those that must wait."""
