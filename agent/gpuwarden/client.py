@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from gpuwarden.errors import BadInputError, UserError
+from gpuwarden.errors import BadInputError, NotFoundError, UserError
 
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 15
-BAD_INPUT_STATUSES = (400, 404, 413, 422)
 # Asked with this, the agent makes a change only if it has first managed to send that.
 PREFERENCE = "processing"
 ACCEPTED = b"HTTP/1.1 102 Processing\r\n\r\n"
@@ -33,6 +32,21 @@ class UnconfirmedError(UserError):
         )
 
 
+class NoAgentError(UserError):
+    """Nothing listens on the socket."""
+
+
+class TryAgainError(UserError):
+    """The agent did not answer, or is too busy. Nothing was changed."""
+
+
+_ERRORS: dict[int, type[UserError]] = {
+    **dict.fromkeys((400, 413, 422), BadInputError),
+    404: NotFoundError,
+    **dict.fromkeys((429, 503), TryAgainError),
+}
+
+
 def tenant_path(id_or_name: str) -> str:
     return "/v1/tenants/" + quote(id_or_name, safe="", errors="replace")
 
@@ -48,7 +62,7 @@ class Client:
     def request(self, method: str, path: str, body: object = None) -> dict[str, Any]:
         status, document = self.exchange(method, path, None if body is None else json.dumps(body))
         if status >= 400:
-            error = BadInputError if status in BAD_INPUT_STATUSES else UserError
+            error = _ERRORS.get(status, UserError)
             raise error(document.get("detail") or f"the agent answered {status}")
         return document
 
@@ -76,14 +90,14 @@ class Client:
             return response.status, parse(response.read())
         except (FileNotFoundError, ConnectionRefusedError):
             remedy = "start the service, or `gpuwarden agent`"
-            raise UserError(f"no agent is running at {where}; {remedy}") from None
+            raise NoAgentError(f"no agent is running at {where}; {remedy}") from None
         except PermissionError:
             raise UserError(f"not permitted to use {where}; be root or join its group") from None
         except (OSError, http.client.HTTPException, ValueError) as error:
             if is_accepted:
                 raise UnconfirmedError from None
             outcome = "" if method == "GET" else ", and nothing was changed"
-            raise UserError(
+            raise TryAgainError(
                 f"the agent at {where} did not answer ({error}){outcome}; see its log"
             ) from None
         finally:

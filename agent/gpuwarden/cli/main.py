@@ -23,6 +23,7 @@ from gpuwarden.cli.options import (
     given,
     limit_flags,
 )
+from gpuwarden.cli.queue import queue_app
 from gpuwarden.cli.suspend import resume, resume_everyone, suspend
 from gpuwarden.client import Client, tenant_path
 from gpuwarden.errors import BadInputError, UserError
@@ -40,6 +41,7 @@ config_app = typer.Typer(help="Work with config files.", rich_markup_mode=None)
 app.add_typer(config_app, name="config")
 app.add_typer(gpu_app, name="gpu")
 app.add_typer(mig_app, name="mig")
+app.add_typer(queue_app, name="queue")
 
 
 @app.callback(invoke_without_command=True)
@@ -172,6 +174,13 @@ def doctor(
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     name: Annotated[str | None, typer.Option(help="The tenant's name.")] = None,
+    gpus: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Pick this many cards that fit, and book them."),
+    ] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Queue until they fit. Implies --gpus 1.")
+    ] = False,
     *,
     limits: dict[str, Any],
     no_shim: Annotated[bool, typer.Option("--no-shim", help="Pause it from outside.")] = False,
@@ -179,7 +188,7 @@ def run(
     """Run a command as a tenant. Its stdio, signals and exit code are passed on."""
     from gpuwarden.cli.run import run_tenant
 
-    request = given(name=name) | limits
+    request = given(name=name, gpus=gpus, wait=wait or None) | limits
     raise typer.Exit(run_tenant(Paths.from_environment(), command, request, shim=not no_shim))
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpuwarden.cli.waiting import start_run
 from gpuwarden.client import Client
 from gpuwarden.errors import UserError
 from gpuwarden.host import cgroupfs
@@ -48,7 +49,10 @@ def run_tenant(paths: Paths, command: list[str], request: dict[str, Any], *, shi
     if shim:
         _require_same_contract(paths, client)
     program = printable(Path(command[0]).name)[:100] or "run"
-    started = client.request("POST", "/v1/runs", request | {"command": program})
+    started = start_run(client, request | {"command": program})
+    joined = started.get("joined")  # An agent of an older release leaves it out.
+    if joined:
+        print(f"gpuwarden: {printable(joined)}", file=sys.stderr)
     # Orphans must stay our descendants, since without a cgroup that is how the agent knows them.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     environment = _environment(paths, lists, started["environment"])
@@ -61,9 +65,11 @@ def run_tenant(paths: Paths, command: list[str], request: dict[str, Any], *, shi
     try:
         code = _supervise(command, environment)
     finally:
-        _leave(started["tenant"]["cgroup"])
+        if not joined:
+            _leave(started["tenant"]["cgroup"])
     # Whatever the code: a job that ends cleanly on SIGTERM must not look as if it had finished.
-    _explain_kills(Client(paths.api_socket, timeout=1), started["tenant"]["id"])
+    if not joined:
+        _explain_kills(Client(paths.api_socket, timeout=1), started["tenant"]["id"])
     if code == -signal.SIGINT:
         # A shell abandons its loop or script on Ctrl-C only if the command died of it.
         signal.signal(signal.SIGINT, signal.SIG_DFL)

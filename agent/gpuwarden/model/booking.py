@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+from gpuwarden.model.budget import Budget
 from gpuwarden.model.entitlement import Policy
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
 from gpuwarden.model.limits import EffectiveLimits
@@ -53,8 +54,51 @@ class Booking:
         whole = max(part.memory + part.swappable for part in parts)
         return replace(most, swappable=whole - most.memory)
 
+    @classmethod
+    def allowed_by(
+        cls, budget: Budget | None, settings: EffectiveGpuSettings, card_bytes: int | None
+    ) -> Self:
+        """A whole card, or one person's part. The bound that a budget gives stands for both."""
+        cores = budget.cores / 100 if budget and budget.cores and budget.cores < 100 else None
+        cap = budget.memory.on_card(card_bytes) if budget and budget.memory else None
+        if not card_bytes or (cap and cap >= card_bytes):
+            cap = None
+        whole = card_bytes or 0
+        if not (cores or cap):
+            return cls(1, settings.max_cores, whole * settings.memory_overcommit // 100)
+        part = cores or (cap or 0) / whole
+        return cls(1, min(part * 100, settings.max_cores), cap or int(whole * part))
+
+    def within(self, budget: Budget | None, card_bytes: int | None) -> Self:
+        """Of all that one person has on a card, which together can take no more than that."""
+        if budget is None:
+            return self
+        cap = budget.memory.on_card(card_bytes) if budget.memory else None
+        whole = self.memory + self.swappable
+        memory = min(self.memory, cap or self.memory)
+        cores = min(self.cores, budget.cores or self.cores)
+        return replace(
+            self, cores=cores, memory=memory, swappable=min(whole, cap or whole) - memory
+        )
+
+    def beyond(self, other: "Booking") -> Self:
+        return type(self)(
+            max(self.tenants - other.tenants, 0),
+            max(self.cores - other.cores, 0),
+            max(self.memory - other.memory, 0),
+            max(self.swappable - other.swappable, 0),
+        )
+
     def amount(self, resource: Resource) -> float:
         return round(float(getattr(self, resource)), _DIGITS)
+
+
+def wants_whole(limits: EffectiveLimits) -> bool:
+    """Whether a run whose cards are picked asks for all that it may have of them."""
+    memory = limits.memory
+    if limits.cores == 100 or (memory and memory.is_percent and memory.amount == 100):
+        return True
+    return not (limits.entitlement.share or memory or limits.memory_request)
 
 
 @dataclass(frozen=True)
@@ -66,6 +110,8 @@ class Room:
     booked: Booking
     unbooked_bytes: int = 0  # in use outside any cap
     own_bytes: int = 0  # held by the tenant that was left out
+    # For runs that were given a whole card. It is not free, but nor does it overbook.
+    kept: Booking = Booking()
 
     def capacity(self, resource: Resource) -> int | None:
         if resource == "memory":
@@ -77,7 +123,7 @@ class Room:
         if capacity is None:
             return None
         taken = self.booked.amount(resource) + (self.unbooked_bytes if resource == "memory" else 0)
-        return max(round(capacity - taken, _DIGITS), 0)
+        return max(round(capacity - self.kept.amount(resource) - taken, _DIGITS), 0)
 
     def excess(self, resource: Resource) -> float:
         capacity = self.capacity(resource)
@@ -94,7 +140,8 @@ class Room:
 
     def lacks(self, wanted: Booking, had: Booking) -> list[Resource]:
         """What is short for a tenant that is not in `booked`. It may always keep what it had."""
-        after = Room(self.settings, self.card_bytes, Booking.total([self.booked, wanted]))
+        everyone = Booking.total([self.booked, self.kept, wanted])
+        after = Room(self.settings, self.card_bytes, everyone)
         short, free = after.overbooked(), self.free("memory")
         # A cap on what it holds already takes nothing from the others that hold memory.
         if "memory" not in short and free is not None and wanted.memory > max(free, self.own_bytes):

@@ -1,5 +1,7 @@
 """Refuses a request that would promise more of a GPU than it has."""
 
+from dataclasses import replace
+
 from gpuwarden.discovery.registry import Registry
 from gpuwarden.errors import ConflictError
 from gpuwarden.model.booking import Booking
@@ -72,11 +74,21 @@ class Admission:
         if self._sharing.dry_run or not settings.admission:
             return {}
 
+        budget = self._registry.budget(new.owner)
+        rest = self._sharing.booked_by(card, new.owner, new.id) if budget and new.owner else None
+
         def booking(tenant: Tenant) -> Booking:
+            """What it adds, since its owner's bookings count only up to their budget."""
             limits = self._registry.limits_if(tenant, card.uuid)
-            return Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
+            own = Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
+            if rest is None:
+                return own
+            together = Booking.total([rest, own]).within(budget, card.memory_total)
+            return together.beyond(rest.within(budget, card.memory_total))
 
         room, wanted = self._sharing.room(card, without=new.id), booking(new)
+        if old:  # It is on the card already, and a limit only makes it a better neighbour.
+            room = replace(room, kept=Booking())
         had = booking(old) if old else Booking()
         lacks = {each: room.describe_lack(each, wanted) for each in room.lacks(wanted, had)}
         if not lacks and (overflow := room.overflow(wanted)) > room.overflow(had):

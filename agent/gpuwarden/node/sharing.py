@@ -2,15 +2,16 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from gpuwarden.discovery.registry import Registry
-from gpuwarden.model.booking import Booking, Room
+from gpuwarden.model.booking import Booking, Room, wants_whole
 from gpuwarden.model.entitlement import WATCHED_ONLY, Entitlement
 from gpuwarden.model.gpu import Identity, Instance
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings, GpuConfig, GpuRule, GpuSettings
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import PodRef, Tenant
 from gpuwarden.node.events import Events
 from gpuwarden.node.holders import Holder, Holders
@@ -50,6 +51,8 @@ class CardSharing:
         self.cards: dict[str, SharedCard] = {}
         self.reservations: Reservations | None = None
         self.dry_run = dry_run
+        # Whether a tenant is swapped out of a card, or suspended.
+        self.is_parked: Callable[[str, SharedCard], bool] = lambda *_: False
         self.swap_space = 0  # in bytes
         self._path, self._config, self._registry, self._events = path, config, registry, events
         self._overrides = overrides
@@ -139,7 +142,10 @@ class CardSharing:
         if isinstance(without, str) and without in self._registry.tenants:
             without = self._registry.tenants[without].pod or without
         parts: dict[str, list[Booking]] = defaultdict(list)
-        for tenant in self._counted(card, afresh):
+        own: dict[str, list[Booking]] = defaultdict(list)
+        given: dict[str, list[Booking]] = defaultdict(list)
+        owners: dict[str, Owner | None] = {}
+        for tenant in self.counted(card, afresh=afresh):
             if not self._is_leaving(tenant) and without != (tenant.pod or tenant.id):
                 limits = (
                     self._registry.limits_if(tenant, card.uuid, card=proposed)
@@ -148,12 +154,44 @@ class CardSharing:
                 )
                 booking = Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
                 parts[_booked_as(tenant)].append(booking)
+                owners[key := tenant.owner.key if tenant.owner else ""] = tenant.owner
+                own[key].append(booking)
+                given[key].append(self.given(card, tenant, booking))
         booked = {key: Booking.total(bookings) for key, bookings in parts.items()}
         left_out = without if isinstance(without, PodRef) else None
         for uid, granted in (pods.reserved(card, settings, left_out) if pods else {}).items():
             booked[uid] = Booking.most(granted, booked.get(uid, granted))
-        unbooked, own = self._in_use(card, booked, without, afresh)
-        return Room(settings, card.memory_total, Booking.total(booked.values()), unbooked, own)
+        total, kept = Booking.total(booked.values()), Booking()
+        for key, owner in owners.items():
+            budget, asked = self._registry.budget(owner), Booking.total(own[key])
+            counted = asked.within(budget, card.memory_total)
+            total = total.beyond(asked.beyond(counted))
+            more = Booking.total(given[key]).within(budget, card.memory_total).beyond(counted)
+            kept = Booking.total([kept, more])
+        unbooked, held = self._in_use(card, booked, without, afresh)
+        return Room(settings, card.memory_total, total, unbooked, held, kept)
+
+    def booking(self, card: SharedCard, tenant: Tenant) -> Booking:
+        """By its own limits, whatever its owner's budget."""
+        limits = self._registry.limits(tenant.id, card.uuid)
+        return Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
+
+    def given(self, card: SharedCard, tenant: Tenant, booking: Booking) -> Booking:
+        """That booking, or the whole card or budget if the card was picked for it as a whole."""
+        if not (tenant.run and tenant.run.picked and card.key in tenant.run.gpus):
+            return booking
+        limits = self._registry.limits(tenant.id, card.uuid)
+        if not wants_whole(limits) or self.is_parked(tenant.id, card):
+            return booking
+        budget = self._registry.budget(tenant.owner)
+        return Booking.allowed_by(budget, self.settings(card.uuid), card.memory_total)
+
+    def booked_by(self, card: SharedCard, owner: Owner, without: str) -> Booking:
+        return Booking.total(
+            self.booking(card, tenant)
+            for tenant in self.counted(card)
+            if tenant.id != without and tenant.owner and tenant.owner.key == owner.key
+        )
 
     def _is_leaving(self, tenant: Tenant) -> bool:
         """A pod that was deleted by force has moments left, and its successor is on its way."""
@@ -180,6 +218,8 @@ class CardSharing:
         unattributed = 0 if any(h.memory is None for h in own) else card.unattributed.size
         for key, held in groups.items():
             cap = booked[key].memory + booked[key].swappable if key in booked else 0
+            if tenant := self._registry.tenants.get(key):
+                cap = max(cap, self.given(card, tenant, Booking()).memory)
             if held_by(held) > cap:
                 beyond += max(held_by(held, afresh=afresh) - cap, 0)
             elif any(holder.memory is None for holder in held):
@@ -248,7 +288,7 @@ class CardSharing:
         ]
         return self._registry.revision, self.settings(card.uuid), card.memory_total, processes
 
-    def _counted(self, card: SharedCard, afresh: bool) -> Iterator[Tenant]:
+    def counted(self, card: SharedCard, *, afresh: bool = True) -> Iterator[Tenant]:
         known = self._registry.tenants
         tenants = [known[key] for key in card.holders if key in known]
         tenants += (run for run in self._registry.runs() if run.id not in card.holders)

@@ -55,3 +55,17 @@ class Visibility:
     def _ordered(self, cards: Collection[SharedCard]) -> list[SharedCard]:
         """NVML numbers cards by bus. CUDA puts the fastest first, by a rule that is not public."""
         return sorted(cards, key=lambda card: (0 if self.by_bus else -card.cuda_cores, card.index))
+
+
+def naming(
+    keys: Collection[str], cards: Collection[SharedCard], *, all_answer: bool
+) -> dict[str, str]:
+    """The variables that give a job those cards.
+
+    Some engines read CUDA_VISIBLE_DEVICES as numbers. In bus order those are NVML's, unless CUDA
+    leaves a card out, as it may one that is sick or divided. Then only UUIDs are sure.
+    """
+    if all_answer and all(card.instances is None for card in cards):
+        numbers = {card.uuid: str(card.index) for card in cards}
+        keys = [numbers.get(key, key) for key in keys]
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(keys)}

@@ -24,6 +24,7 @@ def test_answers_agree_with_the_document(rig, tmp_path):
     command += ["--checks=all", "--seed=1", "--max-examples=10", "--no-color"]
     # DELETE drops an override, and a later PATCH rightly makes a new one.
     command += ["--exclude-checks=use_after_free"]
+    command += ["--exclude-path=/v1/runs/{tenant}"]  # It would end the job that the rest need.
     command += shlex.split(os.environ.get("SCHEMATHESIS_ARGS", ""))
     environment = {"NO_PROXY": "*", "SCHEMATHESIS_HOOKS": str(HOOKS)}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
