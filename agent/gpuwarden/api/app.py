@@ -133,7 +133,7 @@ def make_app(agent: Agent, token: str | None) -> web.Application:
                 caller = Caller(
                     await user_name(uid), process, confirmation.confirm, owner=owner_of_uid(uid)
                 )
-            if uid != 0:
+            if uid != 0 and route.path != "/v1/runs":  # A run may join the tenant around it.
                 refuse_limited_caller(agent.node.services, process)
         query = route.query.model_validate(dict(request.query))
         if route.body is None and request.body_exists:

@@ -182,7 +182,9 @@ class Registry:
         process = process_of(run)
         async with self.changing:
             running = [t for t in self.tenants.values() if not (t.run and self.has_ended(t))]
-            taken = {tenant.name for tenant in running} | self.tenants.keys()
+            owner = owner_of(process)
+            rivals = (t for t in running if not (t.owner and owner) or t.owner.key == owner.key)
+            taken = {tenant.name for tenant in rivals} | self.tenants.keys()
             if name in taken:
                 raise ConflictError(f"a tenant is already called {name!r}; choose another name")
             if len(running) >= MOST_RUNS:
@@ -190,7 +192,6 @@ class Registry:
             numbered = (f"{command}-{n}" if n > 1 else command for n in itertools.count(1))
             name = name or next(candidate for candidate in numbered if candidate not in taken)
             tenant_id, cgroup = f"run-{secrets.token_hex(4)}", None
-            owner = owner_of(process)
             admit(Tenant(id=tenant_id, name=name, cgroup=None, owner=owner, run=run))
             # Without cgroup v2, or the right to change it, the tenant is known by descent.
             with suppress(OSError):
@@ -205,7 +206,7 @@ class Registry:
                 raise
             # A run that ended a moment ago must not make this name ambiguous.
             for other in list(self.tenants.values()):
-                if other.name == name and other.id != tenant_id:
+                if other.name == name and other.id != tenant_id and self.has_ended(other):
                     self.tenants[other.id] = other.model_copy(update={"name": other.id})
             return tenant
 

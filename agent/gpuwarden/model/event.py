@@ -10,6 +10,7 @@ from gpuwarden.model.tenant import PodRef
 EventKind = Literal[
     "run_started",
     "run_ended",
+    "run_cancelled",
     "queued",
     "dequeued",
     "limits_changed",

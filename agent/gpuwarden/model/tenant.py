@@ -19,6 +19,7 @@ class Run(StrictModel):
     start_ticks: int
     limits: Limits
     gpus: tuple[str, ...] = ()  # the UUIDs that its CUDA_VISIBLE_DEVICES named
+    picked: bool = False  # the agent chose those
 
 
 class PodRef(StrictModel):

@@ -208,14 +208,14 @@ def one_of(*choices: str) -> Form:
 
 _SIZE_TEXT = {
     "type": "string",
-    "pattern": r"^([0-9]+(\.[0-9]+)?|\.[0-9]+) ?([kmgtKMGT][iI]?[bB]?|[bB]|%)$",
+    "pattern": r"^([0-9]{1,20}(\.[0-9]{1,20})?|\.[0-9]{1,20}) ?([kmgtKMGT][iI]?[bB]?|[bB]|%)$",
     "description": "From 1Mi to 1024Ti, or over 0% and up to 100% of the card",
     "examples": ["8Gi", "20000Mi", "25%"],
 }
 _BYTES = {"type": "integer", "minimum": MIB, "maximum": LARGEST_SIZE, "description": "Bytes"}
 _AMOUNT_TEXT = {
     "type": "string",
-    "pattern": r"^([0-9]+(\.[0-9]+)?|\.[0-9]+) ?([kmgtKMGT][iI]?[bB]?|[bB])$",
+    "pattern": r"^([0-9]{1,20}(\.[0-9]{1,20})?|\.[0-9]{1,20}) ?([kmgtKMGT][iI]?[bB]?|[bB])$",
     "description": "From 1Mi to 1024Ti",
     "examples": ["32Gi"],
 }

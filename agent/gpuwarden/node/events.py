@@ -17,6 +17,7 @@ MOST_EVENTS = 2000
 ROUTINE: tuple[EventKind, ...] = (
     "run_started",
     "run_ended",
+    "run_cancelled",
     "queued",
     "dequeued",
     "idle_swap",
