@@ -14,7 +14,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from gpuwarden.cli.top_screen import Document, Screen
+from gpuwarden.cli.top_screen import Screen
+from gpuwarden.cli.top_view import Document, View
 from gpuwarden.client import Client
 from gpuwarden.errors import UserError
 from gpuwarden.text import printable
@@ -41,14 +42,15 @@ def _single_keys() -> Iterator[None]:
         termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
 
 
-def _wait_for_quit(seconds: float) -> bool:
+def _follow_keys(view: View, seconds: float) -> bool:
+    """Waits that long, or for a key. Returns false to quit."""
     if not sys.stdin.isatty():
         time.sleep(seconds)
-        return False
+        return True
     if not select.select([sys.stdin], [], [], seconds)[0]:
-        return False
-    keys = os.read(sys.stdin.fileno(), 64)
-    return not keys or b"q" in keys.lower()
+        return True
+    keys = os.read(sys.stdin.fileno(), 4096)
+    return bool(keys) and view.press(keys)
 
 
 def run_top(client: Client, *, once: bool) -> None:
@@ -60,10 +62,15 @@ def run_top(client: Client, *, once: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the terminal is put back.
     live = Live(console=console, screen=True, auto_refresh=False)
     with suppress(KeyboardInterrupt), _single_keys(), live:
-        live.update(Screen(node, *console.size).render(), refresh=True)
-        while not _wait_for_quit(REFRESH_SECONDS):
+        view, problem, due = View(), None, time.monotonic() + REFRESH_SECONDS
+        while True:
+            live.update(problem or Screen(node, *console.size, view).render(), refresh=True)
+            if not _follow_keys(view, max(due - time.monotonic(), 0)):
+                return
+            if time.monotonic() < due:  # A key that is held down asks nothing of the agent.
+                continue
             try:
-                frame = Screen(_fetch(client, console.width), *console.size).render()
+                node, problem = _fetch(client, console.width), None
             except UserError as error:
-                frame = Text(f"{printable(str(error))}\nTrying on; q quits.", style="red")
-            live.update(frame, refresh=True)
+                problem = Text(f"{printable(str(error))}\nTrying on; q quits.", style="red")
+            due = time.monotonic() + REFRESH_SECONDS

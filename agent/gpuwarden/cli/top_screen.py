@@ -1,20 +1,20 @@
 """One frame of `gpuwarden top`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import Any
 
 from rich.text import Text
 
 from gpuwarden.cli.chart import bar_cell
+from gpuwarden.cli.top_view import Document, Row, View, owner_of
+from gpuwarden.model.units import duration_in_words, total_memory
 from gpuwarden.text import MIB, printable
 
-Document = dict[str, Any]
 Point = tuple[float | None, float | None]
 
-TEXT_WIDTH = 40
-NAME_WIDTH = 20
+TEXT_WIDTH = 60
+NAME_WIDTH, OWNER_WIDTH = 16, 9
 ON_TARGET_POINTS = 3
 NEARLY_FULL = 0.9
 GIB = 1 << 30
@@ -53,11 +53,11 @@ def _chart(points: Sequence[Point], width: int, rows: int) -> list[Text]:
 
 
 def _memory(use: Document) -> Text:
-    used, cap = use["memory_bytes"], use["memory_limit_bytes"]
+    used, cap = use["memory_bytes"], use.get("memory_limit_bytes")
     text = Text(f"{_number(used, MIB)}{f' / {_number(cap, MIB)}' if cap else ''} MiB")
     if cap and used and used > NEARLY_FULL * cap:
         text.stylize("yellow")
-    if use["memory_refusals"]:
+    if use.get("memory_refusals"):
         text.append(f", {use['memory_refusals']} refused", style="yellow")
     return text
 
@@ -85,7 +85,37 @@ def _state(tenant: Document, use: Document) -> Text:
         return Text("waiting", "yellow")
     if (swap := use.get("swap")) and swap["swapped_bytes"]:
         return Text("swapped", "magenta")
-    return Text(use["enforcement"].replace("none", ""))
+    return Text((use.get("enforcement") or "").replace("none", ""))
+
+
+def _columns(name: str, second: str, memory: str, idle: str) -> Text:
+    return Text.assemble(
+        "  ",
+        _fit(Text(printable(name), "bold"), NAME_WIDTH),
+        " ",
+        _fit(Text(printable(second)), OWNER_WIDTH),
+        f" {memory:>6} {idle:>4}",
+    )
+
+
+def _heading(name: str, memory: int | None, idle: str, usage: float | None, word: str) -> Text:
+    figures = f" {_number(memory, MIB):>6} {idle:>4} {_number(usage):>3} % {word}"
+    return Text.assemble(_fit(Text(printable(name), "bold"), NAME_WIDTH + OWNER_WIDTH + 3), figures)
+
+
+def _idle(use: Document) -> str:
+    """Blank while it works, and where the caller is not shown it."""
+    return duration_in_words(seconds) if (seconds := use.get("idle_seconds") or 0) >= 1 else ""
+
+
+def _totals(rows: list[Row]) -> Document:
+    """One owner's, in the form of one use. They are idle for as long as all their tenants are."""
+    usages = [use["usage"] for _, use in rows]
+    return {
+        "usage": None if None in usages else sum(usages),
+        "memory_bytes": total_memory([use["memory_bytes"] for _, use in rows]),
+        "idle_seconds": min(use.get("idle_seconds") or 0 for _, use in rows),
+    }
 
 
 def _absent(tenant: Document) -> str:
@@ -96,29 +126,35 @@ def _absent(tenant: Document) -> str:
 def _sharing(limits: Document) -> str:
     """Those that are set, short enough to fit beside the chart."""
     forms = {"policy": "{}", "priority": "{}", "weight": "weight {}", "ceiling": "≤ {} %"}
-    return ", ".join(form.format(limits[key]) for key, form in forms.items() if limits[key])
+    return ", ".join(form.format(limits[key]) for key, form in forms.items() if limits.get(key))
 
 
 class Screen:
-    """With a height, it drops to one line a tenant when it must, and then leaves some out."""
+    """With a height, it drops to one line a tenant when it must, and then scrolls."""
 
-    def __init__(self, node: Document, width: int, height: int | None) -> None:
+    def __init__(
+        self, node: Document, width: int, height: int | None, view: View | None = None
+    ) -> None:
         self._node, self._width, self._height = node, width, height
+        self._view = view or View()
+        self._rows = self._view.sorted([(t, use) for t in node["tenants"] for use in t["gpus"]])
         history = node["history"]
         self._chart_width = max(width - TEXT_WIDTH - 1, 1)
         self._gpu_history = {series["gpu"]: series for series in history["gpus"]}
         self._tenant_history = {(s["id"], s["gpu"]): s for s in history["tenants"]}
 
     def render(self) -> Text:
-        head, foot = self._head(), self._events()
-        room = None if self._height is None else max(self._height - len(head) - len(foot), 1)
-        body = self._body(tall=True)
-        if room is not None and len(body) > room:
-            body = self._body(tall=False)
-        if room is not None and len(body) > room:
-            more = f"and {len(body) - room + 1} more lines; `top --once` prints them all"
-            body = [*body[: room - 1], Text(more, style="dim")]
-        lines = [*head, *body, *foot]
+        head, events, body, keys = self._head(), self._events(), self._body(tall=True), Text()
+        if self._height is not None:
+            room = max(self._height - len(head) - len(events) - 1, 1)
+            if len(body) > room:
+                body = self._body(tall=False)
+            shown = self._view.window(len(body), room)
+            keys = Text(self._view.keys(), "reverse")
+            if len(body) > room:
+                keys.append(f"  {shown.start + 1}-{shown.stop} of {len(body)}")
+            body = body[shown.start : shown.stop]
+        lines = [*head, *body, keys, *events][: self._height]
         for line in lines:
             line.truncate(self._width, overflow="ellipsis")
             line.rstrip()
@@ -133,27 +169,43 @@ class Screen:
         key = Text.assemble(
             f"last {seconds:g} s: ", ("under", "cyan"), " ", ("on", "green"), " ", ("over", "red")
         )
-        title.append("  q quits" * bool(self._height), style="dim")
-        lines = [Text.assemble(_fit(title, TEXT_WIDTH + 1), key, " target ╌")]
+        key.append(" target ╌")
+        indent = max(min(TEXT_WIDTH + 1, self._width - key.cell_len), title.cell_len + 2)
+        lines = [Text.assemble(_fit(title, indent), key)]
         if any(gpu.get("swap") for gpu in self._node["gpus"]):
             space = self._node["swap_space"]
             used, allowed = (_number(space[f"{k}_bytes"], GIB, 1) for k in ("used", "allowed"))
             lines.append(Text(f"swap space {used} / {allowed} GiB"))
-        return lines
+        headings = _columns("TENANT", "GPU" if self._view.by_user else "OWNER", "MiB", "IDLE")
+        return [*lines, Text(f"{headings.plain} USE / TARGET", "dim")]
 
     def _body(self, *, tall: bool) -> list[Text]:
         lines = []
-        for gpu in self._node["gpus"]:
-            lines += [Text()] * tall + self._gpu(gpu, tall)
-            for tenant in self._node["tenants"]:
-                for use in tenant["gpus"]:
-                    if use["index"] == gpu["index"]:
-                        lines += [Text()] * tall + self._tenant(tenant, use, tall)
+        for heading, rows in self._by_user() if self._view.by_user else self._by_gpu(tall):
+            lines += [Text()] * tall + heading
+            for row in rows:
+                lines += [Text()] * tall + self._tenant(*row, tall)
         if idle := [_absent(t) for t in self._node["tenants"] if not t["gpus"]]:
             lines.append(Text(f"Not on a GPU: {', '.join(idle)}", style="dim"))
         elif not self._node["tenants"]:
             lines.append(Text("No tenants. Start one with `gpuwarden run --cores 30 -- COMMAND`."))
         return lines
+
+    def _by_gpu(self, tall: bool) -> Iterator[tuple[list[Text], list[Row]]]:
+        for gpu in self._node["gpus"]:
+            yield self._gpu(gpu, tall), [r for r in self._rows if r[1]["index"] == gpu["index"]]
+
+    def _by_user(self) -> Iterator[tuple[list[Text], list[Row]]]:
+        owned: dict[str, list[Row]] = {}
+        for row in self._rows:
+            owned.setdefault(owner_of(row[0]), []).append(row)
+        totals: list[Row] = [({"name": name}, _totals(rows)) for name, rows in owned.items()]
+        for owner, use in self._view.sorted(totals):
+            rows = owned[owner["name"]]
+            cards = len({each["index"] for _, each in rows})
+            words = f"on {cards} GPU{'s' * (cards > 1)}"
+            heading = _heading(owner["name"], use["memory_bytes"], _idle(use), use["usage"], words)
+            yield self._beside([heading], ()), rows
 
     def _beside(self, texts: list[Text], points: Sequence[Point]) -> list[Text]:
         chart = _chart(points, self._chart_width, len(texts))
@@ -164,10 +216,8 @@ class Screen:
         ]
 
     def _gpu(self, gpu: Document, tall: bool) -> list[Text]:
-        name = _fit(
-            Text(printable(f"GPU {gpu['index']} {gpu['name'] or ''}"), "bold"), NAME_WIDTH + 2
-        )
-        texts = [Text.assemble(name, f"{_number(gpu['utilization']):>3} % busy")]
+        name = f"GPU {gpu['index']} {gpu['name'] or ''}"
+        texts = [_heading(name, gpu["memory_used_bytes"], "", gpu["utilization"], "busy")]
         if gpu["policy"] != "strict":
             texts[0].append(f" {gpu['policy']}")
         if tall:
@@ -184,22 +234,23 @@ class Screen:
         return self._beside(texts, list(zip_longest(usage, ()))) + problems
 
     def _tenant(self, tenant: Document, use: Document, tall: bool) -> list[Text]:
-        target = "-" if use["target"] is None else _number(use["target"])
-        alarm = "red" if use["share_unmet"] else ""
-        first = Text("  ") + _fit(Text(printable(tenant["name"]), "bold"), NAME_WIDTH - 1)
+        target = "-" if use.get("target") is None else _number(use["target"])
+        alarm = "red" if use.get("share_unmet") else ""
+        second = str(use["index"]) if self._view.by_user else owner_of(tenant)
+        first = _columns(tenant["name"], second, _number(use["memory_bytes"], MIB), _idle(use))
         first.append(f" {_number(use['usage']):>3} / {target:<2} %", style=alarm)
         texts = [Text.assemble(first, " ", _state(tenant, use))]
         if tall:
             texts += [
                 Text("  ") + _memory(use),
-                Text(f"  {printable(use['reason'])}", alarm or "dim"),
+                Text(f"  {printable(use.get('reason') or '')}", alarm or "dim"),
             ]
-            if sharing := _sharing(use["limits"]):
+            if sharing := _sharing(use.get("limits") or {}):
                 texts.insert(2, Text(f"  {sharing}"))
             if swap := use.get("swap"):
                 texts[2:2] = _swap(swap)
         series = self._tenant_history.get((tenant["id"], use["index"]), {})
-        points = zip(series.get("usage_percent", []), series.get("target_percent", []), strict=True)
+        points = zip_longest(series.get("usage_percent") or (), series.get("target_percent") or ())
         return self._beside(texts, list(points))
 
     def _events(self) -> list[Text]:
@@ -208,4 +259,4 @@ class Screen:
             when = time.strftime("%H:%M:%S", time.localtime(event["time"]))
             who = f"{event['tenant']}: " if event["tenant"] else ""
             lines.append(Text.assemble((when, "dim"), " ", printable(who + event["message"])))
-        return [Text(), *lines] if lines else []
+        return lines

@@ -13,12 +13,15 @@ _NUMBER = r"([0-9]{1,20}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])i?b?|(b)|(%))", re.IGNORECASE | re.ASCII)
 _CORES = re.compile(rf"{_NUMBER}\s*%?")
 _IN_STEPS = re.compile(r"([0-9.]+%) in steps of (\w+)")
+_DURATION = re.compile(rf"{_NUMBER}\s*([smhd])", re.ASCII)
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _POWERS = "bkmgt"
 _EXAMPLES = "8Gi, 20000Mi, 25%, or 100% for no cap"
 LARGEST_SIZE = 1 << 50
 LIKELY_SIZES = (64 * MIB, 512 << 30)
 LARGEST_WEIGHT = 99_999
 LONGEST_SECONDS = 3600
+LONGEST_DAYS = 3650
 
 
 def _quoted(value: object) -> str:
@@ -166,6 +169,29 @@ def _parse_seconds(value: object) -> float:
     return seconds
 
 
+def parse_duration(value: object) -> float:
+    """In seconds. A bare number is refused, since 30 may well mean minutes."""
+    match = _DURATION.fullmatch(str(value).strip())
+    if match is None:
+        raise ValueError(f"{_quoted(value)} is not a duration; write 90s, 30m, 2h or 1d")
+    seconds = float(Decimal(match[1]) * _SECONDS_IN[match[2]])
+    if not 1 <= seconds <= LONGEST_DAYS * _SECONDS_IN["d"]:
+        raise ValueError(f"{_quoted(value)} must be from 1s to {LONGEST_DAYS}d")
+    return seconds
+
+
+def duration_in_words(seconds: float) -> str:
+    """Rounded down, in the largest unit of which there are two."""
+    unit = next((unit for unit in "dhm" if seconds >= 2 * _SECONDS_IN[unit]), "s")
+    return f"{int(seconds // _SECONDS_IN[unit])}{unit}"
+
+
+def _checked_duration(value: object) -> str:
+    """Kept as it was written, so that it is shown and stored with its unit."""
+    parse_duration(value)
+    return "".join(str(value).split())
+
+
 def _or_bytes(parse: Callable[[object], Size]) -> Callable[[object], Size]:
     def parse_either(value: object) -> Size:
         if isinstance(value, float) and value.is_integer():  # JSON does not tell 2 from 2.0.
@@ -233,6 +259,16 @@ SWITCH = Form("true|false", _parse_switch, {"type": "boolean"})
 WEIGHT = Form("NUMBER", parse_weight, {"type": "integer", "minimum": 1, "maximum": LARGEST_WEIGHT})
 SECONDS = Form(
     "SECONDS", _parse_seconds, {"type": "number", "minimum": 0, "maximum": LONGEST_SECONDS}
+)
+DURATION = Form(
+    "DURATION",
+    _checked_duration,
+    {
+        "type": "string",
+        "pattern": r"^([0-9]+(\.[0-9]+)?|\.[0-9]+) ?[smhd]$",
+        "description": f"From 1s to {LONGEST_DAYS}d",
+        "examples": ["90s", "30m", "2h", "1d"],
+    },
 )
 
 

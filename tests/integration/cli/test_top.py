@@ -30,6 +30,8 @@ def test_it_outlasts_the_agent_and_leaves_the_terminal_as_it_was(node):
     ) as top:
         try:
             eventually(lambda: shows("held to its share") and shows("/ 30 %"), 20)
+            os.write(ours, b"su")
+            eventually(lambda: shows("sort: usage") and shows("on 1 GPU"))
             node.stop_agent()
             eventually(lambda: shows("Trying on"))
             os.write(ours, b"q")
