@@ -18,6 +18,7 @@ from gpuwarden.model.precedence import resolve
 from gpuwarden.node.views import LimitsView
 
 EXAMPLES = {"PERCENT": "30", "SIZE": "8Gi", "NUMBER": "2", "SECONDS": "1.5", "true|false": "true"}
+EXAMPLES["DURATION"] = "30m"
 
 
 @pytest.mark.parametrize("name", KEYS)
@@ -38,7 +39,7 @@ def test_a_key_reaches_every_place_and_is_stored_whole(name):
 
 
 def test_how_a_process_is_ended_and_what_passes_the_cap_are_the_operators_alone():
-    operators = {"on_overrun", "grace_seconds", "extra_managed_memory"}
+    operators = {"on_overrun", "grace_seconds", "extra_managed_memory", "idle_after", "on_idle"}
     assert KEYS.keys() - set(TENANTS_KEYS) == operators
 
 

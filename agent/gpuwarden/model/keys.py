@@ -13,6 +13,7 @@ from gpuwarden.model.entitlement import Policy, Priority
 from gpuwarden.model.units import Size
 
 OverrunAction = Literal["kill", "term", "warn"]
+IdleAction = Literal["term", "swap", "warn"]  # from the harshest to the mildest
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,23 @@ class LimitValues:
             units.SECONDS,
             tenant_may_set=False,
             default=10.0,
+        )
+    )
+    idle_after: str | None = _limit(
+        Key(
+            "How long it may hold memory with no GPU work before on_idle applies: 90s, 30m, 2h "
+            "or 1d.",
+            units.DURATION,
+            tenant_may_set=False,
+        )
+    )
+    on_idle: IdleAction = _limit(
+        Key(
+            "What to do after idle_after: end its processes after a notice, move its memory to "
+            "the host, or only tell its owner. The second also turns swap on.",
+            units.one_of(*get_args(IdleAction)),
+            tenant_may_set=False,
+            default="warn",
         )
     )
     weight: int | None = _limit(

@@ -46,7 +46,7 @@ def layers_of(
 
 
 def resolve(layers: Sequence[Layer], card: EffectiveGpuSettings) -> EffectiveLimits:
-    """Key by key, a later layer beats an earlier one. The comments give the four exceptions."""
+    """Key by key, a later layer beats an earlier one. The comments give the six exceptions."""
     values: dict[str, Any] = {}
     sources: dict[str, Source] = {}
     without_container: dict[str, Any] = {}
@@ -79,6 +79,12 @@ def resolve(layers: Sequence[Layer], card: EffectiveGpuSettings) -> EffectiveLim
     borrows = policy is Policy.ELASTIC and sources.get("policy") == "container"
     if borrows and (card.policy is Policy.OFF or card.equal_slice is not None):
         policy = without_container.get("policy", card.policy)
+    # 5. Only memory that was taken with swap on can move, so nothing may turn that off.
+    if values.get("on_idle") == "swap":
+        values["swap"], sources["swap"] = True, sources["on_idle"]
+    # 6. A source that cannot be read may exempt it from being ended for idleness.
+    if values.get("on_idle") == "term" and any(limits is None for _, limits in layers):
+        values["on_idle"] = "warn"
 
     entitlement = _entitlement(LimitValues(**values), policy, card.equal_slice)
     return EffectiveLimits(sources, entitlement, **values)

@@ -65,6 +65,7 @@ class Party:
     uses: int = 0  # changes while it makes calls
     on_gpu: bool = False  # NVML has just seen its work
     suspended: bool = False
+    parked: bool = False  # by on_idle: it leaves though nobody asks, and may come back at any time
 
 
 @record

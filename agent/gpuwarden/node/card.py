@@ -16,10 +16,12 @@ from gpuwarden.gpu.nvml import Reading
 from gpuwarden.model.gpu import Identity, Instance
 from gpuwarden.model.plan import Plan
 from gpuwarden.model.vitals import Vitals
+from gpuwarden.node.activity import Activity
 from gpuwarden.node.card_enforcer import CardEnforcer
 from gpuwarden.node.card_reader import CardReader
 from gpuwarden.node.holders import Holders
 from gpuwarden.node.instances import describe_layout, whole_for, whole_on_arrival
+from gpuwarden.node.leftovers import Leftover
 from gpuwarden.node.memory.accounts import Before, MemoryAccounts
 from gpuwarden.node.memory.guard import FRESH_FOR, MemoryGuard
 from gpuwarden.node.mig_control import MigControl
@@ -51,6 +53,8 @@ class Card:
         self.totals = CardTotals()
         self.memory_accounts = MemoryAccounts(services, index, self.totals)
         self.guard: MemoryGuard | None = None
+        self.activity = Activity()
+        self.leftovers: list[Leftover] = []
         self._services = services
         self._state = State()
         self._quiet = Quiet(services, index)
@@ -104,6 +108,7 @@ class Card:
         holders = self._reader.holders_in(reading)
         self._reader.report_health(reading.problems)
         self._services.holders[self.index] = holders or {}
+        self.activity.note(reading, holders, self.broker.moving(reading.taken_at))
         self._control(self.identity.uuid, reading, forget=holders is not None)
         if holders is not None:
             self.last_seen = holders
@@ -131,6 +136,13 @@ class Card:
 
     def draining_from(self, tenant_id: str) -> int | None:
         return self.guard.watch.draining_from(tenant_id) if self.guard else None
+
+    def idle_seconds(self, tenant_id: str) -> float | None:
+        """For how long it has done no work on any card. Zero while it works, None if unknown."""
+        return self.activity.idle_seconds.get(tenant_id)
+
+    async def read_holders_again(self) -> tuple[Holders | None, float]:
+        return await self._reader.read_holders_again()
 
     async def catch_up(self) -> None:
         """Waits a little for a reading, so that any growth from now on counts as seen."""

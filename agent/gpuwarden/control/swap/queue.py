@@ -41,7 +41,7 @@ class Queue:
     def serve(self) -> None:
         parties = self._books.scene.parties
         for name in parties:
-            if parties[name].suspended:
+            if parties[name].suspended or parties[name].parked:
                 self._park(name)
         for name in sorted(self._needs, key=self._place):
             need = self._needs[name]

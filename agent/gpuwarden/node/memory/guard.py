@@ -1,9 +1,10 @@
-"""The one place that kills: ends processes whose tenant is over its memory cap on one GPU."""
+"""The one place that kills: ends processes whose tenant is over its memory cap, or is idle."""
 
 import math
 import signal
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 
 from gpuwarden.control.memory import Overrun
 from gpuwarden.host.procfs import Process
@@ -166,6 +167,34 @@ class MemoryGuard:
             tenant_bytes=overrun.total,
             limit_bytes=overrun.cap,
         )
+
+
+def why_never_ended(services: Services, tenant_id: str, held: Collection[Holder]) -> str | None:
+    """For idleness, which ends all of a tenant's processes on the cards, or none."""
+    if services.registry.is_protected(services.registry.tenants[tenant_id]):
+        return "since it is the root cgroup or holds the agent"
+    if any(holder.under_mps for holder in held):
+        return MPS_CLIENT
+    if any(holder.untouchable for holder in held):
+        return "since it has a system process"
+    if services.losses.of_limits_at > -math.inf:
+        return "since stored limits were lost, and one may have exempted it"
+    return None
+
+
+def end_idle(
+    services: Services, tenant_id: str, held: Collection[Holder], taken_at: float, number: int
+) -> list[Process]:
+    """`held` is from a second reading of all its cards. Returns those that were signalled."""
+    is_stale = time.monotonic() >= taken_at + FRESH_FOR
+    if services.dry_run or is_stale or why_never_ended(services, tenant_id, held):
+        return []
+    signalled = []
+    for process in dict.fromkeys(holder.process for holder in held):
+        with suppress(ProcessLookupError, PermissionError):
+            process.send_signal(number)
+            signalled.append(process)
+    return signalled
 
 
 def _why_spared(holder: Holder, overrun: Overrun) -> str | None:

@@ -1,11 +1,12 @@
-"""Whose a process is, and the terminal on which to tell them that it was ended."""
+"""Whose a process is, and the terminals on which to tell them what befalls it."""
 
 import asyncio
 import os
 import re
 import signal
 import stat
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
@@ -15,6 +16,7 @@ from gpuwarden.host.users import user_name
 from gpuwarden.text import printable
 
 PATIENCE = 0.1
+MOST_TERMINALS = 32
 # From the kernel's list of devices. Consoles are the first 64 of theirs; the rest are serial ports.
 PSEUDO_TERMINAL_MAJOR, CONSOLE_MAJOR, CONSOLES = 136, 4, 64
 
@@ -51,6 +53,34 @@ async def look_up(pid: int) -> Victim:
             # In a thread, since the process's files may be on a server that hangs.
             terminal = await asyncio.wait_for(asyncio.to_thread(_terminal_of, pid, uid), PATIENCE)
     return Victim(user, terminal)
+
+
+async def tell_owner(uid: int | None, pids: Sequence[int], text: str) -> bool:
+    """Once on each terminal of those processes, and of that account, since a notebook has none.
+
+    Root owns what is nobody's, so its other terminals are left alone.
+    """
+    told, seen = False, set()
+
+    def tell(victim: Victim) -> None:
+        nonlocal told
+        with closing(victim):
+            info = os.fstat(victim.terminal.fileno()) if victim.terminal else None
+            if info and (place := (info.st_dev, info.st_rdev)) not in seen:
+                seen.add(place)
+                told |= victim.tell(text)
+
+    def tell_account(uid: int) -> None:
+        for path in (*Path("/dev/pts").glob("[0-9]*"), *Path("/dev").glob("tty[0-9]*")):
+            with suppress(OSError):
+                if len(seen) < 2 * MOST_TERMINALS:
+                    tell(Victim("", _open_if_terminal_of(uid, str(path))))
+
+    for pid in pids[:MOST_TERMINALS]:
+        tell(await look_up(pid))
+    if uid:
+        await asyncio.to_thread(tell_account, uid)
+    return told
 
 
 def _terminal_of(pid: int, uid: int) -> FileIO | None:

@@ -18,7 +18,8 @@ from gpuwarden.enforce.pages import Pages
 from gpuwarden.gpu.nvml import Reading
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.procfs import Process
-from gpuwarden.model.swap import HOST, Ruling, Scene, Wait
+from gpuwarden.model.record import replace
+from gpuwarden.model.swap import HOST, Party, Ruling, Scene, Wait
 from gpuwarden.node.holders import Holder, Holders
 from gpuwarden.node.services import Services
 from gpuwarden.node.swap.pools import Pools
@@ -46,6 +47,7 @@ class Broker:
         self._state, self._ruling = State(), Ruling()
         self._scene = Scene(0, {}, {}, 0, {})
         self._suspended: set[str] = set()
+        self._parked: dict[str, int] = {}  # by tenant, its `uses` when it was found idle
         self._restores: dict[str, dict[int, int]] = {}
         self._askers: dict[int, tuple[int, list[str]]] = {}  # by GPU, with the registry's revision
         self._gathers_until = math.inf
@@ -112,6 +114,16 @@ class Broker:
             self._suspended ^= {tenant_id}
             self._askers.clear()  # So that a tenant that has just been forgotten is dropped.
             self.decide()
+
+    def park(self, tenant_id: str) -> None:
+        """Swaps out what it holds beyond its request, until its next call or a failure."""
+        if party := self._scene.parties.get(tenant_id):
+            self._parked[tenant_id] = party.uses
+            self.decide()
+
+    def unpark(self, tenant_id: str) -> None:
+        """What has left stays out until its next call."""
+        self._parked.pop(tenant_id, None)
 
     def reserve(self, tenant_id: str, room: Mapping[int, int]) -> None:
         """For a restore: by GPU, all that the tenant will then hold. Give {} once that is over.
@@ -238,7 +250,8 @@ class Broker:
             reader = PartyReader(services, self._pools, name)
             restores = self._restores.get(name, {})
             if party := reader.read(cards, restores, suspended=name in self._suspended):
-                parties[name] = party
+                is_parked = self._parked.get(name) == party.uses and not _asks(party)
+                parties[name] = replace(party, parked=True) if is_parked else party
                 self._reports.note_wakes(name, reader.wakes, now)
         self._scene = Scene(
             now,
@@ -253,6 +266,8 @@ class Broker:
             unread=frozenset(g for g, card in cards.items() if now - card.read_at > SILENT_AFTER),
         )
         self._state, self._ruling = step(self._state, self._scene)
+        failed = {key[0] for key in self._ruling.failed}
+        self._parked = {n: p.uses for n, p in parties.items() if p.parked and n not in failed}
         self._writer.write(self._scene, self._ruling, self._suspended)
         self._marked = bool(self._suspended)
         uuids = {gpu: card.uuid for gpu, card in cards.items()}
@@ -272,6 +287,12 @@ class Broker:
                     elif _may_have_shim(self._services, name, process):
                         return True
         return False
+
+
+def _asks(party: Party) -> bool:
+    """A wake-up shows in `uses` only once it is over."""
+    parts = (part for claim in party.claims.values() for part in claim.parts.values())
+    return any(part.waking or part.wanted for part in parts)
 
 
 def _may_have_shim(services: Services, name: str, process: Process) -> bool:

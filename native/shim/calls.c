@@ -1,0 +1,3 @@
+#include "calls.h"
+
+_Atomic uint64_t calls_made;
