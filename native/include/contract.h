@@ -182,7 +182,9 @@ struct gw_process_slot {
   _Atomic uint64_t doubt_until; /* the overhead may be out of date until this reading */
   _Atomic uint64_t contexts;
   _Atomic int64_t wanted; /* by allocations that wait for room */
-  uint64_t reserved[5];
+  /* On GPU 0 alone, for all: changes at each launch or copy. Zero until the shim has seen one. */
+  _Atomic uint64_t calls;
+  uint64_t reserved[4];
   struct gw_swap_slot swap;
 };
 

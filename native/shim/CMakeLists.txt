@@ -1,5 +1,5 @@
 add_library(gpuwarden-shim SHARED
-  driver.c link.c pages.c
+  calls.c driver.c link.c pages.c
   accounts/charges.c accounts/estimate.c accounts/readings.c accounts/slice.c accounts/table.c
   exports/dlsym.c exports/hooks.c exports/listener.c exports/loading.c
   gate/context.c gate/copies.c gate/costs.c gate/fences.c gate/gate.c gate/keeper.c gate/owner.c

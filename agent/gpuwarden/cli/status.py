@@ -6,11 +6,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gpuwarden.model.units import duration_in_words
 from gpuwarden.text import MIB, printable
 
 Document = dict[str, Any]
 UNKNOWN = "?"
 MOST_PROCESSES = 8
+IDLE_SHOWN_AFTER = 5
 PLACES = ("resident", "swapped", "unmovable")
 SWAP_HEADINGS = ("GPU", "RESIDENT", "SWAPPED", "UNMOVABLE", "WAKE-UPS", "LAST s", "MEAN s")
 SHARING_KEYS = ("policy", "priority", "weight", "ceiling")
@@ -69,6 +71,8 @@ def _limits_in_words(limits: Document) -> str:
         words += f" ({limits['on_overrun']} on overrun)"
     if extra := limits.get("extra_managed_memory"):
         words += f", extra managed memory {extra}"
+    if after := limits.get("idle_after"):
+        words += f", {limits['on_idle']} when idle for {after}"
     return ", ".join(filter(None, (words, _swap_in_words(limits), sharing_in_words(limits))))
 
 
@@ -138,6 +142,8 @@ def _process_row(process: Document) -> tuple[str, ...]:
 
 def _rows_on_gpu(use: Document) -> list[tuple[str, ...]]:
     refused = f"; allocations refused: {use['memory_refusals']}" if use["memory_refusals"] else ""
+    seconds = use.get("idle_seconds") or 0
+    idle = f"; idle for {duration_in_words(seconds)}" if seconds >= IDLE_SHOWN_AFTER else ""
     largest = sorted(use["processes"], key=lambda process: -(process["memory_bytes"] or 0))
     hidden = len(largest) - MOST_PROCESSES
     share = use["guarantee"] or use["limits"]["cores"]
@@ -152,7 +158,7 @@ def _rows_on_gpu(use: Document) -> list[tuple[str, ...]]:
             + (_mib(use["memory_limit_bytes"]) if use["limits"]["memory"] else "-"),
             _mib(use["memory_free_bytes"]) if use["limits"]["memory"] else "-",
             use["enforcement"],
-            use["reason"] + refused,
+            use["reason"] + refused + idle,
         ),
         *_sharing_rows(use["limits"], f"target {_percent(target)}" if moved else ""),
         *map(_process_row, largest[:MOST_PROCESSES]),
@@ -201,6 +207,12 @@ def print_status(node: Document) -> None:
         if swap := gpu.get("swap"):
             sizes = (f"{_mib(swap[f'{place}_bytes'])} MiB {place}" for place in PLACES)
             console.print(f"       {', '.join(sizes)}")
+        for left in gpu.get("leftovers", ()):
+            line = (
+                f"{left['name']} (pid {left['pid']}) has ended, but its forked workers keep its "
+                f"{_mib(left['memory_bytes'])} MiB: pid {' '.join(map(str, left['worker_pids']))}"
+            )
+            console.print(f"       {printable(line)}", style="yellow")
         for instance in gpu["instances"] or ():
             console.print(_instance_line(gpu, instance))
     if not node["tenants"]:

@@ -47,7 +47,7 @@ class Member:
 
 class ProcessTable:
     def __init__(self, registry: Registry, device_file_prefix: str) -> None:
-        self._registry, self._device_file_prefix = registry, device_file_prefix
+        self._registry, self.device_file_prefix = registry, device_file_prefix
         self._members: dict[int, Member] = {}
         self.trouble, self._shortage = Trouble(), Trouble()
 
@@ -103,7 +103,7 @@ class ProcessTable:
         if process is None:
             return None
         checked = known is not None and known.process == process and known.holds_gpu
-        if not checked and (_is_thread(pid) or not process.has_open(self._device_file_prefix)):
+        if not checked and (_is_thread(pid) or not process.has_open(self.device_file_prefix)):
             return None
         member = self.place(process, now, afresh=afresh)
         if not checked:  # It may have been placed before it ran the program that it is now.

@@ -145,7 +145,8 @@ class ProcessSlot(Structure):
         ("doubt_until", c_uint64),
         ("contexts", c_uint64),
         ("wanted", c_int64),
-        ("reserved", c_uint64 * 5),
+        ("calls", c_uint64),
+        ("reserved", c_uint64 * 4),
         ("swap", SwapSlot),
     )
 

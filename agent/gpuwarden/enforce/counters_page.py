@@ -85,6 +85,11 @@ class CountersPage:
         swap = self._slots[gpu][number].swap
         return swap.uses, swap.wakes, swap.wake_ns
 
+    def calls(self, number: int) -> int:
+        """Changes at each launch or copy of a process's, on any GPU. Zero if none was counted."""
+        count: int = self._slots[0][number].calls
+        return count
+
     def mover(self, gpu: int, number: int) -> tuple[bool, bool]:
         """Whether a process shows that it can swap, and whether it has stopped its work."""
         swap = self._slots[gpu][number].swap

@@ -5,8 +5,8 @@ from gpuwarden.host.procfs import Process
 from gpuwarden.model.keys import KEYS
 from gpuwarden.node.services import Services
 
-# These two only say how a cap is enforced, and by themselves hold nobody to anything.
-BINDING_KEYS = KEYS.keys() - {"on_overrun", "grace_seconds"}
+# These only say how a limit is enforced, and by themselves hold nobody to anything.
+BINDING_KEYS = KEYS.keys() - {"on_overrun", "grace_seconds", "on_idle"}
 
 
 def refuse_limited_caller(services: Services, caller: Process | None) -> None:

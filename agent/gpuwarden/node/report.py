@@ -22,6 +22,7 @@ from gpuwarden.node.views import (
     GpuView,
     InstanceName,
     InstanceView,
+    LeftoverView,
     LimitsView,
     ProcessView,
     ResidencyView,
@@ -119,6 +120,15 @@ def gpu_view(card: Card, services: Services, *, afresh: bool = True) -> GpuView:
         memory_total_bytes=card.memory_total,
         memory_used_bytes=card.reading.memory_used,
         memory_unattributed_bytes=_unattributed(card),
+        leftovers=[
+            LeftoverView(
+                pid=each.parent.pid,
+                name=each.parent.name,
+                memory_bytes=each.memory,
+                worker_pids=[worker.pid for worker in each.workers],
+            )
+            for each in card.leftovers
+        ],
         swap=_gpu_swap(card, uuid, services),
         vitals=card.vitals,
         anomalies=dict(card.anomalies),
@@ -199,6 +209,7 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
         memory_free_bytes=None if cap is None or used is None else max(cap - used, 0),
         memory_draining_from_bytes=card.draining_from(tenant.id),
         memory_refusals=card.memory_accounts.refusals(tenant.id),
+        idle_seconds=card.idle_seconds(tenant.id),
         swap=swap_view(swap, limits) if swap else None,
         enforcement=decision.mode.value,
         output=_percent(_output(decision)),

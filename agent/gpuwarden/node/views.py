@@ -151,6 +151,15 @@ class InstanceView(InstanceName):
     overbooked: bool
 
 
+class LeftoverView(BaseModel):
+    """Memory of a process that has ended, which its forked workers keep."""
+
+    pid: int
+    name: str
+    memory_bytes: int | None = Field(description="What it last held")
+    worker_pids: list[int]
+
+
 class GpuView(BaseModel):
     index: int
     uuid: str | None
@@ -161,6 +170,7 @@ class GpuView(BaseModel):
     memory_total_bytes: int | None
     memory_used_bytes: int | None
     memory_unattributed_bytes: int | None = Field(description="In use, but by no known process")
+    leftovers: list[LeftoverView] = Field(description="The part of that whose cause is known")
     swap: ResidencyView | None = Field(description="Of all its tenants, if any takes part in swap")
     vitals: Vitals
     anomalies: dict[str, int] = Field(description="Counts of readings that were set aside")

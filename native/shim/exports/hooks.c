@@ -174,6 +174,7 @@ static CUresult detach(CUcontext context) {
   EXPORT CUresult name parameters {                                                  \
     REQUIRE(name);                                                                   \
     uint64_t limits = link_limits();                                                 \
+    calls_count();                                                                   \
     if ((!limits && !door_in_use) || !driver.complete) return driver.name arguments; \
     RETURN_WITH_ROOM(LAUNCHED(driver.name arguments, description))                   \
   }

@@ -1,4 +1,5 @@
 /* What the gate, the memory cap and swap do when an agent answers, and when the process forks. */
+#include "calls.h"
 #include "gate/context.h"
 #include "gate/keeper.h"
 #include "gate/owner.h"
@@ -35,6 +36,7 @@ static void forget_parent(void) {
 static void welcomed(void) {
   owner_take_slot(link_pages);
   charges_doubt_all(); /* This also posts them to the new pages. */
+  calls_post(calls_made);
   loading_welcomed();
 }
 

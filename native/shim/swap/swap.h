@@ -6,6 +6,7 @@
 #define GPUWARDEN_SWAP_H
 
 #include "accounts/charges.h"
+#include "calls.h"
 #include "door.h"
 #include "driver.h"
 #include "link.h"
@@ -25,6 +26,7 @@ CUresult swap_wake(void);
 #define TOUCHING(call)                                                             \
   ({                                                                               \
     bool has_door = door_in_use || (link_limits() & GW_HAS_SWAP && swap_start());  \
+    calls_count();                                                                 \
     CUresult touched = has_door && !door_try_enter() ? swap_wake() : CUDA_SUCCESS; \
     has_door &= !touched;                                                          \
     if (!touched) touched = (call);                                                \
