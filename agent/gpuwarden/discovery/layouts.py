@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwarden.model.tenant import Runtime
@@ -23,7 +23,7 @@ _ANY_ID = re.compile(rf"(.*[-:])?{_ID}(\.scope)?")
 _CONTAINERD_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,75}")
 # The systemd driver writes a UID's dashes as underscores. A static pod's has none.
 _POD = re.compile(r"kubepods.*?[-/]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})[./]")
-_USER = re.compile(r"/user\.slice/user-(\d+)\.slice/")
+_USER = re.compile(r"/user\.slice/user-(\d{1,10})\.slice/")
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,17 @@ class Place:
 
     @property
     def pod_uid(self) -> str | None:
-        match = _POD.search(self.cgroup)
+        match = None if self.user else _POD.search(self.cgroup)
         return match[1].replace("_", "-") if match else None
+
+    def made_by(self, user: int | None) -> "Place":
+        """Only Docker and Podman are asked for each user. Root's runtimes did not make this one."""
+        is_asked = not user or self.runtime in ("docker", "podman")
+        return replace(self, user=user, runtime=self.runtime if is_asked else None)
+
+
+def user_of_slice(cgroup: str) -> int | None:
+    return int(match[1]) if (match := _USER.match(cgroup)) else None
 
 
 def places(path: str, run: Path) -> Iterator[Place]:
@@ -50,7 +59,8 @@ def places(path: str, run: Path) -> Iterator[Place]:
     parts = path.split("/")
     for depth in range(2, len(parts) + 1):
         if place := _place("/".join(parts[:depth]), run):
-            yield place
+            user = user_of_slice(place.cgroup)
+            yield place if user is None else place.made_by(user)
 
 
 def _containerd_namespace(container_id: str, run: Path) -> str | None:
@@ -61,11 +71,10 @@ def _containerd_namespace(container_id: str, run: Path) -> str | None:
 
 def _place(cgroup: str, run: Path) -> Place | None:
     *_, parent, name = cgroup.split("/")
-    user = int(match[1]) if (match := _USER.match(cgroup)) else None
     for runtime, pattern in _NAMED:
         if match := pattern.fullmatch(name):
             namespace = KUBERNETES_NAMESPACE if runtime == "containerd" else ""
-            return Place(cgroup, match["id"], runtime, namespace, user)
+            return Place(cgroup, match["id"], runtime, namespace)
     if (match := _ANY_ID.fullmatch(name)) and "conmon" not in name:
         # Under a parent that the user chose, only the runtime's own state says whose it is.
         found = _containerd_namespace(match["id"], run)
@@ -74,7 +83,7 @@ def _place(cgroup: str, run: Path) -> Place | None:
             or found == "moby"
             or (run / "docker/containerd" / match["id"]).exists()
         ):
-            return Place(cgroup, match["id"], "docker", user=user)
+            return Place(cgroup, match["id"], "docker")
         if found or "kubepods" in cgroup:
             return Place(cgroup, match["id"], "containerd", found or KUBERNETES_NAMESPACE)
         return Place(cgroup, match["id"], None)

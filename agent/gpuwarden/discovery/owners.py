@@ -1,22 +1,63 @@
-"""Whose a process is, as the kernel knows it."""
+"""Whose a process is, as the kernel knows it. docs/reference/owners.md gives the rules."""
 
-import pwd
-from pathlib import Path
+import re
+from functools import lru_cache
 
-from gpuwarden.host.procfs import Process
+from gpuwarden.discovery.layouts import user_of_slice
+from gpuwarden.host import cgroupfs, users
+from gpuwarden.host.procfs import Process, ancestry, read_proc_bytes, read_proc_file
+from gpuwarden.host.user_namespaces import namespace_maker
 from gpuwarden.model.owner import Owner
+
+ROOT = Owner(uid=0, name="root")
+MOST_REMEMBERED = 4096
+_REAL_UID = re.compile(rb"\nUid:\t(\d+)")
 
 
 def owner_of_uid(uid: int) -> Owner:
-    try:
-        return Owner(uid=uid, name=pwd.getpwuid(uid).pw_name)
-    except KeyError:
-        return Owner(uid=uid, name=f"uid {uid}")
+    """Never waits. The number stands in for a name that has yet to come."""
+    return Owner(uid=uid, name=users.known_name(uid) or f"uid {uid}")
+
+
+def as_now_known(owner: Owner | None) -> Owner | None:
+    """A name can come late or change, and a bare number can turn out to be a subordinate uid."""
+    if owner is None or owner.uid is None:
+        return owner
+    if name := users.known_name(owner.uid):
+        return Owner(uid=owner.uid, name=name)
+    return owner_of_uid(users.holder_of(owner.uid)) if owner == owner_of_uid(owner.uid) else owner
 
 
 def owner_of(process: Process) -> Owner | None:
     """None if it is gone."""
-    try:
-        return owner_of_uid(Path(f"/proc/{process.pid}").stat().st_uid)
-    except FileNotFoundError:
+    maker, real = namespace_maker(process.pid), _real_uid(process.pid)
+    if real is None:
         return None
+    uid = users.holder_of(maker or real)
+    return owner_of_uid(uid if users.is_person(uid) else _person_behind(process) or uid)
+
+
+def _real_uid(pid: int) -> int | None:
+    """Not the owner of /proc/PID, which is root for any process that asks not to be dumped."""
+    found = _REAL_UID.search(read_proc_bytes(pid, "status") or b"")
+    return int(found[1]) if found else None
+
+
+def _person_behind(process: Process) -> int | None:
+    """Who became a system account, as by sudo, su or a set-uid program."""
+    for path in cgroupfs.membership(process.pid).values():
+        if (uid := user_of_slice(path)) and users.is_person(uid):
+            return uid
+    return _logged_in_above(process)
+
+
+@lru_cache(MOST_REMEMBERED)  # So that a job keeps its owner when they log out.
+def _logged_in_above(process: Process) -> int | None:
+    """A loginuid alone proves nothing, so a process of that person's must be an ancestor.
+
+    Any process may set its own while it is unset, and a daemon inherits that of whoever started it.
+    """
+    uid = int(read_proc_file(process.pid, "loginuid") or users.NO_UID)
+    if users.is_person(uid) and any(_real_uid(each.pid) == uid for each in ancestry(process)):
+        return uid
+    return None

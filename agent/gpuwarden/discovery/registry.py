@@ -1,7 +1,6 @@
 """The tenants of this node, their limits, and which one a process belongs to."""
 
 import asyncio
-import hashlib
 import itertools
 import logging
 import os
@@ -13,7 +12,8 @@ from pathlib import Path
 from gpuwarden.discovery.layouts import Place
 from gpuwarden.discovery.operator_limits import OperatorLimits
 from gpuwarden.discovery.owners import owner_of
-from gpuwarden.discovery.tenant_cgroup import tenant_cgroup
+from gpuwarden.discovery.parts import Parts, divided
+from gpuwarden.discovery.placement import Placement, evident_owner, named
 from gpuwarden.errors import ConflictError, NotFoundError, StoreError
 from gpuwarden.host import cgroupfs
 from gpuwarden.host.cgroupfs import CgroupMounts
@@ -46,7 +46,7 @@ class Registry:
         mounts: CgroupMounts,
         run: Path,
     ) -> None:
-        self._save, self._mounts, self._run = save, mounts, run
+        self._save, self._mounts = save, mounts
         self._boot_id = boot_id()
         self._own_cgroups = ["/", *cgroupfs.membership(os.getpid()).values()]
         self._above_agent = {path for own in self._own_cgroups for path in cgroupfs.lineage(own)}
@@ -65,6 +65,13 @@ class Registry:
         self._run_ids: dict[str, None] = {}  # in order, and kept so that none need be searched for
         self._asked_about: set[str] = set()
         self._stopped: dict[str, Tenant] = {}  # containers with overrides, oldest first
+        self.parts = Parts()
+        self._placement = Placement(
+            self.tenants, self._stopped, self._mounts, run, self._incarnation, self.holds_agent
+        )
+        for tenant in list(self.tenants.values()):
+            if tenant.owner is None:  # A file of version 3 has none.
+                self.tenants[tenant.id] = tenant.model_copy(update={"owner": evident_owner(tenant)})
         self.follow(operator)
 
     def follow(self, operator: OperatorLimits) -> None:
@@ -72,21 +79,21 @@ class Registry:
             log.warning("a rule matches %r, which holds the agent; it does not apply there", cgroup)
         self.operator = operator
         for tenant in list(self.tenants.values()):
-            self._adopt(operator.named(tenant))
+            self._adopt(named(tenant, operator))
 
     def find(self, id_or_name: str) -> Tenant:
         if id_or_name in self.tenants:
             return self.tenants[id_or_name]
-        named = [tenant for tenant in self.tenants.values() if tenant.name == id_or_name]
-        if not named and len(id_or_name) >= SHORTEST_CONTAINER_ID:
+        called = [tenant for tenant in self.tenants.values() if tenant.name == id_or_name]
+        if not called and len(id_or_name) >= SHORTEST_CONTAINER_ID:
             containers = ((t, t.container) for t in self.tenants.values() if t.container)
-            named = [t for t, container in containers if container.id.startswith(id_or_name)]
-        if not named:
+            called = [t for t, container in containers if container.id.startswith(id_or_name)]
+        if not called:
             raise NotFoundError(f"no tenant is called {id_or_name!r}; see `gpuwarden status`")
-        if len(named) > 1:
-            ids = ", ".join(tenant.id for tenant in named)
+        if len(called) > 1:
+            ids = ", ".join(tenant.id for tenant in called)
             raise ConflictError(f"several tenants are called {id_or_name!r}; use an id: {ids}")
-        return named[0]
+        return called[0]
 
     def is_protected(self, tenant: Tenant) -> bool:
         """Whether it is the root cgroup or holds the agent. Such a tenant is only ever watched."""
@@ -111,6 +118,8 @@ class Registry:
         layers = (
             [] if self.is_protected(tenant) else (operator or self.operator).layers(tenant, gpu)
         )
+        if (count := self.parts.count(tenant, gpu)) > 1:
+            layers = divided(layers, count)
         return resolve(layers, card or (self.card_settings(gpu) if gpu else ANY_CARD))
 
     def budget(self, owner: Owner | None) -> Budget | None:
@@ -145,10 +154,14 @@ class Registry:
             self._adopt(tenant)
             self._asked_about.discard(tenant.id)
             self._stopped.pop(tenant.id, None)
+        self._placement.last_met[tenant.id] = process
         if place and tenant.id not in self._asked_about:
             self._asked_about.add(tenant.id)
             self.on_container(tenant, place)
         return tenant
+
+    def owner_of_run(self, process: Process) -> Owner | None:
+        return self._placement.owner_of_run(process)
 
     @property
     def default(self) -> Limits:
@@ -156,16 +169,19 @@ class Registry:
 
     def refresh(self, tenant_id: str) -> Tenant:
         """Work its name and limits out again."""
-        self._adopt(self.operator.named(self.tenants[tenant_id]))
+        self._adopt(named(self.tenants[tenant_id], self.operator))
         return self.tenants[tenant_id]
 
     def ask_again(self) -> None:
         """Each container is looked up afresh when one of its processes is next placed."""
         self._asked_about.clear()
 
-    def set_container(self, tenant_id: str, container: Container) -> Tenant:
+    def set_container(
+        self, tenant_id: str, container: Container, owner: Owner | None = None
+    ) -> Tenant:
         tenant = self.tenants[tenant_id].model_copy(update={"container": container})
-        self._adopt(self.operator.named(tenant))
+        owner = evident_owner(tenant) or owner or tenant.owner
+        self._adopt(named(tenant.model_copy(update={"owner": owner}), self.operator))
         return self.tenants[tenant_id]
 
     def restore(self, tenant: Tenant) -> None:
@@ -190,7 +206,7 @@ class Registry:
             numbered = (f"{command}-{n}" if n > 1 else command for n in itertools.count(1))
             name = name or next(candidate for candidate in numbered if candidate not in taken)
             tenant_id, cgroup = f"run-{secrets.token_hex(4)}", None
-            owner = owner_of(process)
+            owner = self.owner_of_run(process)
             admit(Tenant(id=tenant_id, name=name, cgroup=None, owner=owner, run=run))
             # Without cgroup v2, or the right to change it, the tenant is known by descent.
             with suppress(OSError):
@@ -227,6 +243,10 @@ class Registry:
                 on_forget(tenant.id)
                 del self.tenants[tenant.id]
                 self._run_ids.pop(tenant.id, None)
+                self._placement.last_met.pop(tenant.id, None)
+                self.parts.remove(tenant)
+                for other in self.parts.beside(tenant):
+                    self._effective.pop(other, None)
                 self.revision += 1
                 self._effective.pop(tenant.id, None)
                 self._asked_about.discard(tenant.id)
@@ -243,29 +263,8 @@ class Registry:
     def _locate(self, process: Process, operator: OperatorLimits) -> tuple[Tenant, Place | None]:
         paths = cgroupfs.membership(process.pid)
         if run := self._run_of(process, paths.get(cgroupfs.UNIFIED, "/")):
-            return run, None
-        cgroup, place = tenant_cgroup(
-            paths.values(), operator.rulebook, self._run, self.holds_agent
-        )
-        tenant_id = "cg-" + hashlib.sha256(cgroup.encode()).hexdigest()[:10]
-        known, incarnation = self.tenants.get(tenant_id), self._incarnation(cgroup)
-        if known and (incarnation is None or known.incarnation in (None, incarnation)):
-            return known, place
-        before = known or self._stopped.get(tenant_id)
-        if before and place and place.has_unique_id:  # The same container, started again.
-            return before.model_copy(update={"incarnation": incarnation}), place
-        container = (
-            Container(runtime=place.runtime, id=place.id) if place and place.runtime else None
-        )
-        tenant = Tenant(
-            id=tenant_id,
-            name="",
-            cgroup=cgroup,
-            incarnation=incarnation,
-            owner=owner_of(process),
-            container=container,
-        )
-        return operator.named(tenant), place
+            return run if run.owner else run.model_copy(update={"owner": owner_of(process)}), None
+        return self._placement.locate(process, paths.values(), operator)
 
     async def _save_if_possible(self) -> None:
         """For what is found again, or dropped again, after a restart."""
@@ -277,11 +276,13 @@ class Registry:
             self._save, (self._stopped | self.tenants | {tenant.id: tenant}).values()
         )
         # Its runtime may have answered, or the config changed, while the file was being written.
-        latest = self.tenants.get(tenant.id, tenant).container
-        self._adopt(self.operator.named(tenant.model_copy(update={"container": latest})))
+        latest = self.tenants.get(tenant.id, tenant)
+        found = {"container": latest.container, "owner": latest.owner}
+        self._adopt(named(tenant.model_copy(update=found), self.operator))
 
     def _adopt(self, tenant: Tenant) -> None:
         self.tenants[tenant.id] = tenant
+        self.parts.add(tenant)
         if tenant.run:
             self._run_ids[tenant.id] = None
         self.revision += 1
@@ -303,9 +304,10 @@ class Registry:
 
     def has_ended(self, tenant: Tenant) -> bool:
         if tenant.run is None:
-            worth_keeping = (
-                tenant.has_override or tenant.container or self.operator.rule_for(tenant)
-            )
+            # A part with no process would book some of the rule's share for nothing.
+            is_whole = not (tenant.is_part or self.parts.beside(tenant))
+            has_rule = is_whole and self.operator.rule_for(tenant)
+            worth_keeping = tenant.has_override or tenant.container or has_rule
             current = self._incarnation(tenant.cgroup or "/")
             return not (worth_keeping and current and tenant.incarnation in (None, current))
         if process_of(tenant.run).is_alive():

@@ -23,6 +23,7 @@ _POD_KEYS = (
     ("io.kubernetes.pod.name", "io.kubernetes.container.name"),
     ("io.kubernetes.cri.sandbox-name", "io.kubernetes.cri.container-name"),
 )
+_NAMESPACE_KEYS = ("io.kubernetes.pod.namespace", "io.kubernetes.cri.sandbox-namespace")
 
 Document = dict[str, Any]
 
@@ -43,6 +44,9 @@ class Spec:
     def name_in_pod(self, place: Place) -> str | None:
         """By the key that its own runtime sets. The other could be the pod's own annotation."""
         return self.labels.get(_POD_KEYS[place.runtime == "containerd"][1])
+
+    def namespace_of_pod(self, place: Place) -> str | None:
+        return self.labels.get(_NAMESPACE_KEYS[place.runtime == "containerd"])
 
 
 def api_socket(place: Place, run: Path) -> Path:

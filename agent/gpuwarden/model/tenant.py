@@ -51,6 +51,7 @@ class Tenant(StrictModel):
     cgroup: str | None
     incarnation: str | None = None  # which of the cgroups that have had that path
     owner: Owner | None = None  # None until it is known
+    is_part: bool = False  # one person's processes in a cgroup whose own id another tenant has
     run: Run | None = None
     container: Container | None = None
     override: Limits = Limits()

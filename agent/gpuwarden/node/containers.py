@@ -1,18 +1,22 @@
 """Looks each container up as its first process meets the GPU, and gives it its name and limits."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from gpuwarden.discovery import runtimes
-from gpuwarden.discovery.dialects import DialectSettings, Requested, read_requested
+from gpuwarden.discovery.dialects import OURS, DialectSettings, Requested, read_requested
 from gpuwarden.discovery.layouts import Place
+from gpuwarden.discovery.owners import owner_of_uid
 from gpuwarden.discovery.runtimes import RuntimeSilentError, Spec
 from gpuwarden.enforce.shim_server import LIMITS_PATIENCE
+from gpuwarden.host import users
 from gpuwarden.model.gpu import Identity
 from gpuwarden.model.limits import Limits
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import Container, Tenant
 from gpuwarden.node.services import Services
 
@@ -20,6 +24,7 @@ FIRST_RETRY, LONGEST_RETRY = 0.5, 30.0
 LOOKUPS_AT_ONCE = 8
 MOST_PROBLEMS = 5
 LONGEST_NAME = 256
+OWNER_LABEL = OURS + "owner"
 
 Identities = Sequence[Identity | None]
 
@@ -54,6 +59,25 @@ def _by_uuid(spec: Spec, requested: Requested, cards: Identities) -> dict[str, L
     return {
         own[number]: limits for number, limits in requested.by_card.items() if number < len(own)
     }
+
+
+def _text(name: str) -> str:
+    return name[:LONGEST_NAME].encode(errors="replace").decode()
+
+
+def _owner_named(place: Place, spec: Spec) -> str | None:
+    """Anyone can write labels on a rootless container, and on a pod."""
+    name = None if place.user or place.pod_uid else spec.labels.get(OWNER_LABEL)
+    return None if name is None else _text(name)
+
+
+def _owner(place: Place, spec: Spec) -> Owner | None:
+    """None leaves it with the owner that it has."""
+    if place.pod_uid and (namespace := spec.namespace_of_pod(place)):
+        return Owner(name=_text(namespace))
+    name = _owner_named(place, spec)
+    uid = None if name is None else users.uids.get(name)
+    return None if uid is None else owner_of_uid(uid)
 
 
 class Containers:
@@ -129,12 +153,35 @@ class Containers:
         slow = f"{place.runtime} has not answered in {LIMITS_PATIENCE:g} s"
         timer = asyncio.get_running_loop().call_later(LIMITS_PATIENCE, give_up_waiting, slow)
         try:
-            self._adopt(tenant_id, place, await self._ask(place, give_up_waiting))
+            spec = await self._ask(place, give_up_waiting)
+            timer.cancel()
+            name = _owner_named(place, spec)
+            if name is not None and (uid := await users.uids.wait(name, users.PATIENCE)):
+                await users.user_name(uid)  # So that its shim starts with the right budget.
+            is_late = name is not None and users.uids.get(name) is None
+            self._adopt(tenant_id, place, spec)
         finally:
             timer.cancel()
             tried.set()
             self._services.problems.clear(f"labels of {tenant_id}")
         await self._services.registry.save_if_possible()
+        if name is not None and is_late:
+            await self._await_account(tenant_id, name)
+
+    async def _await_account(self, tenant_id: str, name: str) -> None:
+        """The directory may be slow or down, or the account may be made later."""
+        registry = self._services.registry
+        if (uid := await users.uids.wait(name, math.inf)) is None:
+            tenant = registry.tenants[tenant_id]
+            message = f"{OWNER_LABEL}: no account is called {name!r}, so the label names no owner"
+            self._services.events.record("limit_unreadable", message, tenant)
+        while uid is None:
+            await asyncio.sleep(LONGEST_RETRY)
+            uid = users.uids.get(name)
+        if container := registry.tenants[tenant_id].container:
+            registry.set_container(tenant_id, container, owner_of_uid(uid))
+            self._on_change(tenant_id)
+            await registry.save_if_possible()
 
     async def _ask(self, place: Place, on_silence: Callable[[str], None]) -> Spec:
         rest = FIRST_RETRY
@@ -166,16 +213,19 @@ class Containers:
                 registry.set_container(tenant_id, described)
                 self._on_change(tenant_id)
             return
-        requested = read_requested(spec.labels, spec.environment, self.settings)
+        labels = {key: text for key, text in spec.labels.items() if key != OWNER_LABEL}
+        requested = read_requested(labels, spec.environment, self.settings)
+        if OWNER_LABEL in spec.labels and _owner_named(place, spec) is None:
+            requested.ignored.append(f"{OWNER_LABEL} counts on no rootless container or pod")
         container = Container(
             runtime=place.runtime,
             id=place.id,
-            name=spec.name[:LONGEST_NAME].encode(errors="replace").decode() or place.id,
+            name=_text(spec.name) or place.id,
             limits=requested.limits,
             gpu_limits=_by_uuid(spec, requested, self._cards()),
         )
         tenant, events = (
-            self._services.registry.set_container(tenant_id, container),
+            self._services.registry.set_container(tenant_id, container, _owner(place, spec)),
             self._services.events,
         )
         self._on_change(tenant_id)

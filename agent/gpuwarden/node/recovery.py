@@ -83,7 +83,8 @@ def _tenant_of(node: Node, process: Process) -> Tenant:
         return tenant
     name = in_run[1] if in_run else f"run-{secrets.token_hex(4)}"
     run = Run(boot_id=boot_id(), pid=process.pid, start_ticks=process.start_ticks, limits=Limits())
-    made = Tenant(id=name, name=name, cgroup=in_run[0] if in_run else None, run=run)
+    cgroup = in_run[0] if in_run else None
+    made = Tenant(id=name, name=name, cgroup=cgroup, owner=tenant.owner, run=run)
     return tenant if name in registry.tenants else made
 
 
