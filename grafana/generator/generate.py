@@ -18,10 +18,12 @@ SEEN = '"gpuwarden_tenant", "gpuwarden_event"'
 
 def from_node_down(node_options: Json) -> list[Json]:
     on_gpu = f"{chosen('node')} AND {chosen_or_absent('gpu')}"
+    owned = f"{on_gpu} AND {chosen('owner')}"
     return [
         variable("node", "Node", tag_values("node", '"gpuwarden_agent"'), **node_options),
         variable("gpu", "GPU", tag_values("gpu", '"gpuwarden_gpu"', chosen("node")), **ANY),
-        variable("tenant", "Tenant", tag_values("tenant", SEEN, on_gpu), **ANY),
+        variable("owner", "Owner", tag_values("owner", SEEN, on_gpu), **ANY),
+        variable("tenant", "Tenant", tag_values("tenant", SEEN, owned), **ANY),
     ]
 
 
@@ -31,6 +33,7 @@ def from_tenant_down() -> list[Json]:
         variable("tenant", "Tenant", tag_values("tenant", SEEN)),
         variable("node", "Node", tag_values("node", SEEN, chosen("tenant")), **SEVERAL),
         variable("gpu", "GPU", tag_values("gpu", SEEN, chosen("tenant", "node")), **SEVERAL),
+        variable("owner", "Owner", tag_values("owner", SEEN, chosen("tenant")), **ANY),
     ]
 
 

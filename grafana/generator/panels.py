@@ -217,6 +217,23 @@ FLEET = [
         bars=True,
     )
     | {"interval": "1m", "maxDataPoints": 60},
+    table(
+        "GPU-hours by owner",
+        "Totals over the time range, of all the tenants of each person or namespace.",
+        query(TENANTS.select('sum("gpu_seconds") / 3600 AS "GPU-hours"', by=("owner",))),
+        (12, 8),
+        {"owner": {}, "GPU-hours": {"decimals": 2}},
+        descending_by="GPU-hours",
+    ),
+    chart(
+        "Use by owner",
+        "GPU-seconds used in each interval.",
+        "none",
+        replace(TENANTS, tags=("owner",), legend="$tag_owner").over_time('sum("gpu_seconds")'),
+        size=(12, 8),
+        bars=True,
+    )
+    | {"interval": "1m", "maxDataPoints": 60},
     heading("History"),
     EVENTS,
 ]

@@ -44,7 +44,7 @@ class Subject:
 # Without the id, a restarted job would be averaged with the zeros that follow its last run.
 TENANTS = Subject(
     "gpuwarden_tenant",
-    ("node", "gpu", "tenant"),
+    ("node", "gpu", "owner", "tenant"),
     ("tenant", "node", "gpu", "tenant_id"),
     "$tag_tenant ($tag_node GPU $tag_gpu)",
 )
@@ -53,7 +53,7 @@ AGENTS = Subject("gpuwarden_agent", ("node",), ("node",), "$tag_node")
 
 
 def events(columns: str, newest: int, *kinds: str) -> str:
-    where = f"$timeFilter AND {chosen('node')} AND {chosen_or_absent('gpu', 'tenant')}"
+    where = f"$timeFilter AND {chosen('node')} AND {chosen_or_absent('gpu', 'owner', 'tenant')}"
     if kinds:
         where += f' AND "kind" =~ /^({"|".join(kinds)})$/'
     return (

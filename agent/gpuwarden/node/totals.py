@@ -4,6 +4,7 @@ import time
 from collections.abc import Container
 from dataclasses import dataclass
 
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import PodRef, Tenant
 from gpuwarden.node.swap.views import TenantSwap
 
@@ -15,6 +16,7 @@ LINGER_SECONDS = 60.0
 class TenantTotals:
     name: str
     pod: PodRef | None = None
+    owner: Owner | None = None
     seen_at: float = 0.0
     gpu_seconds: float = 0.0
     throttled_seconds: float = 0.0
@@ -48,7 +50,8 @@ class CardTotals:
         if tenant.id not in self.by_tenant:
             self.by_tenant[tenant.id] = TenantTotals(tenant.name)
         totals = self.by_tenant[tenant.id]
-        if tenant.container:  # It goes by its id until its runtime has answered.
+        totals.owner = tenant.owner
+        if tenant.container or tenant.is_part:  # Its runtime, or the directory, may answer late.
             totals.name, totals.pod = tenant.name, tenant.pod
         totals.seen_at = time.monotonic()
         return totals

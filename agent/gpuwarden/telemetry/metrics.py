@@ -44,6 +44,7 @@ TAGS = {
     "model": "The GPU's product name",
     "tenant": "The tenant's name",
     "tenant_id": "The tenant's id, which tells apart two of one name",
+    "owner": "The name of the tenant's [owner](owners.md)",
     "namespace": "On Kubernetes, its pod's namespace, and otherwise absent",
     "pod": "On Kubernetes, its pod's name",
     "container": "On Kubernetes, its name in the pod",
@@ -51,7 +52,7 @@ TAGS = {
 }
 _NODE = ("node", "simulated")
 _GPU = (*_NODE, "gpu", "uuid")
-_TENANT = (*_GPU, "tenant", "tenant_id", "namespace", "pod", "container")
+_TENANT = (*_GPU, "tenant", "tenant_id", "owner", "namespace", "pod", "container")
 
 TENANT = Measurement(
     "gpuwarden_tenant",

@@ -52,6 +52,7 @@ class Rows:
             card.totals.prune(self._collected_at)
             for tenant_id, totals in card.totals.by_tenant.items():
                 own = {"tenant": totals.name, "tenant_id": tenant_id, **_pod_tags(totals.pod)}
+                own["owner"] = totals.owner.name if totals.owner else None
                 present = self._tenant_values(tenant_id, card, totals)
                 values = {**_totals(totals), **present}
                 rows.append(Row(TENANT, tags | own, values))
@@ -64,7 +65,7 @@ class Rows:
         cards = (c for c in self._cards if c.identity and c.identity.uuid == event.gpu)
         tags = self._card_tags(card) if (card := next(cards, None)) else dict(self._node_tags)
         tags |= {"tenant": event.tenant, "tenant_id": event.tenant_id, "kind": event.kind}
-        tags |= _pod_tags(event.pod)
+        tags |= {"owner": event.owner.name if event.owner else None, **_pod_tags(event.pod)}
         return Row(EVENT, tags, {m.name: getattr(event, m.name) for m in EVENT.metrics})
 
     def _card_tags(self, card: Card) -> dict[str, str | None]:
