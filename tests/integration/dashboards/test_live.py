@@ -1,5 +1,7 @@
 """Every shipped query, on what a real agent wrote to a real InfluxDB."""
 
+import os
+import pwd
 import re
 import signal
 import time
@@ -165,6 +167,9 @@ def test_every_query_has_data_and_the_first_panel_is_on_target(rig, tmp_path):
         bill = rows(Page(database, "fleet", *whole).panel("GPU-seconds by tenant"))
         charged = [(r["tenant"], r["GPU-seconds"] > 0.5, r["kills"], r["refusals"]) for r in bill]
         assert sorted(charged) == [(AWKWARD, True, 1, 1), ("plain", True, 0, 0)]
+        [own] = rows(Page(database, "fleet", *whole).panel("GPU-hours by owner"))
+        assert own["owner"] == pwd.getpwuid(os.getuid()).pw_name
+        assert own["GPU-hours"] == pytest.approx(sum(row["GPU-hours"] for row in bill))
 
         verdicts = {name: evaluate(database, rule, whole[1]) for name, rule in RULES.items()}
     for name, instances in verdicts.items():

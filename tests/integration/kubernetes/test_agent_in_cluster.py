@@ -145,7 +145,7 @@ def test_the_plugin_grants_bounds_and_outlasts_every_outage(rig, api, kubelet):
     assert main("total()") == 2048
     api.put("pods", a, "DELETED")
     eventually(lambda: capacity("volcano.sh/vgpu-cores") == "100")
-    labels = 'container="main",gpu="1",namespace="ml",node="n1",pod="b"'
+    labels = 'container="main",gpu="1",namespace="ml",node="n1",owner="ml",pod="b"'
     eventually(lambda: labels in rig.client.text("/metrics"))
 
 
