@@ -46,6 +46,7 @@ from gpuwarden.node.event_keeper import EventKeeper
 from gpuwarden.node.events import Events
 from gpuwarden.node.idle.watch import IdleWatch
 from gpuwarden.node.node import Node
+from gpuwarden.node.owner_watch import OwnerWatch
 from gpuwarden.node.problems import Problems
 from gpuwarden.node.queue.runs import Runs
 from gpuwarden.node.recovery import recover
@@ -245,6 +246,7 @@ async def _serve(
         broker.expect_shims()
         jobs: dict[str, Callable[[], Awaitable[None]]] = {
             "forgetting ended tenants": node.sweep,
+            "following owners": OwnerWatch(node).run,
             "keeping events": keeper.run,
             "answering shims": partial(services.shim_server.serve, node),
             "handing out memory": broker.run,
