@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 from gpuwarden.control.queue import Wait
-from gpuwarden.discovery.owners import owner_of
 from gpuwarden.discovery.registry import process_of
 from gpuwarden.errors import ConflictError, ForbiddenError
 from gpuwarden.host.procfs import Process, boot_id
@@ -83,9 +82,9 @@ class Runs:
             standing = self._line.recent(self._waiting())[entry.id]
             if isinstance(standing.verdict, Wait) and not self._line.survey.why_never(entry):
                 return self._wait(entry, standing)  # The usual answer, at little cost.
-        # Outside the lock, since either read may block.
+        # Outside the lock, since the read may block.
         visibility = await asyncio.to_thread(Visibility.of, process)
-        if (owner := await asyncio.to_thread(owner_of, process)) is None:
+        if (owner := self._registry.owner_of_run(process)) is None:
             raise ForbiddenError("the calling process has ended")
         async with self._changing:
             try:
