@@ -5,7 +5,10 @@
  * gw_counters, and its bell, a socket that wakes the scheduler. The connection then stays open, to
  * show that both are alive. All that a shim may send is one byte, a GPU's index, which asks for an
  * early reading of that GPU's memory. All that the agent sends after the welcome is one byte, a
- * nudge, which says that the tenant's room or swap orders have changed.
+ * nudge, which says that the tenant's room or swap orders have changed, or another welcome.
+ *
+ * If the tenant's owner has a budget of memory or cards, a fourth descriptor is their gw_ledger.
+ * The welcome is sent again whenever the ledger is another.
  *
  * Within a version, fields are only added, in reserved space, and zero means "as before". Anything
  * else needs a new number, here and in the socket's name, by which an agent knows an older shim.
@@ -37,7 +40,8 @@ enum { GW_LOW, GW_NORMAL, GW_HIGH };
 
 struct gw_welcome {
   uint32_t magic, version;
-  uint32_t slot; /* which gw_process_slot is this process's */
+  uint32_t slot;    /* which gw_process_slot is this process's */
+  uint32_t account; /* and which gw_account, if there is a ledger */
 };
 
 struct gw_gpu_limits {
@@ -65,7 +69,9 @@ struct gw_gpu_limits {
    */
   _Atomic int64_t attainable;
   _Atomic uint32_t swap; /* new allocations are made so that they can be swapped */
-  uint32_t reserved[5];
+  uint32_t padding;
+  _Atomic int64_t budget; /* for all of its owner's tenants together; zero means none */
+  uint64_t reserved;
 };
 
 /* For one process on one GPU, in bytes. It swaps out until `swapped` is at least `least`, and never
@@ -97,7 +103,8 @@ struct gw_limits {
   _Atomic int64_t made_at;       /* tells the newest of the pages that a shim has mapped */
   _Atomic uint64_t members_used; /* how many entries have ever been */
   _Atomic uint64_t suspended;    /* its processes that have swap give the card no more work */
-  uint64_t reserved[10];
+  _Atomic uint64_t gpus_refused; /* its owner may not be on so many cards; zero means no limit */
+  uint64_t reserved[9];
   struct gw_gpu_limits gpus[GW_MAX_GPUS];
   struct gw_overhead overhead[GW_MAX_GPUS][GW_PROCESS_SLOTS];
   struct gw_member members[GW_MEMBERS];
@@ -135,8 +142,9 @@ struct gw_gpu_counters {
   _Atomic uint64_t refused_bytes; /* the size of the last */
   _Atomic uint32_t failures;      /* allocations for which the card itself had no room */
   _Atomic uint32_t unfenced;      /* batches that went without a fence, as the driver gave none */
-  _Atomic uint64_t managed_refusals; /* part of `refusals`, and raised first */
-  uint64_t reserved[4];
+  _Atomic uint64_t managed_refusals;               /* part of `refusals`, and raised first */
+  _Atomic uint64_t budget_refusals, card_refusals; /* likewise: for the owner's memory and cards */
+  uint64_t reserved[2];
 };
 
 /* Why a process has not carried out its order. */
@@ -199,6 +207,28 @@ struct gw_counters {
   uint64_t reserved[14];
   struct gw_gpu_counters gpus[GW_MAX_GPUS];
   struct gw_process_slot slots[GW_MAX_GPUS][GW_PROCESS_SLOTS];
+};
+
+/* One process's memory on one GPU, as its owner's other tenants count it. The process holds a
+ * record lock on the byte of the ledger that has its account's number. */
+struct gw_account {
+  /* The process writes these, as it does its slot. Readings have its own tenant's numbers. */
+  _Atomic int64_t tenant; /* the `made_at` of its limits; zero until it has posted */
+  _Atomic int64_t held;   /* pending, settled or swapped */
+  _Atomic int64_t managed, guess;
+  _Atomic uint64_t guess_until, doubt_until;
+  _Atomic uint64_t present; /* it has a context or memory, beyond any call that is under way */
+  /* The agent writes these. */
+  _Atomic int64_t granted; /* its part of its tenant's `extra_managed` */
+  struct gw_overhead overhead;
+};
+
+/* Shared by all tenants of one person, and by nobody else. The agent judges nobody by it. */
+struct gw_ledger {
+  _Atomic uint64_t accounts_used;        /* how many have ever been */
+  _Atomic uint64_t is_read[GW_MAX_GPUS]; /* the agent has filled in its part */
+  _Atomic int64_t unposted[GW_MAX_GPUS]; /* memory of the person's processes that post none */
+  struct gw_account accounts[GW_MAX_GPUS][GW_PROCESS_SLOTS];
 };
 
 _Static_assert(sizeof(struct gw_limits) ==

@@ -1,6 +1,7 @@
 add_library(gpuwarden-shim SHARED
   driver.c link.c pages.c
-  accounts/charges.c accounts/estimate.c accounts/readings.c accounts/slice.c accounts/table.c
+  accounts/charges.c accounts/estimate.c accounts/ledger.c accounts/readings.c
+  accounts/slice.c accounts/table.c
   exports/dlsym.c exports/hooks.c exports/listener.c exports/loading.c
   gate/context.c gate/copies.c gate/costs.c gate/fences.c gate/gate.c gate/keeper.c gate/owner.c
   gate/streams.c gate/waits.c

@@ -96,9 +96,9 @@ static bool receive(void) {
   memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
   bool adopted = count >= 3 && welcome.magic == GW_MAGIC &&
                  welcome.version == GW_CONTRACT_VERSION &&
-                 pages_adopt(fds[0], fds[1], welcome.slot);
+                 pages_adopt(fds[0], fds[1], fds[3], &welcome);
   for (size_t i = 0; i < count; i++) {
-    if (!adopted || (i != 1 && i != 2)) close(fds[i]);
+    if (!adopted || i == 0) close(fds[i]);
   }
   if (adopted) hang_bell(fds[2]);
   if (adopted && link_listener) link_listener->welcomed();

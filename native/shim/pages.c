@@ -16,41 +16,60 @@ static void *map_page(int fd, size_t size, int protection, struct stat *info) {
 }
 
 /* A program may close every descriptor and reuse our number for a file of its own. */
-static bool counters_is_open(const struct pages *pages) {
+static bool is_open(struct locked_file file) {
   struct stat info;
-  return !fstat(pages->counters_fd, &info) && info.st_ino == pages->counters_inode &&
-         S_ISREG(info.st_mode) && !info.st_nlink;
+  return !fstat(file.fd, &info) && info.st_ino == file.inode && S_ISREG(info.st_mode) &&
+         !info.st_nlink;
 }
 
-static struct flock slot_lock(int slot) {
-  return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
+static struct flock byte_lock(int byte) {
+  return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
 }
 
-bool pages_adopt(int limits_fd, int counters_fd, uint32_t slot) {
-  struct stat info;
+/* Those that have yet to move must still find us alive in the old file, so that is kept as
+ * `previous`. Closing comes before locking, because closing any descriptor of a file drops the
+ * locks on it. */
+static void move_lock(struct locked_file *previous, struct locked_file old, struct locked_file new,
+                      int byte) {
+  if (old.inode != new.inode) {
+    struct locked_file oldest = *previous;
+    *previous = old;
+    old = oldest;
+  }
+  if (old.fd != new.fd && is_open(old)) close(old.fd);
+  struct flock lock = byte_lock(byte);
+  if (new.fd >= 0) fcntl(new.fd, F_SETLK, &lock);
+}
+
+bool pages_adopt(int limits_fd, int counters_fd, int ledger_fd, const struct gw_welcome *welcome) {
+  enum { WRITABLE = PROT_READ | PROT_WRITE };
+  struct stat info, ledger_info = {0};
   void *limits = map_page(limits_fd, sizeof(struct gw_limits), PROT_READ, &info);
-  void *counters = map_page(counters_fd, sizeof(struct gw_counters), PROT_READ | PROT_WRITE, &info);
-  struct pages *pages =
-      limits && counters && slot < GW_PROCESS_SLOTS ? malloc(sizeof *pages) : NULL;
+  void *counters = map_page(counters_fd, sizeof(struct gw_counters), WRITABLE, &info);
+  void *ledger = map_page(ledger_fd, sizeof(struct gw_ledger), WRITABLE, &ledger_info);
+  bool is_whole = limits && counters && (ledger || ledger_fd < 0) &&
+                  welcome->slot < GW_PROCESS_SLOTS && welcome->account < GW_PROCESS_SLOTS;
+  struct pages *pages = is_whole ? malloc(sizeof *pages) : NULL;
   if (!pages) {
     if (limits) munmap(limits, sizeof(struct gw_limits));
     if (counters) munmap(counters, sizeof(struct gw_counters));
+    if (ledger) munmap(ledger, sizeof(struct gw_ledger));
     return false;
   }
-  *pages = (struct pages){limits, counters, (int)slot, counters_fd, info.st_ino, link_pages};
+  *pages = (struct pages){.limits = limits,
+                          .counters = counters,
+                          .ledger = ledger,
+                          .slot = (int)welcome->slot,
+                          .account = (int)welcome->account,
+                          .counters_file = {counters_fd, info.st_ino},
+                          .ledger_file = {ledger_fd, ledger_info.st_ino},
+                          .older = link_pages};
   /* The old ones are left mapped: a launch may be reading them. */
   const struct pages *old = atomic_exchange(&link_pages, pages);
-  /* Siblings that have yet to move must still find us alive in the old counters. Closing comes
-   * before locking, because closing any descriptor of a file drops the locks on it. */
-  static const struct pages *_Atomic previous;
-  if (old && old->counters_inode != pages->counters_inode) {
-    const struct pages *oldest = previous;
-    previous = old;
-    old = oldest;
-  }
-  if (old && old->counters_fd != counters_fd && counters_is_open(old)) close(old->counters_fd);
-  struct flock lock = slot_lock(pages->slot);
-  fcntl(counters_fd, F_SETLK, &lock);
+  static struct locked_file previous_counters = {.fd = -1}, previous_ledger = {.fd = -1};
+  struct locked_file none = {.fd = -1};
+  move_lock(&previous_counters, old ? old->counters_file : none, pages->counters_file, pages->slot);
+  move_lock(&previous_ledger, old ? old->ledger_file : none, pages->ledger_file, pages->account);
   return true;
 }
 
@@ -58,7 +77,7 @@ void pages_leave_slot(void) {
   struct pages *inherited = link_pages ? malloc(sizeof *inherited) : NULL;
   if (inherited) {
     *inherited = *link_pages;
-    inherited->slot = -1;
+    inherited->slot = inherited->account = -1;
   }
   link_pages = inherited;
 }
@@ -70,8 +89,15 @@ int pages_find_gpu(const struct pages *pages, const CUuuid *uuid) {
   return -1;
 }
 
+static bool is_unlocked(struct locked_file file, int byte) {
+  struct flock lock = byte_lock(byte);
+  return is_open(file) && !fcntl(file.fd, F_GETLK, &lock) && lock.l_type == F_UNLCK;
+}
+
 bool pages_slot_is_vacant(const struct pages *pages, int slot) {
-  struct flock lock = slot_lock(slot);
-  return counters_is_open(pages) && !fcntl(pages->counters_fd, F_GETLK, &lock) &&
-         lock.l_type == F_UNLCK;
+  return is_unlocked(pages->counters_file, slot);
+}
+
+bool pages_account_is_vacant(const struct pages *pages, int account) {
+  return is_unlocked(pages->ledger_file, account);
 }

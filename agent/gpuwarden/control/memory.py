@@ -32,6 +32,7 @@ class Overrun:
     size: int
     before: int | None = None  # the process's size before it grew, unless this is an eviction
     peak: int | None = None  # the tenant's, if it was draining
+    budget: str | None = None  # in words, what it took its owner past, if not its tenant's cap
 
 
 @record

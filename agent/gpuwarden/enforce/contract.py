@@ -21,11 +21,17 @@ LOW, NORMAL, HIGH = range(3)
 # Later agents tell a shim's contract by these names, so only the number may change.
 LIMITS_NAME = f"gpuwarden-limits-{CONTRACT_VERSION}"
 COUNTERS_NAME = f"gpuwarden-counters-{CONTRACT_VERSION}"
+LEDGER_NAME = f"gpuwarden-ledger-{CONTRACT_VERSION}"
 NANOSECONDS = 1e9
 
 
 class Welcome(Structure):
-    _fields_ = (("magic", c_uint32), ("version", c_uint32), ("slot", c_uint32))
+    _fields_ = (
+        ("magic", c_uint32),
+        ("version", c_uint32),
+        ("slot", c_uint32),
+        ("account", c_uint32),
+    )
 
 
 class GpuLimits(Structure):
@@ -47,7 +53,9 @@ class GpuLimits(Structure):
         ("room", c_int64),
         ("attainable", c_int64),
         ("swap", c_uint32),
-        ("reserved", c_uint32 * 5),
+        ("padding", c_uint32),
+        ("budget", c_int64),
+        ("reserved", c_uint64),
     )
 
 
@@ -71,7 +79,8 @@ class Limits(Structure):
         ("made_at", c_int64),
         ("members_used", c_uint64),
         ("suspended", c_uint64),
-        ("reserved", c_uint64 * 10),
+        ("gpus_refused", c_uint64),
+        ("reserved", c_uint64 * 9),
         ("gpus", GpuLimits * MAX_GPUS),
         ("overhead", Overhead * PROCESS_SLOTS * MAX_GPUS),
         ("members", Member * MEMBERS),
@@ -111,7 +120,9 @@ class GpuCounters(Structure):
         ("failures", c_uint32),
         ("unfenced", c_uint32),
         ("managed_refusals", c_uint64),
-        ("reserved", c_uint64 * 4),
+        ("budget_refusals", c_uint64),
+        ("card_refusals", c_uint64),
+        ("reserved", c_uint64 * 2),
     )
 
 
@@ -159,4 +170,27 @@ class Counters(Structure):
         ("reserved", c_uint64 * 14),
         ("gpus", GpuCounters * MAX_GPUS),
         ("slots", ProcessSlot * PROCESS_SLOTS * MAX_GPUS),
+    )
+
+
+class Account(Structure):
+    _fields_ = (
+        ("tenant", c_int64),
+        ("held", c_int64),
+        ("managed", c_int64),
+        ("guess", c_int64),
+        ("guess_until", c_uint64),
+        ("doubt_until", c_uint64),
+        ("present", c_uint64),
+        ("granted", c_int64),
+        ("overhead", Overhead),
+    )
+
+
+class Ledger(Structure):
+    _fields_ = (
+        ("accounts_used", c_uint64),
+        ("is_read", c_uint64 * MAX_GPUS),
+        ("unposted", c_int64 * MAX_GPUS),
+        ("accounts", Account * PROCESS_SLOTS * MAX_GPUS),
     )

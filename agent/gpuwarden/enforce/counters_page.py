@@ -29,6 +29,11 @@ class CountersPage:
         count: int = self._gpus[gpu].managed_refusals
         return count
 
+    def budget_refusals(self, gpu: int) -> tuple[int, int]:
+        """How many of the refusals were for its owner's memory, and for their cards."""
+        counters = self._gpus[gpu]
+        return min(counters.budget_refusals, MOST_BYTES), min(counters.card_refusals, MOST_BYTES)
+
     def failures(self, gpu: int) -> int:
         """How many allocations the driver itself has had no room for."""
         count: int = self._gpus[gpu].failures

@@ -29,6 +29,8 @@ class LimitsPage:
         extra_managed: int,
         *,
         swap: bool = False,
+        budget: int | None = None,
+        max_gpus: int | None = None,
     ) -> None:
         """`fenced` is None if the tenant's launches on that GPU need no fences."""
         limits, entitlement = self._gpus[gpu], fenced or Entitlement()
@@ -39,10 +41,13 @@ class LimitsPage:
         limits.fenced = fenced is not None
         limits.extra_managed = min(extra_managed, MOST_BYTES)
         limits.memory_cap = 0 if cap is None else min(max(cap, 1), MOST_BYTES)
+        limits.budget = 0 if budget is None else min(max(budget, 1), MOST_BYTES)
+        self._page.gpus_refused = 0 if max_gpus is None else min(max_gpus, contract.MAX_GPUS) + 1
         # Only the gate can put its streams back.
         self._has_had_a_class |= entitlement.priority is not Priority.NORMAL
         has_gate = fenced is not None or self._has_had_a_class
-        limited = contract.HAS_GATE * has_gate | contract.HAS_CAP * (cap is not None)
+        has_cap = cap is not None or budget is not None
+        limited = contract.HAS_GATE * has_gate | contract.HAS_CAP * has_cap
         limits.swap = swap
         self._has_had_swap |= swap  # What was made to be swapped must still be looked after.
         limited |= contract.HAS_SWAP * self._has_had_swap
@@ -57,6 +62,14 @@ class LimitsPage:
         limits = self._gpus[gpu]
         limits.usage = contract.UNKNOWN_USAGE if usage is None else round(min(usage, 1) * WHOLE)
         limits.sliced = sliced
+
+    def budget(self, gpu: int) -> int:
+        size: int = self._gpus[gpu].budget
+        return size
+
+    def extra_managed(self, gpu: int) -> int:
+        size: int = self._gpus[gpu].extra_managed
+        return size
 
     def has_room(self, gpu: int) -> bool:
         return bool(self._gpus[gpu].room)

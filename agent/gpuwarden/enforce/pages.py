@@ -11,6 +11,7 @@ from gpuwarden.enforce import contract
 from gpuwarden.enforce.counters_page import CountersPage
 from gpuwarden.enforce.limits_page import LimitsPage
 from gpuwarden.enforce.members import Members
+from gpuwarden.host.procfs import Process
 
 _F_SEAL_FUTURE_WRITE = 0x10
 
@@ -51,10 +52,15 @@ class Pages:
         self.members = Members(contract.Limits.from_buffer(limits))
         self.counters = CountersPage(contract.Counters.from_buffer(counters))
 
-    def open_slot(self, number: int) -> None:
+    def open_slot(self, number: int, process: Process) -> None:
         for gpu in self.limits.published:
             self.clear_slot(gpu, number)
         self.limits.count_slot(number)
+        # Before any reading, since a program may look for itself as soon as it has a context.
+        self.members.name(process, {process})
+
+    def leave_slot(self, process: Process) -> None:
+        self.members.name(process, set())
 
     def clear_slot(self, gpu: int, number: int) -> None:
         self.counters.clear_slot(gpu, number)

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Protocol
 
 from gpuwarden.enforce.contract import CONTRACT_VERSION, COUNTERS_NAME, MAGIC, MAX_GPUS, Welcome
+from gpuwarden.enforce.ledger import Ledger
+from gpuwarden.enforce.ledgers import Ledgers
 from gpuwarden.enforce.pages import Pages
 from gpuwarden.enforce.scheduler import Scheduler
 from gpuwarden.enforce.slot_table import SlotTable
@@ -48,6 +50,7 @@ class Host(Protocol):
 class _Link:
     connection: socket.socket
     tenant_id: str
+    ledger: SlotTable[Ledger] | None = None
     unmute: asyncio.TimerHandle | None = None
 
 
@@ -80,7 +83,9 @@ class ShimServer:
         self._listener = Listener()
         self._had_counters: dict[Process, bool] = {}  # when each was last looked at, oldest first
         self.trouble = Trouble()
-        self.slot_tables: dict[str, SlotTable] = {}
+        self.slot_tables: dict[str, SlotTable[Pages]] = {}
+        self.ledgers = Ledgers(self._follow_ledgers_soon)
+        self._following: asyncio.Handle | None = None
         self.requests: dict[int, Requests] = {}  # by GPU index
 
     def listen(self, path: Path, also_in: Path) -> None:
@@ -127,7 +132,10 @@ class ShimServer:
     def follow(self, process: Process, tenant_id: str) -> None:
         """Only with its tenant of this moment: a shim that is cut off miscounts its own memory."""
         if process in self._links and not self.is_gated(process, tenant_id):
+            person = self.ledgers.person_of.get(self._links[process].tenant_id)
             self._hang_up(process)  # It has moved. It will call again, and get the right pages.
+            if person != self.ledgers.person_of.get(tenant_id):
+                self.ledgers.replace(person)
 
     def has_shim(self, process: Process, tenant_id: str) -> bool:
         """Also true of one that an earlier agent answered, and that has yet to call this one.
@@ -150,6 +158,7 @@ class ShimServer:
             for process in list(slot_table.assigned):
                 self._hang_up(process)
             self._scheduler.drop_tenant(tenant_id)
+            self.ledgers.forget(tenant_id)
             slot_table.pages.close()
             del self.slot_tables[tenant_id], self._request_limits[tenant_id]
 
@@ -205,6 +214,7 @@ class ShimServer:
     def _welcome(
         self, connection: socket.socket, process: Process, tenant_id: str, host: Host
     ) -> None:
+        self.follow(process, tenant_id)
         self._hang_up(process)
         if tenant_id not in self.slot_tables:
             self.slot_tables[tenant_id] = SlotTable(self._new_pages())
@@ -214,15 +224,45 @@ class ShimServer:
         slot_table = self.slot_tables[tenant_id]
         if len(slot_table.assigned) >= descriptors.limit() * descriptors.FOR_A_TENANT:
             raise OSError(errno.EMFILE, "one tenant has too many")
-        welcome = Welcome(MAGIC, CONTRACT_VERSION, slot_table.assign(process))
+        link = _Link(connection, tenant_id)
+        slot_table.assign(process)
         try:
             connection.setblocking(False)
-            socket.send_fds(connection, [bytes(welcome)], slot_table.pages.for_shims)
+            self._send_pages(process, link)
         except OSError:
-            slot_table.vacate(process)
+            self._vacate(process, link)
             raise
-        self._links[process] = _Link(connection, tenant_id)
+        self._links[process] = link
         self._listen_to(process)
+
+    def _send_pages(self, process: Process, link: _Link) -> None:
+        slot_table = self.slot_tables[link.tenant_id]
+        welcome = Welcome(MAGIC, CONTRACT_VERSION, slot_table.assigned[process])
+        pages = [*slot_table.pages.for_shims]
+        if ledger := self.ledgers.of(link.tenant_id):
+            welcome.account = ledger.assign(process)
+            pages.append(ledger.pages.descriptor)
+        link.ledger = ledger
+        socket.send_fds(link.connection, [bytes(welcome)], pages)
+
+    def _follow_ledgers_soon(self) -> None:
+        """Once, however many tenants a reload changes."""
+        if self._following is None:
+            self._following = asyncio.get_running_loop().call_soon(self._follow_ledgers)
+
+    def _follow_ledgers(self) -> None:
+        self._following = None
+        for process, link in list(self._links.items()):
+            try:
+                if link.ledger is not self.ledgers.of(link.tenant_id):
+                    self._send_pages(process, link)
+            except OSError:
+                self._hang_up(process)  # It will call again.
+
+    def _vacate(self, process: Process, link: _Link) -> None:
+        self.slot_tables[link.tenant_id].vacate(process)
+        if link.ledger:
+            link.ledger.vacate(process)
 
     def _new_pages(self) -> Pages:
         pages = Pages(self._scheduler.burst)
@@ -265,4 +305,4 @@ class ShimServer:
                 link.unmute.cancel()
             asyncio.get_running_loop().remove_reader(link.connection.fileno())
             link.connection.close()
-            self.slot_tables[link.tenant_id].vacate(process)
+            self._vacate(process, link)

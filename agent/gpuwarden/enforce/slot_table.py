@@ -1,17 +1,28 @@
-"""Which of a tenant's processes has which slot in its counters."""
+"""Which of a tenant's processes has which slot in its counters, or a person's in theirs."""
 
 import time
+from typing import Generic, Protocol, TypeVar
 
 from gpuwarden.enforce.contract import PROCESS_SLOTS
-from gpuwarden.enforce.pages import Pages
 from gpuwarden.host.procfs import Process
 
 # Of vacated slots, at each arrival: enough to keep up, and no tenant can make it costly.
 CHECKS_AN_ARRIVAL = 2
 
 
-class SlotTable:
-    def __init__(self, pages: Pages) -> None:
+class Slotted(Protocol):
+    def open_slot(self, number: int, process: Process, /) -> None: ...
+
+    def leave_slot(self, process: Process, /) -> None: ...
+
+    def clear_slot(self, gpu: int, number: int, /) -> None: ...
+
+
+P = TypeVar("P", bound=Slotted)
+
+
+class SlotTable(Generic[P]):
+    def __init__(self, pages: P) -> None:
         self.pages = pages
         self.opened_at = time.monotonic()
         self.assigned: dict[Process, int] = {}
@@ -25,17 +36,15 @@ class SlotTable:
         if number is None:
             number = self._free_slot()
         self._cleared_on.pop(number, None)
-        self.pages.open_slot(number)
+        self.pages.open_slot(number, process)
         self.assigned[process] = number
-        # Before any reading, since a program may look for itself as soon as it has a context.
-        self.pages.members.name(process, {process})
         return number
 
     def vacate(self, process: Process) -> None:
         """Its memory stays charged until a reading shows what is left of it."""
         number = self._vacated[process] = self.assigned.pop(process)
         self._cleared_on[number] = set()
-        self.pages.members.name(process, set())
+        self.pages.leave_slot(process)
 
     def to_clear(self, gpu: int) -> list[int]:
         """The vacated slots that still show figures for that GPU."""
@@ -56,4 +65,4 @@ class SlotTable:
             return in_use
         if self._vacated:
             return self._vacated.pop(next(iter(self._vacated)))
-        raise ConnectionRefusedError("its tenant has too many")
+        raise ConnectionRefusedError("its tenant or its owner has too many")

@@ -8,13 +8,22 @@ from gpuwarden.model.limits import Limits
 from gpuwarden.model.validation import NOT_BOOLEAN, Name
 
 # These cover all of a person's tenants on a card together. The others apply to each tenant.
-POOLED_KEYS = ("cores", "memory", "memory_request", "weight", "priority", "ceiling", "policy")
+POOLED_KEYS = ("cores", "memory", "weight", "priority", "ceiling", "policy")
 
 
 class Budget(Limits):
     names = (*Limits.names, "max_gpus")
 
     max_gpus: Annotated[int, NOT_BOOLEAN, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _check_no_request(self) -> Self:
+        if self.memory_request is not None:
+            raise ValueError(
+                "a budget takes no memory_request, since memory is reserved for a tenant and not "
+                "for a person; set it in [default] or a [[tenant]] rule, or with `run`"
+            )
+        return self
 
     @property
     def pooled(self) -> Limits:

@@ -39,6 +39,7 @@ class CardEnforcer:
         self._services, self._index, self._memory_for = services, index, memory_for
         self.plan = Plan()
         self._on_mig = False
+        self._memory_total: int | None = None
         self._shown: dict[str, EffectiveLimits] = {}  # by tenant, what its page was written from
         self._met: set[str] = set()  # the tenants with pages that NVML has ever listed here
         self._shown_revision: int | None = None
@@ -53,6 +54,7 @@ class CardEnforcer:
         under = (services.sharing.settings(uuid), plan.is_scheduled, is_blind, memory_total, on_mig)
         if under != self._shown_under or on_mig:
             self._shown, self._shown_under, self._shown_revision = {}, under, None
+        self._memory_total = memory_total
         self._met = (self._met | plan.decisions.keys()) & services.shim_server.slot_tables.keys()
         self._publish_changes(uuid, before)
         self._stagger(uuid)
@@ -85,6 +87,8 @@ class CardEnforcer:
         terms = self._gate_terms(uuid, tenant_id, entitlement, decision) if is_fenced else None
         services.scheduler.set_gate(tenant_id, self._index, terms)
         limits = services.registry.limits(tenant_id, uuid)
+        budget = None if services.dry_run else services.budgets.by_tenant.get(tenant_id)
+        pooled = budget.cap(self._memory_total or self._memory_for(tenant_id)) if budget else None
         cap = None if services.dry_run else limits.memory_cap(self._memory_for(tenant_id))
         fenced = entitlement if is_fenced else None
         pages.limits.publish(
@@ -95,8 +99,11 @@ class CardEnforcer:
             cap,
             limits.extra_managed_bytes,
             swap=bool(limits.swap) and not (services.dry_run or self._on_mig),
+            budget=pooled,
+            max_gpus=budget.max_gpus if budget else None,
         )
-        self._show_own(tenant_id, pages, sliced=cap is not None or entitlement.has_time_limit)
+        services.shim_server.ledgers.set_person(tenant_id, budget.owner.key if budget else None)
+        self._show_own(tenant_id, pages, sliced=bool(cap or pooled) or entitlement.has_time_limit)
 
     def _show_own(self, tenant_id: str, pages: Pages, *, sliced: bool) -> None:
         """A tenant that is new to the card, or not on it, has used none of it."""

@@ -113,6 +113,7 @@ class CardReader:
         matters = (
             other_shim in (OtherShim.OLDER, OtherShim.NEWER)
             or services.registry.limits(tenant.id, self.identity.uuid).memory
+            or tenant.id in services.budgets.by_tenant
             or services.sharing.entitlement(tenant.id, self.identity.uuid).has_time_limit
         )
         if not matters or services.registry.is_protected(tenant):

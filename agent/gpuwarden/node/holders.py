@@ -28,3 +28,10 @@ class Holder:
 
 Holders = dict[str, list[Holder]]
 """The processes on one GPU, by tenant id."""
+
+
+def sizes_of(held: list[Holder]) -> dict[int, int] | None:
+    """Unknown if any is. An MPS server's memory serves its clients, and counts against nobody."""
+    counted = [holder for holder in held if not holder.untouchable]
+    sizes = {h.process.pid: size for h in counted if (size := h.charged) is not None}
+    return sizes if len(sizes) == len(counted) else None

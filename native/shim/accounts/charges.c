@@ -84,6 +84,16 @@ static void post_swap(struct gw_swap_slot *slot, const struct card *card) {
   POST_AS(wakes, process->wakes);
 }
 
+static void post_account(struct gw_account *slot, const struct card *card) {
+  POST_AS(tenant, card->pages->limits->made_at);
+  POST(guess_until);
+  POST(guess);
+  POST(doubt_until);
+  POST_AS(present, charges_is_present(card));
+  POST(managed);
+  POST_AS(held, card->pending + card->settled - card->returning);
+}
+
 void charges_post(struct card *card) {
   follow_pages(card);
   if (!card->pages || card->pages->slot < 0) return;
@@ -105,6 +115,8 @@ void charges_post(struct card *card) {
   POST(raised);
   POST(lowered);
   if (charges_swapping.in_use) post_swap(&slot->swap, card);
+  struct gw_ledger *ledger = card->pages->ledger;
+  if (ledger) post_account(&ledger->accounts[card->gpu][card->pages->account], card);
 }
 
 void charges_unlock_all(void) {

@@ -94,6 +94,10 @@ static inline void charges_unlock(struct card *changed) {
   lock_drop(&charges_guard);
 }
 
+static inline bool charges_is_present(const struct card *card) {
+  return card->contexts || card->settled > 0;
+}
+
 void charges_unlock_all(void); /* after posting every card */
 
 void charges_reserve(const struct pending_allocation *pending);

@@ -1,5 +1,6 @@
 #include "estimate.h"
 
+#include "ledger.h"
 #include "link.h"
 
 static int64_t sane(int64_t bytes) { return clamp_ns(bytes, 0, MOST_BYTES); }
@@ -7,7 +8,8 @@ static int64_t sane(int64_t bytes) { return clamp_ns(bytes, 0, MOST_BYTES); }
 struct estimate estimate_of(const struct pages *pages, int gpu, const struct card *own,
                             enum evidence evidence) {
   const struct gw_gpu_limits *limits = &pages->limits->gpus[gpu];
-  struct estimate estimate = {.slice.cap = limits->memory_cap, .doubtful = !limits->readings_done};
+  struct estimate estimate = {.slice.cap = estimate_cap(limits),
+                              .doubtful = !limits->readings_done};
   bool unposted = own && pages->slot < 0;
   int64_t used = unposted ? own->pending + own->settled + own->guess : 0;
   int64_t managed = unposted ? own->managed : 0;
@@ -35,7 +37,14 @@ struct estimate estimate_of(const struct pages *pages, int gpu, const struct car
   }
   int64_t beyond_grant = managed - limits->extra_managed;
   estimate.spare_managed = max_ns(-beyond_grant, 0);
-  estimate.resident = used + limits->unslotted;
+  int64_t unslotted = limits->unslotted, cap = limits->memory_cap, budget = limits->budget;
+  estimate.resident = used + unslotted;
   estimate.slice.used = estimate.resident + estimate.swapped + max_ns(beyond_grant, 0);
+  estimate.slice.left = cap ? cap - estimate.slice.used : INT64_MAX;
+  if (!budget) return estimate;
+  int64_t left = budget - estimate.slice.used;
+  if (pages->ledger) left += unslotted - ledger_others(pages, gpu, evidence, &estimate.doubtful);
+  estimate.is_by_budget = left < estimate.slice.left;
+  estimate.slice.left = min_ns(estimate.slice.left, left);
   return estimate;
 }

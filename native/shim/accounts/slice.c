@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "estimate.h"
+#include "ledger.h"
 #include "link.h"
 
 /* With more room than this, overhead that NVML has yet to show cannot matter. */
@@ -15,10 +16,11 @@
 
 enum { MOST_READINGS = 3 };
 
-enum verdict { TAKEN, OVER_CAP, NO_ROOM };
+enum verdict { TAKEN, OVER_CAP, OVER_BUDGET, FURTHER_CARD, NO_ROOM };
 
 /* Why this thread's last allocation failed, if the cap was not the cause. */
 static _Thread_local struct card *unattainable_on, *full_card;
+static _Thread_local enum verdict last_refusal;
 
 /* These need the lock. */
 static bool is_brokered(struct card *card) {
@@ -34,32 +36,55 @@ static struct estimate own_estimate(const struct card *card, enum evidence evide
   return estimate_of(card->pages, card->gpu, card, evidence);
 }
 
+static bool is_limited(const struct pages *pages, int gpu) {
+  return pages && (estimate_cap(&pages->limits->gpus[gpu]) || pages->limits->gpus_refused);
+}
+
+static bool is_read(const struct pages *pages, int gpu) {
+  return pages->limits->gpus[gpu].readings_done && (!pages->ledger || pages->ledger->is_read[gpu]);
+}
+
+static enum verdict over(const struct estimate *estimate) {
+  return estimate->is_by_budget ? OVER_BUDGET : OVER_CAP;
+}
+
 /* Posts first and adds up again, so that two processes cannot both take the last of the room. */
 static enum verdict take(const struct pending_allocation *pending, enum evidence evidence,
                          bool *doubtful) {
   struct card *card = pending->card;
   bool needs_room = !pending->managed && is_brokered(card);
-  if (!needs_room && (!card->pages || !card->pages->limits->gpus[card->gpu].memory_cap)) {
+  if (!needs_room && !is_limited(card->pages, card->gpu)) {
     charges_reserve(pending);
     return TAKEN;
   }
   struct estimate estimate = own_estimate(card, evidence);
   *doubtful = estimate.doubtful;
   int64_t cost = max_ns(pending->bytes - (pending->managed ? estimate.spare_managed : 0), 0);
-  int64_t left = estimate.slice.cap ? estimate.slice.cap - estimate.slice.used - cost : MOST_BYTES;
-  if (left < 0) return OVER_CAP;
+  int64_t left = estimate.slice.left - cost;
+  if (ledger_cards_in_the_way(card, evidence)) return FURTHER_CARD;
+  if (left < 0) return over(&estimate);
   if (evidence == UNASKED && estimate.doubtful && left < NEAR_THE_CAP) return OVER_CAP;
-  if (evidence == UNASKED && !card->pages->limits->gpus[card->gpu].readings_done) return OVER_CAP;
+  if (evidence == UNASKED && !is_read(card->pages, card->gpu)) return OVER_CAP;
   if (needs_room && !has_room(card, &estimate, cost)) return NO_ROOM;
   charges_reserve(pending);
   charges_post(card);
   if (!card->pages) return TAKEN;
   atomic_thread_fence(memory_order_seq_cst);
   estimate = own_estimate(card, evidence);
-  bool fits_cap = !estimate.slice.cap || estimate.slice.used <= estimate.slice.cap;
-  if (fits_cap && (!needs_room || has_room(card, &estimate, 0))) return TAKEN;
+  bool fits = estimate.slice.left >= 0, is_further = ledger_cards_in_the_way(card, evidence);
+  if (fits && !is_further && (!needs_room || has_room(card, &estimate, 0))) return TAKEN;
   charges_release(pending);
-  return fits_cap ? NO_ROOM : OVER_CAP;
+  *doubtful = true; /* The other may have withdrawn too. */
+  return is_further ? FURTHER_CARD : fits ? NO_ROOM : over(&estimate);
+}
+
+/* Of each GPU that has a bit. */
+static enum evidence await_readings(const struct pages *pages, uint32_t gpus) {
+  enum evidence evidence = FRESH;
+  for (; gpus; gpus &= gpus - 1) {
+    if (readings_await(pages, __builtin_ctz(gpus)) == NO_AGENT) evidence = NO_AGENT;
+  }
+  return evidence;
 }
 
 /* `wanted` is what this allocation has posted as such, and is withdrawn as it is taken. */
@@ -74,12 +99,15 @@ static enum verdict take_on_evidence(const struct pending_allocation *pending, i
     enum verdict verdict = take(pending, evidence, &doubtful);
     if (verdict == TAKEN) card->wanted -= wanted;
     const struct pages *pages = card->pages;
-    int gpu = card->gpu;
+    uint32_t gpus = pages ? UINT32_C(1) << card->gpu : 0;
+    /* The person may just have left one of those. */
+    if (pages && verdict == FURTHER_CARD) gpus |= ledger_cards_in_the_way(card, evidence);
     charges_unlock(card);
     /* A reading taken while other threads allocate can leave a guess beside the truth. */
     bool ask_again = evidence == FRESH && doubtful && readings < MOST_READINGS;
-    if (verdict != OVER_CAP || (evidence != UNASKED && !ask_again)) return verdict;
-    evidence = pages ? readings_await(pages, gpu) : NO_AGENT;
+    if (verdict == TAKEN || verdict == NO_ROOM || (evidence != UNASKED && !ask_again))
+      return verdict;
+    evidence = pages ? await_readings(pages, gpus) : NO_AGENT;
   }
 }
 
@@ -130,6 +158,7 @@ bool slice_try(const struct pending_allocation *pending) {
     errno = saved_errno;
   }
   if (verdict != TAKEN) unattainable_on = verdict == NO_ROOM ? pending->card : NULL;
+  if (verdict != TAKEN) last_refusal = verdict;
   return verdict == TAKEN;
 }
 
@@ -180,6 +209,8 @@ CUresult slice_refuse(struct card *card, int64_t bytes, bool managed) {
     struct gw_gpu_counters *counters = &card->pages->counters->gpus[card->gpu];
     counters->refused_bytes = (uint64_t)bytes;
     counters->managed_refusals += managed;
+    counters->budget_refusals += last_refusal == OVER_BUDGET;
+    counters->card_refusals += last_refusal == FURTHER_CARD;
     counters->refusals++;
   }
   charges_unlock(NULL);
@@ -210,7 +241,7 @@ static const struct pages *capped_pages(const CUuuid *uuid, int *gpu) {
   if (!(link_limits() & GW_HAS_CAP)) return NULL;
   const struct pages *pages = link_pages;
   *gpu = pages_find_gpu(pages, uuid);
-  return *gpu >= 0 && pages->limits->gpus[*gpu].memory_cap ? pages : NULL;
+  return *gpu >= 0 && estimate_cap(&pages->limits->gpus[*gpu]) ? pages : NULL;
 }
 
 bool slice_is_roomy(const struct card *card) {
@@ -218,11 +249,10 @@ bool slice_is_roomy(const struct card *card) {
   int gpu = pages ? pages_find_gpu(pages, &card->uuid) : -1;
   const struct gw_gpu_limits *limits = gpu < 0 ? NULL : &pages->limits->gpus[gpu];
   int64_t room = limits ? limits->room : 0;
-  if (!room && (!limits || !limits->memory_cap)) return true;
-  if (pages->slot < 0 || !limits->readings_done) return false;
+  if (!room && (!limits || !estimate_cap(limits))) return true;
+  if (pages->slot < 0 || !is_read(pages, gpu)) return false;
   struct estimate estimate = estimate_of(pages, gpu, NULL, UNASKED);
-  return (!estimate.slice.cap || estimate.slice.cap - estimate.slice.used > NEAR_THE_CAP) &&
-         (!room || room - estimate.resident > SOME_ROOM);
+  return estimate.slice.left > NEAR_THE_CAP && (!room || room - estimate.resident > SOME_ROOM);
 }
 
 int64_t slice_card_free(const CUuuid *uuid, int64_t by_driver) {
@@ -237,7 +267,7 @@ int64_t slice_card_free(const CUuuid *uuid, int64_t by_driver) {
 int64_t slice_cap(const CUuuid *uuid) {
   int gpu;
   const struct pages *pages = capped_pages(uuid, &gpu);
-  return pages ? pages->limits->gpus[gpu].memory_cap : 0;
+  return pages ? estimate_cap(&pages->limits->gpus[gpu]) : 0;
 }
 
 bool slice_read(const CUuuid *uuid, struct slice *slice) {

@@ -80,7 +80,7 @@ static bool verify(struct context *context) {
 static bool follow_pages(struct context_state *state) {
   const struct pages *pages = link_pages;
   if (!pages) return false;
-  if (!state->pages || state->pages->counters_inode != pages->counters_inode) {
+  if (!state->pages || state->pages->counters_file.inode != pages->counters_file.inode) {
     /* What is queued drains through the old gate, which the keeper holds open. */
     state->gate = NULL;
     state->stream_count = 0;

@@ -86,7 +86,7 @@ static bool has_fence_ahead(const struct gw_gate *gate) {
  * are another tenant's, whose gates it must otherwise leave alone. */
 static void open_old_gates(const struct pages *pages) {
   for (const struct pages *old = pages->older; old; old = old->older) {
-    if (old->counters_inode == pages->counters_inode) continue;
+    if (old->counters_file.inode == pages->counters_file.inode) continue;
     bool is_abandoned = old->counters->beat == GW_NOBODY_SCHEDULES;
     for (int gpu = 0; gpu < GW_MAX_GPUS; gpu++) {
       struct gw_gate *gate = &old->counters->gates[gpu];

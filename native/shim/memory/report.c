@@ -9,6 +9,7 @@ static bool read_slice(const CUuuid *uuid, unsigned long long whole, struct slic
   if (!slice_read(uuid, slice)) return false;
   slice->cap = min_ns(slice->cap, bounded(whole));
   slice->used = min_ns(slice->used, slice->cap);
+  slice->left = clamp_ns(slice->left, 0, slice->cap - slice->used);
   return true;
 }
 
@@ -19,7 +20,7 @@ CUresult report_info(CUresult result, size_t *unused, size_t *total) {
   if (card && !total) driver.cuDeviceTotalMem_v2(&whole, card->device);
   if (card && unused) *unused = (size_t)slice_card_free(&card->uuid, bounded(*unused));
   if (!card || !read_slice(&card->uuid, whole, &slice)) return result;
-  if (unused) *unused = (size_t)min_ns(slice.cap - slice.used, bounded(*unused));
+  if (unused) *unused = (size_t)min_ns(slice.left, bounded(*unused));
   if (total) *total = (size_t)slice.cap;
   return result;
 }
@@ -33,15 +34,14 @@ CUresult report_total(CUresult result, size_t *total, CUdevice device) {
   return result;
 }
 
-/* What the slice has and the card cannot give is `reserved`, so that the parts still add up. */
+/* What the slice has and the card or the budget cannot give is `reserved`, so the parts add up. */
 static bool nvml_slice(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
   CUuuid uuid;
   struct slice slice;
   if (!view_uuid(device, &uuid) || !read_slice(&uuid, memory->total, &slice)) return false;
   memory->total = (uint64_t)slice.cap;
   memory->used = (uint64_t)slice.used;
-  memory->free =
-      (uint64_t)min_ns(slice.cap - slice.used, slice_card_free(&uuid, bounded(memory->free)));
+  memory->free = (uint64_t)min_ns(slice.left, slice_card_free(&uuid, bounded(memory->free)));
   memory->reserved = memory->total - memory->used - memory->free;
   return true;
 }

@@ -70,7 +70,7 @@ class Node(Card):
         return Presence(entitlement, gated=pids, counters=Counters())
 
     def _slot_table(self, name: str) -> SimpleNamespace:
-        def publish(_gpu, _uuid, fenced, *_, swap):
+        def publish(_gpu, _uuid, fenced, *_, **__):
             self.fenced[name] = fenced is not None
 
         def ignore(*_, **__):
@@ -101,6 +101,7 @@ class Node(Card):
                 slot_tables={
                     n: self._slot_table(n) for n in self._limits if n not in self._no_shim
                 },
+                ledgers=Mock(),
                 is_gated=lambda _process, name: name not in self._no_shim,
             ),
             scheduler=SimpleNamespace(
@@ -111,6 +112,7 @@ class Node(Card):
             pauser=SimpleNamespace(apply=apply, obstacles={}),
             events=Events(StoredEvents()),
             problems=Mock(),
+            budgets=SimpleNamespace(by_tenant={}),
             holders={0: self._holders},
             ending=set(),
             in_transit=set(),

@@ -10,6 +10,7 @@ from gpuwarden.discovery.registry import ANY_CARD
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.precedence import resolve
 from gpuwarden.model.tenant import Tenant
+from gpuwarden.node.budgets import Budgets
 from gpuwarden.node.events import Events
 from gpuwarden.node.holders import Holder
 from gpuwarden.node.memory import guard, watch
@@ -52,6 +53,7 @@ class Script:
         registry = SimpleNamespace(
             tenants={"t": Tenant(id="t", name="t", cgroup=None)},
             limits=lambda *_: resolve([("run", Limits(**self.limits))], ANY_CARD),
+            revision=0,
         )
 
         def has_shim(process, _):
@@ -59,6 +61,7 @@ class Script:
 
         self.services = SimpleNamespace(
             registry=registry,
+            budgets=Budgets(registry),
             shim_server=SimpleNamespace(has_shim=has_shim, is_gated=has_shim),
             events=Events(StoredEvents()),
             problems=Problems(Events(StoredEvents())),

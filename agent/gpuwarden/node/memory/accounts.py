@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpuwarden.control.overhead import reconcile
+from gpuwarden.enforce.pages import Pages
 from gpuwarden.enforce.shim_server import Requests
 from gpuwarden.enforce.slot_table import SlotTable
 from gpuwarden.host.procfs import Process
@@ -15,14 +16,17 @@ from gpuwarden.model.limits import EffectiveLimits
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import ProcessSlot
 from gpuwarden.node.holders import Holder, Holders
+from gpuwarden.node.memory.ledger_keeper import (
+    GATHERING_SECONDS,
+    REFUSAL_EVENT_INTERVAL,
+    LedgerKeeper,
+    refusals_in_words,
+)
 from gpuwarden.node.services import Services
 from gpuwarden.node.totals import CardTotals
 from gpuwarden.text import mebibytes
 
 EARLY_READINGS_A_SECOND = 50
-# After a restart, shims call within 0.2 s of each other, and wait 0.6 s for a reading.
-GATHERING_SECONDS = 0.35
-REFUSAL_EVENT_INTERVAL = 10.0
 MANAGED_REMEDY = "the operator can grant managed memory beyond it with extra_managed_memory"
 
 
@@ -30,7 +34,7 @@ MANAGED_REMEDY = "the operator can grant managed memory beyond it with extra_man
 class Before:
     """One tenant's slots, just before NVML is read."""
 
-    slot_table: SlotTable
+    slot_table: SlotTable[Pages]
     reading: int
     slots: dict[Process, tuple[int, ProcessSlot]]
     vacated: list[int]
@@ -51,6 +55,7 @@ class MemoryAccounts:
         self._services, self._index, self._totals = services, index, totals
         self._requests = services.shim_server.requests[index] = Requests()
         self._early_readings = Bucket(EARLY_READINGS_A_SECOND, burst=EARLY_READINGS_A_SECOND)
+        self._ledgers = LedgerKeeper(services, index)
         self._present: set[str] = set()
         self._reported: dict[str, _Reported] = {}
         self._has_listed = False  # Where NVML lists nobody, it shows nothing by leaving one out.
@@ -72,7 +77,8 @@ class MemoryAccounts:
 
     def begin(self) -> dict[str, Before]:
         slot_tables = self._services.shim_server.slot_tables
-        tenants = (self._present | self._requests.tenants) & slot_tables.keys()
+        tenants = self._present | self._requests.tenants | self._ledgers.begin()
+        tenants &= slot_tables.keys()
         self._requests.tenants.clear()
         self._requests.arrived.clear()
         return {tenant_id: self._before(slot_tables[tenant_id]) for tenant_id in tenants}
@@ -87,11 +93,14 @@ class MemoryAccounts:
         begun = {name: b for name, b in begun.items() if slot_tables.get(name) is b.slot_table}
         for tenant_id, before in begun.items():
             self._reconcile(before, holders.get(tenant_id, []))
+        waiting = self._ledgers.finish(holders)
         hand_out()
         for tenant_id, before in begun.items():
-            if not self._still_gathering(tenant_id, before, holders.get(tenant_id, [])):
+            held = holders.get(tenant_id, [])
+            if tenant_id not in waiting and not self._still_gathering(tenant_id, before, held):
                 before.slot_table.pages.limits.end_reading(self._index, before.reading)
             self._report_refusals(tenant_id, before.slot_table, uuid)
+            self._ledgers.report_refusals(tenant_id, holders, uuid)
             self._report_failures(tenant_id, before.slot_table, holders, uuid)
             # It may come to be refused, or leave a slot to clear, with no context on the card.
             if before.slots:
@@ -116,7 +125,7 @@ class MemoryAccounts:
         slot_table = self._services.shim_server.slot_tables.get(tenant_id)
         return slot_table.pages.counters.refusals(self._index)[0] if slot_table else 0
 
-    def _before(self, slot_table: SlotTable) -> Before:
+    def _before(self, slot_table: SlotTable[Pages]) -> Before:
         reading = slot_table.pages.limits.begin_reading(self._index)
         slots = {
             process: (number, slot_table.pages.counters.process_slot(self._index, number))
@@ -157,7 +166,7 @@ class MemoryAccounts:
         return any(self._services.shim_server.has_shim(process, tenant_id) for process in late)
 
     def _report_failures(
-        self, tenant_id: str, slot_table: SlotTable, holders: Holders, uuid: str
+        self, tenant_id: str, slot_table: SlotTable[Pages], holders: Holders, uuid: str
     ) -> None:
         if not (count := slot_table.pages.counters.failures(self._index)):
             return
@@ -173,7 +182,7 @@ class MemoryAccounts:
             message += f"; {tenants[largest].name!r} holds the most, {mebibytes(sizes[largest])}"
         self._services.events.record("memory_full", message, tenants[tenant_id], gpu=uuid)
 
-    def _report_refusals(self, tenant_id: str, slot_table: SlotTable, uuid: str) -> None:
+    def _report_refusals(self, tenant_id: str, slot_table: SlotTable[Pages], uuid: str) -> None:
         count, size = slot_table.pages.counters.refusals(self._index)
         if not count:
             return
@@ -182,12 +191,10 @@ class MemoryAccounts:
         if count > reported.counted:
             self._totals.of(tenant).refusals += count - reported.counted
             reported.counted = count
+        count -= sum(slot_table.pages.counters.budget_refusals(self._index))
         if count > reported.refusals and now - reported.at >= REFUSAL_EVENT_INTERVAL:
             new, reported.refusals, reported.at = count - reported.refusals, count, now
-            what = "an allocation of" if new == 1 else f"{new} allocations, the last of"
-            message = (
-                f"refused {what} {mebibytes(size)} on GPU {self._index}: no room under its cap"
-            )
+            message = f"{refusals_in_words(new, size, self._index)}: no room under its cap"
             managed = slot_table.pages.counters.managed_refusals(self._index)
             if managed > reported.managed_refusals:
                 reported.managed_refusals = managed

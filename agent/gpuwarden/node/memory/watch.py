@@ -8,8 +8,9 @@ from collections.abc import Collection
 from gpuwarden.control.memory import LONGEST_GAP, Overrun, Sizes, Watch, eviction
 from gpuwarden.enforce.shim_server import LIMITS_PATIENCE
 from gpuwarden.host.procfs import Process
-from gpuwarden.node.holders import Holder, Holders
+from gpuwarden.node.holders import Holder, Holders, sizes_of
 from gpuwarden.node.instances import whole_for
+from gpuwarden.node.memory.budget_watch import BudgetWatch
 from gpuwarden.node.services import Services
 from gpuwarden.text import mebibytes
 
@@ -37,6 +38,8 @@ class MemoryWatch:
         self._harmless: set[str] = set()  # at the last reading, an overrun was only reported
         self._evicting: set[str] = set()
         self._reported: set[str] = set()
+        self._in_transit: set[Process] = set()  # at the last reading
+        self.people = BudgetWatch(services, index, uuid, self.only_reports)
 
     def expect_change(self, tenant_id: str, old_cap: int | None) -> None:
         """What the next reading shows may have been taken under the old limits."""
@@ -47,6 +50,8 @@ class MemoryWatch:
     def expect_new_rules(self) -> None:
         """The same, for the tenants that have not been seen yet."""
         self._regrouped_at = time.monotonic()
+        for tenant_id in self._services.registry.tenants:
+            self.people.expect_change(tenant_id, self._regrouped_at)
 
     def expect_restores(self, off_card: Collection[Process], now: float) -> None:
         due = {process: by for process, by in self._restored_by.items() if now < by}
@@ -68,7 +73,7 @@ class MemoryWatch:
         return self._services.dry_run or limits.on_overrun == "warn"
 
     def observe(self, holders: Holders, card_bytes: int | None, now: float) -> list[str]:
-        """Returns the tenants that are not known to fit."""
+        """Returns the tenants that are not known to fit, or whose owners are not."""
         if now - self.read_at > LONGEST_GAP:
             self._began, self._introduced = now, set()
         tenants = self._services.registry.tenants
@@ -83,7 +88,8 @@ class MemoryWatch:
             for name in holders.keys() | self._watches.keys()
             if not self._follow(name, holders.get(name, []), card_bytes, now, dead)
         ]
-        self.read_at = now
+        over_budget = self.people.observe(holders, card_bytes, now, dead, self._excused_of_budget)
+        self.read_at, self._in_transit = now, set(self._services.in_transit)
         self._tenant_of = listed
         self._introduced &= self._tenant_of.keys()
         self._changed_at = {n: at for n, at in self._changed_at.items() if n in self._watches}
@@ -92,13 +98,23 @@ class MemoryWatch:
         self._evicting &= holders.keys() & doubtful
         self._reported = {name for name in self._reported if self.draining_from(name)}
         self._report_blindness(holders, doubtful, now)
-        return doubtful
+        return doubtful + sorted(over_budget.difference(doubtful))
 
     def overrun(
         self, tenant_id: str, held: list[Holder], first: Collection[int] = ()
     ) -> Overrun | None:
         """Among some or all of the last reading's holders. Pids in `first` go before others."""
-        services, watch, sizes = self._services, self._watches.get(tenant_id), _sizes(held)
+        overrun = self._over_cap(tenant_id, held, first)
+        if overrun or not (overrun := self.people.overrun(tenant_id, held, first)):
+            return overrun
+        victim = next(h.process for h in held if h.process.pid == overrun.pid)
+        may_call = self.read_at < self._began + FIRST_CALLS_WITHIN
+        return None if may_call and _started_at(victim) < self._began else overrun
+
+    def _over_cap(
+        self, tenant_id: str, held: list[Holder], first: Collection[int]
+    ) -> Overrun | None:
+        services, watch, sizes = self._services, self._watches.get(tenant_id), sizes_of(held)
         if watch is None or sizes is None or watch.seen_at < self.read_at:
             return None
         if sum(sizes.values()) <= watch.cap:
@@ -117,14 +133,17 @@ class MemoryWatch:
         return overrun
 
     def is_to_blame(self, tenant_id: str, holder: Holder) -> bool:
-        growth = self._watches[tenant_id].growth(holder.process.pid, holder.charged or 0)
-        return growth > 0 or tenant_id in self._evicting
+        watch = self._watches.get(tenant_id)
+        has_grown = watch is not None and watch.growth(holder.process.pid, holder.charged or 0) > 0
+        return (
+            has_grown or tenant_id in self._evicting or self.people.is_to_blame(tenant_id, holder)
+        )
 
     def _follow(
         self, name: str, held: list[Holder], card_bytes: int | None, now: float, dead: set[int]
     ) -> bool:
         """Returns whether the tenant is known to fit."""
-        services, sizes = self._services, _sizes(held)
+        services, sizes = self._services, sizes_of(held)
         limits, watch = services.registry.limits(name, self._uuid), self._watches.get(name)
         if limits.memory and limits.memory.is_percent:
             card_bytes = whole_for(held, card_bytes)
@@ -144,6 +163,7 @@ class MemoryWatch:
             self._changed_at[name] = now
         if self._introduce(name, held):
             watch = watch.landing(math.inf, now)
+            self.people.expect_change(name, now)
         fits = cap is None or sum(sizes.values()) <= cap
         self._watches[name] = watch = watch.advance(
             now,
@@ -192,6 +212,15 @@ class MemoryWatch:
             or _started_at(holder.process) < lost_at
         }
 
+    def _excused_of_budget(self, holder: Holder, total: int, cap: int | None) -> bool:
+        """Not for a change of its tenant's own limits, which its owner can make at will."""
+        process, services = holder.process, self._services
+        is_restored = process in self._restored_by and (
+            cap is None or total <= RESTORE_CAPS * cap + services.allowance
+        )
+        is_resumed = process in services.in_transit or process in self._in_transit
+        return is_restored or is_resumed or _started_at(process) < services.losses.of_limits_at
+
     def _restored(self, sizes: Sizes, held: list[Holder], cap: int | None) -> set[int]:
         if sum(sizes.values()) > RESTORE_CAPS * (cap or 0) + self._services.allowance:
             return set()
@@ -225,13 +254,6 @@ class MemoryWatch:
             tenant_bytes=watch.peak,
             limit_bytes=int(watch.cap),
         )
-
-
-def _sizes(held: list[Holder]) -> Sizes | None:
-    """Unknown if any is. An MPS server's memory serves its clients, and counts against nobody."""
-    counted = [holder for holder in held if not holder.untouchable]
-    sizes = {h.process.pid: size for h in counted if (size := h.charged) is not None}
-    return sizes if len(sizes) == len(counted) else None
 
 
 def _started_at(process: Process) -> float:
