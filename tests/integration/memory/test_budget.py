@@ -160,7 +160,7 @@ def test_swapped_memory_counts_and_granted_managed_memory_does_not(node):
     node.set(name, memory="5000Mi", swap=True, extra_managed_memory="20000Mi")
     assert job("take(20000, 'managed')") is True
     assert job("take(1024)") is True
-    node.client.request("POST", f"{tenant_path(name)}/suspend", {})
+    node.client.request("POST", f"{tenant_path(name)}/suspend")
     eventually(lambda: node.use(name)["swap"]["swapped_bytes"] >= 1024 << 20)
     assert sibling("take(4000)") == REFUSED
     assert sibling("take(3900)") is True
