@@ -7,6 +7,7 @@ from gpuwarden.api import messages, run_routes, usage_routes
 from gpuwarden.api.route import Call, Route
 from gpuwarden.errors import BadInputError
 from gpuwarden.node import views
+from gpuwarden.node.budget_views import budget_views
 from gpuwarden.node.cap_reduction import BelowUse
 from gpuwarden.node.report import gpu_view
 from gpuwarden.node.rule_watch import RulesView
@@ -38,6 +39,11 @@ async def list_gpus(call: Call) -> views.GpuList:
         problems=call.node.services.problems.listed(),
         swap_space=swap_space_view(call.node.broker.node_view()),
         gpus=[gpu_view(card, call.node.services) for card in call.node.cards],
+        budgets=[
+            view
+            for view in budget_views(call.node.cards, call.node.services, call.caller.owner)
+            if call.caller.may_see(view.owner)
+        ],
     )
 
 

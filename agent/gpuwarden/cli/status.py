@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gpuwarden.cli.budgets import budget_lines
 from gpuwarden.text import MIB, printable
 
 Document = dict[str, Any]
@@ -203,6 +204,8 @@ def print_status(node: Document) -> None:
             console.print(f"       {', '.join(sizes)}")
         for instance in gpu["instances"] or ():
             console.print(_instance_line(gpu, instance))
+    for budget in node.get("budgets", ()):
+        console.print("\n".join(budget_lines(budget)))
     if not node["tenants"]:
         console.print("No tenants. Start one with `gpuwarden run --cores 30 -- COMMAND`.")
         return

@@ -14,6 +14,7 @@ from gpuwarden.enforce.shim_server import ShimServer
 from gpuwarden.gpu.sensors import Sensors
 from gpuwarden.host.paths import Paths
 from gpuwarden.host.procfs import Process
+from gpuwarden.node.budgets import Budgets
 from gpuwarden.node.events import Events
 from gpuwarden.node.holders import Holders
 from gpuwarden.node.missing_shim.inquiries import Inquiries
@@ -52,6 +53,10 @@ class Services:
             yield
         finally:
             self.in_transit.difference_update(processes)
+
+    @cached_property
+    def budgets(self) -> Budgets:
+        return Budgets(self.registry)
 
     @cached_property
     def missing_shims(self) -> Inquiries:

@@ -4,6 +4,7 @@ from typing import Any, Literal, get_args, get_type_hints
 
 from pydantic import BaseModel, Field, create_model
 
+from gpuwarden.model.budget_view import BudgetView
 from gpuwarden.model.entitlement import Policy
 from gpuwarden.model.event import Event
 from gpuwarden.model.gpu_settings import GpuSource
@@ -186,6 +187,7 @@ class GpuList(BaseModel):
     problems: list[str] = Field(description="What keeps the agent from doing all of its job")
     swap_space: SwapSpaceView
     gpus: list[GpuView]
+    budgets: list[BudgetView] = Field(description="A user sees only their own")
 
 
 class GpuHistory(BaseModel):

@@ -147,8 +147,9 @@ class MemoryGuard:
             self._totals.of(services.registry.tenants[tenant_id]).kills += is_first_signal
             self._told[process] = told_at
             services.ending.add(process)
-        message = (
-            f"{deed}: the tenant holds {mebibytes(overrun.total)} on GPU {self._index}, "
+        message = f"{deed}: " + (
+            overrun.budget
+            or f"the tenant holds {mebibytes(overrun.total)} on GPU {self._index}, "
             f"over its cap of {mebibytes(overrun.cap)}"
         )
         if overrun.peak:
@@ -164,7 +165,7 @@ class MemoryGuard:
             terminal_told=is_first_signal and victim.tell(message),
             process_bytes=overrun.size,
             tenant_bytes=overrun.total,
-            limit_bytes=overrun.cap,
+            limit_bytes=overrun.cap or None,
         )
 
 

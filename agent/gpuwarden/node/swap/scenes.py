@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 
-from gpuwarden.enforce.slot_table import SlotTable
 from gpuwarden.model.record import record, replace
 from gpuwarden.model.swap import Claim, Part, Party
 from gpuwarden.node.holders import Holders
@@ -53,7 +52,7 @@ class PartyReader:
 
     def __init__(self, services: Services, pools: Pools, name: str) -> None:
         self._services, self._pools, self._name = services, pools, name
-        self._table: SlotTable | None = services.shim_server.slot_tables.get(name)
+        self._table = services.shim_server.slot_tables.get(name)
         self._uses = 0
         self.wakes: dict[int, tuple[int, int]] = {}
 
