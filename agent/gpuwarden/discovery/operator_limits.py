@@ -8,6 +8,7 @@ from gpuwarden.discovery.people import People
 from gpuwarden.discovery.rulebook import Rulebook
 from gpuwarden.discovery.rules import Rule
 from gpuwarden.discovery.slurm import job_of
+from gpuwarden.discovery.slurm_shards import SlurmSettings
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.precedence import Layer, layers_of
 from gpuwarden.model.tenant import Tenant
@@ -25,10 +26,12 @@ class OperatorLimits:
     rules: Sequence[Rule]
     default: Limits
     people: People = People()
+    slurm: SlurmSettings = SlurmSettings()
 
     @cached_property
     def rulebook(self) -> Rulebook:
-        return Rulebook(self.rules)
+        has_budgets = self.people.has_self_service or bool(self.people.rules)
+        return Rulebook(self.rules, whole_jobs=self.slurm.shards or has_budgets)
 
     def covering(self, tenant: Tenant) -> list[int]:
         """The numbers of the rules that match a tenant. The first applies."""
@@ -47,6 +50,13 @@ class OperatorLimits:
         job = job_of(tenant.cgroup)
         return job is not None and job.id is None
 
+    def is_sharded(self, tenant: Tenant) -> bool:
+        """Whether Slurm sets its limits. That goes for whatever is inside a job."""
+        return self.slurm.shards and job_of(tenant.cgroup or "/") is not None
+
+    def awaits_shards(self, tenant: Tenant) -> bool:
+        return tenant.shards is None and self.is_sharded(tenant)
+
     def named(self, tenant: Tenant) -> Tenant:
         """The config can name a cgroup, and may have changed since the record was written."""
         if tenant.run or tenant.cgroup is None:
@@ -57,4 +67,8 @@ class OperatorLimits:
     def layers(self, tenant: Tenant, gpu: str | None) -> list[Layer]:
         rule, is_sure = self.rule_for(tenant), not self.awaits_job_id(tenant)
         budget = self.people.budget(tenant.owner)
-        return layers_of(tenant, gpu, self.default, budget, rule, rule_is_sure=is_sure)
+        layers = layers_of(tenant, gpu, self.default, budget, rule, rule_is_sure=is_sure)
+        if self.is_sharded(tenant):  # It beats what the job says, and yields to the operator.
+            place = next(n for n, (source, _) in enumerate(layers) if source in ("config", "api"))
+            layers.insert(place, ("slurm", tenant.shards))
+        return layers
