@@ -44,7 +44,8 @@ demo: native
 
 # The programs that the tests run, side by side.
 fetch:
-	tests/support/fetch_servers.sh & tests/support/fetch_runtimes.sh & tests/support/fetch_cluster.sh & wait
+	tests/support/fetch_servers.sh & tests/support/fetch_runtimes.sh & tests/support/fetch_cluster.sh & \
+	  PYTHON=$(PYTHON) tests/support/fetch_logins.sh & wait
 
 # Compiled once, and not by each worker, agent and tenant. Collecting does it for the test files.
 bytecode: native

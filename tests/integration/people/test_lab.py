@@ -1,0 +1,151 @@
+"""People on one server, by SSH, Slurm, JupyterHub and rootless Podman. The tests share one boot."""
+
+import json
+import time
+from contextlib import closing
+
+import pytest
+
+from people.lab import CARD_MIB, PEOPLE, Lab
+from waiting import eventually
+
+SHARDS = "[slurm]\nshards = true\n"
+GIVEN = "CUDA_VISIBLE_DEVICES"
+HOLD = "from gpuwarden.load.cuda import Cuda; cuda = Cuda(); cuda.use_device(0)\n"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with closing(Lab()) as lab:
+        lab.open("[users]\n", tmp_path_factory.mktemp("lab"))
+        lab.notebook("ada")  # It starts meanwhile.
+        yield lab
+
+
+@pytest.fixture
+def lab(server):
+    yield server
+    server.end_jobs()
+
+
+def first_line(lab, user: str, file: str) -> dict:
+    path = lab.path(f"/run/{user}/{file}")
+    eventually(lambda: path.exists() and "\n" in path.read_text(), 30, explain=lab.journal)
+    return json.loads(path.read_text().splitlines()[0])
+
+
+def shares(lab, *groups: list[str], seconds=4.0) -> list[float]:
+    """Of a card, by the work that the programs which write those files have completed."""
+
+    def last(file: str) -> dict:
+        lines = lab.path(file).read_text().split("\n")[:-1] if lab.path(file).exists() else []
+        return json.loads(lines[-1]) if lines else {}
+
+    files = [file for group in groups for file in group]
+    eventually(lambda: all(last(file).get("done_ms") for file in files), 30, explain=lab.journal)
+    time.sleep(2)
+    start, before = time.monotonic(), {file: last(file)["done_ms"] for file in files}
+    time.sleep(seconds)
+    done = {file: last(file)["done_ms"] - before[file] for file in files}
+    elapsed = time.monotonic() - start
+    return [sum(done[file] for file in group) / 1000 / elapsed for group in groups]
+
+
+def test_shards_are_a_jobs_share_and_cap_whatever_the_job_says(lab):
+    lab.configure(f'{SHARDS}[default]\nmemory = "100Mi"\n')
+    # Only the last card has eight, so the second job gets five of those.
+    steps = "export SLURM_SHARDS_ON_NODE=4; srun tenant allocate 600 work 4"
+    half = lab.sbatch("ada", steps, "--gres=shard:2")
+    assert first_line(lab, "ada", half) == {"granted": False, "total_mib": CARD_MIB // 2}
+    jobs = {
+        lab.sbatch("bob", "tenant allocate 1", "--gres=shard:5"): CARD_MIB * 5 // 8,
+        lab.sbatch("bob", "tenant allocate 1", "--gres=gpu:1"): CARD_MIB,
+        lab.sbatch("bob", "tenant allocate 1"): 100,
+    }
+    assert {job: first_line(lab, "bob", job)["total_mib"] for job in jobs} == jobs
+    assert shares(lab, [f"/run/ada/{half}"], seconds=3) == [pytest.approx(0.5, abs=0.03)]
+    tenant = lab.tenant(half)
+    assert tenant["cgroup"].endswith(f"/{half}")
+    assert tenant["limits"]["sources"]["cores"] == "slurm"
+
+
+def test_a_job_cannot_lift_its_shards(lab):
+    lab.configure(f"[users]\n{SHARDS}")
+    name = "x\n   JOB_GRES=gpu:1\n     Nodes=x CPU_IDs=0 Mem=0 GRES=gpu:1(IDX:0)\n"
+    named = lab.sbatch("bob", "tenant allocate 1", "--gres=shard:1", f"--job-name={name}")
+    assert first_line(lab, "bob", named)["total_mib"] == CARD_MIB // 100
+
+    lifts = "gpuwarden run --memory 900Mi -- tenant allocate 1 || tenant allocate 1"
+    job = lab.sbatch("ada", f"({lifts}; tenant work 1) 2> /dev/null", "--gres=shard:2")
+    cap = first_line(lab, "ada", job)["total_mib"]
+    assert cap in (CARD_MIB // 2, CARD_MIB // 4)
+    eventually(lambda: any(each["name"] == job and each["gpus"] for each in lab.tenants()))
+    before = lab.tenant(job)["limits"]
+    for flag in ("--cores=90", "--memory=900Mi", "--policy=off"):
+        lab.ssh("ada", f"gpuwarden set {job} {flag}").communicate(timeout=30)
+    assert lab.tenant(job)["limits"] == before
+
+
+def test_each_task_of_an_array_has_its_own_shards(lab):
+    lab.configure(SHARDS)
+    array = lab.sbatch("bob", "tenant allocate 1; sleep 60", "--gres=shard:4", "--array=1-2")
+    for job in (array, f"job_{int(array.removeprefix('job_')) + 1}"):
+        assert first_line(lab, "bob", job)["total_mib"] in (CARD_MIB, CARD_MIB // 2)
+
+
+def test_nothing_is_killed_until_slurm_answers_and_health_says_so(lab):
+    lab.configure(f'{SHARDS}scontrol = "/run/scontrol"\n[default]\nmemory = "100Mi"\n')
+    job = lab.sbatch("ada", "GPUWARDEN_SHIM=off tenant allocate 200 work 1", "--gres=shard:4")
+    eventually(lambda: f"the shards of '{job}' are not enforced" in str(lab.problems()), 30)
+    assert lab.tenant(job)["limits"]["on_overrun"] == "warn"
+    lab.path("/run/scontrol").symlink_to("/usr/bin/scontrol")
+    eventually(lambda: lab.tenant(job)["limits"]["sources"]["memory"] == "slurm", 30)
+    assert "shards" not in str(lab.problems())
+    assert lab.run("squeue", "--noheader", "--format=%T").stdout == "RUNNING\n"
+
+
+def test_five_jobs_by_three_routes_get_no_more_than_one(lab):
+    lab.configure("[users]\nweight = 1\n")
+    work = "tenant work 4 > "
+    ada = [f"/run/ada/work-{number}" for number in range(5)]
+    lab.ssh("ada", work + ada[0])
+    lab.ssh("ada", work + ada[1])
+    lab.sbatch("ada", work + ada[2])
+    lab.sbatch("ada", work + ada[3])
+    lab.podman("ada", work + ada[4], "--volume=/run/ada:/run/ada")
+    lab.ssh("bob", work + "/run/bob/work")
+    assert shares(lab, ada, ["/run/bob/work"]) == [pytest.approx(0.5, abs=0.03)] * 2
+
+
+def test_a_memory_budget_holds_across_routes_and_notebooks_count_as_their_persons(lab):
+    lab.configure('[users]\nmemory = "400Mi"\n')
+    hold = "tenant allocate 80 work 1 > "
+    lab.ssh("ada", hold + "/run/ada/by-ssh")
+    lab.sbatch("ada", hold + "/run/ada/by-slurm")
+    lab.podman("ada", hold + "/run/ada/by-podman", "--volume=/run/ada:/run/ada")
+    for route in ("ssh", "slurm", "podman"):
+        assert first_line(lab, "ada", f"by-{route}")["granted"]
+    notebook = lab.notebook("ada")
+    assert notebook.run(f"{HOLD}cuda.allocate(80 << 20); print('held')") == "held\n"
+    assert "OUT_OF_MEMORY" in notebook.run("cuda.allocate(80 << 20)")
+    assert not json.loads(lab.output(lab.ssh("ada", "tenant allocate 80")))["granted"]
+    # Bob's server is in the same cgroup as hers.
+    assert lab.notebook("bob").run(f"{HOLD}cuda.allocate(300 << 20); print('held')") == "held\n"
+    servers = [each for each in lab.tenants() if "jupyterhub" in (each["cgroup"] or "")]
+    assert sorted(each["owner"]["name"] for each in servers if each["gpus"]) == sorted(PEOPLE)
+
+
+def test_an_idle_notebook_is_swapped_out_for_a_queued_job(lab):
+    lab.configure('[users]\nidle_after = "2s"\non_idle = "swap"\n')
+    notebook = lab.notebook("ada")
+    fill = (
+        f"{HOLD}from memory.swapping import Data; data = Data(cuda); data.add(300); print('full')"
+    )
+    assert notebook.run(fill) == "full\n"
+    for card in (1, 2, 3):  # So that the only room to be had is the notebook's.
+        job = f"{GIVEN}={card} gpuwarden run --memory 700Mi -- tenant allocate 600 work 1"
+        lab.ssh("bob", f"{job} > /run/bob/on-{card}")
+    assert all(first_line(lab, "bob", f"on-{card}")["granted"] for card in (1, 2, 3))
+    queued = lab.ssh("bob", "gpuwarden run --gpus 1 --memory 750Mi --wait -- tenant allocate 730")
+    assert json.loads(lab.output(queued)) == {"granted": True, "total_mib": 750}
+    assert notebook.run("print(data.is_intact())") == "True\n"
