@@ -30,7 +30,7 @@ def lab(server):
 
 def first_line(lab, user: str, file: str) -> dict:
     path = lab.path(f"/run/{user}/{file}")
-    eventually(lambda: path.exists() and "\n" in path.read_text(), 30, explain=lab.journal)
+    eventually(lambda: path.exists() and "\n" in path.read_text(), 10, explain=lab.complaints)
     return json.loads(path.read_text().splitlines()[0])
 
 
@@ -42,7 +42,7 @@ def shares(lab, *groups: list[str], seconds=4.0) -> list[float]:
         return json.loads(lines[-1]) if lines else {}
 
     files = [file for group in groups for file in group]
-    eventually(lambda: all(last(file).get("done_ms") for file in files), 30, explain=lab.journal)
+    eventually(lambda: all(last(file).get("done_ms") for file in files), 30, explain=lab.complaints)
     time.sleep(2)
     start, before = time.monotonic(), {file: last(file)["done_ms"] for file in files}
     time.sleep(seconds)
@@ -76,7 +76,7 @@ def test_a_job_cannot_lift_its_shards(lab):
     assert first_line(lab, "bob", named)["total_mib"] == CARD_MIB // 100
 
     lifts = "gpuwarden run --memory 900Mi -- tenant allocate 1 || tenant allocate 1"
-    job = lab.sbatch("ada", f"({lifts}; tenant work 1) 2> /dev/null", "--gres=shard:2")
+    job = lab.sbatch("ada", f"{lifts}; tenant work 1", "--gres=shard:2")
     cap = first_line(lab, "ada", job)["total_mib"]
     assert cap in (CARD_MIB // 2, CARD_MIB // 4)
     eventually(lambda: any(each["name"] == job and each["gpus"] for each in lab.tenants()))

@@ -120,7 +120,8 @@ class Lab(Booted):
 
     def sbatch(self, user: str, script: str, *flags: str) -> str:
         """Returns the job's tenant's name. Its output is in a file of that name in the home."""
-        command = ["sbatch", "--parsable", "--output=job_%j", *flags, f"--wrap={script}"]
+        files = ["--output=job_%j", "--error=job_%j.errors"]
+        command = ["sbatch", "--parsable", *files, *flags, f"--wrap={script}"]
         return f"job_{self.output(self.ssh(user, shlex.join(command))).strip()}"
 
     def podman(self, user: str, command: str, *flags: str) -> Popen[str]:
@@ -147,10 +148,19 @@ class Lab(Booted):
             self._notebooks[user] = Notebook(self, process)
         return self._notebooks[user]
 
+    def complaints(self) -> str:
+        """What the agent, Slurm's jobs and the logins that have failed have said."""
+        logins = [each for each in self._children if "ssh" in each.args and each.poll()]
+        said = [each.stderr.read() for each in logins if not each.stderr.closed]
+        said += [file.read_text() for file in self.path("/run").glob("*/job_*.errors")]
+        return "".join([self.journal(), *said, self.run("squeue").stdout])
+
     def end_jobs(self) -> None:
         """Ends what people started, and gives each notebook a new kernel."""
         for user, uid in PEOPLE.items():
             self.run("scancel", f"--user={user}")
+            if user in self._has_image:  # Podman is lost if conmon dies under a container.
+                self.output(self.ssh(user, "podman kill --all"))
             self.cgroup(f"user.slice/user-{uid}.slice/cgroup.kill").write_text("1")
         for notebook in self._notebooks.values():
             notebook.restart()
