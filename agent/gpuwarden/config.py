@@ -33,6 +33,7 @@ from gpuwarden.discovery.dialects import DialectSettings
 from gpuwarden.discovery.operator_limits import OperatorLimits
 from gpuwarden.discovery.people import People
 from gpuwarden.discovery.rules import Rule
+from gpuwarden.discovery.slurm_shards import SlurmSettings
 from gpuwarden.errors import BadInputError
 from gpuwarden.gpu.dcgm import DcgmSettings
 from gpuwarden.model.budget import Budget, UserRule
@@ -280,6 +281,7 @@ class Config(BaseSettings):
     kubernetes: KubernetesSettings = KubernetesSettings()
     node: NodeSettings = NodeSettings()
     prometheus: PrometheusSettings = PrometheusSettings()
+    slurm: SlurmSettings = SlurmSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     tenant: list[Rule] = Field(default_factory=list)
     user: list[UserRule] = Field(default_factory=list)
@@ -315,7 +317,7 @@ class Config(BaseSettings):
         return f"unknown tuning keys are ignored: {', '.join(keys[:MOST_NAMED])}{more}"
 
     def operator_limits(self) -> OperatorLimits:
-        return OperatorLimits(self.tenant, self.default, People(self.users, self.user))
+        return OperatorLimits(self.tenant, self.default, People(self.users, self.user), self.slurm)
 
     def gpu_config(self) -> GpuConfig:
         return GpuConfig(self.gpus, self.gpu)

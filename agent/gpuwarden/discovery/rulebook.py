@@ -15,8 +15,9 @@ MOST_REMEMBERED = 4096  # paths, and names
 class Rulebook:
     """A rule's number is its place in the config, from 0."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[Rule], *, whole_jobs: bool = False) -> None:
         self.rules = rules
+        self.whole_jobs = whole_jobs  # A Slurm job that no rule matches is one tenant too.
         self._firsts: dict[tuple[str, str], int] = {}  # A repeat of a selector can never win.
         for number, rule in enumerate(rules):
             self._firsts.setdefault(rule.selector, number)

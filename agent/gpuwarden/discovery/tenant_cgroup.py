@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpuwarden.discovery.layouts import Place, places
 from gpuwarden.discovery.rulebook import Rulebook
+from gpuwarden.discovery.slurm import job_of
 from gpuwarden.host.cgroupfs import contains
 
 
@@ -21,4 +22,8 @@ def tenant_cgroup(
         within = place and place.runtime and contains(place.cgroup, cgroup)
         if not within and not holds_agent(cgroup):
             return cgroup, None
+    for job in filter(None, map(job_of, paths)) if rulebook.whole_jobs else ():
+        # A container may hold what looks like a job, and a job may hold a container.
+        if not (place and contains(place.cgroup, job.cgroup)) and not holds_agent(job.cgroup):
+            return job.cgroup, None
     return place.cgroup if place else next((path for path in paths if path != "/"), "/"), place

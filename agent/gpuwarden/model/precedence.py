@@ -14,6 +14,7 @@ Layer = tuple[Source, Limits | None]
 """What a source says, or None while it cannot be read."""
 
 _ON_TIME = ("cores", "weight", "ceiling", "priority")
+_OPERATORS = ("slurm", "config", "api")
 
 
 def layers_of(
@@ -88,7 +89,7 @@ def _lifts_a_limit(policy: Policy, sources: dict[str, Source]) -> bool:
     if policy is Policy.ELASTIC:
         return sources.get("cores", "container") != "container"
     # An opt-out that the operator allows beats the default, but no more than that.
-    return policy is Policy.OFF and any(sources.get(key) in ("config", "api") for key in _ON_TIME)
+    return policy is Policy.OFF and any(sources.get(key) in _OPERATORS for key in _ON_TIME)
 
 
 def _entitlement(limits: LimitValues, policy: Policy, equal_slice: float | None) -> Entitlement:

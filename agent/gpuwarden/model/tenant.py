@@ -53,6 +53,7 @@ class Tenant(StrictModel):
     owner: Owner | None = None  # None until it is known
     run: Run | None = None
     container: Container | None = None
+    shards: Limits | None = None  # what Slurm gave its job; None until Slurm has answered
     override: Limits = Limits()
     gpu_overrides: dict[str, Limits] = Field(default_factory=dict)
 
@@ -70,4 +71,5 @@ class Tenant(StrictModel):
 
     @property
     def is_stored(self) -> bool:
-        return bool(self.run or self.has_override or (self.container and self.container.is_read))
+        is_read = self.shards is not None or (self.container and self.container.is_read)
+        return bool(self.run or self.has_override or is_read)

@@ -22,7 +22,7 @@ def refuse_limited_caller(services: Services, caller: Process | None) -> None:
         limits = registry.limits_if(tenant, gpu)
         # The default covers operators' own shells too, so it alone does not make a tenant.
         own = (limits.sources.get(key, "default") != "default" for key in BINDING_KEYS)
-        if on_slices or any(own):
+        if on_slices or any(own) or registry.operator.awaits_shards(tenant):
             raise ForbiddenError(
                 f"the caller is inside limited tenant {tenant.name!r}; call from outside it"
             )

@@ -14,6 +14,7 @@ from gpuwarden.node.containers import Containers
 from gpuwarden.node.report import tenant_view
 from gpuwarden.node.rule_watch import RuleWatch
 from gpuwarden.node.services import Services
+from gpuwarden.node.slurm_jobs import SlurmJobs
 from gpuwarden.node.suspend.suspender import Suspender
 from gpuwarden.node.swap.broker import Broker
 from gpuwarden.node.views import TenantView
@@ -36,6 +37,7 @@ class Node:
             services, run, lambda: [card.identity for card in cards], self.publish_limits
         )
         self.rule_watch = RuleWatch(services, self.publish_limits)
+        self.slurm_jobs = SlurmJobs(services, self.publish_limits)
         self.xids: list[set[int]] = [set() for _ in cards]  # all since the agent started
         services.registry.on_container = self.containers.met
 
@@ -54,7 +56,7 @@ class Node:
         return self.services.process_table.place(process, time.monotonic()).tenant_id
 
     def limits_known(self, tenant_id: str) -> asyncio.Event | None:
-        return self.containers.first_try(tenant_id)
+        return self.containers.first_try(tenant_id) or self.slurm_jobs.first_try(tenant_id)
 
     def fill_pages(self, tenant_id: str, pages: Pages) -> None:
         for card in self.cards:
@@ -67,6 +69,7 @@ class Node:
         while True:
             await asyncio.sleep(SWEEP_INTERVAL)
             await self.rule_watch.check()
+            self.slurm_jobs.check()
             for tenant in await services.registry.forget_ended(self._in_use, self._forget):
                 if tenant.run:
                     services.events.record("run_ended", "ended", tenant)

@@ -10,7 +10,7 @@ from gpuwarden.node.caller import Caller
 from gpuwarden.node.cap_reduction import FORCE, BelowUse, CapReduction
 from gpuwarden.node.node import Node
 
-LIVE_SECTIONS = ("containers", "default", "gpu", "gpus", "node", "tenant", "user", "users")
+LIVE_SECTIONS = ("containers", "default", "gpu", "gpus", "node", "slurm", "tenant", "user", "users")
 
 
 class Reloader:
