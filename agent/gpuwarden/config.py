@@ -49,7 +49,8 @@ MOST_NAMED, LONGEST_NAMED = 20, 60
 _DEFAULTS = Tuning()
 # Not every section, since Kubernetes sets GPUWARDEN_API_PORT for a service called gpuwarden-api.
 _MISSPELT_VARIABLE = re.compile(
-    r"(GPUWARDEN_(?:DEFAULT|CONTROL|GPUS|INFLUXDB(?=_(?:URL|TOKEN|BUCKET|ORG))))_([^_].*)"
+    r"(GPUWARDEN_(?:DEFAULT|CONTROL|GPUS|USERS|INFLUXDB(?=_(?:URL|TOKEN|BUCKET|ORG))))"
+    r"_([^_].*)"
 )
 _BARE_VALUE = re.compile(r"\s*[\w.]+\s*=\s*[\w/.%*][^\"'#]*(#.*)?")
 
@@ -111,12 +112,27 @@ class ContainerSettings(DialectSettings):
     run_folder: Path = Path("/run")
 
 
+def _bearer_token(key: str, secret: SecretStr | None, file: Path | None) -> str | None:
+    token = None if secret is None else secret.get_secret_value()
+    if file:
+        key += "_file"
+        try:
+            token = read_text(file).strip()
+        except BadInputError as error:
+            raise BadInputError(f"{key}: {error}") from None
+    if token is not None and len(token) < SHORTEST_TOKEN:
+        raise BadInputError(f"{key}: the token needs at least {SHORTEST_TOKEN} characters")
+    return token
+
+
 class ApiSettings(StrictModel):
     group: str | None = None
     host: Host = "127.0.0.1"
     port: Port | None = None
     token: SecretStr | None = None
     token_file: Path | None = None
+    read_token: SecretStr | None = None
+    read_token_file: Path | None = None
     tls_certificate: Path | None = None
     tls_key: Path | None = None
 
@@ -130,8 +146,14 @@ class ApiSettings(StrictModel):
 
     @model_validator(mode="after")
     def _check_tcp(self) -> Self:
-        if self.port is not None and (self.token is None) == (self.token_file is None):
-            raise ValueError("port needs exactly one of token and token_file")
+        reads = [each for each in (self.read_token, self.read_token_file) if each is not None]
+        changes = [each for each in (self.token, self.token_file) if each is not None]
+        if len(reads) > 1:
+            raise ValueError("give read_token or read_token_file, not both")
+        if self.port is not None and (len(changes) > 1 or not (changes or reads)):
+            raise ValueError(
+                "port needs exactly one of token and token_file, or only a read_token_file"
+            )
         if (self.tls_certificate is None) != (self.tls_key is None):
             raise ValueError("tls_certificate and tls_key go together")
         return self
@@ -148,17 +170,13 @@ class ApiSettings(StrictModel):
             ) from None
         return context
 
-    def bearer_token(self) -> str:
-        key, token = "api.token", self.token.get_secret_value() if self.token else ""
-        if self.token_file:
-            key = "api.token_file"
-            try:
-                token = read_text(self.token_file).strip()
-            except BadInputError as error:
-                raise BadInputError(f"{key}: {error}") from None
-        if len(token) < SHORTEST_TOKEN:
-            raise BadInputError(f"{key}: the token needs at least {SHORTEST_TOKEN} characters")
-        return token
+    def bearer_tokens(self) -> tuple[str | None, str | None]:
+        """The token that may do everything, and the one that may only read."""
+        full = _bearer_token("api.token", self.token, self.token_file)
+        read = _bearer_token("api.read_token", self.read_token, self.read_token_file)
+        if read and read == full:
+            raise BadInputError("api.read_token: it must differ from the token that changes limits")
+        return full, read
 
 
 class TelemetrySettings(StrictModel):
@@ -364,7 +382,9 @@ def _keys_beside(location: tuple[int | str, ...]) -> str:
     """The keys of the table that holds this one."""
     model: Any = Config
     for part in location[:-1]:
-        model = get_args(model)[0] if isinstance(part, int) else model.model_fields[part].annotation
+        if isinstance(part, str):
+            model = model.model_fields[part].annotation
+            model = next(iter(get_args(model)), model)  # What a list holds, or an optional table.
     return ", ".join(model.model_fields)
 
 
@@ -393,7 +413,11 @@ def load_config(path: Path | None) -> Config:
         raise BadInputError(f"{path}: tenant: write [[tenant]], with two brackets, over each rule")
     if isinstance(document.get("gpu"), dict) or isinstance(document.get("gpus"), list):
         raise BadInputError(f"{path}: write [gpus] for all cards, or [[gpu]] over each one")
+    if isinstance(document.get("user"), dict) or isinstance(document.get("users"), list):
+        raise BadInputError(f"{path}: write [users] for everyone, or [[user]] over each rule")
     for name in os.environ:
+        if name.startswith("GPUWARDEN_USER__"):
+            raise BadInputError(f"{name} is not a setting; write GPUWARDEN_USERS__ for everyone")
         if match := _MISSPELT_VARIABLE.fullmatch(name):
             raise BadInputError(f"{name} is not a setting; write {match[1]}__{match[2]}")
         section, nested, _ = name.removeprefix("GPUWARDEN_").partition("__")
@@ -406,5 +430,5 @@ def load_config(path: Path | None) -> Config:
     except SettingsError as error:
         raise BadInputError(f"{error} (in GPUWARDEN_* variables)") from None
     if config.api.port is not None:
-        config.api.bearer_token()
+        config.api.bearer_tokens()
     return config

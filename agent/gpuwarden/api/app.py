@@ -1,10 +1,11 @@
 """Checks requests, calls their routes, and turns every refusal into problem+json."""
 
 import asyncio
-import hmac
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 
@@ -15,18 +16,15 @@ from pydantic import BaseModel, ValidationError
 from gpuwarden.api import openapi
 from gpuwarden.api.confirmation import CallerGoneError, Confirmation
 from gpuwarden.api.connections import Connection, follow_requests
+from gpuwarden.api.doors import Door, NoTokenError
 from gpuwarden.api.messages import Problem
+from gpuwarden.api.rations import TOO_MANY, TooManyError, ration_of
 from gpuwarden.api.route import Agent, Call, Route
 from gpuwarden.api.routes import ROUTES
-from gpuwarden.discovery.owners import owner_of_uid
 from gpuwarden.errors import BadInputError, ConflictError, ForbiddenError, NotFoundError, StoreError
 from gpuwarden.host.descriptors import is_shortage
-from gpuwarden.host.procfs import peer_of
 from gpuwarden.host.service import LONGEST_TICK
-from gpuwarden.host.users import user_name
 from gpuwarden.model.validation import explain
-from gpuwarden.node.caller import Caller
-from gpuwarden.node.limited_caller import refuse_limited_caller
 from gpuwarden.node.node import Node
 from gpuwarden.telemetry import CONTENT_TYPE, Feed
 
@@ -62,6 +60,12 @@ async def _refusals(request: web.Request, handler: Handler) -> web.StreamRespons
         return _problem(422 if is_json else 400, explain(error))
     except (BadInputError, ForbiddenError, NotFoundError, ConflictError, StoreError) as error:
         return _problem(STATUSES[type(error)], str(error))
+    except NoTokenError as error:
+        return _problem(401, str(error), {"WWW-Authenticate": "Bearer"})
+    except TooManyError as error:
+        refusal = _problem(429, str(error), {"Retry-After": "1"})
+        refusal.force_close()  # So that the rest of a flood is not even parsed.
+        return refusal
     except CallerGoneError as error:
         return _problem(400, f"{error}; keep the connection open until the answer comes")
     except web.HTTPRequestEntityTooLarge:
@@ -108,33 +112,24 @@ def make_metrics_app(node: Node, feed: Feed) -> web.Application:
     return app
 
 
-def make_app(agent: Agent, token: str | None) -> web.Application:
-    """With a token this is the TCP server. Without, callers are known by socket credentials."""
-
+def make_app(agent: Agent, door: Door) -> web.Application:
     @web.middleware
     async def authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if token is None or (
-            scheme.lower() == "bearer"
-            and hmac.compare_digest(given.encode(errors="replace"), token.encode())
-        ):
+        user = Connection.of(request).user
+        ration = None if user is None else ration_of(user)
+        if ration and not ration.allows_request():
+            raise TooManyError(TOO_MANY)
+        door.check(request)
+        with ration.charged() if ration and request.method in ("GET", "HEAD") else nullcontext():
             return await handler(request)
-        detail = "send the agent's token, as in `Authorization: Bearer TOKEN`"
-        return _problem(401, detail, {"WWW-Authenticate": "Bearer"})
 
     async def serve(route: Route, request: web.Request) -> web.Response:
         confirmation = Confirmation(request)
-        caller = Caller(f"the token, from {request.remote}", confirm=confirmation.confirm)
-        if token is None and route.method != "GET":
-            if not (connection := Connection.of(request)).is_open:
-                raise CallerGoneError
-            process, uid = peer_of(connection.raw)
-            with connection.busy():
-                caller = Caller(
-                    await user_name(uid), process, confirmation.confirm, owner=owner_of_uid(uid)
-                )
-            if uid != 0:
-                refuse_limited_caller(agent.node.services, process)
+        caller = replace(await door.caller(request, route.access), confirm=confirmation.confirm)
+        # A `run` that waits in the queue repeats its request, and that changes nothing.
+        is_change = route.method != "GET" and route.path != "/v1/runs"
+        if is_change and (user := Connection.of(request).user) is not None:
+            ration_of(user).take_change()
         query = route.query.model_validate(dict(request.query))
         if route.body is None and request.body_exists:
             # Ignoring {"gpu": 1} in a DELETE would drop the override on every GPU.
@@ -146,13 +141,18 @@ def make_app(agent: Agent, token: str | None) -> web.Application:
             text=answer if isinstance(answer, str) else answer.model_dump_json()
         )
 
-    async def serve_openapi(_request: web.Request) -> web.Response:
+    async def serve_metrics(request: web.Request) -> web.Response:
+        await door.caller(request, "operator")
+        return await _serve_metrics(agent.feed, request)
+
+    async def serve_openapi(request: web.Request) -> web.Response:
+        await door.caller(request, "own")
         return web.json_response(openapi.document())
 
     app = web.Application(
         middlewares=[follow_requests, _refusals, authenticate], client_max_size=LARGEST_BODY
     )
-    app.router.add_get("/metrics", partial(_serve_metrics, agent.feed))
+    app.router.add_get("/metrics", serve_metrics)
     for route in ROUTES:
         path = route.path.replace("{tenant}", "{tenant:[^/]+}")
         app.router.add_route(route.method, path, partial(serve, route))

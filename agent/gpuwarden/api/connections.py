@@ -5,6 +5,7 @@ import logging
 import socket
 import ssl
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -12,6 +13,8 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
+from gpuwarden.api.messages import Problem
+from gpuwarden.api.rations import TOO_MANY, ration_of
 from gpuwarden.host import descriptors
 from gpuwarden.host.listener import Listener
 
@@ -20,6 +23,14 @@ MOST_CONNECTIONS = 128
 IDLE_SECONDS = 15.0
 # For a newcomer to send its request, before a later one may take its place.
 GRACE_SECONDS = 0.1
+# Parts of the connections. What users cannot take is kept for operators.
+FOR_ONE_USER, FOR_ALL_USERS = 0.25, 0.75
+
+_PROBLEM = Problem(title="Too Many Requests", status=429, detail=TOO_MANY).model_dump_json()
+_REFUSAL = (
+    "HTTP/1.1 429 Too Many Requests\r\nContent-Type: application/problem+json\r\n"
+    f"Retry-After: 1\r\nConnection: close\r\nContent-Length: {len(_PROBLEM)}\r\n\r\n{_PROBLEM}"
+).encode()
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -39,10 +50,12 @@ class Connection(web.RequestHandler):
         raw: socket.socket,
         tls: ssl.SSLContext | None,
         on_end: Callable[["Connection"], None],
+        user: int | None,
     ) -> None:
         loop = asyncio.get_running_loop()
         super().__init__(server, loop=loop, access_log=None, logger=log)  # type: ignore[arg-type]
         self.raw, self.is_tls = raw, tls is not None
+        self.user = user  # the uid of a caller on the Unix socket who is not an operator
         self.opened_at = time.monotonic()
         self.is_busy = self.is_half_closed = self.is_owed_an_answer = False
         self._wire: asyncio.Transport | None = None  # aiohttp forgets its own while it drains
@@ -144,8 +157,14 @@ def _most_connections() -> float:
 
 
 class Connections:
-    def __init__(self, server: web.Server, tls: ssl.SSLContext | None) -> None:
-        self._server, self._tls = server, tls
+    def __init__(
+        self,
+        server: web.Server,
+        tls: ssl.SSLContext | None,
+        user_of: Callable[[socket.socket], int | None] = lambda _: None,
+    ) -> None:
+        self._server, self._tls, self._user_of = server, tls, user_of
+        self._held = Counter[int]()  # by user
         self._open: dict[Connection, None] = {}  # oldest first
 
     async def take_from(self, listener: Listener) -> None:
@@ -155,23 +174,51 @@ class Connections:
                 if not self._drop_oldest():
                     await asyncio.sleep(GRACE_SECONDS / 4)
             try:
-                raw = await listener.accept()
+                raw = await listener.accept(self._admits)
             except OSError:
                 self._drop_oldest()
                 continue
-            self._open[Connection(self._server, raw, self._tls, self._forget)] = None
+            user = self._user_of(raw)
+            self._open[Connection(self._server, raw, self._tls, self._forget, user)] = None
+            if user is not None:
+                self._held[user] += 1
 
     def close(self) -> None:
         for connection in self._open:
             connection.drop()
 
+    def _admits(self, raw: socket.socket) -> bool:
+        """A user never makes the listener wait, since others are in line behind them."""
+        user = self._user_of(raw)
+        if user is None or (ration_of(user).allows_request() and self._has_room_for(user)):
+            return True
+        with suppress(OSError):
+            raw.send(_REFUSAL, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+        return False
+
+    def _has_room_for(self, user: int) -> bool:
+        most = _most_connections()
+        if self._held[user] >= most * FOR_ONE_USER:
+            return self._drop_oldest_of(user)
+        if self._held.total() < most * FOR_ALL_USERS:
+            return True
+        greedier = (other for other, held in self._held.most_common() if held > self._held[user])
+        return any(map(self._drop_oldest_of, greedier))
+
     def _forget(self, connection: Connection) -> None:
-        self._open.pop(connection, None)
+        if connection in self._open:
+            del self._open[connection]
+            if connection.user is not None:
+                self._held -= Counter([connection.user])
 
     def _drop_oldest(self) -> bool:
-        oldest = next((each for each in self._open if not each.is_busy), None)
+        users = [user for user, _ in self._held.most_common()]
+        return any(map(self._drop_oldest_of, [*users, None]))
+
+    def _drop_oldest_of(self, user: int | None) -> bool:
+        oldest = next((c for c in self._open if c.user == user and not c.is_busy), None)
         if oldest is None or time.monotonic() < oldest.opened_at + GRACE_SECONDS:
             return False
         oldest.drop()
-        del self._open[oldest]
+        self._forget(oldest)
         return True

@@ -1,5 +1,6 @@
 """The OpenAPI document, made from the table of routes."""
 
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -59,6 +60,7 @@ def _operation(route: Route) -> dict[str, Any]:
     return operation
 
 
+@cache
 def document() -> dict[str, Any]:
     models: list[type[BaseModel]] = [Problem]
     models += (model for route in ROUTES for model in (route.answer, route.body) if model)

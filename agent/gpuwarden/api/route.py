@@ -15,6 +15,10 @@ from gpuwarden.node.reload import Reloader
 from gpuwarden.node.usage.keeper import UsageKeeper
 from gpuwarden.telemetry import Feed
 
+# With "own", users may call a route too, and its handler keeps each to what is theirs.
+# The read token may call every GET, and nothing else.
+Access = Literal["operator", "own"]
+
 
 @dataclass(frozen=True)
 class Agent:
@@ -47,5 +51,4 @@ class Route:
     answer: type[BaseModel]
     query: type[BaseModel] = messages.NoQuery
     body: type[BaseModel] | None = None
-    # With "own", users may call it too, and the handler keeps each to what is theirs.
-    access: Literal["operator", "own"] = "operator"
+    access: Access = "operator"

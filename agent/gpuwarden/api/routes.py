@@ -1,12 +1,13 @@
 """The table of routes, from which both the server and the OpenAPI document are made."""
 
 import sys
+from itertools import chain
 
 from gpuwarden import __version__
 from gpuwarden.api import messages, run_routes, usage_routes
 from gpuwarden.api.route import Call, Route
 from gpuwarden.errors import BadInputError
-from gpuwarden.node import views
+from gpuwarden.node import others, privacy, views
 from gpuwarden.node.cap_reduction import BelowUse
 from gpuwarden.node.report import gpu_view
 from gpuwarden.node.rule_watch import RulesView
@@ -17,10 +18,10 @@ from gpuwarden.telemetry import history_view
 
 async def health(call: Call) -> views.Health:
     """Whether the agent is up, and whatever keeps it from doing all of its job."""
-    problems = call.node.services.problems.listed()
+    problems = privacy.problems_for(call.caller, call.node.services.problems.listed())
     problems += (f"GPU {c.index}: {text}" for c in call.node.cards for text in c.reading.problems)
     links = call.node.services.problems.listed("kubernetes_problem")
-    problems += (f"Kubernetes: {text}" for text in links)
+    problems += privacy.problems_for(call.caller, [f"Kubernetes: {text}" for text in links])
     return views.Health(
         status="degraded" if problems else "ok",
         version=__version__,
@@ -35,7 +36,7 @@ async def list_gpus(call: Call) -> views.GpuList:
     return views.GpuList(
         simulated=call.simulation is not None,
         dry_run=call.node.services.dry_run,
-        problems=call.node.services.problems.listed(),
+        problems=privacy.problems_for(call.caller, call.node.services.problems.listed()),
         swap_space=swap_space_view(call.node.broker.node_view()),
         gpus=[gpu_view(card, call.node.services) for card in call.node.cards],
     )
@@ -55,16 +56,21 @@ async def change_gpu(call: Call) -> views.GpuView:
 
 
 async def list_tenants(call: Call) -> str:
-    """Every tenant, with its limits and usage."""
-    tenants = sorted(call.node.services.registry.tenants.values(), key=lambda t: (t.name, t.id))
+    """Every tenant, with its limits and usage. A user sees little of others'."""
+    tenants, may_see = call.node.services.registry.tenants.values(), call.caller.may_see
+    in_full = sorted((t for t in tenants if may_see(t.owner)), key=lambda t: (t.name, t.id))
+    # By id, since even their order would tell of their names.
+    rest = sorted((t for t in tenants if not may_see(t.owner)), key=lambda t: t.id)
+    redacted = (others.seen_by_others(call.node.view(t)) for t in rest if privacy.ps_shows_others())
     # Each view is dropped once it is written. Hundreds at once would set the collector off.
-    texts = (call.node.view(tenant).model_dump_json() for tenant in tenants)
+    texts = (v.model_dump_json() for v in chain(map(call.node.view, in_full), redacted) if v)
     return f'{{"tenants":[{",".join(texts)}]}}'
 
 
 async def get_tenant(call: Call) -> views.TenantView:
     """One tenant."""
-    return call.node.view(call.node.services.registry.find(call.path["tenant"]))
+    registry = call.node.services.registry
+    return call.node.view(privacy.find_tenant(call.caller, registry, call.path["tenant"]))
 
 
 def _below_use(force: bool, drain: bool) -> BelowUse:
@@ -108,6 +114,7 @@ async def list_events(call: Call) -> views.EventList:
     """Recent kills, limit changes and problems, oldest first."""
     query: messages.EventsQuery = call.query
     events = call.node.services.events.after(query.after)
+    events = [event for event in events if privacy.may_read(call.caller, event)]
     if query.tenant is not None:
         events = [event for event in events if query.tenant in (event.tenant, event.tenant_id)]
     return views.EventList(events=events[-query.last :] if query.last else events)
@@ -134,28 +141,37 @@ async def acknowledge(call: Call) -> views.Acknowledged:
 async def history(call: Call) -> views.HistoryView:
     """Recent usage of each GPU and tenant, for charts."""
     query: messages.HistoryQuery = call.query
-    return history_view(call.feed, query.points or sys.maxsize, query.tenant)
+    view = history_view(call.feed, query.points or sys.maxsize, query.tenant)
+    owners = {tenant.id: tenant.owner for tenant in call.node.services.registry.tenants.values()}
+    view.tenants = [each for each in view.tenants if call.caller.may_see(owners.get(each.id))]
+    return view
 
 
 _LIMITS = "/v1/tenants/{tenant}/limits"
 ROUTES = (
-    Route("GET", "/healthz", health, views.Health),
-    Route("GET", "/v1/gpus", list_gpus, views.GpuList),
-    Route("GET", "/v1/gpus/{gpu}", get_gpu, views.GpuView),
+    Route("GET", "/healthz", health, views.Health, access="own"),
+    Route("GET", "/v1/gpus", list_gpus, views.GpuList, access="own"),
+    Route("GET", "/v1/gpus/{gpu}", get_gpu, views.GpuView, access="own"),
     Route("PATCH", "/v1/gpus/{gpu}", change_gpu, views.GpuView, body=messages.GpuPatch),
-    Route("GET", "/v1/tenants", list_tenants, views.TenantList),
-    Route("GET", "/v1/tenants/{tenant}", get_tenant, views.TenantView),
+    Route("GET", "/v1/tenants", list_tenants, others.TenantList, access="own"),
+    Route("GET", "/v1/tenants/{tenant}", get_tenant, views.TenantView, access="own"),
     Route(
-        "PATCH", _LIMITS, change_limits, views.TenantView, messages.PatchQuery, messages.LimitsPatch
+        "PATCH",
+        _LIMITS,
+        change_limits,
+        views.TenantView,
+        messages.PatchQuery,
+        messages.LimitsPatch,
+        access="own",
     ),
-    Route("DELETE", _LIMITS, drop_limits, views.TenantView, messages.DeleteQuery),
-    Route("POST", "/v1/tenants/{tenant}/suspend", suspend, Suspended),
-    Route("POST", "/v1/tenants/{tenant}/resume", resume, Resumed),
+    Route("DELETE", _LIMITS, drop_limits, views.TenantView, messages.DeleteQuery, access="own"),
+    Route("POST", "/v1/tenants/{tenant}/suspend", suspend, Suspended, access="own"),
+    Route("POST", "/v1/tenants/{tenant}/resume", resume, Resumed, access="own"),
     *run_routes.ROUTES,
     *usage_routes.ROUTES,
-    Route("GET", "/v1/events", list_events, views.EventList, messages.EventsQuery),
+    Route("GET", "/v1/events", list_events, views.EventList, messages.EventsQuery, access="own"),
     Route("GET", "/v1/rules", list_rules, RulesView),
     Route("POST", "/v1/reload", reload, messages.Reloaded, messages.ReloadQuery),
     Route("POST", "/v1/acknowledge", acknowledge, views.Acknowledged),
-    Route("GET", "/v1/history", history, views.HistoryView, messages.HistoryQuery),
+    Route("GET", "/v1/history", history, views.HistoryView, messages.HistoryQuery, access="own"),
 )

@@ -1,4 +1,4 @@
-"""The API's listeners: a Unix socket for root and one group, and TCP if asked for."""
+"""The API's listeners: a Unix socket, and TCP if asked for."""
 
 import asyncio
 import errno
@@ -14,21 +14,28 @@ from aiohttp import web
 
 from gpuwarden.api.app import make_app, make_metrics_app
 from gpuwarden.api.connections import Connections
+from gpuwarden.api.doors import SocketDoor, TokenDoor
 from gpuwarden.api.route import Agent
 from gpuwarden.config import Config
 from gpuwarden.errors import BadInputError
 from gpuwarden.host.listener import Listener
+from gpuwarden.model.event import Event
+from gpuwarden.node.caller import Role
 
 DEFAULT_GROUP = "gpuwarden"
 LISTEN_AGAIN_AFTER = 2.0
 
 
-def _listen_unix(listener: Listener, path: Path, group: str | None) -> None:
+def _set_mode(path: Path, door: SocketDoor) -> None:
+    path.chmod(0o666 if door.is_open_to_users else 0o660)
+
+
+def _listen_unix(listener: Listener, path: Path, group: str | None, door: SocketDoor) -> None:
     with ExitStack() as on_failure:
         bound = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         path.unlink(missing_ok=True)
         bound.bind(str(path))
-        path.chmod(0o660)  # Before listen, so nobody can connect under the wider mode.
+        _set_mode(path, door)  # Before listen, so nobody can connect under another mode.
         try:
             os.chown(path, -1, grp.getgrnam(DEFAULT_GROUP if group is None else group).gr_gid)
         except (KeyError, PermissionError):
@@ -36,6 +43,7 @@ def _listen_unix(listener: Listener, path: Path, group: str | None) -> None:
                 raise BadInputError(
                     f"api.group: cannot use group {group!r}; does it exist?"
                 ) from None
+        door.group = path.stat().st_gid
         listener.use(bound)
         on_failure.pop_all()
 
@@ -70,11 +78,15 @@ async def serving(
     # Listeners stop first, and then the requests in hand are given time to finish.
     async with AsyncExitStack() as servers, AsyncExitStack() as listeners:
 
-        async def server(app: web.Application, tls: ssl.SSLContext | None = None) -> Connections:
+        async def server(
+            app: web.Application,
+            tls: ssl.SSLContext | None = None,
+            user_of: Callable[[socket.socket], int | None] = lambda _: None,
+        ) -> Connections:
             runner = web.AppRunner(app, shutdown_timeout=1)
             await runner.setup()
             assert runner.server
-            connections = Connections(runner.server, tls)
+            connections = Connections(runner.server, tls, user_of)
             servers.callback(connections.close)
             servers.push_async_callback(runner.cleanup)
             return connections
@@ -115,16 +127,25 @@ async def serving(
                 start(keep_trying(connections, host, port, section))
 
         if api.port is not None:
-            app = make_app(agent, api.bearer_token())
+            full, read = api.bearer_tokens()
+            tokens: dict[Role, str | None] = {"operator": full, "reader": read}
+            app = make_app(agent, TokenDoor({role: t for role, t in tokens.items() if t}))
             await listen(await server(app, api.tls_context()), api.host, api.port, "api")
         if scrapes.port is not None:
             metrics = await server(make_metrics_app(agent.node, agent.feed))
             await listen(metrics, scrapes.host, scrapes.port, "prometheus")
-        local = Listener()
-        take(await server(make_app(agent, None)), local)
+        local, door = Listener(), SocketDoor(agent.node.services)
+
+        def follow_reload(event: Event) -> None:
+            if event.kind == "reloaded":
+                with suppress(OSError):  # A socket that is missing is made afresh.
+                    _set_mode(path, door)
+
+        take(await server(make_app(agent, door), user_of=door.user_of), local)
         listeners.callback(remove_socket, path)
-        _listen_unix(local, path, api.group)
-        yield lambda: _listen_unix(local, path, api.group)
+        _listen_unix(local, path, api.group, door)
+        agent.node.services.events.follow(follow_reload)
+        yield lambda: _listen_unix(local, path, api.group, door)
 
 
 def remove_socket(path: Path) -> None:

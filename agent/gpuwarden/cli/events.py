@@ -15,7 +15,9 @@ POLL_INTERVAL = 0.5
 
 def _line(event: dict[str, Any]) -> str:
     when = datetime.fromtimestamp(event["time"]).strftime("%Y-%m-%d %H:%M:%S")
-    who = f"{event['tenant']}: " if event["tenant"] else ""
+    owner = event.get("owner")
+    whose = f" ({owner['name']})" if owner and owner["uid"] != 0 else ""
+    who = f"{event['tenant']}{whose}: " if event["tenant"] else ""
     return printable(f"{when}  {event['kind']:<15}  {who}{event['message']}")
 
 

@@ -115,7 +115,19 @@ def _rows(tenant: Document, all_readable: bool) -> list[tuple[str, ...]]:
         if wait := tenant.get("waits_for"):
             state = f"waiting for {wait}"
         return [(use, share, memory, use, use, state), *_sharing_rows(limits)]
+    if tenant.get("redacted"):
+        return [row for use in tenant["gpus"] for row in _rows_of_another(use)]
     return [row for use in tenant["gpus"] for row in _rows_on_gpu(use)]
+
+
+def _rows_of_another(use: Document) -> list[tuple[str, ...]]:
+    figures = _percent(use["usage"]), _mib(use["memory_bytes"])
+    processes = map(_process_row, use["processes"][:MOST_PROCESSES])
+    return [(str(use["index"]), *figures, "", "", use["reason"]), *processes]
+
+
+def _owner(tenant: Document) -> str:
+    return str(tenant["owner"]["name"]) if tenant.get("owner") else UNKNOWN
 
 
 def _sharing_rows(limits: Document, target: str = "") -> list[tuple[str, ...]]:
@@ -129,7 +141,7 @@ def _process_row(process: Document) -> tuple[str, ...]:
         notes.append(f"{_mib(managed)} MiB managed")
     if swapped := process.get("swapped_bytes"):
         notes.append(f"{_mib(swapped)} MiB swapped")
-    if not process["has_shim"]:
+    if process["has_shim"] is False:
         notes.append("no shim")
     if (size := process["memory_bytes"]) is not None:
         size += (managed or 0) + (swapped or 0)
@@ -208,6 +220,10 @@ def print_status(node: Document) -> None:
         return
     table = Table(box=None, pad_edge=False)
     table.add_column("TENANT", overflow="fold")
+    # Where all are root's, the column would only take room from the state.
+    shows_owners = any(_owner(tenant) not in ("root", UNKNOWN) for tenant in node["tenants"])
+    if shows_owners:
+        table.add_column("OWNER", overflow="fold")
     for heading in ("GPU", "CORES %", "MEMORY MiB", "FREE"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("PATH", no_wrap=True)
@@ -219,7 +235,9 @@ def print_status(node: Document) -> None:
     ]
     for label, tenant in zip(labels, node["tenants"], strict=True):
         for row in _rows(tenant, all(gpu["managed"] for gpu in node["gpus"])):
-            table.add_row(*(Text(printable(cell)) for cell in (label if row[0] else "", *row)))
+            who = [label, _owner(tenant)] if shows_owners else [label]
+            cells = (*(each if row[0] else "" for each in who), *row)
+            table.add_row(*(Text(printable(cell)) for cell in cells))
     console.print()
     console.print(table)
     _print_swap(console, node, labels)

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
+from http import HTTPStatus
 from pathlib import Path
 
 from gpuwarden.client import Client
 from gpuwarden.config import ContainerSettings, load_config
-from gpuwarden.doctor import containers, host, machine, rules, running
+from gpuwarden.doctor import containers, host, machine, people, rules, running
 from gpuwarden.doctor.findings import Finding, fail, ok, warn
 from gpuwarden.errors import UserError
 from gpuwarden.host.paths import Paths
@@ -30,14 +31,19 @@ def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Fin
         yield ok("config", str(config or "none found; if the agent has one, give it with --config"))
         if ignored := loaded.ignored():
             yield warn("config", ignored, "remove or correct them")
+        yield from people.check_self_service(loaded, paths.api_socket)
     except UserError as error:
         yield fail("config", str(error), "correct it; the agent will not start with it")
     try:
         health = client.request("GET", "/healthz")
         yield from running.check_agent(health)
         yield from running.check_limits(client)
-        yield from running.check_influxdb(client)
-        in_agent = rules.unused_in_agent(client)
+        status, _ = client.exchange("GET", "/v1/rules")
+        if status == HTTPStatus.FORBIDDEN:
+            yield ok("agent", "its rules and InfluxDB are checked only for an operator")
+        else:
+            yield from running.check_influxdb(client)
+            in_agent = rules.unused_in_agent(client)
         caps += host.caps_in_agent(client)
     except UserError as error:
         yield _failure("agent", error, "see its log")

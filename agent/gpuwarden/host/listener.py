@@ -3,12 +3,14 @@
 import asyncio
 import socket
 import time
+from collections.abc import Callable
 
 from gpuwarden.host.rates import Bucket
 
 # Accepting in spells bounds the time that a flood of connections can take from control.
 ACCEPTS_A_SPELL = 32
 ACCEPTS_A_SECOND = 1000
+REFUSALS_A_SECOND = 10_000  # They are cheap, and other callers wait behind them.
 REST_AFTER_FAILURE = 0.02
 
 
@@ -17,6 +19,7 @@ class Listener:
         self._socket: socket.socket | None = None
         self._waiting = asyncio.Event()
         self._accepts = Bucket(ACCEPTS_A_SECOND, burst=ACCEPTS_A_SECOND)
+        self._refusals = Bucket(REFUSALS_A_SECOND, burst=ACCEPTS_A_SECOND)
         self._left_in_spell = 0
 
     def use(self, bound: socket.socket) -> None:
@@ -32,11 +35,14 @@ class Listener:
             self._socket.close()
             self._socket = None
 
-    async def accept(self) -> socket.socket:
-        """Raises OSError, after a rest, if no caller can be taken."""
+    async def accept(
+        self, admits: Callable[[socket.socket], bool] = lambda _: True
+    ) -> socket.socket:
+        """Raises OSError, after a rest, if no caller can be taken. It closes those not admitted."""
         while True:
             if not self._left_in_spell:
-                await asyncio.sleep(self._accepts.delay(time.monotonic()))
+                now = time.monotonic()
+                await asyncio.sleep(max(self._accepts.delay(now), self._refusals.delay(now)))
                 await self._until_called()
                 self._left_in_spell = ACCEPTS_A_SPELL
             self._left_in_spell -= 1
@@ -49,8 +55,11 @@ class Listener:
                 await asyncio.sleep(REST_AFTER_FAILURE)
                 raise
             else:
-                self._accepts.spend(time.monotonic())
-                return connection
+                if admits(connection):
+                    self._accepts.spend(time.monotonic())
+                    return connection
+                connection.close()
+                self._refusals.spend(time.monotonic())
 
     def _take(self) -> socket.socket:
         if self._socket is None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from gpuwarden.errors import BadInputError, ConflictError
+from gpuwarden.errors import BadInputError, ConflictError, ForbiddenError
 from gpuwarden.model.gpu_settings import GpuSettings
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.tenant import Tenant
@@ -13,6 +13,8 @@ from gpuwarden.node.caller import Caller
 from gpuwarden.node.cap_reduction import BelowUse, CapReduction
 from gpuwarden.node.card import Card
 from gpuwarden.node.node import Node
+from gpuwarden.node.privacy import find_tenant
+from gpuwarden.node.user_limits import check_user_change, check_user_limits, check_user_requests
 
 
 class Changes:
@@ -35,16 +37,19 @@ class Changes:
         self, caller: Caller, name: str, patch: Limits, gpu: str | None, below_use: BelowUse
     ) -> Tenant:
         uuid = self._uuid_of(gpu)
+        check_user_limits(caller, patch, self._services)
 
         def edit(tenant: Tenant) -> Tenant:
-            by_gpu = dict(tenant.gpu_overrides)
+            if caller.role == "user":
+                check_user_change(tenant, patch, uuid, self._services)
+            override, by_gpu = _overrides(caller, tenant)
             if uuid is not None:
-                by_gpu[uuid] = by_gpu.get(uuid, Limits()).patched(patch)
-                return _with_overrides(tenant, tenant.override, by_gpu)
+                by_gpu = by_gpu | {uuid: by_gpu.get(uuid, Limits()).patched(patch)}
+                return _with_overrides(caller, tenant, override, by_gpu)
             # A value for every GPU replaces the ones that were set card by card.
             unset = Limits(**dict.fromkeys(patch.model_fields_set.intersection(Limits.names)))
             by_gpu = {key: limits.patched(unset) for key, limits in by_gpu.items()}
-            return _with_overrides(tenant, tenant.override.patched(patch), by_gpu)
+            return _with_overrides(caller, tenant, override.patched(patch), by_gpu)
 
         return await self._change(
             caller, name, edit, uuid, below_use, names_cap=patch.memory is not None
@@ -57,8 +62,9 @@ class Changes:
 
         def edit(tenant: Tenant) -> Tenant:
             if uuid is None:
-                return _with_overrides(tenant, Limits(), {})
-            return _with_overrides(tenant, tenant.override, tenant.gpu_overrides | {uuid: Limits()})
+                return _with_overrides(caller, tenant, Limits(), {})
+            override, by_gpu = _overrides(caller, tenant)
+            return _with_overrides(caller, tenant, override, by_gpu | {uuid: Limits()})
 
         return await self._change(caller, name, edit, uuid, below_use, names_cap=False)
 
@@ -92,14 +98,22 @@ class Changes:
     ) -> Tenant:
         registry = self._services.registry
         reductions: list[CapReduction] = []
+        if caller.role == "user":
+            if below_use == "force":
+                raise ForbiddenError("only an operator may force a cap; use --drain")
+            name = find_tenant(caller, registry, name).id
 
         def checked_edit(tenant: Tenant) -> Tenant:
+            if not caller.may_change(tenant.owner):  # Its owner may have changed during the wait.
+                raise ForbiddenError(f"{name!r} is not yours to change")
             if registry.is_protected(tenant):
                 raise ConflictError(
                     f"{tenant.name!r} is the root cgroup or holds the agent, and is never limited; "
                     "start the job with `gpuwarden run`"
                 )
             changed = edit(tenant)
+            if caller.role == "user":
+                check_user_requests(tenant, changed, self._services)
             self._admission.check_tenant(tenant, changed, uuid)
             for card in self._node.cards:
                 named = (
@@ -108,6 +122,8 @@ class Changes:
                 if reduction := CapReduction.between(
                     tenant, changed, card, self._services, named=named
                 ):
+                    if caller.role == "user":
+                        _refuse_excusing(reduction)
                     reduction.check(below_use)
                     reductions.append(reduction)
             caller.confirm()
@@ -117,8 +133,10 @@ class Changes:
         for reduction in reductions:
             reduction.apply(below_use)
         self._node.publish_limits(tenant.id)
-        override = tenant.gpu_overrides.get(uuid, Limits()) if uuid else tenant.override
-        message = f"override{f' on {uuid}' if uuid else ''} is now: {override.described()}"
+        override, by_gpu = _overrides(caller, tenant)
+        now = by_gpu.get(uuid, Limits()) if uuid else override
+        what = "its owner's override" if caller.role == "user" else "override"
+        message = f"{what}{f' on {uuid}' if uuid else ''} is now: {now.described()}"
         self._services.events.record(
             "limits_changed", message, tenant, gpu=uuid, caller=caller.name
         )
@@ -129,6 +147,26 @@ class Changes:
         return None if gpu is None else self._node.find_card(gpu)[1]
 
 
-def _with_overrides(tenant: Tenant, override: Limits, by_gpu: dict[str, Limits]) -> Tenant:
+def _refuse_excusing(reduction: CapReduction) -> None:
+    """A new cap excuses what is held already, which must not save a user from an overrun."""
+    if reduction.old_cap and (reduction.used is None or reduction.used > reduction.old_cap):
+        raise ConflictError(
+            f"{reduction.tenant.name!r} may be over its cap on GPU {reduction.card.index}; "
+            "free some memory first"
+        )
+
+
+def _overrides(caller: Caller, tenant: Tenant) -> tuple[Limits, dict[str, Limits]]:
+    """A user's are kept apart from an operator's, which beat them."""
+    if caller.role == "user":
+        return tenant.owner_override, tenant.owner_gpu_overrides
+    return tenant.override, tenant.gpu_overrides
+
+
+def _with_overrides(
+    caller: Caller, tenant: Tenant, override: Limits, by_gpu: dict[str, Limits]
+) -> Tenant:
     kept = {uuid: limits for uuid, limits in by_gpu.items() if limits.given()}
+    if caller.role == "user":
+        return tenant.model_copy(update={"owner_override": override, "owner_gpu_overrides": kept})
     return tenant.model_copy(update={"override": override, "gpu_overrides": kept})

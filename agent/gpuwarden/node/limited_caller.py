@@ -20,8 +20,8 @@ def refuse_limited_caller(services: Services, caller: Process | None) -> None:
     on_slices = sliced and (tenant.run or tenant.container) and not registry.is_protected(tenant)
     for gpu in (None, *tenant.gpus_with_own_limits):
         limits = registry.limits_if(tenant, gpu)
-        # The default covers operators' own shells too, so it alone does not make a tenant.
-        own = (limits.sources.get(key, "default") != "default" for key in BINDING_KEYS)
+        # The default and budgets cover operators' own shells too, so they make no tenant.
+        own = (limits.sources.get(key) not in (None, "default", "user") for key in BINDING_KEYS)
         if on_slices or any(own):
             raise ForbiddenError(
                 f"the caller is inside limited tenant {tenant.name!r}; call from outside it"

@@ -117,6 +117,7 @@ class TenantView(BaseModel):
     name: str
     kind: Literal["run", "container", "cgroup"]
     owner: Owner | None
+    redacted: bool = Field(False, description="True for another user's, of which little is shown")
     container: ContainerView | None
     pod: PodRef | None
     cgroup: str | None
@@ -129,10 +130,6 @@ class TenantView(BaseModel):
     gpu_limits: dict[str, LimitsView] = Field(description="By UUID, where one GPU's limits differ")
     waits_for: Wait | None = Field(description="While it waits for memory, on any GPU")
     gpus: list[UsageView]
-
-
-class TenantList(BaseModel):
-    tenants: list[TenantView]
 
 
 class BookingView(BaseModel):

@@ -41,7 +41,7 @@ def test_the_openapi_document_is_valid_and_lists_what_is_served(shared):
     document = shared.client.request("GET", "/openapi.json")
     validate(document)
     listed = {(verb.upper(), path) for path, verbs in document["paths"].items() for verb in verbs}
-    served = {(r.method, r.resource.canonical) for r in make_app(Mock(), None).router.routes()}
+    served = {(r.method, r.resource.canonical) for r in make_app(Mock(), Mock()).router.routes()}
     assert listed == {
         route for route in served if route[1] != "/openapi.json" and route[0] != "HEAD"
     }

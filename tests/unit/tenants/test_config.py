@@ -111,7 +111,7 @@ def test_variables_override_single_keys(load, monkeypatch):
     config = load("[default]\ncores = 50\nmemory = '1Gi'\n[api]\nport = 9000")
     assert (config.default.cores, str(config.default.memory)) == (50, "25%")
     assert config.control.gate.kp == 0.5
-    assert config.api.bearer_token() == "1234567890123456"
+    assert config.api.bearer_tokens()[0] == "1234567890123456"
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_no_error_quotes_the_token(load, line):
 def test_a_token_file_may_come_from_windows(load, tmp_path):
     (tmp_path / "token").write_bytes(f"{TOKEN}\r\n".encode("utf-8-sig"))
     config = load(f"[api]\nport = 9000\ntoken_file = '{tmp_path}/token'")
-    assert config.api.bearer_token() == TOKEN
+    assert config.api.bearer_tokens()[0] == TOKEN
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ class Suspension(StrictModel):
     phase: Phase
     simulated: bool
     processes: list[Parked]
+    by_owner: bool = False  # Otherwise only an operator may resume it.
 
     def by(self, means: Means) -> dict[Process, dict[str, int]]:
         """Those that are alive, and what each held."""

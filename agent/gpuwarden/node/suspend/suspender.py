@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuwarden.enforce.checkpoint.link import Checkpointer
-from gpuwarden.errors import ConflictError, StoreError, UserError
+from gpuwarden.errors import ConflictError, ForbiddenError, StoreError, UserError
 from gpuwarden.host.procfs import find_process
 from gpuwarden.model.event import EventKind
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.caller import Caller
 from gpuwarden.node.card import Card
+from gpuwarden.node.privacy import find_tenant
 from gpuwarden.node.services import Services
 from gpuwarden.node.stored import suspensions
 from gpuwarden.node.stored.suspensions import Phase, Suspension
@@ -91,7 +92,7 @@ class Suspender:
 
     async def suspend(self, caller: Caller, id_or_name: str) -> Suspended:
         await self._restoring.catch_up()
-        tenant = self._services.registry.find(id_or_name)
+        tenant = find_tenant(caller, self._services.registry, id_or_name)
         if known := self._records.get(tenant.id):
             raise ConflictError(f"{tenant.name!r} is {known.phase} already")
         parking = Parking(self._services, self._cards, self._broker, tenant)
@@ -101,14 +102,20 @@ class Suspender:
             raise ConflictError(f"{tenant.name!r} cannot be suspended: {error}") from None
         caller.confirm()
         self._records[tenant.id] = Suspension(
-            name=tenant.name, phase="suspending", simulated=self._is_simulated, processes=parked
+            name=tenant.name,
+            phase="suspending",
+            simulated=self._is_simulated,
+            processes=parked,
+            by_owner=caller.role == "user",
         )
         return await asyncio.shield(self._start(tenant.id, self._suspend(tenant, parking, caller)))
 
     async def resume(self, caller: Caller, id_or_name: str) -> Resumed:
-        tenant = self._services.registry.find(id_or_name)
+        tenant = find_tenant(caller, self._services.registry, id_or_name)
         if (record := self._records.get(tenant.id)) is None:
             raise ConflictError(f"{tenant.name!r} is not suspended")
+        if caller.role == "user" and not record.by_owner:
+            raise ForbiddenError(f"an operator suspended {tenant.name!r}; ask them to resume it")
         if record.phase != "resuming" and tenant.id in self._tasks:
             raise ConflictError(f"{tenant.name!r} is being suspended; try again when that is over")
         caller.confirm()
