@@ -50,7 +50,7 @@ class Connection(web.RequestHandler):
         raw: socket.socket,
         tls: ssl.SSLContext | None,
         on_end: Callable[["Connection"], None],
-        user: int | None,
+        user: int | None = None,
     ) -> None:
         loop = asyncio.get_running_loop()
         super().__init__(server, loop=loop, access_log=None, logger=log)  # type: ignore[arg-type]

@@ -88,8 +88,10 @@ class SocketDoor:
             raise ForbiddenError(FOR_OPERATORS)
         if not connection.is_open:
             raise CallerGoneError
-        if connection.user is None and _only_reads(request):
-            return Caller("an operator", owner=owner_of_uid(credentials(connection.raw)[0]))
+        if _only_reads(request):  # No event will name them, so there is no wait for a name.
+            owner = owner_of_uid(credentials(connection.raw)[0])
+            role: Role = "operator" if connection.user is None else "user"
+            return Caller(owner.name, role=role, owner=owner)
         process, uid = peer_of(connection.raw)
         with connection.busy():
             name = await user_name(uid)

@@ -12,6 +12,7 @@ from gpuwarden.model.budget import Budget
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import Container, Tenant
+from gpuwarden.node import privacy
 from gpuwarden.node.events import MOST_EVENTS, Events
 from gpuwarden.node.stored.event_file import StoredEvents
 from gpuwarden.node.user_limits import check_user_change
@@ -48,6 +49,15 @@ def test_a_user_lifts_neither_a_rule_nor_a_label(patch, cause):
     else:
         refusal = None
     assert cause in refusal if cause else refusal is None
+
+
+@pytest.mark.parametrize(
+    ("options", "shows"), [("rw", True), ("rw,hidepid=0", True), ("rw,hidepid=invisible", False)]
+)
+def test_hidepid_hides_others(monkeypatch, options, shows):
+    mounts = f"sysfs /sys sysfs rw 0 0\nproc /proc proc {options} 0 0\n".encode()
+    monkeypatch.setattr(privacy, "Path", lambda _: SimpleNamespace(read_bytes=lambda: mounts))
+    assert privacy._ps_shows_others.__wrapped__(0) is shows
 
 
 def test_one_users_events_do_not_push_out_anothers():
