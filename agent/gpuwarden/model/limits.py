@@ -18,7 +18,7 @@ from gpuwarden.model.keys import KEYS, LimitValues
 from gpuwarden.model.units import Form, check_ceiling, check_request, total_memory, written
 from gpuwarden.model.validation import Settings
 
-Source = Literal["default", "user", "container", "config", "run", "api"]
+Source = Literal["default", "user", "container", "config", "run", "owner", "api"]
 
 
 def limit_fields(*, in_json: bool = False) -> dict[str, Any]:

@@ -35,6 +35,9 @@ def layers_of(
         layers.append(("container", container.limits if container.is_read else None))
         if gpu in container.gpu_limits:
             layers.append(("container", container.gpu_limits[gpu]))
+    layers.append(("owner", tenant.owner_override))
+    if gpu in tenant.owner_gpu_overrides:
+        layers.append(("owner", tenant.owner_gpu_overrides[gpu]))
     if rule:
         layers.append(("config", rule))
     if not rule_is_sure:

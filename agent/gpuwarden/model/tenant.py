@@ -55,6 +55,9 @@ class Tenant(StrictModel):
     container: Container | None = None
     override: Limits = Limits()
     gpu_overrides: dict[str, Limits] = Field(default_factory=dict)
+    # Those two are an operator's. These are its owner's, and are weaker than the config.
+    owner_override: Limits = Limits()
+    owner_gpu_overrides: dict[str, Limits] = Field(default_factory=dict)
 
     @property
     def pod(self) -> PodRef | None:
@@ -62,11 +65,13 @@ class Tenant(StrictModel):
 
     @property
     def has_override(self) -> bool:
-        return bool(self.override.given() or self.gpu_overrides)
+        by_owner = self.owner_override.given() or self.owner_gpu_overrides
+        return bool(self.override.given() or self.gpu_overrides or by_owner)
 
     @property
     def gpus_with_own_limits(self) -> tuple[str, ...]:
-        return (*self.gpu_overrides, *(self.container.gpu_limits if self.container else ()))
+        by_container = self.container.gpu_limits if self.container else ()
+        return (*self.gpu_overrides, *self.owner_gpu_overrides, *by_container)
 
     @property
     def is_stored(self) -> bool:

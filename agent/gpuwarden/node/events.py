@@ -14,6 +14,7 @@ from gpuwarden.text import printable
 log = logging.getLogger(__name__)
 
 MOST_EVENTS = 2000
+KEPT_FOR_A_USER = MOST_EVENTS // 8
 ROUTINE: tuple[EventKind, ...] = (
     "run_started",
     "run_ended",
@@ -72,6 +73,7 @@ class Events:
         event = Event(
             sequence=self._sequence, time=time.time(), kind=kind, message=message, **details
         )
+        self._make_room(event)
         self._events.append(event)
         self.counts[kind] += 1
         level = logging.INFO if kind in ROUTINE else logging.WARNING
@@ -79,6 +81,13 @@ class Events:
         log.log(level, "%s", printable(f"{subject}: {message}" if subject else message))
         for follower in self._followers:
             follower(event)
+
+    def _make_room(self, new: Event) -> None:
+        """A user with many events in a full log loses their own oldest, and not another's."""
+        if len(self._events) == MOST_EVENTS and new.owner and (uid := new.owner.uid):
+            own = [n for n, old in enumerate(self._events) if old.owner and old.owner.uid == uid]
+            if len(own) >= KEPT_FOR_A_USER:
+                del self._events[own[0]]
 
     def after(self, sequence: int) -> list[Event]:
         return [event for event in self._events if event.sequence > sequence]

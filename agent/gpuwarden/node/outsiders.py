@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from gpuwarden.control.trust import MARGIN
 from gpuwarden.model.plan import Decision, Finding, Mode, Plan
+from gpuwarden.node.privacy import mention
 from gpuwarden.node.services import Services
 
 MOST_NAMES = 5
@@ -28,9 +29,9 @@ def outsiders_beside(victim: Decision, decisions: Mapping[str, Decision]) -> lis
 
 def names_of(tenant_ids: Iterable[str], services: Services) -> str:
     tenants = services.registry.tenants
-    return ", ".join(
-        sorted(tenants[each].name for each in tenant_ids if each in tenants)[:MOST_NAMES]
-    )
+    known = (tenants[each] for each in tenant_ids if each in tenants)
+    names = sorted(mention(tenant, services.registry, quoted=False) for tenant in known)
+    return ", ".join(names[:MOST_NAMES])
 
 
 class OutsiderReports:
@@ -50,6 +51,6 @@ class OutsiderReports:
             for name in outsiders_beside(decision, plan.decisions) if lost else ():
                 if name not in self._reported_at:
                     self._reported_at[name] = now
-                    cost = f"costs {tenants[victim].name} {lost}"
+                    cost = f"costs {names_of([victim], self._services)} {lost}"
                     message = f"takes no part in sharing, and {cost}; {REMEDY}"
                     self._services.events.record("outsider", message, tenants[name], gpu=uuid)

@@ -15,6 +15,7 @@ from gpuwarden.model.limits import EffectiveLimits
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import ProcessSlot
 from gpuwarden.node.holders import Holder, Holders
+from gpuwarden.node.privacy import mention
 from gpuwarden.node.services import Services
 from gpuwarden.node.totals import CardTotals
 from gpuwarden.text import mebibytes
@@ -170,7 +171,8 @@ class MemoryAccounts:
         what = "an allocation" if new == 1 else f"{new} allocations"
         message = f"{what} failed because GPU {self._index} itself had no room"
         if largest := max(sizes, key=sizes.__getitem__, default=None):
-            message += f"; {tenants[largest].name!r} holds the most, {mebibytes(sizes[largest])}"
+            holder = mention(tenants[largest], self._services.registry)
+            message += f"; {holder} holds the most, {mebibytes(sizes[largest])}"
         self._services.events.record("memory_full", message, tenants[tenant_id], gpu=uuid)
 
     def _report_refusals(self, tenant_id: str, slot_table: SlotTable, uuid: str) -> None:

@@ -9,6 +9,7 @@ from gpuwarden.discovery.registry import Registry
 from gpuwarden.model.event import EventKind
 from gpuwarden.model.swap import Ruling, Scene, Seat, Wait
 from gpuwarden.node.events import Events
+from gpuwarden.node.privacy import mention
 from gpuwarden.text import mebibytes
 
 EVENT_INTERVAL = 10.0
@@ -81,7 +82,8 @@ class Reports:
         if pool := ruling.short_pool.get(seat):
             return f"{pool} has no room for what neighbours would have to swap out"
         if owner := ruling.short_request.get(seat):
-            return f"the memory_request of {self._registry.tenants[owner].name!r} keeps the room"
+            keeper = mention(self._registry.tenants[owner], self._registry)
+            return f"the memory_request of {keeper} keeps the room"
         return None
 
     def _say(
