@@ -11,7 +11,7 @@ from gpuwarden.model.owner import Owner
 from gpuwarden.model.precedence import Layer
 from gpuwarden.model.tenant import Tenant
 
-_EACH_TENANTS_OWN = ("default", "user", "api")
+_EACH_TENANTS_OWN = ("default", "user", "owner", "api")
 
 
 def person(owner: Owner | None) -> int | None:

@@ -278,7 +278,7 @@ class Registry:
         )
         # Its runtime may have answered, or the config changed, while the file was being written.
         latest = self.tenants.get(tenant.id, tenant)
-        found = {"container": latest.container, "owner": latest.owner}
+        found = {"container": latest.container, "owner": latest.owner, "shards": latest.shards}
         self._adopt(named(tenant.model_copy(update=found), self.operator))
 
     def _adopt(self, tenant: Tenant) -> None:

@@ -26,6 +26,7 @@ from gpuwarden.node.queue.entries import Entries, Entry, JobView, since_boot
 from gpuwarden.node.queue.line import Line, Standing
 from gpuwarden.node.queue.permission import check_budget, check_number, tenant_to_join
 from gpuwarden.node.queue.survey import is_parked
+from gpuwarden.node.user_limits import check_user_limits, check_user_requests
 from gpuwarden.node.visibility import Visibility, naming
 
 MOST_QUEUED, MOST_QUEUED_EACH = 1024, 100
@@ -110,6 +111,7 @@ class Runs:
             raise ForbiddenError(
                 "the agent cannot limit this user's jobs; run it as root"
             ) from None
+        check_user_limits(caller, request.limits, self._services)
         check_budget(self._services, owner, request.limits)
         if not request.gpus:
             check_number(self._services, owner)
@@ -197,6 +199,8 @@ class Runs:
 
         def admit(new: Tenant) -> None:
             self._admission.check_run(new, visibility)
+            if caller.role == "user":
+                check_user_requests(None, new, self._services)
             caller.confirm()
 
         tenant = await self._registry.start_run(run, request.name, request.command, admit)
