@@ -1,2 +1,2 @@
-add_executable(gw-sched dispatch.c main.c meter.c policy.c roster.c tenants.c)
+add_executable(gw-sched dispatch.c groups.c main.c meter.c policy.c roster.c tenants.c)
 install(TARGETS gw-sched RUNTIME DESTINATION ${GPUWARDEN_NATIVE_DIR})

@@ -42,9 +42,29 @@
 /* What all of a card's tenants are doing. */
 struct scene {
   int runners, newcomers, neighbours;
-  int highest; /* of the priorities that have lately had work */
-  int holder_priority;
+  int highest; /* of the priorities at the top that have lately had work */
+  const struct entity *holder;
 };
+
+static struct group *group_at(const struct card *card, int index) {
+  return (struct group *)card->contenders[card->count + index];
+}
+
+/* What stands for it at the top. */
+static const struct entity *top_of(const struct entity *e) { return e->group ? e->group : e; }
+
+static bool outranks(const struct entity *a, const struct entity *b) {
+  return a->group == b->group ? a->priority > b->priority
+                              : top_of(a)->priority > top_of(b)->priority;
+}
+
+static bool holds_card(const struct contender *c) {
+  return c->entity.holds && top_of(&c->entity)->holds;
+}
+
+static bool is_throttled(const struct contender *c) {
+  return c->entity.throttled || top_of(&c->entity)->throttled;
+}
 
 bool dispatch_is_stuck(const struct contender *c) { return c->reading.running_for >= STUCK_AFTER; }
 
@@ -102,16 +122,18 @@ static double part_of_card(const struct contender *c, const struct scene *scene,
 }
 
 static struct scene survey(const struct card *card, int64_t now) {
-  struct scene scene = {.highest = -1, .holder_priority = -1};
+  struct scene scene = {.highest = -1};
+  for (int i = 0; i < card->group_count; i++) group_at(card, i)->highest = -1;
   FOR_EACH(c, card) {
-    int priority = c->entity.priority;
     scene.runners += is_working(c);
     scene.newcomers += is_newcomer(c, now);
     scene.neighbours += c->active_at && now - c->active_at < NEIGHBOUR_FOR;
-    if (c->active_at && now - c->active_at < HIGHER_FOR && priority > scene.highest) {
-      scene.highest = priority;
+    if (c->active_at && now - c->active_at < HIGHER_FOR) {
+      struct group *group = (struct group *)c->entity.group;
+      scene.highest = (int)max_ns(scene.highest, top_of(&c->entity)->priority);
+      if (group) group->highest = (int)max_ns(group->highest, c->entity.priority);
     }
-    if (c->entity.holds) scene.holder_priority = priority;
+    if (holds_card(c)) scene.holder = &c->entity;
   }
   return scene;
 }
@@ -144,30 +166,48 @@ static void charge(struct contender *c, const struct scene *scene, int64_t now) 
     c->ahead = max_ns(c->ahead - elapsed, -c->quantum);
   } else if (c->reading.waiting) {
     c->totals.held += elapsed;
-    bool yields = !c->entity.throttled && scene->holder_priority > c->entity.priority;
+    bool yields = !is_throttled(c) && scene->holder && outranks(scene->holder, &c->entity);
     c->totals.yielded += yields * elapsed;
   }
   enum want want = want_of(c, elapsed, now);
-  c->doubted = c->entity.holds && want < WANT_READY && want < c->entity.want && !c->doubted;
+  c->doubted = holds_card(c) && want < WANT_READY && want < c->entity.want && !c->doubted;
   if (!c->doubted) c->entity.want = want;
   c->entity.running = (is_working(c) && c->reading.is_long) || now < c->rest_until;
   c->entity.used = dense + sparse;
 }
 
+static void set_quantum(struct card *card, struct entity *e, int64_t quantum, bool alone) {
+  if (alone && e->limit < 1) quantum = min_ns(quantum, (int64_t)(e->limit * LONE_PERIOD));
+  if (!e->holds || e->quantum > quantum) e->quantum = jittered(card, quantum);
+}
+
+static bool is_beside_higher(const struct contender *c, const struct scene *scene) {
+  const struct group *group = (const struct group *)c->entity.group;
+  return scene->highest > top_of(&c->entity)->priority ||
+         (group && group->highest > c->entity.priority);
+}
+
+/* Short turns are for a lone gate. They would cut a paused member's turn into many stops. */
+static void pace_groups(struct card *card, const struct scene *scene) {
+  bool alone = scene->neighbours < 2;
+  FOR_EACH(c, card) alone &= c->gate != NULL;
+  for (int i = 0; i < card->group_count; i++) {
+    struct group *group = group_at(card, i);
+    set_quantum(card, &group->entity, group->quantum, alone);
+  }
+}
+
 static void set_pace(struct card *card, struct contender *c, const struct scene *scene,
                      int64_t now) {
   bool alone = scene->neighbours < 2;
-  int64_t quantum = c->quantum;
-  if (alone && c->entity.limit < 1)
-    quantum = min_ns(quantum, (int64_t)(c->entity.limit * LONE_PERIOD));
   if (!c->gate) {
     c->entity.quantum = c->quantum;
     c->entity.is_paused = true;
-  } else if (!c->entity.holds || c->entity.quantum > quantum) {
-    c->entity.quantum = jittered(card, quantum);
+  } else {
+    set_quantum(card, &c->entity, c->quantum, alone);
   }
   int64_t batch = alone && !may_spin(c, now) ? LONE_BATCH : CONTENDED_BATCH;
-  c->batch = scene->highest > c->entity.priority ? BATCH_BESIDE_HIGHER : min_ns(batch, c->quantum);
+  c->batch = is_beside_higher(c, scene) ? BATCH_BESIDE_HIGHER : min_ns(batch, c->quantum);
   if (c->gate && c->gate->batch_ns != c->batch) c->gate->batch_ns = (uint32_t)c->batch;
 }
 
@@ -176,7 +216,7 @@ static bool is_needed_by_kin(const struct contender *c, int64_t now) {
   if (!c->reading.waiting || !may_spin(c, now)) return false;
   double debt = policy_debt(&c->entity);
   return kin_outweighs(c->kin, debt, last_round(now)) ||
-         (is_rank(c, now) && c->entity.throttled && kin_outweighs(c->node, debt, last_round(now)));
+         (is_rank(c, now) && is_throttled(c) && kin_outweighs(c->node, debt, last_round(now)));
 }
 
 static bool may_run(const struct contender *c, int64_t now) {
@@ -184,7 +224,7 @@ static bool may_run(const struct contender *c, int64_t now) {
   /* A batch that stands still may be waiting for that work, or be the remains of a fault. */
   if (dispatch_is_stuck(c) && c->reading.waiting) return true;
   /* Whether a blocked stream has come free shows only if its fence is open. */
-  if (c->reading.blocked && !c->entity.want && !c->entity.throttled) return true;
+  if (c->reading.blocked && !c->entity.want && !is_throttled(c)) return true;
   return is_needed_by_kin(c, now) || now < c->flush_until || now - c->open_at > LONGEST_HOLD;
 }
 
@@ -249,13 +289,14 @@ static int64_t time_to_next_look(const struct contender *c, const struct scene *
   if (r->running && c->switched_at == now && !r->is_long) return SECOND_LOOK;
   if (r->running) return now - c->open_at < c->quantum ? SHORTEST_POLL : LONGEST_POLL;
   if (may_spin(c, now)) return USUAL_POLL; /* Another card may need its work, and cannot say. */
-  bool only_waits = r->waiting && (c->entity.want == WANT_STALLED || c->entity.throttled);
-  return only_waits && !c->entity.holds ? INT64_MAX : USUAL_POLL;
+  bool only_waits = r->waiting && (c->entity.want == WANT_STALLED || is_throttled(c));
+  return only_waits && !holds_card(c) ? INT64_MAX : USUAL_POLL;
 }
 
 int64_t dispatch(struct card *card, int64_t now) {
+  int entities = card->count + card->group_count;
   if (!card->anyone_awake) { /* Nobody was waiting in the time since the last pass. */
-    policy_step(card->contenders, card->count, now - card->stepped_at);
+    policy_step(card->contenders, entities, now - card->stepped_at);
     card->stepped_at = now;
   }
   FOR_EACH(c, card) look(card, c, now);
@@ -264,7 +305,8 @@ int64_t dispatch(struct card *card, int64_t now) {
     charge(c, &scene, now);
     set_pace(card, c, &scene, now);
   }
-  int64_t wait = policy_step(card->contenders, card->count, now - card->stepped_at);
+  pace_groups(card, &scene);
+  int64_t wait = policy_step(card->contenders, entities, now - card->stepped_at);
   card->stepped_at = now;
   card->runners = scene.runners;
   card->anyone_awake = false;

@@ -29,9 +29,16 @@ struct contender {
   struct meter meter;
 };
 
+/* One person's tenants on one card. */
+struct group {
+  struct entity entity; /* first, as in a contender */
+  int64_t quantum;
+  int highest; /* of its members' priorities that have lately had work */
+};
+
 struct card {
-  struct entity **contenders;
-  int count, runners;
+  struct entity **contenders; /* `count` of them, and then their groups */
+  int count, group_count, runners;
   bool anyone_awake;
   int64_t stepped_at;
   unsigned seed;

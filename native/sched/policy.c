@@ -83,6 +83,8 @@ static void settle(struct level level, int64_t elapsed) {
   FOR_EACH(e, level) {
     /* Only the limit counts GPU time alone. To the neighbours, a held card is a used one. */
     int64_t spent = e->holds && e->open ? max_ns(e->used, elapsed - by_others) : e->used;
+    /* What its paused members used is a guess, and how long it held the card is not. */
+    if (e->is_mixed && e->is_paused && e->open) spent = max_ns(elapsed - by_others, 0);
     /* A reservation is GPU time too, but it buys at most twice as much of a held card. */
     double against_reservation = (double)max_ns(e->used, spent / 2);
     if (!holder) {
@@ -121,10 +123,14 @@ static bool preempts(const struct entity *e, const struct entity *holder) {
   return !e->had_more && holder->turn >= TIME_SLICE && goes_before(e, holder);
 }
 
+static bool has_turn_left(const struct entity *e) {
+  return e->turn < e->quantum || (e->is_group && e->is_paused);
+}
+
 static struct entity *choose(struct level level) {
   struct entity *holder = NULL, *next = NULL;
   FOR_EACH(e, level) {
-    if (e->holds && e->want && !e->throttled && e->turn < e->quantum) holder = e;
+    if (e->holds && e->want && !e->throttled && has_turn_left(e)) holder = e;
   }
   FOR_EACH(e, level) {
     if (e == holder || !e->want || e->throttled || (holder && !preempts(e, holder))) continue;
@@ -163,20 +169,35 @@ static void open_gates(struct level level, const struct entity *holder) {
 
 static void sum_up(struct entity *group, struct level members) {
   group->want = WANT_NOTHING;
-  group->running = false;
+  group->running = group->is_paused = false;
   group->used = 0;
+  bool drains = false, has_gate = false;
   FOR_EACH(e, members) {
     if (!e->throttled && e->want > group->want) group->want = e->want;
     group->running |= e->running;
+    group->is_paused |= e->is_paused && e->holds && e->open && !e->throttled && has_turn_left(e);
     group->used += e->used;
+    drains |= e->is_paused && e->since_turn < DRAIN;
+    has_gate |= !e->is_paused && is_ready(e);
   }
+  group->is_mixed = drains && has_gate;
+  group->is_paused |=
+      group->is_mixed && group->holds && group->turn < DRAIN_QUANTA * group->quantum;
 }
 
-double policy_debt(const struct entity *e) { return most(-e->credit, e->vtime * e->weight); }
+double policy_debt(const struct entity *e) {
+  double own = most(-e->credit, e->vtime * e->weight);
+  return e->group ? most(own, policy_debt(e->group)) : own;
+}
+
+/* As much of `span` as it can run for before its limit stops it. */
+static double within_limit(const struct entity *e, double span) {
+  return e->limit < 1 ? least(span, (e->credit + debt_bound(e)) / (1 - e->limit)) : span;
+}
 
 int64_t policy_turn_left(const struct entity *e) {
-  double left = (double)(e->quantum - e->turn);
-  return (int64_t)(e->limit < 1 ? least(left, (e->credit + debt_bound(e)) / (1 - e->limit)) : left);
+  double left = within_limit(e, (double)(e->quantum - e->turn));
+  return (int64_t)(e->group ? within_limit(e->group, left) : left);
 }
 
 static int64_t time_to_next_change(const struct entity *e) {
@@ -184,7 +205,7 @@ static int64_t time_to_next_change(const struct entity *e) {
   if (e->throttled && e->want) {
     left = least(left, -e->credit / e->limit);
   } else if (e->holds && e->open) {
-    left = least(left, (double)policy_turn_left(e));
+    if (!(e->is_group && e->is_paused)) left = least(left, (double)policy_turn_left(e));
   } else if (is_ready(e) && !e->overdue) {
     left = least(left, (starved_bound(e) - e->starved) / floor_of(e));
   }

@@ -15,7 +15,10 @@
  * priority, the second runs only when it has starved, which comes to its 40.
  *
  * A group has the same accounts. Time is divided between groups and ungrouped tenants first, and
- * then, by the same rule, among the members of the group that holds the card. */
+ * then, by the same rule, among the members of the group that holds the card. So a member's terms
+ * count only against its siblings. A group's turn is drawn out to the end of a paused member's, and
+ * then a little for a gated sibling, so that a queue drains at its owner's cost and nobody else's.
+ */
 #ifndef GPUWARDEN_POLICY_H
 #define GPUWARDEN_POLICY_H
 
@@ -30,6 +33,10 @@
 #define MOST_STARVED (40 * MILLISECOND)
 /* The driver's own, between tenants that are on the card together. A peer cuts no turn shorter. */
 #define TIME_SLICE (2 * MILLISECOND)
+/* How long a paused member's queue is given to drain, beside two turns of its gated siblings. */
+#define DRAIN (28 * MILLISECOND)
+/* No group's turn is drawn out for that beyond so many quanta. */
+enum { DRAIN_QUANTA = 3 };
 /* Nobody who has work gets less, so that even the lowest priority can finish and exit. */
 #define LEAST_RESERVATION 0.01
 /* What a sleeper may save of its part by weight: enough to go before a holder in mid-turn. */
@@ -53,12 +60,13 @@ struct entity {
   int64_t burst;        /* for how long `credit` and `owed` grow while it sleeps */
   struct entity *group; /* NULL at the top */
   bool is_group;
-  bool is_paused; /* it would go on running if its turn were cut short */
+  bool is_paused; /* it would go on running if its turn were cut short; for a group, just now */
 
   /* What was seen of it. For a group, the policy works these out. */
   enum want want;
-  bool running; /* a long batch of its is on the card, and will end by itself */
-  int64_t used; /* since the last step */
+  bool running;  /* a long batch of its is on the card, and will end by itself */
+  int64_t used;  /* since the last step */
+  bool is_mixed; /* a group in which a paused member is at work, and a gated one is ready */
 
   double credit, starved, owed, vtime;
   bool throttled, overdue; /* `credit` and `starved` have passed their bounds, and not come back */
@@ -73,7 +81,7 @@ struct entity {
  * holder is busy and nobody's want changes. */
 int64_t policy_step(struct entity *const *entities, int count, int64_t elapsed);
 
-/* How far it is past its limit, or ahead of its peers, in GPU time. */
+/* How far it, or its group, is past its limit or ahead of its peers, in GPU time. */
 double policy_debt(const struct entity *entity);
 
 /* Of the holder's turn, if it uses all of that and nobody cuts it short. */

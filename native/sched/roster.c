@@ -3,12 +3,13 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "groups.h"
 #include "turns.h"
 
 struct member {
   struct contender contender; /* first, so that the policy's pointers are ours too */
   struct row *row;
-  uint64_t serial, domain;
+  uint64_t serial, domain, group_id;
   uint32_t gpu_bit;
   struct tenant *tenant; /* NULL for paused processes */
   struct kin no_kin;
@@ -27,6 +28,7 @@ static struct table *table;
 static struct kin node;
 static struct member *by_row[MOST_ROWS];
 static struct entity *by_domain[MOST_ROWS];
+static struct entity *with_groups[2 * MOST_ROWS]; /* the same, with each domain's groups after it */
 static struct domain domains[MOST_ROWS];
 static int rows_read, member_count, domain_count;
 
@@ -52,8 +54,19 @@ static struct member *admit(struct row *row, uint64_t serial, int64_t now) {
   return m;
 }
 
-static void dismiss(int index) {
+static struct group *group_of(const struct member *m) {
+  return (struct group *)m->contender.entity.group;
+}
+
+static void set_group(struct member *m, uint64_t id, int64_t now) {
+  if (group_of(m)) groups_leave(group_of(m), now);
+  m->contender.entity.group = id ? (struct entity *)groups_join(m->domain, id, now) : NULL;
+  m->group_id = group_of(m) ? id : 0;
+}
+
+static void dismiss(int index, int64_t now) {
   struct member *m = by_row[index];
+  set_group(m, 0, now);
   if (m->tenant) {
     m->tenant->gates_worked &= ~m->gpu_bit;
     dispatch_leave_open(m->contender.gate);
@@ -62,8 +75,17 @@ static void dismiss(int index) {
   by_row[index] = NULL;
 }
 
-/* True if it has moved to another domain. */
-static bool copy_terms(struct member *m) {
+static void copy_group_terms(struct group *group, const struct row *row) {
+  group->entity.reservation = row->group.reservation;
+  group->entity.limit = row->group.limit;
+  group->entity.weight = row->group.weight;
+  group->entity.priority = (int)row->group.priority;
+  group->entity.burst = row->burst_ns;
+  group->quantum = row->group.quantum_ns;
+}
+
+/* True if it has moved to another domain or group. */
+static bool copy_terms(struct member *m, int64_t now) {
   struct row row = *m->row;
   struct contender *c = &m->contender;
   c->entity.reservation = row.reservation;
@@ -75,9 +97,13 @@ static bool copy_terms(struct member *m) {
   c->dense_scale = row.dense_scale;
   c->sparse_scale = row.sparse_scale;
   c->rest = row.rest;
-  bool moved = m->domain != row.domain;
-  if (moved) c->entity.holds = false;
-  m->domain = row.domain;
+  bool moved = m->domain != row.domain || m->group_id != row.group.id;
+  if (moved) {
+    c->entity.holds = false;
+    m->domain = row.domain;
+    set_group(m, row.group.id, now);
+  }
+  if (group_of(m)) copy_group_terms(group_of(m), &row);
   return moved;
 }
 
@@ -93,17 +119,22 @@ static void regroup(int64_t now) {
     if (by_row[i]) by_domain[member_count++] = &by_row[i]->contender.entity;
   }
   qsort(by_domain, (size_t)member_count, sizeof *by_domain, compare_domains);
+  struct entity **next = with_groups;
   for (int i = 0; i < member_count; i++) {
     struct member *m = MEMBER(i);
     if (!i || m->domain != MEMBER(i - 1)->domain) {
-      struct card card = {.contenders = &by_domain[i], .stepped_at = now, .seed = (unsigned)now};
+      struct card card = {.contenders = next, .stepped_at = now, .seed = (unsigned)now};
       domains[domain_count++] = (struct domain){card, now};
     }
     m->home = &domains[domain_count - 1];
     struct card *card = &m->home->card;
+    *next++ = by_domain[i];
     card->count++;
     card->anyone_awake |= !m->contender.asleep;
     card->stepped_at = min_ns(card->stepped_at, m->contender.looked_at);
+    if (i + 1 == member_count || m->domain != MEMBER(i + 1)->domain) {
+      next += card->group_count = groups_list(m->domain, next);
+    }
   }
 }
 
@@ -113,11 +144,11 @@ void roster_read(int64_t now) {
   for (int i = 0; i < rows_read; i++) {
     uint64_t serial = __atomic_load_n(&table->rows[i].serial, __ATOMIC_ACQUIRE);
     if (by_row[i] && by_row[i]->serial != serial) {
-      dismiss(i);
+      dismiss(i, now);
       changed = true;
     }
     if (!by_row[i] && serial) changed |= (by_row[i] = admit(&table->rows[i], serial, now)) != NULL;
-    if (by_row[i]) changed |= copy_terms(by_row[i]);
+    if (by_row[i]) changed |= copy_terms(by_row[i], now);
   }
   if (changed) regroup(now);
   for (int i = 0; i < domain_count; i++) domains[i].due = now;
@@ -125,7 +156,7 @@ void roster_read(int64_t now) {
 
 void roster_forget(const struct tenant *tenant, int64_t now) {
   for (int i = 0; i < rows_read; i++) {
-    if (by_row[i] && by_row[i]->tenant == tenant) dismiss(i);
+    if (by_row[i] && by_row[i]->tenant == tenant) dismiss(i, now);
   }
   regroup(now);
 }

@@ -15,6 +15,13 @@ struct totals {
   int64_t running;       /* with a batch on the card, shared with others or not */
 };
 
+/* Those of the person whose tenant a row is. Each of the group's rows repeats them. */
+struct group_terms {
+  uint64_t id; /* rows of one domain with the same one are a group; zero for none */
+  double reservation, limit, weight;
+  int64_t priority, quantum_ns;
+};
+
 /* One tenant's gate on one GPU, or its paused processes there. */
 struct row {
   uint64_t serial; /* written last; zero if the row is free, and never used twice */
@@ -26,6 +33,7 @@ struct row {
   double dense_scale, sparse_scale; /* the PID's corrections to what it is charged */
   double gain;                      /* and to how long paused processes run for each turn */
   double rest; /* for how long the card is left to them after a turn, as a multiple of it */
+  struct group_terms group;
 
   /* The scheduler writes these. They outlast it, and its successor goes on from them. */
   uint64_t counted_for; /* a serial */

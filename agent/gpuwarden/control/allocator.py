@@ -2,15 +2,20 @@
 
 Reservations go first, then the rest by priority and, within that, by weight. A gate needs no such
 figure. It is what `status` shows, what a pause is steered to, and what cheating is judged by.
+
+A person's tenants bid as one, and then divide what they get by the same rule.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TypeVar
 
-from gpuwarden.model.entitlement import Entitlement
+from gpuwarden.model.entitlement import Entitlement, Group
 from gpuwarden.model.record import record
 
 FLOOR = 0.01  # LEAST_RESERVATION in the scheduler, which even the lowest priority gets
+
+Key = TypeVar("Key", bound=Hashable)
 
 
 @record
@@ -33,11 +38,37 @@ class Bid:
 
 def allocate(bids: Mapping[str, Bid]) -> dict[str, float]:
     """What each may use. One that wants less than that has room to grow into."""
+    return allocate_by_group(bids)[0]
+
+
+def allocate_by_group(bids: Mapping[str, Bid]) -> tuple[dict[str, float], dict[Group, float]]:
+    """And what each group may use, of those that want more."""
+    top: dict[str | Group, Bid] = {}
+    groups: dict[Group, dict[str, Bid]] = {}
+    for name, bid in bids.items():
+        if group := bid.entitlement.group:
+            groups.setdefault(group, {})[name] = bid
+        else:
+            top[name] = bid
+    for group, members in groups.items():
+        top[group] = Bid(group.entitlement, min(sum(bid.need for bid in members.values()), 1.0))
+    targets, spent = {}, {}
+    for key, target in _divide(1.0, top).items():
+        if not isinstance(key, Group):
+            targets[key] = target
+            continue
+        targets |= _divide(target, groups[key])
+        if target < top[key].wanted - FLOOR:
+            spent[key] = target
+    return targets, spent
+
+
+def _divide(room: float, bids: Mapping[Key, Bid]) -> dict[Key, float]:
     owed = sum(bid.owed for bid in bids.values())
-    if owed > 1:
-        scale = min(_level(1, ((b.owed, b.reservation) for b in bids.values() if b.owed)), 1)
+    if owed > room:
+        scale = min(_level(room, ((b.owed, b.reservation) for b in bids.values() if b.owed)), 1)
         return {name: scale * bid.reservation for name, bid in bids.items()}
-    spare, targets = 1 - owed, {}
+    spare, targets = room - owed, {}
     for rank in sorted({bid.entitlement.priority.rank for bid in bids.values()}, reverse=True):
         peers = {
             name: (bid, bid.entitlement.weight or 1)
@@ -48,8 +79,9 @@ def allocate(bids: Mapping[str, Bid]) -> dict[str, float]:
         for name, (bid, weight) in peers.items():
             spare -= min(bid.need - bid.owed, level * weight)
             to_others = owed - bid.owed
-            most = min(bid.reservation + level * weight, bid.entitlement.most, 1 - to_others)
-            targets[name] = max(most, bid.reservation / max(to_others + bid.reservation, 1))
+            most = min(bid.reservation + level * weight, bid.entitlement.most, room - to_others)
+            crowding = max((to_others + bid.reservation) / room, 1)
+            targets[name] = max(most, bid.reservation / crowding)
     return targets
 
 

@@ -14,6 +14,7 @@ from gpuwarden.control.state import (
 from gpuwarden.control.trust import TOLERATED_EXCESS
 from gpuwarden.control.tuning import Gains, Tuning
 from gpuwarden.control.usage import LAG_SECONDS, SMOOTHING_SECONDS, Basis, smoothed
+from gpuwarden.model.entitlement import Group
 from gpuwarden.model.plan import Mode, Spent
 from gpuwarden.model.record import record, replace
 from gpuwarden.model.sample import Counters, Presence, Sample, Window
@@ -71,8 +72,36 @@ def learn(
         tenants[name] = _steer(tenant, sample.tenants[name], seen, counters, tuning)
         held = _held(tenant, counters)
         spent[name] = Spent(max(usage, 0.0) * window.seconds, held * window.seconds)
+    if state.people:
+        tenants |= _note_group_shortfalls(tenants, sample, division, loop_seconds)
     state = replace(state, tenants=tenants, device_means=division.means, basis=division.basis)
     return replace(state, sampled_at=now), spent
+
+
+def _note_group_shortfalls(
+    tenants: dict[str, TenantState], sample: Sample, division: Division, seconds: float
+) -> dict[str, TenantState]:
+    """A budget's cores are due to all of a person's tenants together."""
+    groups: dict[Group, set[str]] = {}
+    for name, tenant in tenants.items():
+        if group := tenant.entitlement.group:
+            groups.setdefault(group, set()).add(name)
+    noisy, noted = division.basis is Basis.CREDITS, {}
+    span = SMOOTHING_SECONDS / (NOISY_WEIGHT if noisy else 1)
+    for group, names in groups.items():
+        share, busy = group.entitlement.guarantee, names & division.active
+        able = (
+            n for n in busy if not (sample.tenants[n].is_swapped or sample.tenants[n].is_moving)
+        )
+        wanted = sum(min(tenants[n].wanted, tenants[n].entitlement.most) for n in able)
+        due = share if wanted >= share and division.active - names else 0.0
+        got = sum(division.usage.get(name, 0.0) for name in names)
+        for name in names:
+            shortfall = tenants[name].group_shortfall.updated(
+                due if name in busy else 0.0, got, sample.now, seconds, span, noisy=noisy
+            )
+            noted[name] = replace(tenants[name], group_shortfall=shortfall)
+    return noted
 
 
 def _credit(sample: Sample, window: Window) -> dict[str, float]:
@@ -117,6 +146,8 @@ def _steer(
     usage = max(smoothed(tenant.usage, seen.usage, seen.seconds, min(span, tenant.watched_for)), 0)
     if target is None:
         return replace(tenant, usage=usage, wanted=min(usage * HEADROOM, 1.0))
+    if tenant.entitlement.group:  # Its share is due only out of what its owner gets.
+        share = min(share, target)
     if counters is None:
         allowed, gate = target, tenant.gate
         # While it gets no turns, the lag in a remainder would look like work that outlasts a stop.
@@ -128,7 +159,7 @@ def _steer(
         # The target lags when neighbours come and go, and the time that a gate stood open does not.
         # Nor is it a cheat for work that it showed, though a neighbour's lies made that look less.
         shown = max(counters.dense, counters.running) + counters.sparse * tenant.gate.scales[1]
-        allowed = max(target, min(counters.open, max(presence.entitlement.most, shown)))
+        allowed = max(target, min(counters.open, max(presence.entitlement.bound, shown)))
         pause = PauseLoop()
         gate = _correct_gate(tenant, presence, seen, counters, tuning.gate)
         unhindered = _unhindered(shown, counters.held)

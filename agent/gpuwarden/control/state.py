@@ -10,7 +10,7 @@ from gpuwarden.control.sampler_phase import SAMPLER_PERIOD
 from gpuwarden.control.shortfall import Shortfall
 from gpuwarden.control.trust import Trust
 from gpuwarden.control.usage import Basis, DeviceMeans
-from gpuwarden.model.entitlement import Entitlement
+from gpuwarden.model.entitlement import Entitlement, Group
 from gpuwarden.model.plan import Mode
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters, Presence, Sample
@@ -31,6 +31,7 @@ class TenantState:
     pause: PauseLoop = PauseLoop()
     trust: Trust = Trust()
     shortfall: Shortfall = Shortfall()
+    group_shortfall: Shortfall = Shortfall()  # of all its owner's tenants together
     counters: Counters | None = None
     usage: float | None = None
     watched_for: float = 0.0  # since its target last jumped
@@ -48,6 +49,8 @@ class State:
     sampled_at: float | None = None
     stranger_at: float = NEVER
     is_scheduled: bool = False
+    people: frozenset[int] = frozenset()  # the uids of the groups that have lately been here
+    budgets: Mapping[Group, float] = field(default_factory=dict)  # of those that want more
     basis: Basis = Basis.ALONE
     # With when each left. A tenant of short-lived processes must not start afresh with each.
     absent: Mapping[str, tuple[float, TenantState]] = field(default_factory=dict)
@@ -84,7 +87,8 @@ def mode_of(tenant: TenantState, presence: Presence, now: float) -> Mode:
         return Mode.NONE
     if gate_holds(tenant, presence, now):
         return Mode.GATE
-    return Mode.PAUSE if presence.entitlement.has_limits else Mode.NONE
+    entitlement = presence.entitlement
+    return Mode.PAUSE if entitlement.has_limits or entitlement.group else Mode.NONE
 
 
 def counter_rates(before: Counters | None, after: Counters | None, seconds: float) -> Counters:

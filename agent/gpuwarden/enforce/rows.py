@@ -12,6 +12,18 @@ from gpuwarden.model.sample import Counters
 
 
 @record
+class GroupTerms:
+    """On which all of one person's rows in a domain compete, as one."""
+
+    id: int  # not zero
+    reservation: float
+    limit: float
+    weight: float
+    priority: int
+    quantum: float
+
+
+@record
 class Terms:
     """On which one gate, or one tenant's paused processes, compete. Times are seconds."""
 
@@ -24,6 +36,15 @@ class Terms:
     scales: tuple[float, float] = (1.0, 1.0)
     gain: float = 1.0
     rest: float = 0.0
+    group: GroupTerms | None = None
+
+
+def _write_group(into: table.GroupTerms, group: GroupTerms | None) -> None:
+    """The scheduler may be reading, so it must never find an id beside terms that are zero."""
+    if group:
+        into.reservation, into.limit, into.weight = group.reservation, group.limit, group.weight
+        into.priority, into.quantum_ns = group.priority, round(group.quantum * NANOSECONDS)
+    into.id = group.id if group else 0
 
 
 class Rows:
@@ -49,6 +70,7 @@ class Rows:
             row.priority, row.quantum_ns = terms.priority, round(terms.quantum * NANOSECONDS)
             row.dense_scale, row.sparse_scale = terms.scales
             row.burst_ns, row.gain, row.rest = self._burst_ns, terms.gain, terms.rest
+            _write_group(row.group, terms.group)
             row.serial = serial
             self._rows[key], self.has_changed = (row, terms), True
         return serial

@@ -17,6 +17,17 @@ class Totals(Structure):
     )
 
 
+class GroupTerms(Structure):
+    _fields_ = (
+        ("id", c_uint64),
+        ("reservation", c_double),
+        ("limit", c_double),
+        ("weight", c_double),
+        ("priority", c_int64),
+        ("quantum_ns", c_int64),
+    )
+
+
 class Row(Structure):
     _fields_ = (
         ("serial", c_uint64),
@@ -33,6 +44,7 @@ class Row(Structure):
         ("sparse_scale", c_double),
         ("gain", c_double),
         ("rest", c_double),
+        ("group", GroupTerms),
         ("counted_for", c_uint64),
         ("totals", Totals),
         ("is_stuck", c_uint64),

@@ -31,8 +31,21 @@ class Entitlement:
     weight: int | None = None  # counts as 1 if not given
     ceiling: float | None = None
     priority: Priority = Priority.NORMAL
-    # Whether it has a share, cap, weight, ceiling or priority. One with none is never paused.
+    # Whether it has a share, cap, weight, ceiling or priority. One with none is paused
+    # only for its owner's budget.
     has_limits: bool = True
+    # Its owner's budget. With one, the terms above count only among that person's tenants.
+    group: "Group | None" = None
+
+    @property
+    def top(self) -> "Entitlement":
+        """The terms on which it meets other people."""
+        return self.group.entitlement if self.group else self
+
+    @property
+    def bound(self) -> float:
+        """What it may use of an idle card, given its owner's budget too."""
+        return min(self.most, self.top.most)
 
     @property
     def guarantee(self) -> float:
@@ -56,6 +69,14 @@ class Entitlement:
         if self.policy is not Policy.STRICT:
             return self.policy is Policy.ELASTIC
         return self.has_time_limit and (self.share is None or self.priority is not Priority.NORMAL)
+
+
+@record
+class Group:
+    """One person's tenants on a card, which compete as one."""
+
+    uid: int
+    entitlement: Entitlement
 
 
 WATCHED_ONLY = Entitlement(policy=Policy.OFF, has_limits=False)

@@ -54,6 +54,8 @@ class Decision:
     )  # of the dense and sparse time that its gate is charged
     pause: Pause | None = None
     instance: InstanceIds | None = None  # under MIG, where it competes, if that is one place
+    group_size: int = 1  # how many tenants there share its owner's budget
+    budget: float | None = None  # what its owner may use now, if that is what holds it back
 
 
 @record
@@ -66,7 +68,8 @@ class Spent:
 
 @record
 class Plan:
-    is_scheduled: bool = False  # some tenant has a share, ceiling, weight or priority
+    is_scheduled: bool = False  # there is a limit on time, or a person has a neighbour
     busy: float | None = None
     decisions: Mapping[str, Decision] = field(default_factory=dict)
     spent: Mapping[str, Spent] = field(default_factory=dict)
+    people: frozenset[int] = frozenset()  # the uids of the groups that have lately been here

@@ -50,7 +50,8 @@ def _joined(plans: dict[InstanceIds, Plan]) -> Plan:
                 decisions[name] = replace(min(other, decision, key=_strictness), instance=None)
             else:
                 decisions[name] = replace(decision, instance=ids)
-    return Plan(any(plan.is_scheduled for plan in plans.values()), None, decisions, spent)
+    people = frozenset(uid for plan in plans.values() for uid in plan.people)
+    return Plan(any(plan.is_scheduled for plan in plans.values()), None, decisions, spent, people)
 
 
 def _presence(on_card: Presence, held: Sequence[Holder]) -> Presence:

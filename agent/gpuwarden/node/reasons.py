@@ -53,7 +53,17 @@ def share_in_words(entitlement: Entitlement, decision: Decision) -> str:
         return "held to its part by weight" if decision.throttled else "within its part by weight"
     if decision.throttled:
         return "held to the time that other tenants leave"
+    if entitlement.group and entitlement.top.most < (ceiling or 1):
+        return "within its owner's budget"
     return "within its ceiling" if ceiling else "no limit on its share"
+
+
+def budget_in_words(decision: Decision) -> str | None:
+    if decision.budget is None:
+        return None
+    gives = f"{round(100 * decision.budget)} % of the GPU"
+    among = f" between {decision.group_size} tenants" if decision.group_size > 1 else ""
+    return f"held by its owner's budget, which now gives {gives}{among}"
 
 
 def reasons_for(
@@ -121,6 +131,8 @@ def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services
         services.sharing.entitlement(tenant.id, uuid),
         services.registry.limits(tenant.id, uuid),
     )
+    if entitlement.group and decision.mode is Mode.NONE and not entitlement.has_time_limit:
+        return "no limit on its share"
     if not (entitlement.share or limits.share or limits.weight or limits.ceiling):
         if decision.mode is Mode.NONE:
             return "no limit on its share"
@@ -136,7 +148,7 @@ def _compute(tenant: Tenant, card: Card, uuid: str, decision: Decision, services
         return "its time is not limited: it has no gate, and no share to be paused to"
     if Finding.CROWDED_OUT in decision.findings:
         return f"share not met: {_crowd(tenant, card, uuid, decision, services)}"
-    return share_in_words(entitlement, decision)
+    return budget_in_words(decision) or share_in_words(entitlement, decision)
 
 
 def _memory(
@@ -172,9 +184,9 @@ def _crowd(tenant: Tenant, card: Card, uuid: str, decision: Decision, services: 
     if names := names_of(outsiders_beside(decision, card.plan.decisions), services):
         return f"a busy tenant takes no part in sharing ({names}); {REMEDY}"
     sharing = (busy.keys() | {tenant.id}) & services.registry.tenants.keys()
-    total = round(
-        100 * sum(services.sharing.entitlement(name, uuid).share or 0 for name in sharing)
-    )
+    entitlements = {name: services.sharing.entitlement(name, uuid) for name in sharing}
+    shares = {each.group or name: each.top.share or 0 for name, each in entitlements.items()}
+    total = round(100 * sum(shares.values()))
     if total > 100:
         return f"the busy tenants' shares add up to {total}"
     return "other work overlaps or delays its turns"

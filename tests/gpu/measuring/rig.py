@@ -50,6 +50,13 @@ def capped(mib=CAP_MIB, cores=None):
     return ["--memory", f"{mib}Mi", *(["--cores", str(cores)] if cores else [])]
 
 
+def as_person(uid):
+    """It needs no account, and can still reach the tests' files, which are root's."""
+    rights = "+dac_override"
+    identity = [f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+    return ["setpriv", *identity, f"--inh-caps={rights}", f"--ambient-caps={rights}"]
+
+
 def watch(start, seconds):
     """Wait until a window has passed."""
     sleep_until(start + seconds)
@@ -170,12 +177,14 @@ class Rig(ExitStack):
             "spread as tenant, %": derived.spread(rates[tenant]),
         }
 
-    def spawn(self, name, command, options=None, **variables):
+    def spawn(self, name, command, options=None, *, uid=None, **variables):
         """A program of the tests' own: under `gpuwarden run`, unless `options` is None."""
         name, scratch = f"{next(serials):02}-{name}", self.site.scratch
         self.agent.open()
         if options is not None:
             command = [*GPUWARDEN, "run", "--name", name, *options, "--", *command]
+        if uid is not None:
+            command = [*as_person(uid), *command]
         caches = {cache: str(scratch / cache / name) for cache in CACHES}
         environment = self.site.environment | caches | variables
         self._workers.append(Worker(name, command, environment, scratch, TIMEOUT))

@@ -59,6 +59,10 @@ def crowd(share):
     return {"least work": near(share, 1), "most work": near(share, 1)}
 
 
+def people(names):
+    return {f"{name}'s work": near(100 / len(names), 3) for name in names}
+
+
 def under_mps(share):
     return {"work": near(share, 3), "reported less work": near(0, 3)} | all_true("on the gate")
 

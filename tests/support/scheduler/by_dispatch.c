@@ -7,6 +7,7 @@
 
 static struct gw_gate *gates[MOST_TENANTS];
 static struct contender contenders[MOST_TENANTS];
+static struct group groups[MOST_TENANTS];
 static struct entity *pointers[MOST_TENANTS];
 static struct kin kin[MOST_TENANTS], node;
 static struct card card;
@@ -14,7 +15,9 @@ static int64_t due, next_beat, runs_until[MOST_TENANTS];
 static unsigned seed;
 
 void gates_start(const struct tenant *tenants, int count, unsigned first_seed, int64_t now) {
+  int members = 0, group_count = 0;
   for (int i = 0; i < count; i++) {
+    if (tenants[i].kind == GROUP) continue;
     /* One at a time from the heap, so that a sanitizer sees a read past its end. */
     gates[i] = tenants[i].kind == PAUSED ? NULL : calloc(1, sizeof *gates[i]);
     contenders[i] = (struct contender){.entity = terms_of(&tenants[i]),
@@ -25,10 +28,20 @@ void gates_start(const struct tenant *tenants, int count, unsigned first_seed, i
                                        .kin = &kin[i],
                                        .node = &node,
                                        .looked_at = now};
-    pointers[i] = &contenders[i].entity;
+    if (tenants[i].group >= 0) contenders[i].entity.group = &groups[tenants[i].group].entity;
+    pointers[members++] = &contenders[i].entity;
   }
-  card = (struct card){
-      .contenders = pointers, .count = count, .stepped_at = now, .seed = seed = first_seed};
+  for (int i = 0; i < count; i++) {
+    if (tenants[i].kind != GROUP) continue;
+    groups[i] = (struct group){.entity = terms_of(&tenants[i]), .quantum = tenants[i].quantum};
+    groups[i].entity.is_group = true;
+    pointers[members + group_count++] = &groups[i].entity;
+  }
+  card = (struct card){.contenders = pointers,
+                       .count = members,
+                       .group_count = group_count,
+                       .stepped_at = now,
+                       .seed = seed = first_seed};
   due = next_beat = now;
 }
 

@@ -21,7 +21,7 @@ SANITIZERS = ["-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sa
 
 class Kind(IntEnum):
     GATED = 0
-    GROUP = 1  # only for the policy
+    GROUP = 1
     PAUSED = 2  # only for dispatch, as is the next
     SCRIBBLER = 3  # it runs nothing, and writes garbage to its gate
 
