@@ -20,6 +20,7 @@ from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.procfs import Process, ancestry, boot_id
 from gpuwarden.model.budget import Budget
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
+from gpuwarden.model.groups import in_group
 from gpuwarden.model.limits import EffectiveLimits, Limits
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.precedence import resolve
@@ -108,10 +109,12 @@ class Registry:
         card: EffectiveGpuSettings | None = None,
     ) -> EffectiveLimits:
         """The limits that a tenant would have with this record, config or card settings."""
-        layers = (
-            [] if self.is_protected(tenant) else (operator or self.operator).layers(tenant, gpu)
-        )
-        return resolve(layers, card or (self.card_settings(gpu) if gpu else ANY_CARD))
+        operator = operator or self.operator
+        card = card or (self.card_settings(gpu) if gpu else ANY_CARD)
+        if self.is_protected(tenant):
+            return resolve([], card)
+        limits = resolve(operator.layers(tenant, gpu), card)
+        return in_group(limits, tenant.owner, operator.people.budget(tenant.owner), card)
 
     def budget(self, owner: Owner | None) -> Budget | None:
         return self.operator.people.budget(owner)

@@ -3,22 +3,19 @@
 import time
 from collections.abc import Callable, Collection
 
-from gpuwarden.control.pid import clamp
 from gpuwarden.discovery.registry import process_of
 from gpuwarden.enforce.pacer import Pace
 from gpuwarden.enforce.pages import Pages
 from gpuwarden.enforce.pauser import PauseRequest
 from gpuwarden.enforce.rows import Terms
 from gpuwarden.host.procfs import Process
-from gpuwarden.model.entitlement import Entitlement, Policy
+from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.limits import EffectiveLimits
 from gpuwarden.model.plan import Decision, Finding, Mode, Pause, Plan
 from gpuwarden.node.outsiders import OutsiderReports
 from gpuwarden.node.services import Services
+from gpuwarden.node.terms import gate_terms, needs_fences, pause_terms, shim_terms
 
-# A switch between tenants costs the card some 0.3 ms. A small share has the shorter turns, since it
-# must wait for long after each.
-SHORTEST_QUANTUM, LONGEST_QUANTUM = 0.02, 0.05
 CLEAR_AFTER = 2.0  # many ticks, so that a problem that comes and goes is reported once
 EVASIONS = {
     Finding.EVADES_GATE: (
@@ -51,7 +48,7 @@ class CardEnforcer:
         self.plan, self._on_mig = plan, on_mig
         is_blind = plan.busy is None
         under = (services.sharing.settings(uuid), plan.is_scheduled, is_blind, memory_total, on_mig)
-        if under != self._shown_under or on_mig:
+        if under != self._shown_under or on_mig or plan.people != before.people:
             self._shown, self._shown_under, self._shown_revision = {}, under, None
         self._met = (self._met | plan.decisions.keys()) & services.shim_server.slot_tables.keys()
         self._publish_changes(uuid, before)
@@ -79,14 +76,12 @@ class CardEnforcer:
         services, decision = self._services, self.plan.decisions.get(tenant_id, ABSENT)
         services.sharing.meet(self._index, uuid)
         entitlement = services.sharing.entitlement(tenant_id, uuid)
-        is_fenced = entitlement.has_time_limit or (
-            self.plan.is_scheduled and entitlement.policy is not Policy.OFF
-        )
+        is_fenced = needs_fences(entitlement, self.plan)
         terms = self._gate_terms(uuid, tenant_id, entitlement, decision) if is_fenced else None
         services.scheduler.set_gate(tenant_id, self._index, terms)
         limits = services.registry.limits(tenant_id, uuid)
         cap = None if services.dry_run else limits.memory_cap(self._memory_for(tenant_id))
-        fenced = entitlement if is_fenced else None
+        fenced = shim_terms(entitlement, decision) if is_fenced else None
         pages.limits.publish(
             self._index,
             uuid,
@@ -124,7 +119,7 @@ class CardEnforcer:
         by_place: dict[object, dict[str, float]] = {}
         for tenant_id, decision in self.plan.decisions.items():
             if decision.mode is Mode.GATE and tenant_id in slot_tables:
-                entitlement = services.sharing.entitlement(tenant_id, uuid)
+                entitlement = shim_terms(services.sharing.entitlement(tenant_id, uuid), decision)
                 if share := entitlement.guarantee or entitlement.ceiling:
                     by_place.setdefault(decision.instance, {})[tenant_id] = share
         for shares in by_place.values():
@@ -142,33 +137,18 @@ class CardEnforcer:
         self, uuid: str, tenant_id: str, entitlement: Entitlement, decision: Decision
     ) -> Terms:
         """The gate only keeps the limit of a paused tenant, which competes as such, and of one that
-        has never been here, or it could feign work on a card that it cannot even reach."""
-        competes = not decision.pause and (decision is not ABSENT or tenant_id in self._met)
-        quantum = clamp(2 * entitlement.most * LONGEST_QUANTUM, SHORTEST_QUANTUM, LONGEST_QUANTUM)
-        return Terms(
-            self._domain(decision) if competes else None,
-            entitlement.guarantee,
-            entitlement.most,
-            entitlement.weight or 1,
-            entitlement.priority.rank,
-            self._services.sharing.turn_seconds(uuid) or quantum,
-            decision.scales,
-        )
+        has never been here, nor its owner lately, or it could feign work on a card that it cannot
+        even reach."""
+        is_known = entitlement.group and entitlement.group.uid in self.plan.people
+        has_come = decision is not ABSENT or tenant_id in self._met or is_known
+        domain = self._domain(decision) if has_come and not decision.pause else None
+        return gate_terms(entitlement, decision, domain, self._services.sharing.turn_seconds(uuid))
 
     def _pause(self, uuid: str, tenant_id: str, decision: Decision, pause: Pause) -> PauseRequest:
         services, target = self._services, decision.target or 1.0
         entitlement = services.sharing.entitlement(tenant_id, uuid)
-        terms = Terms(
-            self._domain(decision),
-            min(entitlement.guarantee, pause.limit),
-            pause.limit,
-            entitlement.weight or 1,
-            entitlement.priority.rank,
-            pause.period * min(target, pause.limit),
-            scales=(target / pause.turn, 1.0),
-            gain=pause.duty / pause.turn,
-            rest=pause.rest,
-        )
+        turn = services.sharing.turn_seconds(uuid)
+        terms = pause_terms(entitlement, target, pause, self._domain(decision), turn)
         serial = services.scheduler.set_pause(
             tenant_id, self._index, terms if pause.limit else None
         )
