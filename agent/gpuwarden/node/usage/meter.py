@@ -1,0 +1,214 @@
+"""Turns the cards' running totals into what each tenant has had since the last look."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from gpuwarden.model.booking import Booking
+from gpuwarden.model.swap import Wait
+from gpuwarden.model.tenant import Tenant
+from gpuwarden.node.card import Card
+from gpuwarden.node.node import Node
+from gpuwarden.node.shared_card import SharedCard
+from gpuwarden.node.totals import TenantTotals
+from gpuwarden.node.usage.amounts import CARDS, Account, Amounts
+
+GIB = 1 << 30
+IDLE_AFTER = 60.0
+SAMPLED_WITHIN = 1.5  # of any work, on the slowest card
+STALE_AFTER = 2.0  # A card's reading that is older tells nothing about now.
+
+
+@dataclass(slots=True)
+class _Stay:
+    """One tenant on one card."""
+
+    tenant: Tenant
+    account: Account
+    totals: TenantTotals | None = None
+    gpu_seconds: float = 0.0
+    throttled_seconds: float = 0.0
+    is_new: bool = True
+    quiet_for: float = 0.0
+    quiet_held: float = 0.0  # what turns out to be idle, if the quiet lasts
+
+    def spent(self, totals: TenantTotals | None) -> tuple[float, float]:
+        """Seconds on the GPU and held back, since the last call."""
+        if totals is None:
+            return 0.0, 0.0
+        if totals is not self.totals:
+            self.totals, self.gpu_seconds, self.throttled_seconds = totals, 0.0, 0.0
+        used, self.gpu_seconds = totals.gpu_seconds - self.gpu_seconds, totals.gpu_seconds
+        throttled = totals.throttled_seconds - self.throttled_seconds
+        self.throttled_seconds = totals.throttled_seconds
+        return used, throttled
+
+    def held_idle(self, held: float, seconds: float, *, is_quiet: bool) -> float:
+        if not is_quiet:
+            self.quiet_for = self.quiet_held = 0.0
+            return 0.0
+        self.quiet_for += seconds
+        self.quiet_held += held
+        if self.quiet_for < IDLE_AFTER:
+            return 0.0
+        idle, self.quiet_held = self.quiet_held, 0.0
+        return idle
+
+
+@dataclass
+class Energy:
+    """What a card has drawn, until a sample shows who worked meanwhile."""
+
+    joules: float = 0.0
+    seconds: float = 0.0
+
+    def divide(self, watts: float, tenants: list[Amounts], card: Amounts) -> None:
+        """By GPU time. What a card draws while nobody works on it is its own."""
+        self.joules += watts * card.present
+        self.seconds += card.present
+        if used := sum(each.used for each in tenants):
+            for each in tenants:
+                each.energy = self.joules * each.used / used
+        elif self.seconds > SAMPLED_WITHIN:
+            card.energy = self.joules
+        else:
+            return
+        self.joules = self.seconds = 0.0
+
+
+@dataclass
+class _CardMeter:
+    energy: Energy = field(default_factory=Energy)
+    stays: dict[str, _Stay] = field(default_factory=dict)
+    booked: dict[str, float] = field(default_factory=dict)  # parts of the card
+    sizes: dict[str, float] = field(default_factory=dict)  # of their MIG instances, likewise
+
+
+def _booked_part(booking: Booking, place: SharedCard) -> float:
+    """Either of the two keeps others out, so the larger counts."""
+    memory = booking.memory / place.memory_total if place.memory_total else 0.0
+    return min(max(booking.cores / 100, memory), 1.0)
+
+
+def _card_amounts(
+    tenants: list[Amounts], seconds: float, watts: float | None, energy: Energy
+) -> Amounts:
+    """A card's own account holds the time for which it was seen, and its idle draw."""
+    is_blind = any(each.unknown for each in tenants) and not any(each.used for each in tenants)
+    own = Amounts(present=seconds, unknown=seconds * is_blind)
+    if watts is None or is_blind:
+        own.energy_unknown = seconds
+        for each in tenants:
+            each.energy_unknown = each.present
+    else:
+        energy.divide(watts, tenants, own)
+    return own
+
+
+class Meter:
+    def __init__(self, node: Node) -> None:
+        self._node, self._services = node, node.services
+        self._meters = [_CardMeter() for _ in node.cards]
+        self._basis: object = None
+
+    def look(self, now: float, seconds: float, *, seen: bool) -> Iterator[tuple[Account, Amounts]]:
+        """The last `seconds` were not `seen` if the agent itself stood still."""
+        self._follow_bookings()
+        waiting: set[str] = set()
+        for card, meter in zip(self._node.cards, self._meters, strict=True):
+            if card.identity:
+                is_read = card.reading.processes is not None
+                is_seen = seen and is_read and now - card.reading.taken_at < STALE_AFTER
+                yield from self._on_card(card, card.identity.uuid, meter, seconds, is_seen, waiting)
+
+    def _follow_bookings(self) -> None:
+        registry, sharing = self._services.registry, self._services.sharing
+        places = [place for card in sharing.cards.values() for place in card.places]
+        basis = registry.revision, [(place.key, *place.holders) for place in places]
+        if basis == self._basis:
+            return
+        self._basis, runs = basis, {run.id for run in registry.runs()}
+        for meter in self._meters:
+            meter.booked, meter.sizes = {}, {}
+        for place in places:
+            meter, whole = self._meters[place.index], sharing.cards[place.uuid].memory_total
+            size = place.memory_total / whole if place.memory_total and whole else 1.0
+            for tenant_id in runs.union(place.holders):
+                tenant = registry.tenants.get(tenant_id)
+                if tenant and sharing.counts_on(place, tenant, afresh=False):
+                    limits = registry.limits(tenant_id, place.uuid)
+                    booking = Booking.of(limits, place.memory_total, on_mig=bool(place.instance))
+                    if part := size * _booked_part(booking, place):
+                        meter.booked[tenant_id] = meter.booked.get(tenant_id, 0.0) + part
+                if tenant_id in place.holders:
+                    meter.sizes[tenant_id] = size
+
+    def _stays_on(self, card: Card, uuid: str, meter: _CardMeter) -> dict[str, _Stay]:
+        """Totals outlast their tenant, so even one that came and went between looks is here."""
+        known, totals, stays = self._services.registry.tenants, card.totals.by_tenant, {}
+        for tenant_id in totals.keys() | card.last_seen.keys() | meter.booked.keys():
+            stay, total = meter.stays.get(tenant_id), totals.get(tenant_id)
+            tenant = known.get(tenant_id) or (total and total.tenant) or (stay and stay.tenant)
+            if not tenant:
+                continue
+            if stay is None:
+                stay = _Stay(tenant, Account.of(tenant, uuid))
+            elif stay.tenant is not tenant:
+                stay.tenant, stay.account = tenant, Account.of(tenant, uuid)
+            stays[tenant_id] = stay
+        return stays
+
+    def _on_card(
+        self,
+        card: Card,
+        uuid: str,
+        meter: _CardMeter,
+        seconds: float,
+        is_seen: bool,
+        waiting: set[str],
+    ) -> Iterator[tuple[Account, Amounts]]:
+        meter.stays = self._stays_on(card, uuid, meter)
+        watts = card.vitals.power_watts if is_seen else None
+        found = []
+        for tenant_id, stay in meter.stays.items():
+            used, throttled = stay.spent(card.totals.by_tenant.get(tenant_id))
+            is_here = tenant_id in card.last_seen or tenant_id in meter.booked
+            if not (is_here or used):
+                continue
+            span = seconds if is_here else 0.0
+            if is_seen:
+                amounts = self._seen(card, stay, span, is_at_work=bool(used or throttled))
+                amounts.booked = meter.booked.get(tenant_id, 0.0) * span
+                amounts.energy_unknown = amounts.unknown
+                if tenant_id in waiting:  # It waits once, however many cards it is on.
+                    amounts.memory_wait = 0.0
+                elif amounts.memory_wait:
+                    waiting.add(tenant_id)
+            else:
+                amounts = Amounts.unseen(span)
+                stay.held_idle(0.0, span, is_quiet=False)
+            amounts.used = used * meter.sizes.get(tenant_id, 1.0)
+            stay.is_new = False
+            found.append((stay.account, amounts))
+        if is_seen:
+            own = _card_amounts([amounts for _, amounts in found], seconds, watts, meter.energy)
+            yield Account(CARDS, gpu=uuid), own
+        yield from found
+
+    def _seen(self, card: Card, stay: _Stay, seconds: float, *, is_at_work: bool) -> Amounts:
+        tenant_id, amounts = stay.tenant.id, Amounts(present=seconds)
+        for holder in card.last_seen.get(tenant_id, ()):
+            if holder.memory is None:
+                amounts.memory_unknown = seconds
+            else:
+                amounts.held += holder.memory / GIB * seconds
+        decision = card.plan.decisions.get(tenant_id)
+        # A newcomer has no figure yet, but its first sample will cover this time.
+        if decision and decision.usage is None and not (stay.is_new or is_at_work):
+            amounts.unknown = seconds
+        wait = card.broker.waits_for(tenant_id)
+        if wait and wait is not Wait.RESUME:
+            amounts.memory_wait = seconds
+        is_stopped = wait or self._node.suspender.is_suspended(tenant_id)
+        is_quiet = not (is_at_work or is_stopped or amounts.unknown)
+        amounts.held_idle = stay.held_idle(amounts.held, seconds, is_quiet=is_quiet)
+        return amounts
