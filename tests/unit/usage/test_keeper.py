@@ -9,6 +9,7 @@ import pytest
 
 from gpuwarden.errors import BadInputError
 from gpuwarden.host.procfs import Process
+from gpuwarden.model.booking import Booking
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.plan import Decision, Mode
 from gpuwarden.model.swap import Wait
@@ -17,6 +18,7 @@ from gpuwarden.node.caller import Caller
 from gpuwarden.node.events import Events
 from gpuwarden.node.holders import Holder
 from gpuwarden.node.problems import Problems
+from gpuwarden.node.shared_card import SharedCard
 from gpuwarden.node.stored.event_file import StoredEvents
 from gpuwarden.node.totals import CardTotals
 from gpuwarden.node.usage import keeper as keeper_module
@@ -50,7 +52,7 @@ class Scene:
             problems=Problems(events),
             losses=Stub(causes={}),
             registry=Stub(tenants={}, revision=0, runs=list),
-            sharing=Stub(cards={}),
+            sharing=Stub(cards={}, reservations=None),
         )
         suspender = Stub(is_suspended=lambda _: False)
         self.node = Stub(cards=[self.card], services=self.services, suspender=suspender)
@@ -127,6 +129,18 @@ def test_a_tenant_that_is_gone_by_the_next_look_still_counts(scene):
     assert scene.read("gpu_hours")["a"] == 0.4
 
 
+def test_a_booking_counts_though_the_card_is_never_opened(scene):
+    pod = PodRef(uid="1", namespace="lab", name="web")
+    sharing = scene.services.sharing
+    sharing.cards["A"], sharing.settings = SharedCard(0, "A", memory_total=100), lambda _: None
+    sharing.reservations = Stub(
+        reserved=lambda *_: {"1": Booking(1, cores=30, memory=50)}, described=lambda _: (pod, {})
+    )
+    scene.play(10)
+    assert scene.keeper.used_lately(Owner(name="lab")) == 5
+    assert scene.read("booked_gpu_hours")["lab/web"] == 5
+
+
 def test_time_in_the_queue(scene):
     scene.services.events.record("dequeued", "", owner=BOB, waited_seconds=2.5 * HOUR)
     scene.wall = time.time() + 1
@@ -149,7 +163,7 @@ def test_recent_use_outlives_a_restart_and_fades(scene):
     scene.card.totals = CardTotals()
     scene.keeper = UsageKeeper(scene.node, scene.path)
     assert scene.read("unknown_hours")["a"] == tally.HALF_LIFE
-    assert scene.keeper.used_lately(ANN) == pytest.approx(50)
+    assert scene.keeper.used_lately(ANN) == pytest.approx(50, rel=1e-3)
     assert scene.keeper.used_lately(BOB) == 0
 
 

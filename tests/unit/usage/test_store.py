@@ -126,6 +126,18 @@ def test_a_newer_file_is_left_as_it_is(store, path):
     assert store.bookmark() is None
 
 
+def test_a_write_that_runs_out_of_room_leaves_nothing_behind(store, path):
+    store.add({}, "before")
+    store._connection.execute("PRAGMA max_page_count = 1")  # as many as it has now
+    entries = {(hour_of(NOW), Account(*ANN, "A", str(n))): worked() for n in range(500)}
+    with pytest.raises(sqlite3.OperationalError, match="full"):
+        store.add(entries, "after")
+    assert (hours(path), store.bookmark()) == ({}, "before")
+    store._connection.execute("PRAGMA max_page_count = 1000")
+    store.add(entries, "after")
+    assert hours(path) == {"ann": 500}
+
+
 def test_a_removed_file_is_made_again(store, path):
     entries = {(hour_of(NOW), Account(*ANN)): worked()}
     store.add(entries, "")

@@ -1,6 +1,6 @@
 """What is counted, whose it is, and the hours and days that it is counted in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
 from time import localtime
@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from gpuwarden.model.labels import as_text
 from gpuwarden.model.owner import Owner
-from gpuwarden.model.tenant import Tenant
+from gpuwarden.model.tenant import PodRef, Tenant
 
 HOUR, DAY = 3600, 86400
 # These stand in place of an owner's key.
@@ -62,6 +62,11 @@ class Account(NamedTuple):
         name = f"{tenant.pod.namespace}/{tenant.name}" if tenant.pod else tenant.name
         labels = tuple(tenant.container.labels.items()) if tenant.container else ()
         return cls.of_owner(tenant.owner, gpu, name)._replace(labels=labels)
+
+    @classmethod
+    def of_pod(cls, pod: PodRef, labels: Mapping[str, str], gpu: str) -> Self:
+        account = cls.of_owner(Owner(name=pod.namespace), gpu, f"{pod.namespace}/{pod.name}")
+        return account._replace(labels=tuple(labels.items()))
 
 
 def hour_of(time: float) -> int:

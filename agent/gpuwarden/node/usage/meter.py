@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gpuwarden.model.booking import Booking
 from gpuwarden.model.swap import Wait
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.card import Card
 from gpuwarden.node.node import Node
-from gpuwarden.node.shared_card import SharedCard
 from gpuwarden.node.totals import TenantTotals
 from gpuwarden.node.usage.amounts import CARDS, Account, Amounts
+from gpuwarden.node.usage.bookings import Booked, Bookings
 
 GIB = 1 << 30
 IDLE_AFTER = 60.0
@@ -79,14 +78,7 @@ class Energy:
 class _CardMeter:
     energy: Energy = field(default_factory=Energy)
     stays: dict[str, _Stay] = field(default_factory=dict)
-    booked: dict[str, float] = field(default_factory=dict)  # parts of the card
-    sizes: dict[str, float] = field(default_factory=dict)  # of their MIG instances, likewise
-
-
-def _booked_part(booking: Booking, place: SharedCard) -> float:
-    """Either of the two keeps others out, so the larger counts."""
-    memory = booking.memory / place.memory_total if place.memory_total else 0.0
-    return min(max(booking.cores / 100, memory), 1.0)
+    booked: Booked = field(default_factory=Booked)
 
 
 def _card_amounts(
@@ -108,44 +100,23 @@ class Meter:
     def __init__(self, node: Node) -> None:
         self._node, self._services = node, node.services
         self._meters = [_CardMeter() for _ in node.cards]
-        self._basis: object = None
+        self._bookings = Bookings(node.services)
 
     def look(self, now: float, seconds: float, *, seen: bool) -> Iterator[tuple[Account, Amounts]]:
         """The last `seconds` were not `seen` if the agent itself stood still."""
-        self._follow_bookings()
+        booked = self._bookings.by_card()
         waiting: set[str] = set()
         for card, meter in zip(self._node.cards, self._meters, strict=True):
             if card.identity:
+                meter.booked = booked.get(card.identity.uuid) or Booked()
                 is_read = card.reading.processes is not None
                 is_seen = seen and is_read and now - card.reading.taken_at < STALE_AFTER
                 yield from self._on_card(card, card.identity.uuid, meter, seconds, is_seen, waiting)
 
-    def _follow_bookings(self) -> None:
-        registry, sharing = self._services.registry, self._services.sharing
-        places = [place for card in sharing.cards.values() for place in card.places]
-        basis = registry.revision, [(place.key, *place.holders) for place in places]
-        if basis == self._basis:
-            return
-        self._basis, runs = basis, {run.id for run in registry.runs()}
-        for meter in self._meters:
-            meter.booked, meter.sizes = {}, {}
-        for place in places:
-            meter, whole = self._meters[place.index], sharing.cards[place.uuid].memory_total
-            size = place.memory_total / whole if place.memory_total and whole else 1.0
-            for tenant_id in runs.union(place.holders):
-                tenant = registry.tenants.get(tenant_id)
-                if tenant and sharing.counts_on(place, tenant, afresh=False):
-                    limits = registry.limits(tenant_id, place.uuid)
-                    booking = Booking.of(limits, place.memory_total, on_mig=bool(place.instance))
-                    if part := size * _booked_part(booking, place):
-                        meter.booked[tenant_id] = meter.booked.get(tenant_id, 0.0) + part
-                if tenant_id in place.holders:
-                    meter.sizes[tenant_id] = size
-
     def _stays_on(self, card: Card, uuid: str, meter: _CardMeter) -> dict[str, _Stay]:
         """Totals outlast their tenant, so even one that came and went between looks is here."""
         known, totals, stays = self._services.registry.tenants, card.totals.by_tenant, {}
-        for tenant_id in totals.keys() | card.last_seen.keys() | meter.booked.keys():
+        for tenant_id in totals.keys() | card.last_seen.keys() | meter.booked.tenants.keys():
             stay, total = meter.stays.get(tenant_id), totals.get(tenant_id)
             tenant = known.get(tenant_id) or (total and total.tenant) or (stay and stay.tenant)
             if not tenant:
@@ -171,13 +142,13 @@ class Meter:
         found = []
         for tenant_id, stay in meter.stays.items():
             used, throttled = stay.spent(card.totals.by_tenant.get(tenant_id))
-            is_here = tenant_id in card.last_seen or tenant_id in meter.booked
+            is_here = tenant_id in card.last_seen or tenant_id in meter.booked.tenants
             if not (is_here or used):
                 continue
             span = seconds if is_here else 0.0
             if is_seen:
                 amounts = self._seen(card, stay, span, is_at_work=bool(used or throttled))
-                amounts.booked = meter.booked.get(tenant_id, 0.0) * span
+                amounts.booked = meter.booked.tenants.get(tenant_id, 0.0) * span
                 amounts.energy_unknown = amounts.unknown
                 if tenant_id in waiting:  # It waits once, however many cards it is on.
                     amounts.memory_wait = 0.0
@@ -186,13 +157,16 @@ class Meter:
             else:
                 amounts = Amounts.unseen(span)
                 stay.held_idle(0.0, span, is_quiet=False)
-            amounts.used = used * meter.sizes.get(tenant_id, 1.0)
+            amounts.used = used * meter.booked.sizes.get(tenant_id, 1.0)
             stay.is_new = False
             found.append((stay.account, amounts))
         if is_seen:
             own = _card_amounts([amounts for _, amounts in found], seconds, watts, meter.energy)
             yield Account(CARDS, gpu=uuid), own
         yield from found
+        for account, part in meter.booked.pods.items():
+            seen = Amounts(present=seconds, booked=part * seconds)
+            yield account, seen if is_seen else Amounts.unseen(seconds)
 
     def _seen(self, card: Card, stay: _Stay, seconds: float, *, is_at_work: bool) -> Amounts:
         tenant_id, amounts = stay.tenant.id, Amounts(present=seconds)

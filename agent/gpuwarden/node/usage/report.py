@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwarden.node.usage.amounts import COLUMNS, HOUR, NO_OWNER, Amounts, day_of, hour_of
-from gpuwarden.node.usage.store import SCALE, SUMS, noticing_damage
+from gpuwarden.node.usage.store import IN_MEMORY, SCALE, SUMS, noticing_damage
 from gpuwarden.node.usage.views import Figures, UsageReport, UsageRow
 
 JOULES_PER_KWH = 3.6e6
@@ -125,6 +125,7 @@ def make_report(path: Path, request: Request) -> UsageReport:
     """Raises DamagedError, or sqlite3.Error."""
     uri = f"{path.absolute().as_uri()}?mode=ro"
     with noticing_damage(), closing(sqlite3.connect(uri, uri=True)) as db:
+        db.execute(IN_MEMORY)
         db.execute("BEGIN")  # One snapshot, so that the rows add up to the total.
         reader = _Reader(db, request)
         total, cards, found = reader.total(), reader.cards(), reader.largest()

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from gpuwarden.node.stored.files import DamagedError
 from gpuwarden.node.stored.losses import ASIDE
@@ -25,6 +26,8 @@ MOST_NEW_DETAILS = 2048  # of one owner in one hour
 
 Entries = Mapping[tuple[int, Account], Amounts]  # by the hour's start
 
+# The service has no folder for temporary files, so no query here may sort the whole table.
+IN_MEMORY = "PRAGMA temp_store = MEMORY"
 SUMS = ", ".join(f"sum({name})" for name in COLUMNS)
 _IS_TOTAL = "grouping IN ('user', 'gpu', 'card')"
 _KEY = "grouping, name, owner, start, is_hour"
@@ -117,8 +120,8 @@ class Store:
         with self._transaction() as db:
             old = f"FROM usage WHERE is_hour AND start < {day_of(now - HOURS_KEPT_FOR)}"
             db.execute(
-                f"INSERT INTO usage SELECT grouping, name, owner, day_of(start), 0, {SUMS} "
-                f"{old} GROUP BY 1, 2, 3, 4 {_OR_ADD}"
+                f"INSERT INTO usage SELECT grouping, name, owner, day_of(start), 0, "
+                f"{', '.join(COLUMNS)} {old} {_OR_ADD}"
             )
             db.execute(f"DELETE {old}")
             _drop_oldest(db)
@@ -166,6 +169,7 @@ class Store:
             db.execute("PRAGMA journal_mode = WAL")
             db.execute("PRAGMA synchronous = NORMAL")
             db.execute("PRAGMA journal_size_limit = 4194304")
+            db.execute(IN_MEMORY)
             db.create_function("day_of", 1, day_of, deterministic=True)
             if version < VERSION:
                 db.executescript(_SCHEMA)
@@ -175,11 +179,22 @@ class Store:
         return db
 
 
+def _count_by(db: sqlite3.Connection, column: str, rows: str) -> dict[Any, int]:
+    """GROUP BY would sort them all."""
+    db.execute("CREATE TEMP TABLE IF NOT EXISTS counts (value PRIMARY KEY, count) WITHOUT ROWID")
+    db.execute("DELETE FROM counts")
+    db.execute(
+        f"INSERT INTO counts SELECT {column}, 1 {rows} "
+        "ON CONFLICT (value) DO UPDATE SET count = count + 1"
+    )
+    return dict(db.execute("SELECT * FROM counts"))
+
+
 def _drop_oldest(db: sqlite3.Connection) -> None:
     """Days are counted and not dated, so that a clock that leaps ahead erases nothing."""
-    query = f"SELECT start, count(*) FROM usage WHERE {_IS_TOTAL} AND NOT is_hour GROUP BY start"
+    counts = _count_by(db, "start", f"FROM usage WHERE {_IS_TOTAL} AND NOT is_hour")
     rows = 0
-    for days, (start, count) in enumerate(sorted(db.execute(query), reverse=True), 1):
+    for days, (start, count) in enumerate(sorted(counts.items(), reverse=True), 1):
         rows += count
         if days > MOST_DAYS or rows > MOST_TOTALS:
             db.execute("DELETE FROM usage WHERE start <= ? AND NOT is_hour", [start])
@@ -188,7 +203,7 @@ def _drop_oldest(db: sqlite3.Connection) -> None:
 
 def _drop_smallest(db: sqlite3.Connection, *, is_hour: bool, part: int) -> None:
     details = f"FROM usage WHERE NOT {_IS_TOTAL} AND is_hour = {is_hour:d}"
-    counts = dict(db.execute(f"SELECT owner, count(*) {details} GROUP BY owner"))
+    counts = _count_by(db, "owner", details)
     level = fair_level(list(counts.values()), MOST_DETAILS // part)
     level = min(level, MOST_DETAILS_OF_OWNER // part)
     for owner, count in counts.items():

@@ -1,0 +1,65 @@
+"""The part of each card that each tenant and pod has booked."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpuwarden.model.booking import Booking
+from gpuwarden.node.services import Services
+from gpuwarden.node.shared_card import SharedCard
+from gpuwarden.node.usage.amounts import Account
+
+
+@dataclass
+class Booked:
+    """Parts of one card."""
+
+    tenants: dict[str, float] = field(default_factory=dict)
+    pods: dict[Account, float] = field(default_factory=dict)  # beyond their tenants'
+    sizes: dict[str, float] = field(default_factory=dict)  # of the tenants' MIG instances
+
+
+def _part(booking: Booking, place: SharedCard) -> float:
+    """Either of the two keeps others out, so the larger counts."""
+    memory = booking.memory / place.memory_total if place.memory_total else 0.0
+    return min(max(booking.cores / 100, memory), 1.0)
+
+
+class Bookings:
+    def __init__(self, services: Services) -> None:
+        self._registry, self._sharing = services.registry, services.sharing
+        self._basis: object = None
+        self._by_card: dict[str, Booked] = {}
+
+    def by_card(self) -> dict[str, Booked]:
+        """By UUID. It is worked out again only after a change."""
+        sharing, pods = self._sharing, self._sharing.reservations
+        places = [
+            (place, pods.reserved(place, sharing.settings(place.uuid), None) if pods else {})
+            for card in sharing.cards.values()
+            for place in card.places
+        ]
+        basis = self._registry.revision, [(p.key, grants, *p.holders) for p, grants in places]
+        if basis != self._basis:
+            self._by_card = defaultdict(Booked)
+            for place, grants in places:
+                self._add(place, grants, self._by_card[place.uuid])
+            self._basis = basis
+        return self._by_card
+
+    def _add(self, place: SharedCard, grants: Mapping[str, Booking], booked: Booked) -> None:
+        registry, whole = self._registry, self._sharing.cards[place.uuid].memory_total
+        size = place.memory_total / whole if place.memory_total and whole else 1.0
+        booked.sizes |= dict.fromkeys(place.holders, size)
+        granted = {uid: _part(grant, place) for uid, grant in grants.items()}
+        for tenant_id in place.holders.keys() | {run.id for run in registry.runs()}:
+            tenant = registry.tenants.get(tenant_id)
+            if tenant and self._sharing.counts_on(place, tenant, afresh=False):
+                limits, on_mig = registry.limits(tenant_id, place.uuid), bool(place.instance)
+                if part := _part(Booking.of(limits, place.memory_total, on_mig=on_mig), place):
+                    booked.tenants[tenant_id] = booked.tenants.get(tenant_id, 0.0) + part * size
+                if tenant.pod and tenant.pod.uid in granted:
+                    granted[tenant.pod.uid] -= part
+        for uid, part in granted.items():
+            if part > 0 and (pods := self._sharing.reservations):
+                booked.pods[Account.of_pod(*pods.described(uid), place.uuid)] = part
