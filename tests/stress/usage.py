@@ -17,7 +17,7 @@ from workers import Load, Workers
 
 USERS, DAYS, JOBS_A_DAY = 100, 365, 10
 CARD_INDEXES = {f"GPU-{index:036}": index for index in range(8)}
-MOST_SECONDS, MOST_ERROR, STRETCH = 1.0, 2.0, 15
+MOST_SECONDS, MOST_ERROR, STRETCH = 1.0, 2.0, 34
 
 
 def fill(path: Path, now: float) -> None:

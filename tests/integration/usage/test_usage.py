@@ -13,14 +13,17 @@ from workers import Load, Workers
 
 
 def test_usage_agrees_with_the_loads_own_count_across_restarts(rig):
-    """The target of 2 % is for tests/stress/usage.py: here one sample is 2 % of the whole."""
+    """Each restart and each end can be out by a sample, which is 2.5 % of so short a run.
+
+    A lost stretch would be 30 %. tests/stress/usage.py checks the target of 2 %.
+    """
     gpus = [SimulatedGpu(), SimulatedGpu()]
     rig.start_agent(gpus=gpus)
     flags = ["--name", "007", "--cores", "40"]
     loads = {"007": Workers(rig).under_run(flags, 0, Load(depth=4, hold_mib=1024))}
     await_work(rig, loads)
     ((error, unknown),) = across_restarts(rig, loads, 2.5, gpus=gpus).values()
-    assert abs(error) < 6
+    assert abs(error) < 12
     assert unknown > 0.5
 
     (row,) = rows(rig).values()
