@@ -24,6 +24,7 @@ from gpuwarden.cli.options import (
     limit_flags,
 )
 from gpuwarden.cli.suspend import resume, resume_everyone, suspend
+from gpuwarden.cli.usage import usage
 from gpuwarden.client import Client, tenant_path
 from gpuwarden.errors import BadInputError, UserError
 from gpuwarden.host.paths import Paths
@@ -217,6 +218,7 @@ def set_limits(
 
 app.command()(suspend)
 app.command()(resume)
+app.command()(usage)
 
 
 @app.command()

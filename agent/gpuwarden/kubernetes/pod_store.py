@@ -57,6 +57,9 @@ class PodStore:
     def has_pod(self, uid: str) -> bool:
         return uid in self.pods
 
+    def described(self, uid: str) -> tuple[PodRef, dict[str, str]]:
+        return self.pods[uid].ref(), self.pods[uid].labels
+
     def reserved(
         self, card: SharedCard, settings: EffectiveGpuSettings, without: PodRef | None
     ) -> dict[str, Booking]:

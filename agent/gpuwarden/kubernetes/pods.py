@@ -9,6 +9,7 @@ from pydantic import Field
 
 from gpuwarden.discovery.dialects import LABELS, MOST_SPELT, OURS, label_meant_by
 from gpuwarden.kubernetes.resources import RESOURCES, XGPU_CARDS, whole_quantity
+from gpuwarden.model.labels import kept_labels
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.tenant import PodRef
 from gpuwarden.model.validation import StrictModel
@@ -52,6 +53,7 @@ class Pod(StrictModel):
     containers: tuple[PodContainer, ...]  # in the order in which they are admitted and started
     annotations: dict[str, str] = Field(default_factory=dict)  # ours, labels included
     first_annotations: dict[str, str] = Field(default_factory=dict)  # they bound later ones
+    labels: dict[str, str] = Field(default_factory=dict)  # for usage reports
     xgpu_cards: str = "1"
     is_admitted: bool = False
     ids: dict[str, str] = Field(default_factory=dict)  # of its containers, once the API has them
@@ -66,7 +68,7 @@ class Pod(StrictModel):
 
     def updated(self, news: "Pod") -> "Pod":
         """All else stays as first seen, so that no edit can move a grant."""
-        changing = ("annotations", "is_admitted", "ids")
+        changing = ("annotations", "labels", "is_admitted", "ids")
         return self.model_copy(update={name: getattr(news, name) for name in changing})
 
     def with_grant(self, container: str, grant: Grant) -> "Pod":
@@ -100,6 +102,7 @@ def read_pod(document: Document) -> Pod:
         containers=(*first, *(_container(each, "app") for each in spec["containers"])),
         annotations=ours,
         first_annotations=ours,
+        labels=kept_labels(labels),
         xgpu_cards=labels.get(XGPU_CARDS, "1"),
         is_admitted="startTime" in status,
         ids={

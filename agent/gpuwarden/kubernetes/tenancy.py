@@ -65,6 +65,7 @@ class Tenancy:
             limits=outcome.limits,
             gpu_limits=outcome.gpu_limits,
             pod=pod.ref(name),
+            labels=pod.labels,
         )
         was = tenant.container
         if was and was.pod == container.pod:

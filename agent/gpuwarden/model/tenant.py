@@ -39,6 +39,7 @@ class Container(StrictModel):
     limits: Limits = Limits()
     gpu_limits: dict[str, Limits] = Field(default_factory=dict)
     pod: PodRef | None = None
+    labels: dict[str, str] = Field(default_factory=dict)  # see `kept_labels`
 
     @property
     def is_read(self) -> bool:

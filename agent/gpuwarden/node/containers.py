@@ -12,6 +12,7 @@ from gpuwarden.discovery.layouts import Place
 from gpuwarden.discovery.runtimes import RuntimeSilentError, Spec
 from gpuwarden.enforce.shim_server import LIMITS_PATIENCE
 from gpuwarden.model.gpu import Identity
+from gpuwarden.model.labels import kept_labels
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.tenant import Container, Tenant
 from gpuwarden.node.services import Services
@@ -173,6 +174,7 @@ class Containers:
             name=spec.name[:LONGEST_NAME].encode(errors="replace").decode() or place.id,
             limits=requested.limits,
             gpu_limits=_by_uuid(spec, requested, self._cards()),
+            labels=kept_labels(spec.labels),
         )
         tenant, events = (
             self._services.registry.set_container(tenant_id, container),

@@ -31,6 +31,9 @@ class Reservations(Protocol):
 
     def has_pod(self, uid: str) -> bool: ...
 
+    def described(self, uid: str) -> tuple[PodRef, Mapping[str, str]]:
+        """A pod and its labels."""
+
 
 def _booked_as(tenant: Tenant) -> str:
     return tenant.pod.uid if tenant.pod else tenant.id

@@ -22,6 +22,7 @@ class TenantTotals:
     kills: int = 0
     wakes: int | None = None  # until it takes part in swap
     wake_seconds: float | None = None
+    tenant: Tenant | None = None  # as last seen, since the registry may forget it first
 
 
 class WakeCounter:
@@ -50,7 +51,7 @@ class CardTotals:
         totals = self.by_tenant[tenant.id]
         if tenant.container:  # It goes by its id until its runtime has answered.
             totals.name, totals.pod = tenant.name, tenant.pod
-        totals.seen_at = time.monotonic()
+        totals.seen_at, totals.tenant = time.monotonic(), tenant
         return totals
 
     def prune(self, reported_at: float) -> None:
