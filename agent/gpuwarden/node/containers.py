@@ -15,6 +15,7 @@ from gpuwarden.discovery.runtimes import RuntimeSilentError, Spec
 from gpuwarden.enforce.shim_server import LIMITS_PATIENCE
 from gpuwarden.host import users
 from gpuwarden.model.gpu import Identity
+from gpuwarden.model.labels import kept_labels
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import Container, Tenant
@@ -223,6 +224,7 @@ class Containers:
             name=_text(spec.name) or place.id,
             limits=requested.limits,
             gpu_limits=_by_uuid(spec, requested, self._cards()),
+            labels=kept_labels(spec.labels),
         )
         tenant, events = (
             self._services.registry.set_container(tenant_id, container, _owner(place, spec)),

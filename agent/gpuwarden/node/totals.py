@@ -24,6 +24,7 @@ class TenantTotals:
     kills: int = 0
     wakes: int | None = None  # until it takes part in swap
     wake_seconds: float | None = None
+    tenant: Tenant | None = None  # as last seen, since the registry may forget it first
 
 
 class WakeCounter:
@@ -53,7 +54,7 @@ class CardTotals:
         totals.owner = tenant.owner
         if tenant.container or tenant.is_part:  # Its runtime, or the directory, may answer late.
             totals.name, totals.pod = tenant.name, tenant.pod
-        totals.seen_at = time.monotonic()
+        totals.seen_at, totals.tenant = time.monotonic(), tenant
         return totals
 
     def prune(self, reported_at: float) -> None:
