@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 from control.model_card import PIDS, Card
+from gpuwarden.discovery.operator_limits import OperatorLimits
 from gpuwarden.discovery.registry import ANY_CARD
 from gpuwarden.host.procfs import Process
 from gpuwarden.model.limits import Limits
@@ -57,6 +58,7 @@ class Node(Card):
             broker=SimpleNamespace(tenant_view=lambda *_: None),
             memory_for=lambda _: None,
             draining_from=lambda _: None,
+            idle_seconds=lambda _: None,
         )
         return usage_view(self._services.registry.tenants[name], card, UUID, self._services)
 
@@ -89,6 +91,7 @@ class Node(Card):
                 tenants={n: Tenant(id=n, name=f"job-{n}", cgroup=None) for n in self._limits},
                 limits=lambda name, _uuid: self._limits[name],
                 is_protected=lambda _: False,
+                operator=OperatorLimits([], Limits()),
                 revision=1,
             ),
             sharing=SimpleNamespace(

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 from uuid import UUID
 
+from gpuwarden.discovery.operator_limits import OperatorLimits
 from gpuwarden.discovery.registry import ANY_CARD
 from gpuwarden.enforce import contract
 from gpuwarden.enforce.pages import Pages
@@ -186,7 +187,12 @@ class ModelNode(ExitStack):
         self.hides_sizes = self.nvml_hangs = False
         self.uuids = [f"GPU-{UUID(int=gpu)}" for gpu in self.cards]
         self.services = SimpleNamespace(
-            registry=SimpleNamespace(tenants={}, revision=0, limits=lambda n, _: self.limits[n]),
+            registry=SimpleNamespace(
+                tenants={},
+                revision=0,
+                operator=OperatorLimits([], Limits()),
+                limits=lambda n, _: self.limits[n],
+            ),
             sharing=SimpleNamespace(
                 cards={
                     uuid: SimpleNamespace(unattributed=SimpleNamespace()) for uuid in self.uuids

@@ -13,6 +13,7 @@ from gpuwarden.kubernetes.bounds import bounded
 from gpuwarden.model.booking import CONTEXT_BYTES, Booking, Room
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.precedence import resolve
+from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.admission import Admission
 from gpuwarden.node.shared_card import SharedCard
 
@@ -49,14 +50,17 @@ def test_admission_counts_what_does_not_fit_the_card_against_swap_space():
         dry_run=False,
         swap_space=40 * GIB,
         counts_on=lambda *_: True,
+        given=lambda _card, _tenant, booking: booking,
         settings=lambda _: ANY_CARD,
         room=lambda *_, **__: Room(ANY_CARD, 80 * GIB, Booking.of(limits, 80 * GIB)),
     )
-    admission = Admission(sharing, SimpleNamespace(limits_if=lambda *_: limits))
-    admission.check_tenant(None, SimpleNamespace(id="new"))
+    admission = Admission(
+        sharing, SimpleNamespace(limits_if=lambda *_: limits, budget=lambda _: None)
+    )
+    admission.check_tenant(None, Tenant(id="new", name="new", cgroup=None))
     sharing.swap_space -= 1
     with pytest.raises(ConflictError, match=r"by 40960 MiB.*raise node\.swap_space"):
-        admission.check_tenant(None, SimpleNamespace(id="new"))
+        admission.check_tenant(None, Tenant(id="new", name="new", cgroup=None))
 
 
 def test_a_request_above_the_cap_is_refused_and_the_cap_stands():

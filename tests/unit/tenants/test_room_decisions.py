@@ -60,6 +60,7 @@ def room(tenants, used, *, managed=0, readings=READINGS, without=None):
         tenants={name: Tenant(id=name, name=name, cgroup=None) for name in tenants},
         limits=lambda name, _: limits[name],
         runs=list,
+        budget=lambda _: None,
         is_protected=lambda _: False,
         revision=0,
     )

@@ -55,8 +55,8 @@ class Bookings:
         for tenant_id in place.holders.keys() | {run.id for run in registry.runs()}:
             tenant = registry.tenants.get(tenant_id)
             if tenant and self._sharing.counts_on(place, tenant, afresh=False):
-                limits, on_mig = registry.limits(tenant_id, place.uuid), bool(place.instance)
-                if part := _part(Booking.of(limits, place.memory_total, on_mig=on_mig), place):
+                booking = self._sharing.given(place, tenant, self._sharing.booking(place, tenant))
+                if part := _part(booking, place):
                     booked.tenants[tenant_id] = booked.tenants.get(tenant_id, 0.0) + part * size
                 if tenant.pod and tenant.pod.uid in granted:
                     granted[tenant.pod.uid] -= part
