@@ -1,15 +1,18 @@
 """Processes that call the API as another user."""
 
 import ctypes
+import itertools
 import json
 import os
+import select
+import signal
 import socket
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from gpuwarden.client import Client
+from gpuwarden.client import Client, TryAgainError
 from programs import open_gpu
 
 PR_SET_DUMPABLE = 4
@@ -26,6 +29,7 @@ def calls_as(path: str, uid: int, groups: list[int]) -> None:
     """Each line is a request, or `gpu` to take a context."""
     client, kept = Client(Path(path)), []
     _become(uid, groups)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # So that it can be cancelled more than once.
     for line in sys.stdin:
         if line == "gpu\n":
             kept.append(open_gpu())
@@ -47,6 +51,37 @@ def floods_as(path: str, uid: int) -> None:
             line.send(kinds[count % len(kinds)])
         if (count := count + 1) == 2000:
             print("flooding")
+
+
+def sweeps_as(path: str, uid: int) -> None:
+    """A hundred processes queue, and ask again when they are told to, until a line comes."""
+    client, (reports, report), (alive, keeper) = Client(Path(path)), os.pipe(), os.pipe()
+    _become(uid, [])
+    seen = b""
+    for _ in range(100):
+        if os.fork() == 0:
+            os.close(keeper)
+            for turn in itertools.count():
+                try:
+                    answer = client.request("POST", "/v1/runs", {"command": "x", "wait": True})
+                    mark, pause = b"w" * (turn == 0), answer["retry_seconds"]
+                except TryAgainError:
+                    mark, pause = b"r", 1
+                os.write(report, mark)
+                if select.select([alive], [], [], pause)[0]:
+                    os._exit(0)
+        seen += os.read(reports, 1)  # One at a time, as a shell starts them.
+    time.sleep(1)
+    os.write(report, b".")
+    seen += os.read(reports, 4096)
+    print(f"{seen.count(b'w')} wait, and {seen.count(b'r')} requests were refused")
+    input()
+
+
+def asks_twice(socket):
+    for _ in range(2):
+        answer = Client(Path(socket)).request("POST", "/v1/runs", {"command": "x", "wait": True})
+        print(answer["tenant"]["id"], answer["environment"]["CUDA_VISIBLE_DEVICES"])
 
 
 class Person:

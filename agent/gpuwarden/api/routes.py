@@ -10,6 +10,7 @@ from gpuwarden.errors import BadInputError
 from gpuwarden.node import others, privacy, views
 from gpuwarden.node.budget_views import budget_views
 from gpuwarden.node.cap_reduction import BelowUse
+from gpuwarden.node.card import Card
 from gpuwarden.node.report import gpu_view
 from gpuwarden.node.rule_watch import RulesView
 from gpuwarden.node.suspend.views import Resumed, Suspended
@@ -32,6 +33,10 @@ async def health(call: Call) -> views.Health:
     )
 
 
+def _gpu(call: Call, card: Card) -> views.GpuView:
+    return privacy.gpu_for(call.caller, gpu_view(card, call.node.services))
+
+
 async def list_gpus(call: Call) -> views.GpuList:
     """The node's GPUs, how each is shared, and what is free."""
     return views.GpuList(
@@ -39,7 +44,7 @@ async def list_gpus(call: Call) -> views.GpuList:
         dry_run=call.node.services.dry_run,
         problems=privacy.problems_for(call.caller, call.node.services.problems.listed()),
         swap_space=swap_space_view(call.node.broker.node_view()),
-        gpus=[gpu_view(card, call.node.services) for card in call.node.cards],
+        gpus=[_gpu(call, card) for card in call.node.cards],
         budgets=[
             view
             for view in budget_views(call.node.cards, call.node.services, call.caller.owner)
@@ -50,15 +55,12 @@ async def list_gpus(call: Call) -> views.GpuList:
 
 async def get_gpu(call: Call) -> views.GpuView:
     """One GPU, by index or UUID."""
-    return gpu_view(call.node.find_card(call.path["gpu"])[0], call.node.services)
+    return _gpu(call, call.node.find_card(call.path["gpu"])[0])
 
 
 async def change_gpu(call: Call) -> views.GpuView:
     """Override how a GPU is shared. The change is on disk before the answer."""
-    return gpu_view(
-        await call.changes.override_gpu(call.caller, call.path["gpu"], call.body),
-        call.node.services,
-    )
+    return _gpu(call, await call.changes.override_gpu(call.caller, call.path["gpu"], call.body))
 
 
 async def list_tenants(call: Call) -> str:

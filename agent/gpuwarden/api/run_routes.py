@@ -26,7 +26,9 @@ class RunRequest(JsonLimits):
 
 
 class RunStarted(BaseModel):
-    tenant: TenantView | None = Field(None, description="Null only while it waits")
+    tenant: TenantView | None = Field(
+        None, description="Null while it waits, or if it joins another user's"
+    )
     environment: dict[str, str] = Field(
         {}, description="Names the picked cards, and points the command at a simulated driver"
     )
@@ -51,8 +53,9 @@ async def start_run(call: Call) -> RunStarted:
     outcome = await call.runs.start_run(call.caller, request)
     if isinstance(outcome, Waiting):
         return RunStarted(queued=outcome.job, retry_seconds=outcome.retry_seconds)
+    may_see = not outcome.joined or call.caller.may_see(outcome.tenant.owner)
     return RunStarted(
-        tenant=call.node.view(outcome.tenant),
+        tenant=call.node.view(outcome.tenant) if may_see else None,
         environment={**(call.simulation or {}), **outcome.environment},
         joined=outcome.joined,
     )

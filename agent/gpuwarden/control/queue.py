@@ -57,6 +57,7 @@ class Person:
     max_gpus: float = inf
     cards: frozenset[str] = frozenset()  # that they are on
     left: Mapping[str, Amount] = field(default_factory=dict)  # of their budget, by place
+    holds: Mapping[str, Amount] = field(default_factory=dict)  # by place
 
 
 @dataclass(frozen=True)
@@ -115,8 +116,8 @@ class _Round:
         self._unreserved = dict(self._free)
         self._left = {owner: dict(person.left) for owner, person in people.items()}
         self._cards = {owner: set(person.cards) for owner, person in people.items()}
-        self._is_reserved = False
-        self._held_back: set[str] = set()  # owners whose budget is kept for an overdue job
+        self._reserving: set[str] = set()  # owners
+        self._held_back: set[str] = set()  # owners whose room is kept for an overdue job
 
     def judge(self, job: Job) -> Verdict:
         if job.is_absent:
@@ -134,12 +135,27 @@ class _Round:
             self._take(job, chosen)
             return chosen
         would_fit = self._choose(job, self._fitting(job, allowed, self._free))
-        if is_overdue or not self._is_reserved:
-            nearest = sorted(allowed, key=lambda key: self._shortfall(job, key))
-            for key in allowed if is_overdue else self._choose(job, nearest):
-                self._unreserved[key] = self._unreserved[key].minus(job.needs[key])
-            self._is_reserved = True
+        self._reserve(job, allowed, is_overdue=is_overdue)
         return Wait.TURN if would_fit else Wait.ROOM
+
+    def _reserve(self, job: Job, allowed: Sequence[str], *, is_overdue: bool) -> None:
+        """For one job of a person's, and only where others are all that is in its way."""
+        if job.owner in self._reserving or (self._reserving and not is_overdue):
+            return
+        holds = self._people[job.owner].holds
+        alone = {key: self._places[key].capacity.minus(holds.get(key, Amount())) for key in allowed}
+        keys = [key for key in allowed if alone[key].covers(job.needs[key])]
+        if nearest := self._choose(job, sorted(keys, key=lambda key: self._shortfall(job, key))):
+            usable = [key for key in keys if self._may_use(job.owner, key)]
+            for key in usable if is_overdue else nearest:
+                self._unreserved[key] = self._unreserved[key].minus(job.needs[key])
+            self._reserving.add(job.owner)
+        elif is_overdue:
+            self._held_back.add(job.owner)
+
+    def _may_use(self, owner: str, key: str) -> bool:
+        cards = self._cards[owner]
+        return self._places[key].card in cards or len(cards) < self._people[owner].max_gpus
 
     def _fitting(self, job: Job, keys: Sequence[str], room: Mapping[str, Amount]) -> list[str]:
         """A job with a share gets it anywhere, so it fills a card up and leaves others whole."""

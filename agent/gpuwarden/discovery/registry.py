@@ -10,11 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuwarden.discovery.layouts import Place
+from gpuwarden.discovery.lookup import find_among
 from gpuwarden.discovery.operator_limits import OperatorLimits
 from gpuwarden.discovery.owners import owner_of
 from gpuwarden.discovery.parts import Parts, divided
 from gpuwarden.discovery.placement import Placement, evident_owner, named
-from gpuwarden.errors import ConflictError, NotFoundError, StoreError
+from gpuwarden.errors import ConflictError, StoreError
 from gpuwarden.host import cgroupfs
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.procfs import Process, ancestry, boot_id
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 
 MOST_RUNS = 4096
 MOST_STOPPED = 1024
-SHORTEST_CONTAINER_ID = 12
 ANY_CARD = EffectiveGpuSettings({})
 
 
@@ -83,18 +83,7 @@ class Registry:
             self._adopt(named(tenant, operator))
 
     def find(self, id_or_name: str) -> Tenant:
-        if id_or_name in self.tenants:
-            return self.tenants[id_or_name]
-        called = [tenant for tenant in self.tenants.values() if tenant.name == id_or_name]
-        if not called and len(id_or_name) >= SHORTEST_CONTAINER_ID:
-            containers = ((t, t.container) for t in self.tenants.values() if t.container)
-            called = [t for t, container in containers if container.id.startswith(id_or_name)]
-        if not called:
-            raise NotFoundError(f"no tenant is called {id_or_name!r}; see `gpuwarden status`")
-        if len(called) > 1:
-            ids = ", ".join(tenant.id for tenant in called)
-            raise ConflictError(f"several tenants are called {id_or_name!r}; use an id: {ids}")
-        return called[0]
+        return find_among(id_or_name, self.tenants.values(), "tenant")
 
     def is_protected(self, tenant: Tenant) -> bool:
         """Whether it is the root cgroup or holds the agent. Such a tenant is only ever watched."""

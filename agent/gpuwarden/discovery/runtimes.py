@@ -14,6 +14,7 @@ import aiohttp
 
 from gpuwarden.discovery.layouts import CONTAINERD_TASKS, Place
 from gpuwarden.discovery.podman_files.reader import read_config
+from gpuwarden.host.peers import credentials
 
 PATIENCE = 10.0
 LARGEST_ANSWER = 4 << 20
@@ -84,7 +85,7 @@ async def _inspect(place: Place, run: Path) -> Spec:
     # Before Podman 5, only its own form of the answer has a container's annotations.
     path = f"{'/v3.0.0/libpod' * (place.runtime == 'podman')}/containers/{place.id}/json"
     try:
-        return _from_docker(await get_json(api_socket(place, run), path))
+        return _from_docker(await get_json(api_socket(place, run), path, place.user))
     except aiohttp.ClientConnectorError:
         if place.runtime != "podman":
             raise RuntimeSilentError(f"nothing answers at {api_socket(place, run)}") from None
@@ -119,8 +120,25 @@ async def _read_all(stream: aiohttp.StreamReader | asyncio.StreamReader) -> byte
     return answer
 
 
-async def get_json(socket: Path, path: str) -> Any:
-    connector = aiohttp.UnixConnector(str(socket))
+class _UsersConnector(aiohttp.UnixConnector):
+    """A user's path can be a link to another's runtime, which would answer the agent."""
+
+    def __init__(self, path: str, user: int) -> None:
+        super().__init__(path)
+        self._user = user
+
+    async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
+        connection = await super().connect(*arguments, **options)
+        transport = connection.transport
+        if not transport or credentials(transport.get_extra_info("socket"))[0] != self._user:
+            connection.close()
+            raise RuntimeSilentError(f"{self.path} is not served by uid {self._user}")
+        return connection
+
+
+async def get_json(socket: Path, path: str, user: int | None = None) -> Any:
+    """Nothing is sent to a user's socket unless that user serves it."""
+    connector = _UsersConnector(str(socket), user) if user else aiohttp.UnixConnector(str(socket))
     async with (
         aiohttp.ClientSession(connector=connector, auto_decompress=False) as session,
         session.get(f"http://localhost{path}", allow_redirects=False) as response,

@@ -14,7 +14,7 @@ from gpuwarden.node.cap_reduction import BelowUse, CapReduction
 from gpuwarden.node.card import Card
 from gpuwarden.node.node import Node
 from gpuwarden.node.privacy import find_tenant
-from gpuwarden.node.user_limits import check_user_change, check_user_limits, check_user_requests
+from gpuwarden.node.user_limits import check_user_bookings, check_user_change, check_user_limits
 
 
 class Changes:
@@ -113,7 +113,7 @@ class Changes:
                 )
             changed = edit(tenant)
             if caller.role == "user":
-                check_user_requests(tenant, changed, self._services)
+                check_user_bookings(tenant, changed, self._services)
             self._admission.check_tenant(tenant, changed, uuid)
             for card in self._node.cards:
                 named = (

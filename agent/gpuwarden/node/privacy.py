@@ -2,35 +2,36 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from gpuwarden.discovery.registry import SHORTEST_CONTAINER_ID, Registry
-from gpuwarden.errors import ConflictError, NotFoundError
+from gpuwarden.discovery.lookup import Found, find_among
+from gpuwarden.discovery.registry import Registry
 from gpuwarden.model.event import Event, EventKind
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.caller import Caller
+from gpuwarden.node.views import GpuView
 
 ABOUT_THE_CARDS: tuple[EventKind, ...] = ("xid", "gpu_problem", "gpu_recovered")
 MOUNTS_FRESH_FOR = 10
 _HIDEPID = re.compile(rb"^\S+ /proc proc \S*\bhidepid=(?!0|off)", re.MULTILINE)
 
 
+def find_for(caller: Caller, id_or_name: str, among: Iterable[Found], what: str) -> Found:
+    """To a user, what is another's is not there, so no name of theirs can be guessed."""
+    seen = [each for each in among if caller.may_see(each.owner)]
+    return find_among(id_or_name, seen, what, " of yours" * (caller.role == "user"))
+
+
 def find_tenant(caller: Caller, registry: Registry, id_or_name: str) -> Tenant:
-    """To a user, another's tenant is not there, so no name of theirs can be guessed."""
-    if caller.role != "user":
-        return registry.find(id_or_name)
-    own = [tenant for tenant in registry.tenants.values() if caller.owns(tenant.owner)]
-    found = [t for t in own if t.id == id_or_name] or [t for t in own if t.name == id_or_name]
-    if not found and len(id_or_name) >= SHORTEST_CONTAINER_ID:
-        found = [t for t in own if t.container and t.container.id.startswith(id_or_name)]
-    if not found:
-        raise NotFoundError(f"no tenant of yours is called {id_or_name!r}; see `gpuwarden status`")
-    if len(found) > 1:
-        ids = ", ".join(tenant.id for tenant in found)
-        raise ConflictError(f"several tenants are called {id_or_name!r}; use an id: {ids}")
-    return found[0]
+    return find_for(caller, id_or_name, registry.tenants.values(), "tenant")
+
+
+def may_list(caller: Caller, owner: Owner | None) -> bool:
+    """Whether ps would show the caller that owner's processes."""
+    return caller.may_see(owner) or ps_shows_others()
 
 
 def mention(tenant: Tenant, registry: Registry, *, quoted: bool = True) -> str:
@@ -42,6 +43,11 @@ def mention(tenant: Tenant, registry: Registry, *, quoted: bool = True) -> str:
 
 def may_read(caller: Caller, event: Event) -> bool:
     return caller.may_see(event.owner) or (event.kind in ABOUT_THE_CARDS and not event.tenant_id)
+
+
+def gpu_for(caller: Caller, view: GpuView) -> GpuView:
+    """A leftover's process is gone, and with it the proof of whose it was."""
+    return view if may_list(caller, None) else view.model_copy(update={"leftovers": []})
 
 
 def problems_for(caller: Caller, problems: Sequence[str]) -> list[str]:

@@ -1,12 +1,12 @@
 """Which limits a user may ask for. Operators may ask for any."""
 
-from collections.abc import Iterable
-
 from gpuwarden.errors import ForbiddenError
+from gpuwarden.model.booking import Booking
 from gpuwarden.model.budget import Budget
 from gpuwarden.model.entitlement import Policy
 from gpuwarden.model.keys import KEYS
 from gpuwarden.model.limits import Limits
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.caller import Caller
 from gpuwarden.node.services import Services
@@ -36,9 +36,26 @@ def check_user_limits(caller: Caller, limits: Limits, services: Services) -> Non
         raise ForbiddenError(
             "a system account has no budget to set limits from; ask an operator to set them"
         )
+    _refuse_above(limits, budget.for_each_tenant, "your budget", set())
+    check_budget(caller.owner, limits, services)
+    default, sizes = services.registry.default, _card_sizes(services, None)
+    _refuse_above(limits, default, "the operator's default", sizes)
+
+
+def check_budget(owner: Owner | None, limits: Limits, services: Services) -> None:
+    """The budget holds on every card anyway, so a size need fit it on only one."""
+    if (budget := services.registry.budget(owner)) is None:
+        return
+    if budget.max_gpus == 0:
+        raise ForbiddenError("your budget allows no GPU (max_gpus is 0); ask the operator")
     sizes = _card_sizes(services, None)
-    _refuse_above(limits, budget, "your budget", sizes, _BOUNDED_BY.keys() - _AMONG_OWN_TENANTS)
-    _refuse_above(limits, services.registry.default, "the operator's default", sizes, _BOUNDED_BY)
+    for key in sorted(_BOUNDED_BY.keys() - _AMONG_OWN_TENANTS):
+        for bound in _BOUNDED_BY[key]:
+            if sizes and all(_is_above(key, limits, bound, budget, {size}) for size in sizes):
+                raise ForbiddenError(
+                    f"{key} {getattr(limits, key)} is over your budget of "
+                    f"{getattr(budget, bound)}; ask for less"
+                )
 
 
 def check_user_change(tenant: Tenant, patch: Limits, gpu: str | None, services: Services) -> None:
@@ -57,10 +74,47 @@ def check_user_change(tenant: Tenant, patch: Limits, gpu: str | None, services: 
                 )
             elif source != "run":
                 whose = "its container" if source == "container" else "the operator's limit"
-                _refuse_above(patch, limits, whose, sizes, _BOUNDED_BY)
+                _refuse_above(patch, limits, whose, sizes)
 
 
-def check_user_requests(old: Tenant | None, new: Tenant, services: Services) -> None:
+def check_user_bookings(old: Tenant | None, new: Tenant, services: Services) -> None:
+    _check_cards(old, new, services)
+    _check_requests(old, new, services)
+
+
+def _check_cards(old: Tenant | None, new: Tenant, services: Services) -> None:
+    """A booking keeps others off a card, whether or not its owner may ever use that card."""
+    registry, sharing = services.registry, services.sharing
+    budget = registry.budget(new.owner)
+    if new.owner is None or budget is None or budget.max_gpus is None:
+        return
+    places = [place for card in sharing.cards.values() for place in card.places]
+
+    def booked(*tenants: Tenant | None) -> set[int]:
+        return {
+            place.index
+            for tenant in filter(None, tenants)
+            for place in places
+            if sharing.counts_on(place, tenant)
+            and (
+                (tenant.run and tenant.run.picked)
+                or Booking.of(registry.limits_if(tenant, place.uuid), place.memory_total)
+                != Booking(1)
+            )
+        }
+
+    key = new.owner.key
+    own = (t for t in registry.tenants.values() if t.owner and t.owner.key == key)
+    rest = booked(*(tenant for tenant in own if tenant.id != new.id))
+    before, after = rest | booked(old), rest | booked(new)
+    if after - before and len(after) > budget.max_gpus:
+        raise ForbiddenError(
+            f"you would have bookings on GPUs {', '.join(map(str, sorted(after)))}, and your "
+            f"max_gpus is {budget.max_gpus}; name fewer in CUDA_VISIBLE_DEVICES, or use --gpus"
+        )
+
+
+def _check_requests(old: Tenant | None, new: Tenant, services: Services) -> None:
     """Memory that is requested is kept from others, so a person's requests are added up."""
     registry, sharing = services.registry, services.sharing
     budget = registry.budget(new.owner) or Budget()
@@ -100,12 +154,10 @@ def _is_above(key: str, asked: Limits, bound: str, most: Limits, sizes: set[int]
     return not sizes or any(value.on_card(size) > limit.on_card(size) for size in sizes)
 
 
-def _refuse_above(
-    asked: Limits, most: Limits, whose: str, sizes: set[int], keys: Iterable[str]
-) -> None:
+def _refuse_above(asked: Limits, most: Limits, whose: str, sizes: set[int]) -> None:
     if asked.swap is False and most.swap:
         raise ForbiddenError(f"{whose} turns swap on, and only an operator may turn it off")
-    for key in sorted(keys):
+    for key in sorted(_BOUNDED_BY):
         for bound in _BOUNDED_BY[key]:
             if _is_above(key, asked, bound, most, sizes):
                 raise ForbiddenError(

@@ -9,6 +9,7 @@ import schemathesis
 IN_WORDS = re.compile(
     "and drain never does|equal_slices needs|is below cores of|is above the memory cap of"
     "|must be from 1Mi to 1024Ti|must be over 0% and at most 100%"
+    "|must be from 1s to 3650d|is not a time; write one like|give user, tenant, gpu or label"
 )
 REAL = {"tenant": "job", "gpu": "1"}
 

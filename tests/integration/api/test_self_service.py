@@ -10,21 +10,25 @@ from types import SimpleNamespace
 
 import pytest
 
-from callers import Person, floods_as
+from callers import Person, floods_as, sweeps_as
 from gpuwarden.api.routes import ROUTES
 from gpuwarden.cli.status import print_status
+from gpuwarden.cli.top import run_top
 from needs import need_root
 from rig import Rig
 from waiting import eventually
 
 TOKEN, READ_TOKEN = "0123456789-changes", "0123456789-reads"
 ALICE, BOB, OPERATOR, SYSTEM, FLOODER, HASTY = 51001, 51002, 51003, 900, 51004, 51005
+SWEEPER = 51006
 SECRET = "alices-secret"
-USERS = "[users]\ncores = 40\nmemory = '8Gi'\n[default]\nweight = 5\nswap = false\n"
+USERS = "[users]\ncores = 40\nmemory = '8Gi'\nidle_after = '1d'\n"
+USERS += "[default]\nweight = 5\nswap = false\n"
 
 OPERATORS = {"root", "operator", "token"}
 OWNERS = {"owner", "owner inside"}
 USERS_ALL = OWNERS | {"other", "other inside", "system", "operator inside"}
+INSIDE = {"owner inside", "other inside", "operator inside"}  # Their runs join what they are in.
 EVERYONE = OPERATORS | USERS_ALL | {"read token"}
 # For each route: a body, the status for those who may call it, who they are, and what users get
 # who may not. {tenant} is Alice's. The bodies are chosen so that the rows leave things as they are.
@@ -42,11 +46,20 @@ TABLE = {
     "DELETE /v1/tenants/{tenant}/limits": (None, 200, OPERATORS | OWNERS, 404),
     "POST /v1/tenants/{tenant}/suspend": (None, 200, OPERATORS | OWNERS, 404),
     "POST /v1/tenants/{tenant}/resume": (None, 409, OPERATORS | OWNERS, 404),
+    "GET /v1/queue": (None, 200, EVERYONE, None),
+    "DELETE /v1/queue/{tenant}": (None, 200, OPERATORS | OWNERS, 404),
+    "DELETE /v1/runs/{tenant}": (None, 200, OPERATORS | OWNERS, 404),
+    "GET /v1/usage": (None, 200, EVERYONE, None),
     "GET /v1/events": (None, 200, EVERYONE, None),
     "GET /v1/history": (None, 200, EVERYONE, None),
     "POST /v1/reload": (None, 200, OPERATORS, 403),
     "POST /v1/acknowledge": (None, 200, OPERATORS, 403),
-    "POST /v1/runs": ({"command": "x", "on_overrun": "warn"}, 200, {"root", "operator"}, 403),
+    "POST /v1/runs": (
+        {"command": "x", "on_overrun": "warn"},
+        200,
+        {"root", "operator"} | INSIDE,
+        403,
+    ),
 }
 
 
@@ -86,6 +99,7 @@ def lab():
         rig.alices = people["owner inside"].run(SECRET, cores=20, memory="4Gi")
         rig.bobs = people["other inside"].run("train", cores=10)
         people["operator inside"].run("operators", cores=10)
+        rig.waiter = Person(rig, ALICE)
         eventually(lambda: all(map(rig.use, (SECRET, "train", "operators"))))
         eventually(lambda: SECRET in people["owner"].call("GET", "/v1/history")[1])
         yield rig
@@ -96,11 +110,20 @@ def test_the_table_has_every_route():
     assert served | {"GET /metrics", "GET /openapi.json"} == TABLE.keys()
 
 
+def _subject(lab, route: str) -> str:
+    """Something of Alice's for the route to act on. Asking for the same job again is harmless."""
+    if "/v1/queue" in route:
+        body = {"command": "x", "name": f"{SECRET}-job", "wait": True}
+        return json.loads(lab.waiter.call("POST", "/v1/runs", body)[1])["queued"]["id"]
+    return lab.alices
+
+
 @pytest.mark.parametrize("route", TABLE)
 def test_each_caller_gets_only_what_is_theirs(lab, route):
     body, allowed, who_may, refused = TABLE[route]
-    method, path = route.format(tenant=lab.alices, gpu=0).split()
     for kind, person in lab.people.items():
+        method, path = route.format(tenant=_subject(lab, route), gpu=0).split()
+        path += "?by=tenant" * (path == "/v1/usage")
         before = lab.client.request("GET", "/v1/events?last=1")["events"][0]["sequence"]
         status, text = person.call(method, path, body)
         otherwise = 401 if kind == "no token" else refused if kind in USERS_ALL else 403
@@ -132,6 +155,16 @@ def test_of_anothers_tenant_only_what_ps_and_nvidia_smi_show(lab, capsys, monkey
     print_status(node)
     (row,) = (line for line in capsys.readouterr().out.splitlines() if f"uid {ALICE}" in line)
     assert "another user's" in row
+    run_top(SimpleNamespace(request=lambda _, path: lab.people["other"].get(path)), once=True)
+    screen = capsys.readouterr().out
+    assert (f"uid {ALICE}" in screen, "train" in screen, SECRET in screen) == (True, True, False)
+
+
+def test_a_run_that_joins_anothers_tenant_learns_nothing_of_it(lab):
+    guest = Person(lab, BOB, cgroup=lab.tenant(SECRET)["cgroup"])
+    for body in ({}, {"gpus": 1}):
+        _, text = guest.call("POST", "/v1/runs", {"command": "x", **body})
+        assert (lab.alices in text, SECRET in text) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -146,6 +179,8 @@ def test_of_anothers_tenant_only_what_ps_and_nvidia_smi_show(lab, capsys, monkey
         ({"policy": "off"}, "only an operator"),
         ({"policy": "elastic"}, "only an operator"),
         ({"on_overrun": "warn"}, "only an operator"),
+        ({"idle_after": "9d"}, "only an operator"),
+        ({"on_idle": "warn"}, "only an operator"),
         ({"extra_managed_memory": "1Gi"}, "only an operator"),
     ],
 )
@@ -155,8 +190,29 @@ def test_a_user_cannot_ask_for_more(lab, asked, cause):
         ("POST", "/v1/runs", {"command": "x", "name": "root", **asked}),
     ):
         for kind in ("other", "other inside"):
-            status, text = lab.people[kind].call(method, path, body)
-            assert (status, cause in text) == (403, True), text
+            if (method, kind) != ("POST", "other inside"):  # A nested run's limits are not used.
+                status, text = lab.people[kind].call(method, path, body)
+                assert (status, cause in text) == (403, True), text
+
+
+def test_a_user_cannot_unset_the_operators_keys(lab):
+    bob, path = lab.people["other"], "/v1/tenants/train/limits"
+    lab.client.request("PATCH", path, {"on_idle": "term"})
+    assert bob.call("PATCH", path, {"idle_after": None, "on_idle": None})[0] == 200
+    assert bob.call("DELETE", path)[0] == 200
+    limits = lab.tenant("train")["limits"]
+    assert (limits["idle_after"], limits["on_idle"]) == ("1d", "term")
+    lab.client.request("DELETE", path)
+
+
+@pytest.mark.parametrize("asked", [{"cores": 40}, {"cores": 40, "gpus": 1}])
+def test_a_nested_run_does_not_leave_its_limits(lab, asked):
+    status, text = lab.people["other inside"].call("POST", "/v1/runs", {"command": "x", **asked})
+    if "gpus" in asked:
+        assert (status, "inside limited tenant" in text) == (403, True)
+    else:
+        assert json.loads(text)["tenant"]["id"] == lab.bobs
+    assert lab.tenant("train")["limits"]["cores"] == 10
 
 
 def test_a_system_account_books_nothing(lab):
@@ -189,6 +245,13 @@ def test_a_name_finds_ones_own_and_requests_add_up(lab):
     path = f"/v1/tenants/{SECRET}/limits"
     assert lab.people["owner"].call("PATCH", path, {"memory_request": "4Gi"})[0] == 403
     assert lab.people["owner"].call("PATCH", path, {"memory_request": "3Gi"})[0] == 200
+
+
+def test_a_hundred_waiting_runs_are_within_a_users_ration(lab):
+    sweep, person = lab.spawn(sweeps_as, str(lab.paths.api_socket), SWEEPER), Person(lab, SWEEPER)
+    assert sweep.line() == "100 wait, and 0 requests were refused"
+    assert person.call("GET", "/v1/queue")[0] == 200
+    sweep.say("end")
 
 
 def test_a_flood_locks_nobody_else_out(lab):

@@ -1,15 +1,15 @@
 """`run --gpus`, `--wait` and `queue`, as three people on four simulated cards."""
 
 import json
-import os
 import signal
-import time
 
 import pytest
 
+from callers import asks_twice
 from gpuwarden.sim import SimulatedGpu
 from needs import need_program, need_root
-from programs import MIB, MS, allocator, open_gpu
+from programs import MIB, allocator
+from queued_jobs import submits, works
 from rig import GPUWARDEN, Job, Rig, inside, python_call
 from waiting import eventually
 
@@ -49,11 +49,15 @@ def lab(shared):
     )
 
 
-def run_as(uid, flags, command):
+def become(uid):
     person = ["setpriv", f"--reuid={uid}", "--regid=0", "--clear-groups"]
     # To read a Python that is in root's home.
     person += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    return [*person, *GPUWARDEN, "run", *flags.split(), "--", *command]
+    return person
+
+
+def run_as(uid, flags, command):
+    return [*become(uid), *GPUWARDEN, "run", *flags.split(), "--", *command]
 
 
 def start(rig, uid, flags, command=HOLD, **variables):
@@ -82,29 +86,17 @@ def waiting(rig):
     return rig.client.request("GET", "/v1/queue")["jobs"]
 
 
-def works(count, mib):
-    """Fills its part of each card that it sees, and says when it held them."""
-    began = time.monotonic()
-    for device in range(count):
-        cuda, spin = open_gpu(device)
-        cuda.allocate(mib * MIB)
-        cuda.launch(spin, MS)
-        cuda.synchronize()
-    time.sleep(0.1)
-    print(json.dumps([os.environ["CUDA_VISIBLE_DEVICES"], began, time.monotonic()]))
-
-
 def test_thirty_jobs_of_three_people_all_run_through_a_kill_of_the_agent(lab):
     gate = start(lab, ANN, "--gpus 4")
     assert cards_of(gate) == "0,1,2,3"
     sizes = [(1, 25), (2, 50), (1, 100), (1, 50), (3, 100), (1, 75), (2, 25), (1, 50)]
     sizes += [(1, 25)] * 2
-    jobs = []
-    for uid in (ANN, BOB, CAT):
-        for count, percent in sizes:
-            flags = f"--wait --gpus {count}" + f" --memory {percent}%" * (percent < 100)
-            command = python_call(works, count, CARD_MIB * percent // 100 - 1024)
-            jobs.append((start(lab, uid, flags, command), count, percent))
+    commands = []
+    for number, (count, percent) in enumerate(sizes):
+        flags = f"--wait --gpus {count}" + f" --memory {percent}%" * (percent < 100)
+        command = python_call(works, number, count, CARD_MIB * percent // 100 - 1024)
+        commands.append(["run", *flags.split(), "--", *command])
+    people = [lab.popen([*become(uid), *python_call(submits, commands)]) for uid in (ANN, BOB, CAT)]
     eventually(lambda: len(waiting(lab)) == 30, 60)
     queued = {job["pid"]: job for job in waiting(lab)}
     end(gate)
@@ -118,15 +110,16 @@ def test_thirty_jobs_of_three_people_all_run_through_a_kill_of_the_agent(lab):
         assert job["waited_seconds"] > queued[job["pid"]]["waited_seconds"]
 
     held = []
-    for process, count, percent in jobs:
+    for process in people:
         output, errors = process.communicate(timeout=90)
         assert process.returncode == 0, errors
-        pid, report = output.splitlines()  # So it was started once.
-        named, began, ended = json.loads(report)
-        cards = list(map(int, named.split(",")))
-        assert len(cards) == count
-        assert cards == [n for n in range(4) if lab.simulator.busy_seconds(n, int(pid))]
-        held += [(card, began, ended, percent) for card in cards]
+        reports = sorted(json.loads(line) for line in output.splitlines() if line.startswith("["))
+        assert [report[0] for report in reports] == list(range(10))  # So each was started once.
+        for (_, pid, named, began, ended), (count, percent) in zip(reports, sizes, strict=True):
+            cards = list(map(int, named.split(",")))
+            assert len(cards) == count
+            assert cards == [n for n in range(4) if lab.simulator.busy_seconds(n, pid)]
+            held += [(card, began, ended, percent) for card in cards]
     loads = [
         sum(part for on, began, ended, part in held if on == card and began <= now < ended)
         for card, now, _, _ in held
@@ -188,16 +181,6 @@ def test_a_nested_run_stays_in_the_tenant_around_it(lab):
     assert "as part of tenant 'outer'" in outer.stderr.readline()
     assert [gpu["booked"]["tenants"] for gpu in lab.gpus()] == [0, 0, 0, 1]
     end(outer)
-
-
-def asks_twice(socket):
-    from pathlib import Path
-
-    from gpuwarden.client import Client
-
-    for _ in range(2):
-        answer = Client(Path(socket)).request("POST", "/v1/runs", {"command": "x", "wait": True})
-        print(answer["tenant"]["id"], answer["environment"]["CUDA_VISIBLE_DEVICES"])
 
 
 def test_a_request_whose_answer_was_lost_is_not_booked_twice(lab):

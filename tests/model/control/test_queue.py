@@ -49,6 +49,25 @@ def test_a_job_that_waits_for_its_budget_blocks_nobody_else(person, waited):
     assert decide(jobs, cards(0), PEOPLE | {"a": person}) == {"a": Wait.BUDGET, "b": ("0",)}
 
 
+@pytest.mark.parametrize("waited", [9, PATIENCE])
+def test_no_card_stands_empty_for_a_job_that_its_owner_is_in_the_way_of(waited):
+    jobs = [job("a", 100, count=2, waited=waited, on="01"), job("b", 100, on="01")]
+    assert decide(jobs, cards(10, 0), PEOPLE) == {"a": Wait.ROOM, "b": Wait.TURN}
+    people = PEOPLE | {"a": Person(holds={"0": part(10)})}
+    assert decide(jobs, cards(10, 0), people) == {"a": Wait.ROOM, "b": ("1",)}
+
+
+def test_a_person_reserves_for_one_job_however_many_are_overdue():
+    jobs = [job(f"a{n}", 30, count=2, waited=9 * PATIENCE - n, on="01") for n in range(5)]
+    assert decide([*jobs, job("b", 70, on="01")], cards(80, 0), PEOPLE)["b"] == ("1",)
+
+
+def test_an_overdue_job_reserves_no_card_that_max_gpus_keeps_it_off():
+    people = PEOPLE | {"a": Person(max_gpus=1, cards=frozenset("0"))}
+    jobs = [job("a", 60, waited=PATIENCE, on="01"), job("b", 60, on="01")]
+    assert decide(jobs, cards(80, 0), people) == {"a": Wait.ROOM, "b": ("1",)}
+
+
 def test_a_stopped_job_and_one_that_needs_a_sick_card_hold_nothing():
     places = cards(0, 0)
     places["0"] = replace(places["0"], is_sick=True)

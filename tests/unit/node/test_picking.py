@@ -2,14 +2,14 @@
 
 import pytest
 
-from gpuwarden.errors import ForbiddenError, NotFoundError
+from gpuwarden.errors import NotFoundError
 from gpuwarden.model.booking import Booking, Room
 from gpuwarden.model.budget import Budget
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.caller import Caller
-from gpuwarden.node.queue.cancelling import find_job
+from gpuwarden.node.privacy import find_for
 from gpuwarden.node.shared_card import SharedCard
 from gpuwarden.node.visibility import naming
 
@@ -53,8 +53,7 @@ def test_cards_are_named_by_number_only_while_cuda_counts_them_as_nvml_does():
 def test_a_user_cancels_only_their_own():
     ann, bob, cat = (Owner(uid=1000 + n, name=name) for n, name in enumerate("abc"))
     jobs = [Tenant(id=owner.name, name="train", cgroup=None, owner=owner) for owner in (ann, bob)]
-    assert find_job(Caller("b", role="user", owner=bob), "train", jobs).id == "b"
-    with pytest.raises(ForbiddenError):
-        find_job(Caller("b", role="user", owner=bob), "a", jobs)
-    with pytest.raises(NotFoundError):
-        find_job(Caller("c", role="user", owner=cat), "train", jobs)
+    assert find_for(Caller("b", role="user", owner=bob), "train", jobs, "job").id == "b"
+    for owner, word in ((bob, "a"), (cat, "train")):
+        with pytest.raises(NotFoundError):
+            find_for(Caller("x", role="user", owner=owner), word, jobs, "job")

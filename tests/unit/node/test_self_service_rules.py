@@ -13,9 +13,11 @@ from gpuwarden.model.limits import Limits
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import Container, Tenant
 from gpuwarden.node import privacy
+from gpuwarden.node.caller import Caller
 from gpuwarden.node.events import MOST_EVENTS, Events
 from gpuwarden.node.stored.event_file import StoredEvents
 from gpuwarden.node.user_limits import check_user_change
+from gpuwarden.node.views import GpuView
 
 TOKEN = "0123456789-not-for-printing"
 
@@ -58,6 +60,16 @@ def test_hidepid_hides_others(monkeypatch, options, shows):
     mounts = f"sysfs /sys sysfs rw 0 0\nproc /proc proc {options} 0 0\n".encode()
     monkeypatch.setattr(privacy, "Path", lambda _: SimpleNamespace(read_bytes=lambda: mounts))
     assert privacy._ps_shows_others.__wrapped__(0) is shows
+
+
+@pytest.mark.parametrize("shows", [True, False])
+def test_hidepid_hides_leftovers_and_waiting_jobs_from_users_alone(monkeypatch, shows):
+    monkeypatch.setattr(privacy, "ps_shows_others", lambda: shows)
+    own, other = tenant_of(51001).owner, tenant_of(51002).owner
+    user, view = Caller("x", role="user", owner=own), GpuView.model_construct(leftovers=["one"])
+    assert privacy.gpu_for(user, view).leftovers == ["one"] * shows
+    assert privacy.gpu_for(Caller("root"), view).leftovers == ["one"]
+    assert [privacy.may_list(user, owner) for owner in (own, other)] == [True, shows]
 
 
 def test_one_users_events_do_not_push_out_anothers():

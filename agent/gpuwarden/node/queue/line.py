@@ -20,7 +20,7 @@ FRESH_FOR, REST = 0.25, 20
 WAITS = {
     Wait.ROOM: "it waits for {}",
     Wait.TURN: "it waits for {}, behind a job that is ahead",
-    Wait.BUDGET: "it waits for its owner's other jobs to leave room in their budget",
+    Wait.BUDGET: "it waits for its owner's other jobs to leave room, on a card or in their budget",
     Wait.HEALTH: "it waits for a GPU that cannot be read to recover",
     Wait.ABSENT: "it is stopped, and others pass it",
 }

@@ -1,12 +1,12 @@
-"""Whether a caller may have a run of its own, and how large."""
+"""Whether a caller may have a run of its own."""
 
 from gpuwarden.discovery.slurm import job_of
 from gpuwarden.errors import ConflictError, ForbiddenError
 from gpuwarden.host.procfs import Process
-from gpuwarden.model.limits import Limits
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.limited_caller import BINDING_KEYS, refuse_limited_caller
+from gpuwarden.node.privacy import mention
 from gpuwarden.node.services import Services
 
 MOST_RUNS_EACH = 256
@@ -25,20 +25,21 @@ def tenant_to_join(
     is_bound = _has_own_limits(services, around) or (is_another and registry.budget(around.owner))
     # Its cards are numbered in its own way, and it may be unable to open any other.
     was_given_cards = around.container or job_of(around.cgroup or "/")
+    name = mention(around, registry).removeprefix("tenant ") if is_another else repr(around.name)
     if registry.is_protected(around):
         return None
     if (around.run and around.run.picked) or (was_given_cards and picks):
         what = "cards and limits"
     elif is_bound and picks:
         raise ForbiddenError(
-            f"no card can be picked inside limited tenant {around.name!r}; "
+            f"no card can be picked inside limited tenant {name}; "
             "leave out --gpus and --wait, or call from outside it"
         )
     elif is_bound:
         what = "limits"
     else:
         return None
-    notice = f"running as part of tenant {around.name!r}, whose {what} apply in place of any asked"
+    notice = f"running as part of tenant {name}, whose {what} apply in place of any asked"
     return registry.enrol(process), notice
 
 
@@ -55,24 +56,6 @@ def _has_own_limits(services: Services, tenant: Tenant) -> bool:
         for gpu in (None, *tenant.gpus_with_own_limits)
         for source, limits in registry.operator.layers(tenant, gpu)
     )
-
-
-def check_budget(services: Services, owner: Owner, limits: Limits) -> None:
-    if (budget := services.registry.budget(owner)) is None:
-        return
-    if budget.max_gpus == 0:
-        raise ForbiddenError("your budget allows no GPU (max_gpus is 0); ask the operator")
-    if limits.cores and limits.cores > (most := budget.cores or budget.ceiling or 100):
-        raise ForbiddenError(f"cores {limits.cores} is over your budget of {most}; ask for less")
-    cards = services.sharing.cards.values()
-    sizes = {place.memory_total for card in cards for place in card.places} - {None}
-    for key, asked in (("memory", limits.memory), ("memory_request", limits.memory_request)):
-        if not (asked and budget.memory and sizes):
-            continue
-        if all((asked.on_card(size) or 0) > (budget.memory.on_card(size) or 0) for size in sizes):
-            raise ForbiddenError(
-                f"{key} {asked} is over your budget of {budget.memory}; ask for less"
-            )
 
 
 def check_number(services: Services, owner: Owner) -> None:

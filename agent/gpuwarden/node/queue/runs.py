@@ -21,12 +21,12 @@ from gpuwarden.model.tenant import Run, Tenant
 from gpuwarden.node.admission import Admission
 from gpuwarden.node.caller import Caller
 from gpuwarden.node.node import Node
-from gpuwarden.node.queue.cancelling import find_job
+from gpuwarden.node.privacy import find_for, may_list
 from gpuwarden.node.queue.entries import Entries, Entry, JobView, since_boot
 from gpuwarden.node.queue.line import Line, Standing
-from gpuwarden.node.queue.permission import check_budget, check_number, tenant_to_join
+from gpuwarden.node.queue.permission import check_number, tenant_to_join
 from gpuwarden.node.queue.survey import is_parked
-from gpuwarden.node.user_limits import check_user_limits, check_user_requests
+from gpuwarden.node.user_limits import check_budget, check_user_bookings, check_user_limits
 from gpuwarden.node.visibility import Visibility, naming
 
 MOST_QUEUED, MOST_QUEUED_EACH = 1024, 100
@@ -112,7 +112,7 @@ class Runs:
                 "the agent cannot limit this user's jobs; run it as root"
             ) from None
         check_user_limits(caller, request.limits, self._services)
-        check_budget(self._services, owner, request.limits)
+        check_budget(owner, request.limits, self._services)
         if not request.gpus:
             check_number(self._services, owner)
             return Started(await self._start(caller, process, request, seen))
@@ -200,7 +200,7 @@ class Runs:
         def admit(new: Tenant) -> None:
             self._admission.check_run(new, visibility)
             if caller.role == "user":
-                check_user_requests(None, new, self._services)
+                check_user_bookings(None, new, self._services)
             caller.confirm()
 
         tenant = await self._registry.start_run(run, request.name, request.command, admit)
@@ -249,12 +249,13 @@ class Runs:
     def waiting(self, caller: Caller) -> list[JobView]:
         entries = self._waiting()
         standings = self._line.recent(entries)
-        views = (self._view(e, standings[e.id], in_full=caller.may_see(e.owner)) for e in entries)
+        listed = (entry for entry in entries if may_list(caller, entry.owner))
+        views = (self._view(e, standings[e.id], in_full=caller.may_see(e.owner)) for e in listed)
         return sorted(views, key=lambda view: view.place)
 
     async def cancel(self, caller: Caller, id_or_name: str) -> str:
         async with self._changing:
-            entry = find_job(caller, id_or_name, self._waiting())
+            entry = find_for(caller, id_or_name, self._waiting(), "job")
             caller.confirm()
             await self._entries.cancel(entry, caller.name)
             self._line.forget()

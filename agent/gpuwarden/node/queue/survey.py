@@ -81,18 +81,23 @@ class Survey:
         )
 
     def person(self, owner: Owner, used: float) -> Person:
-        budget = self._registry.budget(owner)
+        taken = {key: Booking.total(each) for key, each in self._taken[owner.key].items()}
+        holds = {
+            key: Amount(t.tenants, t.cores, t.memory - self._unbooked[owner.key, key], t.memory)
+            for key, t in taken.items()
+        }
+        budget, left = self._registry.budget(owner), {}
         if budget is None:
-            return Person(used)
-        taken, left = self._taken[owner.key], {}
-        for key, bookings in taken.items():
-            total, whole = Booking.total(bookings), self.cards[key].memory_total
+            return Person(used, holds=holds)
+        for key, total in taken.items():
+            whole = self.cards[key].memory_total
             cap = (budget.memory and budget.memory.on_card(whole)) or inf
             cores = budget.cores if budget.cores and budget.cores < 100 else inf
             memory = inf if whole and cap >= whole else max(cap - total.memory, 0)
             left[key] = Amount(inf, max(cores - total.cores, 0), memory, memory)
         cards = frozenset(self.cards[key].uuid for key in taken)
-        return Person(used, inf if budget.max_gpus is None else budget.max_gpus, cards, left)
+        most = inf if budget.max_gpus is None else budget.max_gpus
+        return Person(used, most, cards, left, holds)
 
     def needs(self, entry: Entry) -> dict[str, Amount]:
         """On each place that could ever take it."""
