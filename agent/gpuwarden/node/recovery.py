@@ -7,10 +7,12 @@ import secrets
 import time
 from contextlib import suppress
 
+from gpuwarden.enforce.contract import WHOLE
 from gpuwarden.enforce.held_limits import HeldLimits, held_limits
 from gpuwarden.enforce.shim_server import LIMITS_PATIENCE
 from gpuwarden.host import cgroupfs
 from gpuwarden.host.procfs import Process, boot_id
+from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.tenant import Run, Tenant
 from gpuwarden.node.node import Node
@@ -101,8 +103,16 @@ def _tighter(node: Node, tenant: Tenant, uuid: str, held: HeldLimits) -> Limits:
         100 * (node.services.sharing.settings(uuid).equal_slice or 1),
     )
     percent = max(round(100 * (held.rate or 1)), 1)
-    if percent < round(most):
+    if percent < round(most) and not _is_part_of_budget(held, limits.entitlement):
         given.pop("cores", None)
         given.pop("ceiling", None)
         given["cores" if held.is_share else "ceiling"] = percent
     return Limits(**given)
+
+
+def _is_part_of_budget(held: HeldLimits, entitlement: Entitlement) -> bool:
+    """A shim is given an equal part of its owner's time as a ceiling, which was never stored."""
+    budget = entitlement.top.guarantee or entitlement.top.ceiling
+    if not (entitlement.group and budget and held.rate) or held.is_share:
+        return False
+    return math.isclose(held.rate, budget / max(round(budget / held.rate), 1), abs_tol=1 / WHOLE)

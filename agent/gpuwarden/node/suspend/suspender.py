@@ -25,6 +25,7 @@ from gpuwarden.node.stored.suspensions import Phase, Suspension
 from gpuwarden.node.suspend.parking import Parking
 from gpuwarden.node.suspend.restoring import Restoring
 from gpuwarden.node.suspend.views import Resumed, Suspended
+from gpuwarden.node.suspend.within_budget import why_beyond_budget
 from gpuwarden.node.swap.broker import Broker
 
 T = TypeVar("T")
@@ -118,6 +119,13 @@ class Suspender:
             raise ForbiddenError(f"an operator suspended {tenant.name!r}; ask them to resume it")
         if record.phase != "resuming" and tenant.id in self._tasks:
             raise ConflictError(f"{tenant.name!r} is being suspended; try again when that is over")
+        # An undo, a recovery and an operator are never held back, or a job could stay frozen.
+        if caller.role == "user" and record.phase == "suspended":
+            why = why_beyond_budget(self._services, self._cards, self._records, tenant.id)
+            if why:
+                raise ConflictError(
+                    f"{tenant.name!r} stays suspended: {why}; end or suspend one of them first"
+                )
         caller.confirm()
         if tenant.id not in self._tasks:
             self._start(tenant.id, self._resume(tenant.id, "resumed", caller.name))
