@@ -9,6 +9,8 @@ from gpuwarden.node.holders import Holders
 # NVML gives a window at least this often, even on an idle card with the slowest sampler.
 SAMPLED_WITHIN = 3.5
 READ_WITHIN = 1.5
+# In percent. Samples that name nobody on so busy a card may be missing anybody's long kernel.
+SOMEBODY_WORKS = 50
 
 
 class Activity:
@@ -26,8 +28,9 @@ class Activity:
             return
         self._read_at, busy = reading.taken_at, set()
         if reading.window:
-            self._sampled_at = reading.taken_at
             busy = {pid for pid, part in reading.window.busy.items() if part}
+            if busy or (reading.utilization or 0) < SOMEBODY_WORKS:
+                self._sampled_at = reading.taken_at
         elif reading.problems or reading.instances is not None:
             self._sampled_at = -math.inf
         self.was_busy |= bool(busy or reading.utilization)

@@ -74,6 +74,7 @@ class Bed:
             last_seen={"t": [Holder(self.process, 1 << 30, untouchable=False)]},
             plan=Plan(decisions={"t": Decision(Mode.NONE, 0.0)}),
             window=Window(1, {}),
+            more={},
             activity=Activity(),
             read_holders_again=read_holders_again,
         )
@@ -84,7 +85,8 @@ class Bed:
         for self.now in range(300):
             each_second()
             for card in self.cards:
-                card.activity.note(Reading(self.now, {7: 0}, card.window), card.last_seen, ())
+                reading = Reading(self.now, {7: 0}, card.window, **card.more)
+                card.activity.note(reading, card.last_seen, ())
             await idle_watch.review()
 
 
@@ -110,6 +112,7 @@ NOT_IDLE = {
     "makes calls": calls,
     "works on one card": lambda bed: setattr(bed.cards[1], "window", Window(1, {7: 0.01})),
     "has a card with no samples": lambda bed: setattr(bed.cards[1], "window", None),
+    "is on a busy card that names nobody": lambda bed: bed.cards[1].more.update(utilization=100),
     "has a sick card": lambda bed: setattr(bed.cards[1], "plan", Plan()),
     "is paused": lambda bed: setattr(bed.cards[1], "plan", PAUSED),
     "is held at the gate": lambda bed: setattr(bed, "counters", Counters(held=bed.now)),
