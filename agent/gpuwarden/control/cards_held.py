@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Generic, TypeVar
 
-from gpuwarden.control.memory import LONGEST_GAP
+from gpuwarden.control.memory import LANDING_SECONDS, LONGEST_GAP
 from gpuwarden.model.record import record
 
 P = TypeVar("P")
@@ -26,6 +26,10 @@ class Stay(Generic[P]):
             return Stay(now, now, dict.fromkeys(processes, now), excuse)
         arrivals = {process: old.arrivals.get(process, now) for process in processes}
         return Stay(old.since, now, arrivals, old.is_excused or excuse)
+
+    def was_plain_before(self, later: "Stay[P]") -> bool:
+        """Whether a process that is still here came so much earlier that every shim knew."""
+        return any(at + LANDING_SECONDS < later.since for at in self.arrivals.values())
 
     def is_further(self, others: Iterable["Stay[P]"], max_gpus: int) -> bool:
         """An earlier stay counts only if it was seen lately, and well after this one began: a

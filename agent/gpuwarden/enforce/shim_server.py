@@ -129,6 +129,14 @@ class ShimServer:
             return None
         return slot_table.pages.counters.swapped(gpu, number)
 
+    def is_on(self, process: Process, tenant_id: str, gpu: int) -> bool:
+        """Whether its slot shows a context or memory on that GPU."""
+        slot_table = self.slot_tables.get(tenant_id)
+        if slot_table is None or (number := slot_table.assigned.get(process)) is None:
+            return False
+        slot = slot_table.pages.counters.process_slot(gpu, number)
+        return slot.has_context or bool(slot.pending or slot.settled or slot.managed)
+
     def follow(self, process: Process, tenant_id: str) -> None:
         """Only with its tenant of this moment: a shim that is cut off miscounts its own memory."""
         if process in self._links and not self.is_gated(process, tenant_id):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from gpuwarden.control.cards_held import Stay
 from gpuwarden.discovery.registry import Registry
+from gpuwarden.host import users
 from gpuwarden.host.procfs import Process
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.record import record
@@ -16,6 +17,7 @@ class MemoryBudget:
     owner: Owner
     memory: Size | None
     max_gpus: int | None
+    is_provisional: bool = False  # another rule may turn out to be theirs
 
     def cap(self, card_bytes: int | None) -> int | None:
         return self.memory.on_card(card_bytes) if self.memory else None
@@ -41,8 +43,10 @@ class Budgets:
                 if tenant.owner and not registry.is_protected(tenant)
             }
             people = {owner.key: owner for owner in owners.values()}
+            # First, since an answer may come in between.
+            unknown = {key for key, owner in people.items() if self.awaits_account(owner)}
             budgets = {
-                key: MemoryBudget(owner, budget.memory, budget.max_gpus)
+                key: MemoryBudget(owner, budget.memory, budget.max_gpus, key in unknown)
                 for key, owner in people.items()
                 if (budget := registry.budget(owner))
                 and (budget.memory or budget.max_gpus is not None)
@@ -50,6 +54,13 @@ class Budgets:
             self._by_tenant = {t: budgets[o.key] for t, o in owners.items() if o.key in budgets}
             self._revision = registry.revision
         return self._by_tenant
+
+    def awaits_account(self, owner: Owner) -> bool:
+        """Whether their budget depends on a name or groups that are not known yet."""
+        uid, has_rules = owner.uid, bool(self._registry.operator.people.rules)
+        if not (uid and has_rules):
+            return False
+        return users.accounts.get(uid) is None and not users.accounts.is_answered(uid)
 
     def by_person(self, holders: Holders) -> dict[str, Holders]:
         """An MPS server's memory serves its clients, and counts against nobody."""

@@ -9,6 +9,7 @@ from gpuwarden.enforce.pages import Pages
 from gpuwarden.errors import NotFoundError
 from gpuwarden.host.procfs import Process
 from gpuwarden.model.tenant import Tenant
+from gpuwarden.node.account_waits import AccountWaits
 from gpuwarden.node.card import Card
 from gpuwarden.node.containers import Containers
 from gpuwarden.node.report import tenant_view
@@ -38,6 +39,7 @@ class Node:
         )
         self.rule_watch = RuleWatch(services, self.publish_limits)
         self.slurm_jobs = SlurmJobs(services, self.publish_limits)
+        self._account_waits = AccountWaits(services, self.publish_limits)
         self.xids: list[set[int]] = [set() for _ in cards]  # all since the agent started
         services.registry.on_container = self.containers.met
 
@@ -56,7 +58,11 @@ class Node:
         return self.services.process_table.place(process, time.monotonic()).tenant_id
 
     def limits_known(self, tenant_id: str) -> asyncio.Event | None:
-        return self.containers.first_try(tenant_id) or self.slurm_jobs.first_try(tenant_id)
+        return (
+            self.containers.first_try(tenant_id)
+            or self.slurm_jobs.first_try(tenant_id)
+            or self._account_waits.first_try(tenant_id)
+        )
 
     def fill_pages(self, tenant_id: str, pages: Pages) -> None:
         for card in self.cards:

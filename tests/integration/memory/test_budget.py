@@ -22,7 +22,7 @@ _numbers = itertools.count(61_000)
 
 def serve_as(uid: int, device: int | None) -> None:
     """Everything is imported by now, so Python itself need not be open to that user."""
-    os.setresuid(uid, uid, uid)
+    os.setresuid(uid, uid, 0)  # So that it can become somebody else.
     serve(device)
 
 
@@ -72,6 +72,7 @@ def node():
         yield rig
 
 
+@pytest.mark.sanitized
 def test_racing_tenants_share_one_budget_and_another_person_has_their_own(node):
     ada, bob = Person(node), Person(node)
     jobs, other = [ada.start() for _ in range(3)], bob.start()
@@ -122,6 +123,7 @@ def test_a_further_card_is_refused_until_the_first_is_left(node):
     assert jobs[loser](f"cuda.use_device({loser}) and None") is None
 
 
+@pytest.mark.sanitized
 def test_a_budget_comes_by_reload_and_outlives_the_agent(rig):
     rig.start_agent(gpus=GPUS)
     ada = Person(rig)
@@ -144,13 +146,25 @@ def test_a_budget_comes_by_reload_and_outlives_the_agent(rig):
     eventually(lambda: third.free() == BUDGET - 2 * CONTEXT - 4000)
 
 
+def test_a_first_job_is_not_refused_for_a_rule_that_is_not_its_owners(rig, tmp_path):
+    slow = "import pwd, time\nask = pwd.getpwuid\n"
+    slow += "pwd.getpwuid = lambda uid: time.sleep(uid > 60_000) or ask(uid)\n"
+    (tmp_path / "sitecustomize.py").write_text(slow)
+    config = '[users]\n[[user]]\ngroup = "root"\nmax_gpus = 0\n'
+    rig.start_agent(config=config, gpus=GPUS, through=("env", f"PYTHONPATH={tmp_path}"))
+    assert Person(rig).start(None)("cuda.use_device(0) and None") is None
+
+
 def test_a_process_that_goes_to_another_person_takes_no_live_ledger_along(node):
     ada, bob = Person(node), Person(node)
     stays, leaves, other = ada.start(), ada.start(), bob.start()
     assert leaves("take(2000)") is True
+    leaves("__import__('os').seteuid(0)")
+    leaves(f"__import__('os').setresuid({bob.uid}, {bob.uid}, 0)")
     (MOUNTS.folder(cgroup_of(other.pid)) / "cgroup.procs").write_text(str(leaves.pid))
     eventually(lambda: ledgers(stays) - ledgers(leaves))
     eventually(lambda: stays.free() == BUDGET - CONTEXT)
+    eventually(lambda: other.free() == BUDGET - 2 * CONTEXT - 2000)
 
 
 def test_swapped_memory_counts_and_granted_managed_memory_does_not(node):

@@ -7,8 +7,10 @@ from unittest.mock import patch
 import pytest
 from pydantic import ValidationError
 
+from gpuwarden.discovery.people import People
 from gpuwarden.discovery.registry import ANY_CARD
-from gpuwarden.model.budget import Budget
+from gpuwarden.host import users
+from gpuwarden.model.budget import Budget, UserRule
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.precedence import resolve
@@ -229,6 +231,40 @@ def test_a_job_that_its_shim_admitted_stays():
     lab = Lab(shimmed={2}, max_gpus=1)
     lab.tick({1: 10})
     assert lab.hold({1: 10}, {2: 10}) == []
+
+
+@pytest.mark.parametrize(
+    ("earlier_by", "is_posted", "sent"), [(6, False, [(2, KILL)]), (6, True, []), (1, False, [])]
+)
+def test_a_job_goes_if_it_surely_went_around_its_shim_to_a_card(earlier_by, is_posted, sent):
+    lab = Lab(shimmed={2}, max_gpus=1)
+    lab.services.shim_server.is_on = lambda *_: is_posted
+    lab.hold({1: 10}, seconds=earlier_by)
+    assert lab.hold({1: 10}, {2: 10}, seconds=8) == sent
+
+
+@pytest.mark.parametrize("budget", [{"memory": "100Mi"}, {"max_gpus": 0}], ids=str)
+def test_a_provisional_budget_ends_nobody_whatever_their_own_limits_say(budget):
+    lab = Lab(limits={1: {"on_overrun": "kill"}})
+    lab.registry.operator.people = People(rules=[UserRule(group="guests", **budget)])
+    with patch.multiple(users.accounts, get=lambda _: None, is_answered=lambda _: False):
+        lab.allow(**budget)
+        lab.hold({})
+        assert lab.hold({1: 10}) + lab.hold({1: 500}) == []
+    with patch.multiple(users.accounts, get=lambda _: None, is_answered=lambda _: True):
+        lab.allow(**budget)
+        assert lab.hold({1: 500}) == []
+        assert lab.hold({}, {1: 900}, seconds=8) != []
+
+
+@pytest.mark.parametrize("shimmed", [(), {2}], ids=["bare", "shimmed"])
+@pytest.mark.parametrize("budget", [{"memory": "100Mi"}, {"max_gpus": 0}], ids=str)
+def test_a_dry_run_only_says_so(budget, shimmed):
+    lab = Lab(shimmed, **budget)
+    lab.services.dry_run = True
+    assert lab.hold({2: 500}) == []
+    (event,) = lab.services.events.after(0)
+    assert event.message.startswith("dry run: would") and "budget of" in event.message
 
 
 def test_a_budget_reserves_nothing():

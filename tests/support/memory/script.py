@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from unittest.mock import patch
 
+from gpuwarden.discovery.people import People
 from gpuwarden.discovery.registry import ANY_CARD
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.precedence import resolve
@@ -54,6 +55,7 @@ class Script:
             tenants={"t": Tenant(id="t", name="t", cgroup=None)},
             limits=lambda *_: resolve([("run", Limits(**self.limits))], ANY_CARD),
             revision=0,
+            operator=SimpleNamespace(people=People()),
         )
 
         def has_shim(process, _):
@@ -62,7 +64,9 @@ class Script:
         self.services = SimpleNamespace(
             registry=registry,
             budgets=Budgets(registry),
-            shim_server=SimpleNamespace(has_shim=has_shim, is_gated=has_shim),
+            shim_server=SimpleNamespace(
+                has_shim=has_shim, is_gated=has_shim, is_on=lambda *_: True
+            ),
             events=Events(StoredEvents()),
             problems=Problems(Events(StoredEvents())),
             losses=SimpleNamespace(of_limits_at=-math.inf),

@@ -89,6 +89,8 @@ class BudgetWatch:
         budget = self._services.budgets.by_tenant.get(tenant_id)
         if budget is None or tenant_id not in self._people.get(budget.owner.key, ()):
             return None
+        if budget.is_provisional:  # A tenant's own `on_overrun` would outrank the budget's.
+            return None
         held = [holder for holder in held if not holder.untouchable]
         told = [h.process.pid for h in held if h.process in self._services.ending]
         return self._of_cards(budget, tenant_id, held, told) or self._of_memory(
@@ -205,12 +207,18 @@ class BudgetWatch:
     def _of_cards(
         self, budget: MemoryBudget, tenant_id: str, held: list[Holder], told: Collection[int]
     ) -> Overrun | None:
-        """A shim admits a process on what it can know, which may be less than is known now."""
+        """A shim admits a process on what it can know, which may be less than is known now.
+
+        So one with a shim goes only if that shows nothing here, and must have known to refuse.
+        """
         stay = self._stay(budget)
         if stay is None or not self._is_further(budget, stay):
             return None
         shimmed, sizes = self._shimmed({tenant_id: held}), sizes_of(held)
         bare = [holder.process for holder in held if holder.process.pid not in shimmed]
+        if not bare and self._is_further(budget, stay, beyond_doubt=True):
+            server = self._services.shim_server
+            bare = [h.process for h in held if not server.is_on(h.process, tenant_id, self._index)]
         if sizes is None or not bare:
             return None
         last = max(bare, key=lambda p: (p.pid in told, stay.arrivals.get(p, math.inf), p.pid))
@@ -220,7 +228,9 @@ class BudgetWatch:
     def _stay(self, budget: MemoryBudget) -> Stay[Process] | None:
         return self._services.budgets.stays.get(self._index, {}).get(budget.owner.key)
 
-    def _is_further(self, budget: MemoryBudget, stay: Stay[Process] | None) -> bool:
+    def _is_further(
+        self, budget: MemoryBudget, stay: Stay[Process] | None, *, beyond_doubt: bool = False
+    ) -> bool:
         if budget.max_gpus is None or stay is None:
             return False
         others = (
@@ -228,6 +238,7 @@ class BudgetWatch:
             for index, stays in self._services.budgets.stays.items()
             if index != self._index and (other := stays.get(budget.owner.key))
             if any(p not in self._services.ending and p.is_alive() for p in other.arrivals)
+            if not beyond_doubt or other.was_plain_before(stay)
         )
         return stay.is_further(others, budget.max_gpus)
 
