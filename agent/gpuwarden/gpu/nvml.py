@@ -49,6 +49,7 @@ class Reading:
     mps_clients: frozenset[int] = frozenset()  # among `processes`; their samples go to the server
     instances: tuple[Instance, ...] | None = None  # None while MIG is off
     instances_by_pid: dict[int, tuple[Instance, ...]] = field(default_factory=dict)
+    video_pids: frozenset[int] = frozenset()  # sampled on the encoder or decoder
 
 
 def _memory_info(handle: Any) -> Any:
@@ -57,9 +58,11 @@ def _memory_info(handle: Any) -> Any:
     return unless(missing, get, handle, pynvml.nvmlMemory_v2) or get(handle)
 
 
-def samples_since(handle: Any, stamp: int) -> list[Entry]:
+def samples_since(handle: Any, stamp: int, video_pids: set[int] | None = None) -> list[Entry]:
     idle = [pynvml.NVML_ERROR_NOT_FOUND]
     entries = unless(idle, pynvml.nvmlDeviceGetProcessUtilization, handle, stamp) or ()
+    if video_pids is not None:
+        video_pids.update(int(each.pid) for each in entries if each.encUtil or each.decUtil)
     return [Entry(int(each.pid), int(each.timeStamp), int(each.smUtil)) for each in entries]
 
 
@@ -82,7 +85,8 @@ class Device:
     def __init__(self, index: int) -> None:
         self._index = index
         self._handle: Any = None
-        self._sampler = Sampler(lambda stamp: samples_since(self._handle, stamp))
+        self._video_pids: set[int] = set()
+        self._sampler = Sampler(lambda stamp: samples_since(self._handle, stamp, self._video_pids))
         self._graphics: frozenset[int] = frozenset()
         self._graphics_read_at = 0.0
         self._compute_list = ProcessList(COMPUTE)
@@ -201,6 +205,8 @@ class Device:
 
     def _sample(self, reading: Reading) -> Window | None:
         credited = self._sampler.read(reading.utilization)
+        reading.video_pids = frozenset(self._video_pids)
+        self._video_pids.clear()
         reading.next_sample_at = self._sampler.next_sample_at()
         if credited is None:
             return None

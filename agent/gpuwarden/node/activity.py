@@ -34,6 +34,7 @@ class Activity:
         elif reading.problems or reading.instances is not None:
             self._sampled_at = -math.inf
         self.was_busy |= bool(busy or reading.utilization)
+        busy |= reading.video_pids  # No launch shows that work, nor any use of the cores.
         new, self._pids = reading.processes.keys() - self._pids, reading.processes.keys()
         for name, held in holders.items() if busy or new else ():
             for holder in held:

@@ -113,6 +113,7 @@ NOT_IDLE = {
     "works on one card": lambda bed: setattr(bed.cards[1], "window", Window(1, {7: 0.01})),
     "has a card with no samples": lambda bed: setattr(bed.cards[1], "window", None),
     "is on a busy card that names nobody": lambda bed: bed.cards[1].more.update(utilization=100),
+    "encodes video": lambda bed: bed.cards[1].more.update(video_pids={7}),
     "has a sick card": lambda bed: setattr(bed.cards[1], "plan", Plan()),
     "is paused": lambda bed: setattr(bed.cards[1], "plan", PAUSED),
     "is held at the gate": lambda bed: setattr(bed, "counters", Counters(held=bed.now)),
