@@ -44,6 +44,8 @@ def _part_of(limits: Limits, count: int) -> Limits:
         if size := getattr(limits, key):
             amount = size.amount / count
             less[key] = replace(size, amount=round(amount, 4) if size.is_percent else amount // 1)
+    if limits.memory:  # Its cap is lower only because another came, for which nobody is killed.
+        less["on_overrun"] = "warn"
     return limits.model_copy(update=less)
 
 

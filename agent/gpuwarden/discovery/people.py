@@ -62,7 +62,9 @@ class People:
         """Any rule may be theirs, so what any bounds is bounded, and nothing is killed."""
         budget = self.everyone or Budget()
         for rule in self.rules:
-            budget = _filled_in(budget, Budget(**{key: getattr(rule, key) for key in _BOUNDS}))
+            # Another's ban, max_gpus = 0, would make this person's first job fail.
+            bounds = Budget(**{key: getattr(rule, key) or None for key in _BOUNDS})
+            budget = _filled_in(budget, bounds)
         given = budget.given()
         harmless = {key: "warn" for key in Budget.names if key in _MAY_KILL}
         return Budget(**given | {k: v for k, v in harmless.items() if given.get(k) != "swap"})
