@@ -415,8 +415,15 @@ def load_config(path: Path | None) -> Config:
         raise BadInputError(f"{path}: tenant: write [[tenant]], with two brackets, over each rule")
     if isinstance(document.get("gpu"), dict) or isinstance(document.get("gpus"), list):
         raise BadInputError(f"{path}: write [gpus] for all cards, or [[gpu]] over each one")
-    if isinstance(document.get("user"), dict) or isinstance(document.get("users"), list):
+    everyone = document.get("users")
+    if isinstance(document.get("user"), dict) or isinstance(everyone, list):
         raise BadInputError(f"{path}: write [users] for everyone, or [[user]] over each rule")
+    for key, value in everyone.items() if isinstance(everyone, dict) else ():
+        if key in ("name", "group") or isinstance(value, dict):
+            raise BadInputError(
+                f"{path}: users.{printable(key[:LONGEST_NAMED])}: [users] is for everyone; "
+                "for some people, write [[user]] with a name or a group"
+            )
     for name in os.environ:
         if name.startswith("GPUWARDEN_USER__"):
             raise BadInputError(f"{name} is not a setting; write GPUWARDEN_USERS__ for everyone")
