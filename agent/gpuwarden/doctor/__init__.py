@@ -21,8 +21,35 @@ def _failure(check: str, error: UserError, otherwise: str) -> Finding:
     return fail(check, fact, remedy) if fact else fail(check, remedy, otherwise)
 
 
+def _is_only_a_user(client: Client) -> bool:
+    try:
+        return client.exchange("GET", "/v1/rules")[0] == HTTPStatus.FORBIDDEN
+    except UserError:
+        return False  # The check of the agent says why.
+
+
+def _examine_for_user(paths: Paths, client: Client, *, measure: bool) -> Iterator[Finding]:
+    """The config, cgroups and runtimes are closed to a user, which is no fault of the node's."""
+    try:
+        health = client.request("GET", "/healthz")
+        yield from running.check_agent(health)
+        yield from running.check_limits(client)
+    except UserError as error:
+        yield _failure("agent", error, "tell the operator")
+        return
+    if health["simulated"]:
+        Simulator(paths.simulator).load_nvml()
+    yield from machine.check_driver()
+    yield ok("node", "its config, cgroups and runtimes are checked only for an operator")
+    if measure:
+        yield from running.measure(client, simulated=health["simulated"])
+
+
 def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Finding]:
     settings, client, health = ContainerSettings(), Client(paths.api_socket, timeout=5), None
+    if _is_only_a_user(client):
+        yield from _examine_for_user(paths, client, measure=measure)
+        return
     in_config, in_agent, caps = [], [], []
     try:
         loaded = load_config(config)
@@ -38,12 +65,8 @@ def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Fin
         health = client.request("GET", "/healthz")
         yield from running.check_agent(health)
         yield from running.check_limits(client)
-        status, _ = client.exchange("GET", "/v1/rules")
-        if status == HTTPStatus.FORBIDDEN:
-            yield ok("agent", "its rules and InfluxDB are checked only for an operator")
-        else:
-            yield from running.check_influxdb(client)
-            in_agent = rules.unused_in_agent(client)
+        yield from running.check_influxdb(client)
+        in_agent = rules.unused_in_agent(client)
         caps += host.caps_in_agent(client)
     except UserError as error:
         yield _failure("agent", error, "see its log")
