@@ -1,8 +1,8 @@
 #!/bin/sh
-# Unpacks Debian's sshd and subordinate ids, and PyPI's JupyterHub, into build/logins, installing
-# nothing. The packages of JupyterHub are for the checkout's Python.
+# Unpacks Debian's sshd, sudo and subordinate ids, and PyPI's JupyterHub, into build/logins,
+# installing nothing. The packages of JupyterHub are for the checkout's Python.
 what="sshd and JupyterHub"
-debian="openssh-server openssh-client libwrap0 uidmap libsubid4"
+debian="openssh-server openssh-client libwrap0 uidmap libsubid4 sudo"
 pypi="jupyterhub==5.* jupyter-server==2.* ipykernel==6.* websocket-client==1.*"
 python=${PYTHON:-python3}
 wanted="$debian $pypi $("$python" --version)"

@@ -129,8 +129,8 @@ def test_the_configs_examples_pass_the_check(scratch, tmp_path):
     scratch.install()
     assert load_config(scratch / layout.CONFIG) == Config()
     text = re.sub(r"(?m)^#(?=\S)", "", (scratch / layout.CONFIG).read_text())
-    for token in ("api-token", "influxdb-token"):
-        (tmp_path / token).write_text("sixteen-letters-")
+    for token in ("api-token", "api-read-token", "influxdb-token"):
+        (tmp_path / token).write_text(f"sixteen-letters-{token}")
     make_certificate(tmp_path / "api.crt", tmp_path / "api.key")
     shutil.copy(tmp_path / "api.crt", tmp_path / "influxdb-ca.crt")
     config = tmp_path / "config.toml"

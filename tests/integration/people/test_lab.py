@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from people.lab import CARD_MIB, PEOPLE, Lab
+from gpuwarden.install import layout
+from people.lab import CARD, CARD_MIB, PEOPLE, Lab
 from waiting import eventually
 
 SHARDS = "[slurm]\nshards = true\n"
-GIVEN = "CUDA_VISIBLE_DEVICES"
 HOLD = "from gpuwarden.load.cuda import Cuda; cuda = Cuda(); cuda.use_device(0)\n"
 
 
@@ -48,13 +48,15 @@ def shares(lab, *groups: list[str], seconds=4.0) -> list[float]:
     time.sleep(seconds)
     done = {file: last(file)["done_ms"] - before[file] for file in files}
     elapsed = time.monotonic() - start
-    return [sum(done[file] for file in group) / 1000 / elapsed for group in groups]
+    measured = [sum(done[file] for file in group) / 1000 / elapsed for group in groups]
+    print("shares:", measured)
+    return measured
 
 
 def test_shards_are_a_jobs_share_and_cap_whatever_the_job_says(lab):
     lab.configure(f'{SHARDS}[default]\nmemory = "100Mi"\n')
     # Only the last card has eight, so the second job gets five of those.
-    steps = "export SLURM_SHARDS_ON_NODE=4; srun tenant allocate 600 work 4"
+    steps = "export SLURM_SHARDS_ON_NODE=4; srun tenant allocate 1200 work 4"
     half = lab.sbatch("ada", steps, "--gres=shard:2")
     assert first_line(lab, "ada", half) == {"granted": False, "total_mib": CARD_MIB // 2}
     jobs = {
@@ -75,14 +77,14 @@ def test_a_job_cannot_lift_its_shards(lab):
     named = lab.sbatch("bob", "tenant allocate 1", "--gres=shard:1", f"--job-name={name}")
     assert first_line(lab, "bob", named)["total_mib"] == CARD_MIB // 100
 
-    lifts = "gpuwarden run --memory 900Mi -- tenant allocate 1 || tenant allocate 1"
-    job = lab.sbatch("ada", f"{lifts}; tenant work 1", "--gres=shard:2")
-    cap = first_line(lab, "ada", job)["total_mib"]
-    assert cap in (CARD_MIB // 2, CARD_MIB // 4)
-    eventually(lambda: any(each["name"] == job and each["gpus"] for each in lab.tenants()))
+    lifts = "gpuwarden run --memory 1800Mi -- tenant allocate 1 work 1"
+    job = lab.sbatch("ada", lifts, "--gres=shard:5")
+    assert first_line(lab, "ada", job)["total_mib"] == CARD_MIB * 5 // 8
     before = lab.tenant(job)["limits"]
-    for flag in ("--cores=90", "--memory=900Mi", "--policy=off"):
-        lab.ssh("ada", f"gpuwarden set {job} {flag}").communicate(timeout=30)
+    for flag in ("--cores=90", "--memory=1800Mi", "--policy=off"):
+        asked = lab.ssh("ada", f"gpuwarden set {job} {flag}")
+        assert "an operator" in asked.communicate(timeout=30)[1]
+    lab.output(lab.ssh("ada", f"gpuwarden set {job} --reset"))
     assert lab.tenant(job)["limits"] == before
 
 
@@ -131,21 +133,50 @@ def test_a_memory_budget_holds_across_routes_and_notebooks_count_as_their_person
     assert not json.loads(lab.output(lab.ssh("ada", "tenant allocate 80")))["granted"]
     # Bob's server is in the same cgroup as hers.
     assert lab.notebook("bob").run(f"{HOLD}cuda.allocate(300 << 20); print('held')") == "held\n"
-    servers = [each for each in lab.tenants() if "jupyterhub" in (each["cgroup"] or "")]
-    assert sorted(each["owner"]["name"] for each in servers if each["gpus"]) == sorted(PEOPLE)
+
+    def in_the_hub() -> list[str]:
+        servers = [each for each in lab.tenants() if "jupyterhub" in (each["cgroup"] or "")]
+        return sorted(each["owner"]["name"] for each in servers if each["gpus"])
+
+    eventually(lambda: in_the_hub() == sorted(PEOPLE), explain=lab.tenants)
+
+
+def test_a_job_under_sudo_is_its_persons_and_a_command_under_sudo_is_the_operators(lab):
+    lab.configure('[users]\nmemory = "400Mi"\n')
+    lab.ssh("bob", f"sudo {CARD} tenant allocate 300 work 1 > /run/bob/by-sudo")
+    assert first_line(lab, "bob", "by-sudo") == {"granted": True, "total_mib": 400}
+    assert not json.loads(lab.output(lab.ssh("bob", "tenant allocate 200")))["granted"]
+    eventually(lambda: sum(bool(each["gpus"]) for each in lab.tenants()) == 1)
+    job = next(each for each in lab.tenants() if each["gpus"])
+    assert job["owner"]["name"] == "bob"
+    lab.output(lab.ssh("bob", f"sudo gpuwarden set {job['name']} --on-overrun=warn"))
+    assert lab.tenant(job["name"])["limits"]["on_overrun"] == "warn"
+
+
+def test_doctor_finds_no_fault_in_what_is_closed_to_a_user(lab):
+    lab.configure("[users]\n")
+    lab.path(layout.CONFIG).chmod(0o640)  # As `install` writes it.
+    findings = json.loads(lab.output(lab.ssh("ada", "gpuwarden doctor --json")))["findings"]
+    assert {each["verdict"] for each in findings} == {"ok"}
 
 
 def test_an_idle_notebook_is_swapped_out_for_a_queued_job(lab):
-    lab.configure('[users]\nidle_after = "2s"\non_idle = "swap"\n')
+    lab.configure('[users]\nidle_after = "3s"\non_idle = "swap"\n')
     notebook = lab.notebook("ada")
     fill = (
         f"{HOLD}from memory.swapping import Data; data = Data(cuda); data.add(300); print('full')"
     )
     assert notebook.run(fill) == "full\n"
-    for card in (1, 2, 3):  # So that the only room to be had is the notebook's.
-        job = f"{GIVEN}={card} gpuwarden run --memory 700Mi -- tenant allocate 600 work 1"
-        lab.ssh("bob", f"{job} > /run/bob/on-{card}")
-    assert all(first_line(lab, "bob", f"on-{card}")["granted"] for card in (1, 2, 3))
-    queued = lab.ssh("bob", "gpuwarden run --gpus 1 --memory 750Mi --wait -- tenant allocate 730")
-    assert json.loads(lab.output(queued)) == {"granted": True, "total_mib": 750}
+    # With the 256 MiB that the agent keeps, this fits only once the notebook has left.
+    job = f"gpuwarden run --gpus 1 --wait -- tenant allocate {CARD_MIB - 400}"
+    queued = lab.ssh("bob", f"CUDA_VISIBLE_DEVICES=0 {job}")  # The notebook's card.
+    eventually(
+        lambda: queued.poll() is not None,
+        20,
+        explain=lambda: "".join(map(lab.cli, ("status", "queue", "events"))),
+    )
+    assert json.loads(lab.output(queued)) == {"granted": True, "total_mib": CARD_MIB}
+    swapped, started = lab.events("idle_swap")[0], lab.events("dequeued")[-1]
+    assert (swapped["owner"]["name"], started["owner"]["name"]) == ("ada", "bob")
+    assert swapped["time"] < started["time"]
     assert notebook.run("print(data.is_intact())") == "True\n"

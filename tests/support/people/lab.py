@@ -21,7 +21,7 @@ from waiting import eventually
 LOGINS = BUILD / "logins"
 HERE = Path(__file__).parent
 PEOPLE = {"ada": 2001, "bob": 2002}
-CARD_MIB = 1024
+CARD_MIB = 2048  # Room for what two tenants with swap book for their contexts.
 SHARDS = (4, 4, 4, 8)
 # Stands for the device files, so it is all that a program needs.
 CARD = f"GPUWARDEN_SIM={PATHS.simulator}"
@@ -77,7 +77,7 @@ class Notebook:
 class Lab(Booted):
     """The commands of a person return at once, with their output on a pipe.
 
-    `tenant` is on everyone's PATH and in the image; see runtimes/tenant.c.
+    `tenant` is on everyone's PATH and in the image; see runtimes/tenant.c. Bob may use sudo.
     """
 
     def open(self, config: str, scratch: Path) -> None:
@@ -191,6 +191,7 @@ class Lab(Booted):
             own = [f"/sys/fs/cgroup/user.slice/user-{uid}.slice", f"/run/user/{uid}"]
             self.run("mkdir", "--parents", *own)
             self.run("chown", "--recursive", f"{name}:", *own)
+        self.write("/etc/sudoers", "Defaults !fqdn\nbob ALL=(ALL) NOPASSWD: ALL\n")
 
     def _start_sshd(self) -> None:
         self.run("useradd", "--system", "sshd", check=False)  # The machine may have it.
