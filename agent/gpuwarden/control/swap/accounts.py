@@ -1,7 +1,7 @@
-"""Notes who works, who waits, and whose turn it is."""
+"""Notes who works and who waits."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from gpuwarden.control.swap.holdings import Holding
 from gpuwarden.control.swap.state import (
@@ -12,14 +12,10 @@ from gpuwarden.control.swap.state import (
     UNHEEDED_FOR,
     Account,
 )
-from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.record import replace
 from gpuwarden.model.swap import Party, Scene
 
 FORGIVEN_AFTER = 600.0  # without another grant that was left untaken
-SHORTEST_TURN, TURN_TO_MOVE = 2.0, 10
-# A turn is at most so many times the shortest, whatever the shares. Each priority doubles it.
-MOST_STRETCH, SMALLEST_SHARE = 10, 0.01
 
 
 def is_waking(party: Party) -> bool:
@@ -66,20 +62,3 @@ def updated(
         has_evicted=account.has_evicted and asks,
         host_bound=host if scene.gathering or known is None else account.host_bound,
     )
-
-
-def turn_lengths(
-    contenders: Mapping[str, tuple[Entitlement, int]], speed: float
-) -> dict[str, float]:
-    """Takes each one's entitlement and size. Every turn is long enough for the largest move."""
-    entitlements = {name: entitlement for name, (entitlement, _) in contenders.items()}
-    rest = 1 - sum(each.guarantee for each in entitlements.values())
-    weights = sum(each.weight or 1 for each in entitlements.values() if not each.guarantee)
-    shares = {
-        name: max(each.guarantee or rest * (each.weight or 1) / weights, SMALLEST_SHARE)
-        * 2.0**each.priority.rank
-        for name, each in entitlements.items()
-    }
-    out_and_in = 2 * max((size for _, size in contenders.values()), default=0) / speed
-    shortest, least = max(SHORTEST_TURN, TURN_TO_MOVE * out_and_in), min(shares.values(), default=1)
-    return {name: shortest * min(share / least, MOST_STRETCH) for name, share in shares.items()}

@@ -7,14 +7,14 @@ can be. So no two hold part of what the other waits for.
 import math
 from collections.abc import Mapping
 
-from gpuwarden.control.swap import accounts
+from gpuwarden.control.swap import accounts, turns
 from gpuwarden.control.swap.books import Books
 from gpuwarden.control.swap.holdings import Budget, on_its_way, resident_of, still_to_leave
 from gpuwarden.control.swap.state import EVERY_SLOT, GRANT_PATIENCE, Grant, State
+from gpuwarden.model.entitlement import Group
 from gpuwarden.model.record import replace
 from gpuwarden.model.swap import Obstacle, Order, PartKey, Seat, Wait
 
-HEAD_START = 5.0  # in the queue, for each step of priority
 Need = Mapping[int, int]
 
 
@@ -36,6 +36,9 @@ class Queue:
         self._promised: dict[Seat, int] = {}  # to those for whom neighbours are leaving
         self._needs = {name: need for name in books.of if (need := books.need(name))}
         self._in_turn = self._find_turns()
+        self._served_at: dict[tuple[int, Group | None], float] = {}  # each person, on each card
+        for name in books.of if self._needs else ():
+            self._note_served(name)
         self._blocked: list[str] = []  # who waits for a turn to end
 
     def serve(self) -> None:
@@ -75,12 +78,24 @@ class Queue:
     def _is_heeded(self, name: str) -> bool:
         return self._now >= self._accounts[name].unheeded_until
 
-    def _rank(self, name: str) -> int:
-        return max(h.claim.entitlement.priority.rank for h in self._books.of[name].values())
+    def _place(self, name: str) -> tuple[bool, bool, tuple[float, float], str]:
+        place = min(
+            turns.place(
+                holding.claim.entitlement,
+                self._accounts[name].waiting_since,
+                self._served_at.get((gpu, holding.claim.entitlement.group), -math.inf),
+            )
+            for gpu, holding in self._books.of[name].items()
+        )
+        return not self._is_heeded(name), name not in self._in_turn, place, name
 
-    def _place(self, name: str) -> tuple[bool, bool, float, str]:
-        since = self._accounts[name].waiting_since - HEAD_START * self._rank(name)
-        return not self._is_heeded(name), name not in self._in_turn, since, name
+    def _note_served(self, name: str) -> None:
+        if name in self._in_turn:
+            self._accounts[name] = replace(self._accounts[name], served_at=self._now)
+        for gpu, holding in self._books.of[name].items():
+            if group := holding.claim.entitlement.group:
+                before = self._served_at.get((gpu, group), -math.inf)
+                self._served_at[gpu, group] = max(before, self._accounts[name].served_at)
 
     def _find_turns(self) -> set[str]:
         ends: dict[str, float] = {}
@@ -91,9 +106,7 @@ class Queue:
                 if holding.size
                 and (name in self._needs or not self._accounts[name].is_idle(self._now))
             }
-            for name, length in accounts.turn_lengths(
-                contenders, self._books.followed.speed
-            ).items():
+            for name, length in turns.lengths(contenders, self._books.followed.speed).items():
                 ends[name] = max(
                     ends.get(name, -math.inf), self._accounts[name].turn_began + length
                 )
@@ -188,8 +201,10 @@ class Queue:
                 if key[1] == gpu:
                     after[key[:2]] -= still_to_leave(books.part(key), order)
             short = size - self._beside(gpu, name, size, after)
-            others = (o for o in books.on[gpu] if short > 0 and books.on[gpu][o].movable)
-            for other in sorted(others, key=lambda o: (self._rank(o), self._last_use(o), o)):
+            on_card = books.on[gpu] if short > 0 else {}
+            others = {o: each.claim.entitlement for o, each in on_card.items() if each.movable}
+            longest_idle = sorted(others, key=lambda o: (self._last_use(o), o))
+            for other in turns.leaving_order(others, longest_idle):
                 if not self._may_take_from(other, name, heeds_turns=heeds_turns):
                     continue
                 holding = books.on[gpu][other]

@@ -45,6 +45,7 @@ class Account:
     waiting_since: float = math.inf
     has_evicted: bool = False  # during this wait
     turn_began: float = -math.inf
+    served_at: float = -math.inf  # when it was last in its turn while somebody waited
     grant: Grant | None = None
     unheeded_until: float = -math.inf  # it left a grant untaken, so nobody moves for it
     unheeded_for: float = UNHEEDED_FOR
