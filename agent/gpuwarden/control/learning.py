@@ -3,6 +3,7 @@
 from gpuwarden.control import mps
 from gpuwarden.control.division import STRANGER, Division, divide
 from gpuwarden.control.loops import NOISY_WEIGHT, GateLoop, PauseLoop
+from gpuwarden.control.pid import clamp
 from gpuwarden.control.state import (
     LATELY,
     State,
@@ -69,9 +70,12 @@ def learn(
     for name, tenant in noted.items():
         usage, counters = division.usage.get(name, 0.0), all_counters.get(name)
         seen = _Evidence(name, now, loop_seconds, division, usage, credited.get(name, 0.0))
+        # A total never falls, so a negative remainder comes off the next ones, as far as lag goes.
+        used = usage * window.seconds - tenant.overbilled
+        if (overbilled := clamp(-used, 0.0, LAG_SECONDS)) != tenant.overbilled:
+            tenant = replace(tenant, overbilled=overbilled)
         tenants[name] = _steer(tenant, sample.tenants[name], seen, counters, tuning)
-        held = _held(tenant, counters)
-        spent[name] = Spent(max(usage, 0.0) * window.seconds, held * window.seconds)
+        spent[name] = Spent(max(used, 0.0), _held(tenant, counters) * window.seconds)
     if state.people:
         tenants |= _note_group_shortfalls(tenants, sample, division, loop_seconds)
     state = replace(state, tenants=tenants, device_means=division.means, basis=division.basis)

@@ -34,6 +34,7 @@ class TenantState:
     group_shortfall: Shortfall = Shortfall()  # of all its owner's tenants together
     counters: Counters | None = None
     usage: float | None = None
+    overbilled: float = 0.0  # GPU-seconds, from negative remainders
     watched_for: float = 0.0  # since its target last jumped
     active_at: float = NEVER
     held_at: float = NEVER

@@ -52,7 +52,7 @@ class Scene:
             problems=Problems(events),
             losses=Stub(causes={}),
             registry=Stub(tenants={}, revision=0, runs=list),
-            sharing=Stub(cards={}, reservations=None),
+            sharing=Stub(cards={}, reservations=None, counted=lambda *_, afresh: ()),
         )
         suspender = Stub(is_suspended=lambda _: False)
         self.node = Stub(cards=[self.card], services=self.services, suspender=suspender)
@@ -167,6 +167,17 @@ def test_recent_use_outlives_a_restart_and_fades(scene):
     assert scene.keeper.used_lately(BOB) == 0
 
 
+def test_a_new_agents_first_samples_are_unknown_for_those_already_here(scene):
+    scene.run(scene.keeper.close())
+    del scene.card.last_seen["b"]
+    scene.keeper = UsageKeeper(scene.node, scene.path)
+    scene.add("b", BOB)
+    scene.play(1, a=0.9, b=0.1)
+    scene.play(10, a=0.3, b=0.1)
+    assert scene.read("gpu_hours") == {"a": 3, "b": 1.1}
+    assert scene.read("unknown_hours") == {"a": 1, "b": 0}
+
+
 def test_a_full_disk_loses_nothing(scene, monkeypatch):
     def refuse(*_):
         raise sqlite3.OperationalError("database or disk is full")
@@ -190,7 +201,7 @@ def test_damage_that_is_found_later_starts_a_new_file(scene):
     scene.keeper = UsageKeeper(scene.node, scene.path)
     scene.card.totals = CardTotals()
     scene.play(5, a=1)
-    assert scene.read("gpu_hours")["a"] == 5
+    assert scene.read("gpu_hours")["a"] == 4  # The first second after a start is unknown.
     assert len(scene.services.losses.causes) == 1
 
 

@@ -1,10 +1,11 @@
 """The part of each card that each tenant and pod has booked."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gpuwarden.model.booking import Booking
+from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.services import Services
 from gpuwarden.node.shared_card import SharedCard
 from gpuwarden.node.usage.amounts import Account
@@ -39,7 +40,14 @@ class Bookings:
             for card in sharing.cards.values()
             for place in card.places
         ]
-        basis = self._registry.revision, [(p.key, grants, *p.holders) for p, grants in places]
+        picked = [each.id for each in self._registry.runs() if each.run and each.run.picked]
+        basis = [
+            (self._registry.revision, place.key, grants, *place.holders)
+            + tuple(
+                sharing.is_parked(run_id, place) for run_id in picked if run_id in place.holders
+            )
+            for place, grants in places
+        ]
         if basis != self._basis:
             self._by_card = defaultdict(Booked)
             for place, grants in places:
@@ -48,18 +56,30 @@ class Bookings:
         return self._by_card
 
     def _add(self, place: SharedCard, grants: Mapping[str, Booking], booked: Booked) -> None:
-        registry, whole = self._registry, self._sharing.cards[place.uuid].memory_total
+        whole = self._sharing.cards[place.uuid].memory_total
         size = place.memory_total / whole if place.memory_total and whole else 1.0
         booked.sizes |= dict.fromkeys(place.holders, size)
         granted = {uid: _part(grant, place) for uid, grant in grants.items()}
-        for tenant_id in place.holders.keys() | {run.id for run in registry.runs()}:
-            tenant = registry.tenants.get(tenant_id)
-            if tenant and self._sharing.counts_on(place, tenant, afresh=False):
-                booking = self._sharing.given(place, tenant, self._sharing.booking(place, tenant))
-                if part := _part(booking, place):
-                    booked.tenants[tenant_id] = booked.tenants.get(tenant_id, 0.0) + part * size
-                if tenant.pod and tenant.pod.uid in granted:
-                    granted[tenant.pod.uid] -= part
+        for tenant, part in self._parts(place):
+            if part:
+                booked.tenants[tenant.id] = booked.tenants.get(tenant.id, 0.0) + part * size
+            if tenant.pod and tenant.pod.uid in granted:
+                granted[tenant.pod.uid] -= part
         for uid, part in granted.items():
             if part > 0 and (pods := self._sharing.reservations):
                 booked.pods[Account.of_pod(*pods.described(uid), place.uuid)] = part
+
+    def _parts(self, place: SharedCard) -> Iterator[tuple[Tenant, float]]:
+        """A person's tenants together book no more than the budget lets them take."""
+        sharing = self._sharing
+        by_owner: dict[str | None, list[tuple[Tenant, Booking]]] = defaultdict(list)
+        for tenant in sharing.counted(place, afresh=False):
+            booking = sharing.given(place, tenant, sharing.booking(place, tenant))
+            by_owner[tenant.owner.key if tenant.owner else None].append((tenant, booking))
+        for own in by_owner.values():
+            asked = most = sum(_part(booking, place) for _, booking in own)
+            if budget := self._registry.budget(own[0][0].owner):
+                total = Booking.total(booking for _, booking in own)
+                most = _part(total.within(budget, place.memory_total), place)
+            for tenant, booking in own:
+                yield tenant, _part(booking, place) * (most / asked if most < asked else 1.0)

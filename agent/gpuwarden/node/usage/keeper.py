@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -23,7 +24,7 @@ from gpuwarden.node.caller import Caller
 from gpuwarden.node.node import Node
 from gpuwarden.node.stored.files import DamagedError
 from gpuwarden.node.usage.amounts import CARDS, HOUR, Account, Amounts, hour_of
-from gpuwarden.node.usage.meter import Meter
+from gpuwarden.node.usage.meter import SETTLING, Meter
 from gpuwarden.node.usage.period import parse_period
 from gpuwarden.node.usage.report import Request, make_report
 from gpuwarden.node.usage.store import Store
@@ -55,11 +56,11 @@ class UsageKeeper:
         node.services.events.follow(self._note_event)
 
     async def run(self) -> None:
-        while True:
+        for interval in chain([SETTLING], repeat(LOOK_INTERVAL)):
             self._look()
             if time.monotonic() - self._written_at >= WRITE_INTERVAL:
                 self._start_write()
-            await asyncio.sleep(LOOK_INTERVAL)
+            await asyncio.sleep(interval)
 
     async def close(self) -> None:
         """Writes what is still in memory."""

@@ -14,6 +14,9 @@ from gpuwarden.node.usage.bookings import Booked, Bookings
 GIB = 1 << 30
 IDLE_AFTER = 60.0
 SAMPLED_WITHIN = 1.5  # of any work, on the slowest card
+# A new agent's first sample is of the time before it began, and until the shims have called it
+# each sample goes whole to one tenant. So for this long, what those already here use is unknown.
+SETTLING = 0.6
 STALE_AFTER = 2.0  # A card's reading that is older tells nothing about now.
 
 
@@ -101,6 +104,8 @@ class Meter:
         self._node, self._services = node, node.services
         self._meters = [_CardMeter() for _ in node.cards]
         self._bookings = Bookings(node.services)
+        self._inherited = {tenant_id for card in node.cards for tenant_id in card.last_seen}
+        self._looked_for = 0.0
 
     def look(self, now: float, seconds: float, *, seen: bool) -> Iterator[tuple[Account, Amounts]]:
         """The last `seconds` were not `seen` if the agent itself stood still."""
@@ -112,6 +117,9 @@ class Meter:
                 is_read = card.reading.processes is not None
                 is_seen = seen and is_read and now - card.reading.taken_at < STALE_AFTER
                 yield from self._on_card(card, card.identity.uuid, meter, seconds, is_seen, waiting)
+        self._looked_for += seconds
+        if self._looked_for >= SETTLING:
+            self._inherited.clear()
 
     def _stays_on(self, card: Card, uuid: str, meter: _CardMeter) -> dict[str, _Stay]:
         """Totals outlast their tenant, so even one that came and went between looks is here."""
@@ -146,7 +154,8 @@ class Meter:
             if not (is_here or used):
                 continue
             span = seconds if is_here else 0.0
-            if is_seen:
+            is_settled = tenant_id not in self._inherited
+            if is_seen and is_settled:
                 amounts = self._seen(card, stay, span, is_at_work=bool(used or throttled))
                 amounts.booked = meter.booked.tenants.get(tenant_id, 0.0) * span
                 amounts.energy_unknown = amounts.unknown
@@ -157,7 +166,7 @@ class Meter:
             else:
                 amounts = Amounts.unseen(span)
                 stay.held_idle(0.0, span, is_quiet=False)
-            amounts.used = used * meter.booked.sizes.get(tenant_id, 1.0)
+            amounts.used = used * meter.booked.sizes.get(tenant_id, 1.0) if is_settled else 0.0
             stay.is_new = False
             found.append((stay.account, amounts))
         if is_seen:

@@ -1,0 +1,18 @@
+"""What each tenant is said to have spent adds up to what it did."""
+
+import pytest
+
+from control.model_card import TICK, Card, backlogged, gated, shimless
+from gpuwarden.control.usage import Basis
+from gpuwarden.model.entitlement import Entitlement
+
+
+def test_the_lag_behind_a_gates_bursts_is_not_billed_to_a_paused_neighbour():
+    card = Card(a=gated("a", Entitlement(share=0.5)), b=shimless("b", Entitlement(share=0.1)))
+    bursts, billed = [0.5, 0.1] * 200, []
+    for tick, burst in enumerate(bursts):
+        named = 2 if tick % 3 == 0 else 1
+        card.tick({named: bursts[tick - 1] + 0.1}, a=backlogged(burst))
+        billed.append([spent.on_gpu for spent in card.plan.spent.values()])
+    assert card.state.basis is Basis.REMAINDER and min(map(min, billed)) >= 0
+    assert sum(map(sum, billed[100:])) == pytest.approx(0.4 * 300 * TICK, rel=0.01)
