@@ -17,7 +17,7 @@ from workers import Load, Workers
 
 USERS, DAYS, JOBS_A_DAY = 100, 365, 10
 CARD_INDEXES = {f"GPU-{index:036}": index for index in range(8)}
-MOST_SECONDS, MOST_ERROR, STRETCH = 1.0, 2.0, 34
+MOST_SECONDS, MOST_ERROR, STRETCH = 1.0, 2.0, 15
 
 
 def fill(path: Path, now: float) -> None:
@@ -69,13 +69,15 @@ def year() -> bool:
 
 def loads() -> bool:
     with Rig() as rig:
-        gpus = [SimulatedGpu(), SimulatedGpu()]
+        gpus = [SimulatedGpu() for _ in range(3)]
         rig.start_agent(gpus=gpus)
         workers = Workers(rig)
         kinds = {
             "alone": (0, [], Load(rest_us=10_000)),
             "share-30": (1, ["--cores", "30"], Load(depth=4)),
             "share-50": (1, ["--cores", "50"], Load(depth=4)),
+            "paused": (2, ["--cores", "30", "--no-shim"], Load(rest_us=10_000)),
+            "beside-paused": (2, ["--cores", "40"], Load(depth=4)),
         }
         running = {
             name: workers.under_run(["--name", name, *flags], gpu, load)

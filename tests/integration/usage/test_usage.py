@@ -13,7 +13,7 @@ from workers import Load, Workers
 
 
 def test_usage_agrees_with_the_loads_own_count_across_restarts(rig):
-    """Each restart and each end can be out by a sample, which is 2.5 % of so short a run.
+    """Each end of a stretch can be out by a sample, which is 2.5 % of so short a run.
 
     A lost stretch would be 30 %. tests/stress/usage.py checks the target of 2 %.
     """
@@ -23,7 +23,7 @@ def test_usage_agrees_with_the_loads_own_count_across_restarts(rig):
     loads = {"007": Workers(rig).under_run(flags, 0, Load(depth=4, hold_mib=1024))}
     await_work(rig, loads)
     ((error, unknown),) = across_restarts(rig, loads, 2.5, gpus=gpus).values()
-    assert abs(error) < 12
+    assert abs(error) < 6
     assert unknown > 0.5
 
     (row,) = rows(rig).values()

@@ -44,7 +44,7 @@ def lengths(contenders: Mapping[str, tuple[Entitlement, int]], speed: float) -> 
     """Takes each one's entitlement and size. Every turn is long enough for the largest move."""
     people = by_person({name: entitlement for name, (entitlement, _) in contenders.items()})
     tops = _stretches({key: each.top for key, own in people.items() for each in own.values()})
-    parts = {}
+    parts: dict[str, float] = {}
     for key, own in people.items():
         stretches = _stretches(own)
         mean = fmean(stretches.values())

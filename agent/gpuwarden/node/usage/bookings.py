@@ -41,13 +41,11 @@ class Bookings:
             for place in card.places
         ]
         picked = [each.id for each in self._registry.runs() if each.run and each.run.picked]
-        basis = [
-            (self._registry.revision, place.key, grants, *place.holders)
-            + tuple(
-                sharing.is_parked(run_id, place) for run_id in picked if run_id in place.holders
-            )
-            for place, grants in places
+        parked = [
+            sharing.is_parked(run, p) for p, _ in places for run in picked if run in p.holders
         ]
+        held = [(place.key, grants, *place.holders) for place, grants in places]
+        basis = self._registry.revision, held, parked
         if basis != self._basis:
             self._by_card = defaultdict(Booked)
             for place, grants in places:
