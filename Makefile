@@ -11,7 +11,7 @@ PROTOS := agent/gpuwarden/kubernetes/protos
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I $(PROTOS) $(sort $(wildcard $(PROTOS)/*.proto))
 
 .PHONY: all native demo fetch bytecode test test-quick native-sanitized test-sanitized \
-  soak scale many-rules usage lint format docs protos wheel clean
+  soak scale many-rules fairness usage lint format docs protos wheel clean
 
 all: native
 
@@ -75,6 +75,9 @@ scale: native
 
 many-rules: native
 	$(STRESS).many_rules
+
+fairness: native
+	$(STRESS).fairness $(ARGS)
 
 usage: native
 	$(STRESS).usage $(ARGS)

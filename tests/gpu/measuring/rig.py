@@ -50,9 +50,11 @@ def capped(mib=CAP_MIB, cores=None):
     return ["--memory", f"{mib}Mi", *(["--cores", str(cores)] if cores else [])]
 
 
-def as_person(uid):
-    """It needs no account, and can still reach the tests' files, which are root's."""
-    rights = "+dac_override"
+def as_person(uid, report):
+    """It has no account. It may read anything, since Python can be in root's home."""
+    report.touch()
+    shutil.chown(report, uid)
+    rights = "+dac_read_search"
     identity = [f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
     return ["setpriv", *identity, f"--inh-caps={rights}", f"--ambient-caps={rights}"]
 
@@ -184,7 +186,7 @@ class Rig(ExitStack):
         if options is not None:
             command = [*GPUWARDEN, "run", "--name", name, *options, "--", *command]
         if uid is not None:
-            command = [*as_person(uid), *command]
+            command = [*as_person(uid, scratch / f"{name}.jsonl"), *command]
         caches = {cache: str(scratch / cache / name) for cache in CACHES}
         environment = self.site.environment | caches | variables
         self._workers.append(Worker(name, command, environment, scratch, TIMEOUT))

@@ -2,38 +2,12 @@
 
 import os
 import signal
-from pathlib import Path
 
 import settling
 from needs import missing
-from programs import MS, open_gpu
-from rig import Job, inside, is_paused, python_call
-from share.loads import Counter
+from rig import is_paused
+from share.people import ANN, BEN, start
 from waiting import at_once, eventually, stays
-
-ANN, BEN = 41001, 41002
-
-
-def counted(path: str) -> None:
-    (cuda, spin), work = open_gpu(), Counter(path)
-    print("ready")
-    while True:
-        for _ in range(4):
-            cuda.launch(spin, 4 * MS)
-        cuda.synchronize()
-        work.nanoseconds.value += 16 * MS
-
-
-def start(rig, uid: int, number: int, *, shim: bool) -> tuple[Job, Counter]:
-    """A job with no limits of its own, in a cgroup of its own."""
-    name = f"{uid}-{number}"
-    work = Counter(rig.directory / name)
-    Path(work.path).chmod(0o666)
-    person = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
-    command = [*inside(rig.cgroup(name)), *person, *python_call(counted, work.path)]
-    job = Job(rig.popen(command, **rig.simulator.environment() | (rig.shim() if shim else {})))
-    job.line()
-    return job, work
 
 
 def uses(rig, field: str) -> list:
@@ -69,6 +43,13 @@ def test_five_jobs_get_no_more_than_one(rig):
     (rig.directory / "config.toml").write_text("[users]\ncores = 20")
     assert rig.cli("reload").returncode == 0
     settling.settles(lambda seconds: settling.measure(totals, seconds)[1:], [20], 3, 0.8)
+
+    lost = rig.scheduler_pid()
+    os.kill(lost, signal.SIGKILL)
+    eventually(lambda: rig.scheduler_pid() not in (None, lost))
+    settling.settles(lambda seconds: settling.measure(totals, seconds)[1:], [20], 3, 0.8)
+    before = [work.seconds() for _, work in anns]
+    eventually(lambda: all(w.seconds() > b for (_, w), b in zip(anns, before, strict=True)), 20)
 
     rig.stop_agent(signal.SIGKILL)
     eventually(lambda: stays(lambda: not any(is_paused(job.pid) for job, _ in anns), 0.4), 3)
