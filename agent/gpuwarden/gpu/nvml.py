@@ -11,6 +11,7 @@ import pynvml
 from gpuwarden.gpu.library import NOT_OFFERED, unless
 from gpuwarden.gpu.library import start as start
 from gpuwarden.gpu.mig.instances import InstanceWatch, ids_of
+from gpuwarden.gpu.numa import numa_node
 from gpuwarden.gpu.process_list import COMPUTE, GRAPHICS, MPS_CLIENTS, Listed, ProcessList
 from gpuwarden.gpu.sampler import Entry, Sampler
 from gpuwarden.host.mps import MPS_SERVER
@@ -109,7 +110,9 @@ class Device:
         cores = self._attempt(Reading(0.0), "cores", pynvml.nvmlDeviceGetNumGpuCores)
         self._look_for_mig(Reading(time.monotonic()), at_once=True)
         minor = self._index if minor is None else int(minor)
-        return Identity(uuid, str(name or "unknown"), minor, cuda_cores=int(cores or 0))
+        pci = self._attempt(Reading(0.0), "PCI address", pynvml.nvmlDeviceGetPciInfo)
+        numa = numa_node(pci.domain, pci.bus, pci.device) if pci else None
+        return Identity(uuid, str(name or "unknown"), minor, cuda_cores=int(cores or 0), numa=numa)
 
     def read_processes(self) -> Reading:
         reading = Reading(time.monotonic())

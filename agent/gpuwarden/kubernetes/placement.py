@@ -7,6 +7,7 @@ from typing import Literal
 from gpuwarden.kubernetes.bookings import booking_of, peak
 from gpuwarden.kubernetes.pods import Grant
 from gpuwarden.kubernetes.requests import RefusalError, Request
+from gpuwarden.kubernetes.wishes import NUMA_BIND, POLICY
 from gpuwarden.model.booking import Booking, Room
 from gpuwarden.model.limits import Limits
 
@@ -22,6 +23,8 @@ class Offer:
     room: Room
     fault: str | None = None
     is_strict: bool = True  # whether it refuses what does not fit
+    model: str = ""  # as NVML names it
+    numa: int | None = None  # None for all the cards of a machine that has no NUMA nodes
 
     @property
     def is_full(self) -> bool:
@@ -55,8 +58,10 @@ class _Draft:
         )
 
     def lacks(self, offer: Offer, request: Request) -> list[str]:
-        if offer.fault:
-            return [offer.fault]
+        if why := request.wishes.rules_out(offer.uuid, offer.model) or offer.fault:
+            return [why]
+        if request.wishes.idle_only and offer.room.booked.tenants:
+            return [f"{POLICY} asks for a card with no tenant"]
         together = self.on(offer, request)
         wanted = self.booking(offer, together)
         alone = [each for each in together if each.limits.cores == 100]
@@ -74,7 +79,7 @@ def place(
     requests: Sequence[Request], offers: Sequence[Offer], placement: Placement, default: Limits
 ) -> dict[str, Grant]:
     """All of a pod's containers or none. Raises RefusalError."""
-    draft, sign = _Draft(requests, default), -1 if placement == "binpack" else 1
+    draft = _Draft(requests, default)
 
     def hardest_first(request: Request) -> tuple[float, ...]:
         sizes = (draft.booking(offer, [request]) for offer in offers)
@@ -86,12 +91,21 @@ def place(
         def preference(offer: Offer, request: Request = request) -> tuple[float, ...]:
             # An init container can use what its pod's other containers have booked.
             is_new = not request.container.lasts and not draft.on(offer)
-            return is_new, *(sign * part for part in draft.fullness(offer)), offer.index
+            fullness = draft.fullness(offer)
+            keys: dict[str, Sequence[float]] = {
+                "binpack": [-part for part in fullness],
+                "spread": fullness,
+                "numa": [-(offer.numa or 0)],  # HAMi takes the highest first.
+            }
+            order = (*request.wishes.order, placement)
+            return is_new, *(part for each in order for part in keys[each]), offer.index
 
         lacks = {offer.index: draft.lacks(offer, request) for offer in offers}
         fitting = sorted((offer for offer in offers if not lacks[offer.index]), key=preference)
         if len(fitting) < request.cards:
-            raise RefusalError(_refusal(request, lacks))
+            raise RefusalError(_refusal(request, offers, lacks))
+        if request.wishes.one_numa_node:
+            fitting = _on_one_numa_node(request, fitting)
         draft.cards[request.container.name] = fitting[: request.cards]
     return {
         request.container.name: Grant(
@@ -104,11 +118,27 @@ def place(
     }
 
 
-def _refusal(request: Request, lacks: Mapping[int, list[str]]) -> str:
+def _on_one_numa_node(request: Request, fitting: Sequence[Offer]) -> list[Offer]:
+    for best in fitting:
+        if len(near := [offer for offer in fitting if offer.numa == best.numa]) >= request.cards:
+            return near
+    raise RefusalError(
+        f"no NUMA node has {request.cards} GPUs with room for container "
+        f"{request.container.name}, as {NUMA_BIND} asks"
+    )
+
+
+def _refusal(request: Request, offers: Sequence[Offer], lacks: Mapping[int, list[str]]) -> str:
     name, count = request.container.name, request.cards
     if count > len(lacks):
         return f"container {name} asks for {count} GPU(s), and the node offers {len(lacks)}"
     facts = "; ".join(f"on GPU {index}: {', '.join(why)}" for index, why in lacks.items() if why)
+    wanted = sum(not request.wishes.rules_out(offer.uuid, offer.model) for offer in offers)
+    if count > wanted:
+        return (
+            f"container {name} asks for {count} GPU(s), and its annotations allow {wanted} of this "
+            f"node's ({facts}); give it a nodeSelector for the nodes that have such cards"
+        )
     what = "no single GPU has" if count == 1 else f"fewer than {count} GPUs have"
     return (
         f"{what} room for container {name} ({facts}); the scheduler counts only the node's "

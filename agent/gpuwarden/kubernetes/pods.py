@@ -9,6 +9,7 @@ from pydantic import Field
 
 from gpuwarden.discovery.dialects import LABELS, MOST_SPELT, OURS, label_meant_by
 from gpuwarden.kubernetes.resources import RESOURCES, XGPU_CARDS, whole_quantity
+from gpuwarden.kubernetes.wishes import Wishes, read_wishes
 from gpuwarden.model.labels import kept_labels
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.tenant import PodRef
@@ -55,6 +56,7 @@ class Pod(StrictModel):
     first_annotations: dict[str, str] = Field(default_factory=dict)  # they bound later ones
     labels: dict[str, str] = Field(default_factory=dict)  # for usage reports
     xgpu_cards: str = "1"
+    wishes: Wishes = Wishes()
     is_admitted: bool = False
     ids: dict[str, str] = Field(default_factory=dict)  # of its containers, once the API has them
     grants: dict[str, Grant] = Field(default_factory=dict)  # by container
@@ -104,6 +106,7 @@ def read_pod(document: Document) -> Pod:
         first_annotations=ours,
         labels=kept_labels(labels),
         xgpu_cards=labels.get(XGPU_CARDS, "1"),
+        wishes=read_wishes(metadata.get("annotations") or {}),
         is_admitted="startTime" in status,
         ids={
             each["name"]: each["containerID"].rpartition("/")[2]

@@ -1,11 +1,12 @@
 """What a pod's container asks for, in every dialect."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuwarden.discovery.dialects import OURS, DialectSettings, Requested, read_requested
 from gpuwarden.kubernetes.pods import Pod, PodContainer
 from gpuwarden.kubernetes.resources import RESOURCES, XGPU_CARDS
+from gpuwarden.kubernetes.wishes import LONGEST_LIST, Wishes
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.units import parse_size
 
@@ -22,6 +23,7 @@ class Request:
     container: PodContainer
     cards: int
     limits: Limits  # the cores and memory on each; None is the operator's default, if there is one
+    wishes: Wishes = field(default_factory=Wishes)
 
 
 def _resources(pod: Pod, container: PodContainer) -> dict[str, str]:
@@ -65,6 +67,8 @@ def request_of(
     pod: Pod, container: PodContainer, settings: DialectSettings, default: Limits
 ) -> Request:
     """Resources come first. Annotations and variables fill in only what those leave out."""
+    if key := pod.wishes.too_long:
+        raise RefusalError(f"{key} is longer than {LONGEST_LIST} characters")
     settings = settings.model_copy(update={"allow_opt_out": False})  # Opting out books no more.
     counted = requested_by_resources(pod, container, settings)
     rest = requested_by(pod, container, pod.first_annotations, container.environment, settings)
@@ -78,7 +82,8 @@ def request_of(
         memory = WHOLE_CARD
     if memory == WHOLE_CARD and not (cores or default.cores):
         cores = 100
-    return Request(container, _count(pod, container), Limits(cores=cores, memory=memory))
+    limits = Limits(cores=cores, memory=memory)
+    return Request(container, _count(pod, container), limits, pod.wishes)
 
 
 def _count(pod: Pod, container: PodContainer) -> int:

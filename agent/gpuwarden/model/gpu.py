@@ -10,6 +10,7 @@ class Identity:
     minor: int  # as in /dev/nvidia0, which need not follow its index
     instances: tuple[str, ...] = ()  # the UUIDs of its MIG devices
     cuda_cores: int = 0  # 0 if the driver does not say
+    numa: int | None = None  # its NUMA node, if the machine has any
 
 
 InstanceIds = tuple[int, int]
