@@ -14,7 +14,7 @@ profiles:
       score:
         enabled:
           - {name: NodeResourcesFit, weight: 10}
-    pluginConfig:
+    pluginConfig: &fullest
       - name: NodeResourcesFit
         args:
           scoringStrategy:
@@ -43,3 +43,9 @@ profiles:
           scoringStrategy:
             type: LeastAllocated
             resources: *resources
+
+  # For pods that name a scheduler which the cluster does not have. They get no queues or gangs.
+  # Delete the line of any that it does have, or two schedulers will race for the same pods.
+  - {schedulerName: volcano, plugins: *outweigh-other-scores, pluginConfig: *fullest}
+  - {schedulerName: hami-scheduler, plugins: *outweigh-other-scores, pluginConfig: *fullest}
+  - {schedulerName: kai-scheduler, plugins: *outweigh-other-scores, pluginConfig: *fullest}

@@ -144,12 +144,12 @@ LABELS: Sequence[tuple[str, str, Reader]] = (
     ),
     ("nvidia.com/gpumem-percentage", "memory", _percentage),
     ("volcano.sh/vgpu-cores", "cores", _cores),
+    ("volcano.sh/vgpu-memory-percentage", "memory", _percentage),  # First, unlike HAMi's.
     (
         "volcano.sh/vgpu-memory",
         "memory",
         lambda text, c: _bytes(_quantity(text) * MIB * c.settings.volcano_memory_factor),
     ),
-    ("volcano.sh/vgpu-memory-percentage", "memory", _percentage),
     ("volcano.sh/gpu-core.percentage", "cores", _xgpu_cores),
     (
         "volcano.sh/gpu-mem.128Mi",

@@ -60,10 +60,10 @@ class _Draft:
     def lacks(self, offer: Offer, request: Request) -> list[str]:
         if why := request.wishes.rules_out(offer.uuid, offer.model) or offer.fault:
             return [why]
-        if request.wishes.idle_only and offer.room.booked.tenants:
-            return [f"{POLICY} asks for a card with no tenant"]
         together = self.on(offer, request)
         wanted = self.booking(offer, together)
+        if request.wishes.idle_only and offer.room.booked.tenants + wanted.tenants > 1:
+            return [f"{POLICY} asks for a card with no tenant"]
         alone = [each for each in together if each.limits.cores == 100]
         if offer.is_strict and wanted.tenants > 1 and any(r.container.lasts for r in alone):
             return ["a container of this pod asks for the whole card"]

@@ -7,14 +7,23 @@ from itertools import islice
 
 from gpuwarden.errors import StoreError
 from gpuwarden.kubernetes.assignments import assigned
+from gpuwarden.kubernetes.kai import RESERVED
+from gpuwarden.kubernetes.kai_groups import reserved_for
 from gpuwarden.kubernetes.pod_store import PodStore
 from gpuwarden.kubernetes.pods import Document, Pod, has_ended, misspelt_resources, read_pod, uid_of
 from gpuwarden.kubernetes.resources import RESOURCES
 from gpuwarden.kubernetes.tenancy import Tenancy
+from gpuwarden.kubernetes.unhonoured import unhonoured
 from gpuwarden.node.containers import MOST_PROBLEMS
 from gpuwarden.node.node import Node
 
 SAVE_INTERVAL = 0.2
+MOST_TOLD = 32
+AT_ONCE = 4  # in one Event, which has room for about that many
+
+
+def _annotations(document: Document) -> dict[str, str]:
+    return document["metadata"].get("annotations") or {}
 
 
 class PodSync:
@@ -26,7 +35,8 @@ class PodSync:
         listed = {uid_of(document): document for document in documents}
         for uid in (self._pod_store.pods.keys() | self._pod_store.ended.keys()) - listed.keys():
             self._drop(uid)
-        for document in listed.values():
+        # KAI's reservation pods go first, as they did when they were made.
+        for document in sorted(listed.values(), key=lambda d: RESERVED not in _annotations(d)):
             self.put(document)
 
     def put(self, document: Document) -> None:
@@ -38,6 +48,7 @@ class PodSync:
         news = read_pod(document)
         known = self._pod_store.pods.get(news.uid)
         pod = known.updated(news) if known else self._greet(news, document)
+        pod = self._tell(pod, document)
         if pod != known:
             self._pod_store.put(pod)
             self._tenancy.pod_changed(pod.uid)
@@ -65,10 +76,12 @@ class PodSync:
         for name, asked, meant in islice(misspelt_resources(document), MOST_PROBLEMS):
             message = f"the resource {asked} sets no limit; did you mean {meant}?"
             services.events.record("limit_unreadable", message, pod=pod.ref(name))
+        if grants := reserved_for(pod, self._pod_store.pods.values()):
+            return pod.model_copy(update={"grants": grants})
         if not self._follows:
             self._warn_of_no_card(pod)
             return pod
-        annotations = document["metadata"].get("annotations") or {}
+        annotations = _annotations(document)
         sizes = {uuid: card.memory_total for uuid, card in services.sharing.cards.items()}
         try:
             grants = assigned(pod, annotations, self._node.containers.settings, sizes)
@@ -77,6 +90,16 @@ class PodSync:
             services.events.record("limit_unreadable", message, pod=pod.ref())
             return pod
         return pod.model_copy(update={"grants": grants})
+
+    def _tell(self, pod: Pod, document: Document) -> Pod:
+        found = unhonoured(pod, document, follows=self._follows)
+        new = list(islice((e for e in found if e not in pod.told), MOST_TOLD - len(pod.told)))
+        for at in range(0, len(new), AT_ONCE):
+            message = ". Also, ".join(new[at : at + AT_ONCE])
+            if len(pod.told) + len(new) == MOST_TOLD and at + AT_ONCE >= len(new):
+                message += ". No more will be named"
+            self._node.services.events.record("limit_ignored", message, pod=pod.ref())
+        return pod.model_copy(update={"told": (*pod.told, *new)}) if new else pod
 
     def _warn_of_no_card(self, pod: Pod) -> None:
         """HAMi's webhook would add the count. Without it, the kubelet never calls the plugin."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from gpuwarden.discovery.dialects import LABELS, MOST_SPELT, OURS, label_meant_by
+from gpuwarden.kubernetes.kai import Fractions, read_fractions
 from gpuwarden.kubernetes.resources import RESOURCES, XGPU_CARDS, whole_quantity
 from gpuwarden.kubernetes.wishes import Wishes, read_wishes
 from gpuwarden.model.labels import kept_labels
@@ -57,6 +58,8 @@ class Pod(StrictModel):
     labels: dict[str, str] = Field(default_factory=dict)  # for usage reports
     xgpu_cards: str = "1"
     wishes: Wishes = Wishes()
+    fractions: Fractions = Fractions()
+    told: tuple[str, ...] = ()  # what it has heard is not honoured, so that it hears each once
     is_admitted: bool = False
     ids: dict[str, str] = Field(default_factory=dict)  # of its containers, once the API has them
     grants: dict[str, Grant] = Field(default_factory=dict)  # by container
@@ -71,7 +74,10 @@ class Pod(StrictModel):
     def updated(self, news: "Pod") -> "Pod":
         """All else stays as first seen, so that no edit can move a grant."""
         changing = ("annotations", "labels", "is_admitted", "ids")
-        return self.model_copy(update={name: getattr(news, name) for name in changing})
+        changes = {name: getattr(news, name) for name in changing}
+        if news.fractions.is_reservation:  # It names its card only once it runs.
+            changes["fractions"] = news.fractions
+        return self.model_copy(update=changes)
 
     def with_grant(self, container: str, grant: Grant) -> "Pod":
         return self.model_copy(update={"grants": self.grants | {container: grant}})
@@ -92,6 +98,8 @@ def read_pod(document: Document) -> Pod:
     metadata, spec, status = document["metadata"], document["spec"], document.get("status", {})
     labels = metadata.get("labels") or {}
     ours = _ours(labels | (metadata.get("annotations") or {}))
+    fractions, _ = read_fractions(document)
+    ours |= fractions.as_ours(ours)
     first = [
         _container(each, "sidecar" if each.get("restartPolicy") == "Always" else "init")
         for each in spec.get("initContainers") or ()
@@ -107,6 +115,7 @@ def read_pod(document: Document) -> Pod:
         labels=kept_labels(labels),
         xgpu_cards=labels.get(XGPU_CARDS, "1"),
         wishes=read_wishes(metadata.get("annotations") or {}),
+        fractions=fractions,
         is_admitted="startTime" in status,
         ids={
             each["name"]: each["containerID"].rpartition("/")[2]
@@ -121,13 +130,13 @@ def misspelt_resources(document: Document) -> Iterator[tuple[str, str, str]]:
     """The container, what it asks for, and the resource that it may mean."""
     spec = document["spec"]
     for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
-        asked = _asked(container)
+        asked = asked_by(container)
         for name in islice(asked, MOST_SPELT):
             if (meant := label_meant_by(name)) and meant in RESOURCES and meant not in asked:
                 yield container["name"], name, meant
 
 
-def _asked(container: Document) -> Document:
+def asked_by(container: Document) -> Document:
     resources = container.get("resources") or {}
     return dict(resources.get("requests") or {}) | (resources.get("limits") or {})
 
@@ -144,7 +153,7 @@ def _ours(annotations: Mapping[str, str]) -> dict[str, str]:
 
 
 def _container(document: Document, kind: Literal["init", "sidecar", "app"]) -> PodContainer:
-    asked = _asked(document)
+    asked = asked_by(document)
     counts = {name: whole_quantity(text) for name, text in asked.items() if name in RESOURCES}
     return PodContainer(
         name=document["name"],

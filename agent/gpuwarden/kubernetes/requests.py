@@ -69,6 +69,8 @@ def request_of(
     """Resources come first. Annotations and variables fill in only what those leave out."""
     if key := pod.wishes.too_long:
         raise RefusalError(f"{key} is longer than {LONGEST_LIST} characters")
+    if pod.fractions.is_reservation:  # KAI divides all of the card, whatever the default.
+        return Request(container, 1, Limits(cores=100, memory=WHOLE_CARD))
     settings = settings.model_copy(update={"allow_opt_out": False})  # Opting out books no more.
     counted = requested_by_resources(pod, container, settings)
     rest = requested_by(pod, container, pod.first_annotations, container.environment, settings)

@@ -38,6 +38,7 @@ def figures(limits: Limits) -> tuple[int | None, int | None]:
         ("nvidia.com/gpumem-percentage=50 nvidia.com/gpumem=3000", None, 3000),
         ("volcano.sh/vgpu-cores=25 volcano.sh/vgpu-memory=3000", 25, 3000),
         ("volcano.sh/vgpu-memory-percentage=10", None, 8155),
+        ("volcano.sh/vgpu-memory-percentage=10 volcano.sh/vgpu-memory=3000", None, 8155),
         ("volcano.sh/gpu-mem.128Mi=40 volcano.sh/gpu-core.percentage=60", 60, 5120),
         (
             "volcano.sh/gpu-mem.128Mi=40 volcano.sh/gpu-core.percentage=160 volcano.sh/gpu-num=2",
