@@ -35,10 +35,11 @@ class Offers:
         sharing, offers = self._node.services.sharing, []
         for card in self._node.cards:
             shared = sharing.cards.get(card.identity.uuid) if card.identity else None
-            if shared and card.instances is None:
+            if shared and card.identity and card.instances is None:
                 room, fault = sharing.room(shared, afresh=True), self._fault(card, shared.uuid)
                 is_strict = room.settings.admission and not sharing.dry_run
-                offers.append(Offer(card.index, shared.uuid, room, fault, is_strict))
+                model, numa = card.identity.name, card.identity.numa
+                offers.append(Offer(card.index, shared.uuid, room, fault, is_strict, model, numa))
         return offers
 
     def devices(self, resource: Resource, offers: Sequence[Offer]) -> dict[str, bool]:

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from gpuwarden.kubernetes.bookings import booking_of, peak
+from gpuwarden.kubernetes.kai_groups import booked_once
 from gpuwarden.kubernetes.pods import Pod
 from gpuwarden.model.booking import Booking
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
@@ -73,6 +74,7 @@ class PodStore:
                 for pod in self.pods.values()
                 if any(card.uuid in grant.cards for grant in pod.grants.values())
             }
+            bookings = booked_once(bookings, self.pods)
             self._bookings[card.uuid] = basis, bookings
         return bookings
 

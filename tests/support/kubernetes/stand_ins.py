@@ -119,7 +119,9 @@ class Kubelet:
         return [each.ID for each in self.devices.get(resource, ()) if each.health == "Healthy"]
 
     def list_only(self, pod: dict):
-        return self._listed.pod_resources.add(name=pod["metadata"]["name"], namespace="ml")
+        return self._listed.pod_resources.add(
+            **{k: pod["metadata"][k] for k in ("name", "namespace")}
+        )
 
     def admit(self, pod: dict, resource="nvidia.com/gpu") -> dict[str, dict[str, str]]:
         """Returns each container's variables."""
