@@ -49,7 +49,7 @@ def explain(error: ValidationError, most: int = 3) -> str:
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             message = "unknown key"
-        elif problem["type"] == "model_type":  # Pydantic's own words name a class of ours.
+        elif "or instance of" in message:  # Pydantic's own words name a class of ours.
             message = "Input should be one table of keys and values"
         parts.append(f"{key.lstrip('.')}: {message}" if key else message)
     if error.error_count() > most:
