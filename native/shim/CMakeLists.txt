@@ -1,5 +1,5 @@
 add_library(gpuwarden-shim SHARED
-  calls.c driver.c link.c pages.c
+  calls.c driver.c link.c own_cards.c pages.c
   accounts/charges.c accounts/estimate.c accounts/ledger.c accounts/readings.c
   accounts/slice.c accounts/table.c
   exports/dlsym.c exports/hooks.c exports/listener.c exports/loading.c

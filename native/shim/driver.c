@@ -46,6 +46,7 @@ bool nvml_find(bool may_load) {
   if (driver.nvml_loaded) return true;
   void *library = open_library("libnvidia-ml.so.1", may_load);
   if (library) {
+    CALL(nvmlDeviceGetHandleByUUID, (const char *, nvmlDevice_t *))
     CALL(nvmlDeviceGetUUID, (nvmlDevice_t, char *, unsigned))
 #define HOOK SKIP
 #define LAUNCH SKIP

@@ -69,6 +69,7 @@ struct driver {
   NEEDED_CALLS(CALL)
   OPTIONAL_CALLS(CALL)
   SWAP_CALLS(CALL)
+  CALL(nvmlDeviceGetHandleByUUID, (const char *, nvmlDevice_t *))
   CALL(nvmlDeviceGetUUID, (nvmlDevice_t, char *, unsigned))
 #undef CALL
 #define HOOK(name, parameters, ...) int(*_Atomic name) parameters;

@@ -9,6 +9,7 @@
 #include "gate/waits.h"
 #include "link.h"
 #include "memory/memory.h"
+#include "own_cards.h"
 #include "swap/drain.h"
 #include "swap/pool_cache.h"
 #include "swap/swap.h"
