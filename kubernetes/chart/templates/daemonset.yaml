@@ -5,6 +5,19 @@
   "gpuwarden-config" (include "gpuwarden.config" .)
   "prometheus.io/scrape" "true"
   "prometheus.io/port" (toString $port) -}}
+{{- /* The GPU Operator changes these labels to clear a node of all that holds the driver open.
+Before 26.7 it has only the second. A node that lacks both matches. */ -}}
+{{- $upgrade := "paused-for-driver-upgrade" -}}
+{{- $aside := list
+  (dict "key" "nvidia.com/gpu.deploy.client" "operator" "NotIn" "values" (list "false" $upgrade "paused-for-mig-change"))
+  (dict "key" "nvidia.com/gpu.deploy.operator-validator" "operator" "NotIn" "values" (list $upgrade)) -}}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" -}}
+{{- $affinity := deepCopy (.Values.affinity | default dict) -}}
+{{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" (list dict) $affinity -}}
+{{- range $terms -}}
+  {{- $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $aside) -}}
+{{- end -}}
+{{- $affinity = mergeOverwrite $affinity (dict "nodeAffinity" (dict $required (dict "nodeSelectorTerms" $terms))) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -27,11 +40,12 @@ spec:
       # A Service's variables could be taken for the agent's settings.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 15
-      {{- range $key := list "priorityClassName" "runtimeClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      {{- range $key := list "priorityClassName" "runtimeClassName" "imagePullSecrets" "nodeSelector" "tolerations" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
+      affinity: {{- toYaml $affinity | nindent 8 }}
       containers:
         - name: agent
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
@@ -48,6 +62,8 @@ spec:
             {{- if .Values.config.kubernetes.follow_mig_label }}
             - {name: NVIDIA_MIG_CONFIG_DEVICES, value: all}
             {{- end }}
+            # Where that runtime is not in use, the agent links the host's libraries here.
+            - {name: LD_LIBRARY_PATH, value: /run/gpuwarden-driver}
             # Where `gpuwarden install` has left its hook on the node.
             - {name: GPUWARDEN_SHIM, value: "off"}
             {{- with .Values.extraEnv }}
@@ -75,6 +91,7 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/gpuwarden, readOnly: true}
             - {name: run, mountPath: /run/gpuwarden}
+            - {name: driver, mountPath: /run/gpuwarden-driver}
             - {name: state, mountPath: /var/lib/gpuwarden}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             {{- if $plugin }}
@@ -94,6 +111,8 @@ spec:
                 fieldRef: {fieldPath: "metadata.annotations['gpuwarden-config']"}
         - name: run
           hostPath: {path: /run/gpuwarden, type: DirectoryOrCreate}
+        - name: driver
+          emptyDir: {}
         - name: state
           hostPath: {path: /var/lib/gpuwarden, type: DirectoryOrCreate}
         - name: cgroups

@@ -1,5 +1,6 @@
 """What Helm makes of the chart, with no cluster."""
 
+import json
 import os
 import subprocess
 
@@ -102,3 +103,24 @@ def test_the_scheduler_profiles_score_every_resource_that_takes_room():
     for profile in profiles:
         scored = profile["pluginConfig"][0]["args"]["scoringStrategy"]["resources"]
         assert offered - {resource["name"] for resource in scored} == {"nvidia.com/priority"}
+
+
+def test_stepping_aside_is_added_to_each_of_the_users_own_terms():
+    key = "requiredDuringSchedulingIgnoredDuringExecution"
+    own = [{"matchExpressions": [{"key": pool, "operator": "Exists"}]} for pool in "ab"]
+    affinity = {"nodeAffinity": {key: {"nodeSelectorTerms": own}}, "podAffinity": {key: []}}
+    objects = render(f"--set-json=affinity={json.dumps(affinity)}")
+    made = objects["DaemonSet", "gpuwarden"]["spec"]["template"]["spec"]["affinity"]
+    terms = made["nodeAffinity"][key]["nodeSelectorTerms"]
+    labels = ["nvidia.com/gpu.deploy.client", "nvidia.com/gpu.deploy.operator-validator"]
+    assert [[e["key"] for e in term["matchExpressions"]] for term in terms] == [
+        ["a", *labels],
+        ["b", *labels],
+    ]
+    assert "podAffinity" in made
+
+
+def test_a_system_priority_class_comes_with_the_quota_that_gke_asks_for():
+    (scope,) = render()["ResourceQuota", "gpuwarden"]["spec"]["scopeSelector"]["matchExpressions"]
+    assert (scope["scopeName"], scope["values"]) == ("PriorityClass", ["system-node-critical"])
+    assert ("ResourceQuota", "gpuwarden") not in render("--set=priorityClassName=mine")
