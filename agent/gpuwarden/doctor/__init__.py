@@ -66,6 +66,7 @@ def examine(paths: Paths, config: Path | None, *, measure: bool) -> Iterator[Fin
         yield from running.check_agent(health)
         yield from running.check_limits(client)
         yield from running.check_influxdb(client)
+        yield from running.check_handover(paths.handover_note)
         in_agent = rules.unused_in_agent(client)
         caps += host.caps_in_agent(client)
     except UserError as error:

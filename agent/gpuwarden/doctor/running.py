@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from gpuwarden import __version__
@@ -36,6 +38,11 @@ def check_agent(health: dict[str, Any]) -> Iterator[Finding]:
             if problem.startswith("GPU "):
                 fact, remedy = problem, "check that GPU with nvidia-smi and `dmesg`"
             yield fail("agent", fact, remedy or "see `gpuwarden events`")
+
+
+def check_handover(note: Path) -> Iterator[Finding]:
+    with suppress(FileNotFoundError):  # Only an agent that gives pods their cards writes it.
+        yield ok("Kubernetes", note.read_text())
 
 
 def check_limits(client: Client) -> Iterator[Finding]:

@@ -41,6 +41,11 @@ class Paths:
         return self.runtime / "api.sock"
 
     @property
+    def handover_note(self) -> Path:
+        """Says how the agent hands cards to pods, and why."""
+        return self.runtime / "handover"
+
+    @property
     def shim_socket(self) -> Path:
         return self.runtime / SHIM_SOCKET_NAME
 

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from gpuwarden.config import Config, KubernetesSettings
 from gpuwarden.errors import UserError
 from gpuwarden.host.paths import Paths
+from gpuwarden.kubernetes import host_driver
 from gpuwarden.node.node import Node
 from gpuwarden.sim import Simulator
 
@@ -19,9 +20,10 @@ async def _stay_out(*_: object) -> Jobs:
 
 
 def load(settings: KubernetesSettings) -> Join:
-    """The libraries are slow to import, so call this before control starts."""
+    """The libraries are slow to import, so call this before control, or NVML, starts."""
     if settings.mode == "off":
         return _stay_out
+    host_driver.borrow()
     # The agent forks only to exec, and gRPC's handlers would hold that up.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

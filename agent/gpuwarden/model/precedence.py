@@ -15,6 +15,8 @@ Layer = tuple[Source, Limits | None]
 
 _ON_TIME = ("cores", "weight", "ceiling", "priority")
 _OPERATORS = ("slurm", "config", "api")
+# The least that can be given. All the room on a card that a pod was not granted may be others'.
+_ASTRAY = Limits(cores=1, policy="strict", memory="1Mi", extra_managed_memory="1Mi", swap=False)
 
 
 def layers_of(
@@ -36,6 +38,8 @@ def layers_of(
         layers.append(("container", container.limits if container.is_read else None))
         if gpu in container.gpu_limits:
             layers.append(("container", container.gpu_limits[gpu]))
+        if gpu and container.is_astray(gpu):
+            layers.append(("container", _ASTRAY))
     layers.append(("owner", tenant.owner_override))
     if gpu in tenant.owner_gpu_overrides:
         layers.append(("owner", tenant.owner_gpu_overrides[gpu]))

@@ -41,6 +41,10 @@ class Container(StrictModel):
     gpu_limits: dict[str, Limits] = Field(default_factory=dict)
     pod: PodRef | None = None
     labels: dict[str, str] = Field(default_factory=dict)  # see `kept_labels`
+    granted: tuple[str, ...] = ()  # the UUIDs of the only cards that it may use, if any
+
+    def is_astray(self, gpu: str) -> bool:
+        return bool(self.granted) and gpu not in self.granted
 
     @property
     def is_read(self) -> bool:

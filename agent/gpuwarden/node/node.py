@@ -40,7 +40,7 @@ class Node:
         self.rule_watch = RuleWatch(services, self.publish_limits)
         self.slurm_jobs = SlurmJobs(services, self.publish_limits)
         self._account_waits = AccountWaits(services, self.publish_limits)
-        self.xids: list[set[int]] = [set() for _ in cards]  # all since the agent started
+        self.xids: list[set[int]] = [set() for _ in cards]  # until CardHealth takes them
         services.registry.on_container = self.containers.met
 
     def publish_limits(self, tenant_id: str) -> None:

@@ -156,7 +156,7 @@ def test_no_pod_gets_onto_another_card_or_past_the_default(rig, api, kubelet):
     sidecar = hami(30, 30000, name="side", restartPolicy="Always")
     pair = pod("pair", hami(30, 30000), init=[sidecar])
     every, named = (
-        pod(value, hami(10, 1000, env={"NVIDIA_VISIBLE_DEVICES": value})) for value in ("all", "1")
+        pod(v, hami(10, 1000, env={"NVIDIA_VISIBLE_DEVICES": v})) for v in ("all", "void")
     )
     greedy, modest = (
         pod(name, container(), annotations={"gpuwarden.io/memory": size})
@@ -166,8 +166,12 @@ def test_no_pod_gets_onto_another_card_or_past_the_default(rig, api, kubelet):
         api.put("pods", document)
 
     assert [each["NVIDIA_VISIBLE_DEVICES"] for each in kubelet.admit(pair).values()] == uuids
-    given = kubelet.admit(every)["main"]
-    assert "NVIDIA_VISIBLE_DEVICES" not in given and given["CUDA_VISIBLE_DEVICES"] == uuids[0]
+    assert kubelet.admit(every)["main"]["NVIDIA_VISIBLE_DEVICES"] == uuids[0]
+    stray = enter(rig, every, shim=False, CUDA_VISIBLE_DEVICES="1")
+    stray.job.say("take(500)")  # Within its grant, but on another card.
+    wait_for_event(api, "GPUNotGranted", "on GPU 1")
+    eventually(lambda: stray.job.process.poll() == -signal.SIGKILL)
+    assert "handed over by variable" in rig.cli("doctor").stdout
     with pytest.raises(grpc.RpcError, match="main sets NVIDIA_VISIBLE_DEVICES"):
         kubelet.admit(named)
     assert (enter(rig, greedy)("total()"), enter(rig, modest)("total()")) == (2048, 1024)

@@ -12,7 +12,7 @@ from gpuwarden.discovery.registry import ANY_CARD
 from gpuwarden.kubernetes.announcer import BURST, Announcer
 from gpuwarden.kubernetes.assignments import HAMI, VOLCANO, assigned
 from gpuwarden.kubernetes.bounds import bounded
-from gpuwarden.kubernetes.injection import find_device_files
+from gpuwarden.kubernetes.host_driver import find_device_files
 from gpuwarden.kubernetes.placement import Offer, place
 from gpuwarden.kubernetes.pods import MIRROR_OF, read_pod
 from gpuwarden.kubernetes.requests import RefusalError, request_of
