@@ -260,6 +260,10 @@ class KubernetesSettings(StrictModel):
     dialects: tuple[Literal["hami", "volcano", "huawei"], ...] = ("hami", "volcano", "huawei")
     allow_raising: tuple[Annotated[str, AfterValidator(one_of(*TENANTS_KEYS).parse)], ...] = ()
     follow_mig_label: bool = False
+    handover: Literal["auto", "variable", "volume-mounts", "cdi", "device-files"] = "auto"
+    cdi_kind: Annotated[str, Field(pattern=r"^[A-Za-z0-9.-]+/[\w.-]+$")] = "nvidia.com/gpu"
+    # Those that NVIDIA's device plugin takes for a program's own errors.
+    ignored_xids: tuple[Annotated[int, Field(ge=1)], ...] = (13, 31, 43, 45, 68, 109)
     plugin_folder: Path = Path("/var/lib/kubelet/device-plugins")
     pod_resources_socket: Path = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
 

@@ -46,7 +46,7 @@ dashboards:
     grafana_dashboard: "1"
 
 kubeletFolder: /var/lib/kubelet
-# Needed where NVIDIA's runtime is not the default one.
+# For the agent's pod, which needs none. If it is NVIDIA's, GPU pods must name it too.
 runtimeClassName: ""
 priorityClassName: system-node-critical
 # Name the GPU nodes: without NVML the agent does not start.

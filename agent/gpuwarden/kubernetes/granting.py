@@ -28,6 +28,7 @@ class Outcome:
     limits: Limits = Limits()
     gpu_limits: dict[str, Limits] = field(default_factory=dict)
     remarks: list[Remark] = field(default_factory=list)
+    granted: tuple[str, ...] = ()
 
 
 def _on_card(requested: Requested, number: int | None) -> dict[str, Any]:
@@ -94,6 +95,8 @@ class Granting:
             return limits
 
         outcome = Outcome(limits_on(None))
+        if grant and not self._follows and all(uuid.startswith("GPU-") for uuid in cards):
+            outcome.granted = tuple(cards)
         for number, uuid in enumerate(cards):
             if (limits := limits_on(number)) != outcome.limits:
                 outcome.gpu_limits[uuid] = limits

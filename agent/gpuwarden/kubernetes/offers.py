@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from gpuwarden.discovery.dialects import BLOCK
 from gpuwarden.kubernetes.bookings import peak
+from gpuwarden.kubernetes.card_health import CardHealth
 from gpuwarden.kubernetes.placement import Offer
 from gpuwarden.kubernetes.pod_store import PodStore
 from gpuwarden.kubernetes.resources import Resource
@@ -15,8 +16,6 @@ from gpuwarden.text import MIB
 
 # So that one slow call to NVML turns no pod away.
 UNREADABLE_FOR = 2.0
-# A double-bit ECC error, a card off the bus, and an uncontained ECC error: each needs a reset.
-FATAL_XIDS = (48, 79, 95)
 SEPARATOR = "::"
 
 
@@ -25,7 +24,8 @@ def card_of(device: str) -> str:
 
 
 class Offers:
-    def __init__(self, node: Node, pod_store: PodStore, replicas: int) -> None:
+    def __init__(self, node: Node, pod_store: PodStore, replicas: int, health: CardHealth) -> None:
+        self._health = health
         self._node, self._pod_store, self._replicas = node, pod_store, replicas
         self._read_at: dict[str, float] = {}
         self.withheld: str | None = None  # why no card is on offer for the moment
@@ -110,8 +110,10 @@ class Offers:
         now = time.monotonic()
         if card.reading.processes is not None:
             self._read_at[uuid] = now
-        if fatal := self._node.xids[card.index].intersection(FATAL_XIDS):
-            return f"it reported XID {min(fatal)}"
-        if uuid not in self._read_at or now - self._read_at[uuid] > UNREADABLE_FOR:
+        is_readable = uuid in self._read_at and now - self._read_at[uuid] <= UNREADABLE_FOR
+        news = self._node.xids[card.index]
+        if fault := self._health.fault(uuid, news, now, is_readable=is_readable):
+            return fault
+        if not is_readable:
             return "NVML cannot read it"
         return self.withheld

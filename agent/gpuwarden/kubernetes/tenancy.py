@@ -64,6 +64,7 @@ class Tenancy:
             name=f"{pod.name}/{name}",
             limits=outcome.limits,
             gpu_limits=outcome.gpu_limits,
+            granted=outcome.granted,
             pod=pod.ref(name),
             labels=pod.labels,
         )

@@ -1,5 +1,6 @@
 """Wires the Kubernetes parts to a node, as the daemon wires control."""
 
+import asyncio
 import socket
 from contextlib import AsyncExitStack
 from functools import partial
@@ -11,10 +12,13 @@ from gpuwarden.kubernetes.advertiser import Advertiser, advertise_devices
 from gpuwarden.kubernetes.allocator import Allocator
 from gpuwarden.kubernetes.announcer import Announcer
 from gpuwarden.kubernetes.arrivals import Arrivals
+from gpuwarden.kubernetes.card_health import CardHealth
 from gpuwarden.kubernetes.client import Api
 from gpuwarden.kubernetes.granting import Granting
+from gpuwarden.kubernetes.handover import Handover
 from gpuwarden.kubernetes.health import Link
-from gpuwarden.kubernetes.injection import HOST_ROOT, Injection
+from gpuwarden.kubernetes.host_driver import HOST_ROOT
+from gpuwarden.kubernetes.injection import Injection
 from gpuwarden.kubernetes.mig_label import MigLabel
 from gpuwarden.kubernetes.node_object import NodeObject
 from gpuwarden.kubernetes.offers import Offers
@@ -23,6 +27,7 @@ from gpuwarden.kubernetes.pod_store import PodStore, load
 from gpuwarden.kubernetes.pod_sync import PodSync
 from gpuwarden.kubernetes.preload_lists import PreloadLists
 from gpuwarden.kubernetes.resources import of_dialects
+from gpuwarden.kubernetes.strays import report_strays
 from gpuwarden.kubernetes.tenancy import Tenancy
 from gpuwarden.kubernetes.watch import Watch
 from gpuwarden.node.node import Node
@@ -55,7 +60,9 @@ async def join(
         "announcing events to Kubernetes": announcer.run,
     }
 
-    node_object, offers = NodeObject(), Offers(node, pod_store, settings.replicas)
+    node_object = NodeObject()
+    health = CardHealth(settings.ignored_xids, node_object, services.events)
+    offers = Offers(node, pod_store, settings.replicas, health)
     nodes = Watch(api, "nodes", f"metadata.name={name}", link("watching the node"))
     if settings.mode == "plugin" or settings.follow_mig_label:
         jobs["following the node"] = partial(nodes.run, node_object)
@@ -66,7 +73,11 @@ async def join(
         run_folder = config.containers.run_folder
         lists = PreloadLists(paths.preload_lists, pod_store, run_folder, HOST_ROOT)
         jobs["keeping images' preloads"] = lists.run
-        injection = Injection(node, paths, lists, simulator)
+        jobs["reporting pods on other cards"] = partial(report_strays, node)
+        handover = Handover(settings.handover, settings.cdi_kind, paths.handover_note)
+        stack.callback(paths.handover_note.unlink, missing_ok=True)
+        await asyncio.to_thread(handover.choose, list(services.sharing.cards))
+        injection = Injection(node, paths, lists, simulator, handover)
         allocator = Allocator(
             node, pod_store, arrivals, offers, injection, tenancy, settings.placement
         )

@@ -14,6 +14,7 @@ from cluster.pods import WORK, await_running, container, hami, settles, shares
 from cluster.release import CHART, VARIANTS
 from cluster.settings import NODE
 from gpuwarden.host import selinux
+from integration.cluster import cases_handover
 from runtimes.bed import GPU_VARIABLES
 from runtimes.images import OWN_PRELOAD
 from waiting import at_once
@@ -48,6 +49,14 @@ def test_a_pod_in_each_spelling_sees_its_slice_and_is_held_to_its_share(release,
         own = [line for line in samples if pod.name in line]
         labels = ('namespace="default"', f'pod="{pod.name}"', 'container="main"')
         assert own and all(label in line for line in own for label in labels)
+
+
+def test_a_pod_stays_on_its_card(cluster, release, pods):
+    cases_handover.check_a_pod_stays_on_its_card(cluster, release, pods)
+
+
+def test_the_agent_steps_aside_for_a_driver_upgrade(cluster, release, pods):
+    cases_handover.check_the_agent_steps_aside_for_a_driver_upgrade(cluster, release, pods)
 
 
 def test_a_pod_that_does_not_fit_waits_or_is_told_why(release, pods):
