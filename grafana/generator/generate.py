@@ -18,22 +18,25 @@ SEEN = '"gpuwarden_tenant", "gpuwarden_event"'
 
 def from_node_down(node_options: Json) -> list[Json]:
     on_gpu = f"{chosen('node')} AND {chosen_or_absent('gpu')}"
-    owned = f"{on_gpu} AND {chosen('owner')}"
+    owned = f"{on_gpu} AND {chosen('owner', 'namespace')}"
     return [
         variable("node", "Node", tag_values("node", '"gpuwarden_agent"'), **node_options),
         variable("gpu", "GPU", tag_values("gpu", '"gpuwarden_gpu"', chosen("node")), **ANY),
         variable("owner", "Owner", tag_values("owner", SEEN, on_gpu), **ANY),
+        variable("namespace", "Namespace", tag_values("namespace", SEEN, on_gpu), **ANY),
         variable("tenant", "Tenant", tag_values("tenant", SEEN, owned), **ANY),
     ]
 
 
 def from_tenant_down() -> list[Json]:
     """Here All is the listed values, which keeps out the nodes that the tenant never used."""
+    its = chosen("tenant", "namespace")
     return [
         variable("tenant", "Tenant", tag_values("tenant", SEEN)),
-        variable("node", "Node", tag_values("node", SEEN, chosen("tenant")), **SEVERAL),
-        variable("gpu", "GPU", tag_values("gpu", SEEN, chosen("tenant", "node")), **SEVERAL),
-        variable("owner", "Owner", tag_values("owner", SEEN, chosen("tenant")), **ANY),
+        variable("namespace", "Namespace", tag_values("namespace", SEEN, chosen("tenant")), **ANY),
+        variable("node", "Node", tag_values("node", SEEN, its), **SEVERAL),
+        variable("gpu", "GPU", tag_values("gpu", SEEN, f"{its} AND {chosen('node')}"), **SEVERAL),
+        variable("owner", "Owner", tag_values("owner", SEEN, its), **ANY),
     ]
 
 

@@ -12,8 +12,9 @@ BYTES = {"unit": "bytes"}
 RESIDENCY = {place: f"memory_{place}_bytes" for place in ("resident", "swapped", "unmovable")}
 
 
-def link_to(dashboard: str) -> Json:
+def link_to(dashboard: str, *columns: str) -> Json:
     choice = f"var-{dashboard}=${{__value.raw:percentencode}}"
+    choice += "".join(f"&var-{each}=${{__data.fields.{each}:percentencode}}" for each in columns)
     url = f"/d/gpuwarden-{dashboard}?{choice}&${{datasource:queryparam}}&${{__url_time_range}}"
     return {"links": [{"title": f"Open this {dashboard}", "url": url}]}
 
@@ -38,7 +39,7 @@ def starting(words: str, colour: str) -> Json:
     return {"type": "regex", "options": {"pattern": f"{words}.*", "result": {"color": colour}}}
 
 
-TENANT_LINK, NODE_LINK = link_to("tenant"), link_to("node")
+TENANT_LINK, NODE_LINK = link_to("tenant", "namespace"), link_to("node")
 
 AGAINST_TARGET = chart(
     "Utilisation against target",
@@ -58,6 +59,7 @@ TENANTS_NOW = table(
     (24, 7),
     {
         "tenant": TENANT_LINK,
+        "namespace": {},
         "node": NODE_LINK,
         "gpu": {"custom.width": 60},
         "used": PERCENT,
@@ -131,13 +133,14 @@ LOWERED_CLOCKS = timeline(
 EVENTS = table(
     "Events",
     "The newest 500: what happened, and why.",
-    query(events('"kind", "node", "gpu", "tenant", "message"', 500)),
+    query(events('"kind", "node", "gpu", "namespace", "tenant", "message"', 500)),
     (24, 8),
     {
         "Time": {"custom.width": 180},
         "kind": {"custom.width": 170, "custom.filterable": True},
         "node": {"custom.width": 140},
         "gpu": {"custom.width": 60},
+        "namespace": {"custom.width": 120},
         "tenant": {"custom.width": 200, **TENANT_LINK},
         "message": {"custom.inspect": True},
     },
@@ -190,17 +193,19 @@ FLEET = [
     heading("Chargeback"),
     table(
         "GPU-seconds by tenant",
-        "Totals over the time range. Tenants of one name are added up, across nodes and restarts.",
+        "Totals over the time range. Tenants of one name and namespace are added up, "
+        "across nodes and restarts.",
         query(
             TENANTS.select(
                 'sum("gpu_seconds") AS "GPU-seconds", sum("gpu_seconds") / 3600 AS "GPU-hours", '
                 'sum("memory_refusals") AS "refusals", sum("memory_kills") AS "kills"',
-                by=("tenant",),
+                by=("tenant", "namespace"),
             )
         ),
         (12, 8),
         {
             "tenant": TENANT_LINK,
+            "namespace": {},
             "GPU-seconds": {"decimals": 0},
             "GPU-hours": {"decimals": 2},
             "refusals": {},
@@ -212,7 +217,9 @@ FLEET = [
         "GPU-seconds over time",
         "GPU time used in each interval.",
         "none",
-        replace(TENANTS, tags=("tenant",), legend="$tag_tenant").over_time('sum("gpu_seconds")'),
+        replace(
+            TENANTS, tags=("tenant", "namespace"), legend="$tag_tenant $tag_namespace"
+        ).over_time('sum("gpu_seconds")'),
         size=(12, 8),
         bars=True,
     )

@@ -44,16 +44,17 @@ class Subject:
 # Without the id, a restarted job would be averaged with the zeros that follow its last run.
 TENANTS = Subject(
     "gpuwarden_tenant",
-    ("node", "gpu", "owner", "tenant"),
-    ("tenant", "node", "gpu", "tenant_id"),
-    "$tag_tenant ($tag_node GPU $tag_gpu)",
+    ("node", "gpu", "owner", "namespace", "tenant"),
+    ("tenant", "namespace", "node", "gpu", "tenant_id"),
+    "$tag_tenant ($tag_node GPU $tag_gpu) $tag_namespace",
 )
 GPUS = Subject("gpuwarden_gpu", ("node", "gpu"), ("node", "gpu"), "$tag_node GPU $tag_gpu")
 AGENTS = Subject("gpuwarden_agent", ("node",), ("node",), "$tag_node")
 
 
 def events(columns: str, newest: int, *kinds: str) -> str:
-    where = f"$timeFilter AND {chosen('node')} AND {chosen_or_absent('gpu', 'owner', 'tenant')}"
+    about = chosen_or_absent("gpu", "owner", "namespace", "tenant")
+    where = f"$timeFilter AND {chosen('node')} AND {about}"
     if kinds:
         where += f' AND "kind" =~ /^({"|".join(kinds)})$/'
     return (
@@ -77,7 +78,8 @@ def tenants_now() -> str:
         'SELECT mean("usage_percent") AS "used", mean("target_percent") AS "target", '
         f'{off_target} AS "off target", last("memory_used_bytes") AS "memory", '
         'last("memory_limit_bytes") AS "cap", last("reason") AS "state" '
-        f'FROM ({points}) WHERE $timeFilter GROUP BY "tenant", "node", "gpu", "tenant_id"'
+        f"FROM ({points}) WHERE $timeFilter "
+        'GROUP BY "tenant", "namespace", "node", "gpu", "tenant_id"'
     )
 
 

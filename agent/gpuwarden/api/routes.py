@@ -124,7 +124,7 @@ async def list_events(call: Call) -> views.EventList:
     events = call.node.services.events.after(query.after)
     events = [event for event in events if privacy.may_read(call.caller, event)]
     if query.tenant is not None:
-        events = [event for event in events if query.tenant in (event.tenant, event.tenant_id)]
+        events = [event for event in events if event.is_about(query.tenant)]
     return views.EventList(events=events[-query.last :] if query.last else events)
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
+from gpuwarden.cli.names import full_name
 from gpuwarden.client import Client
 from gpuwarden.text import printable
 
@@ -16,8 +17,8 @@ POLL_INTERVAL = 0.5
 def _line(event: dict[str, Any]) -> str:
     when = datetime.fromtimestamp(event["time"]).strftime("%Y-%m-%d %H:%M:%S")
     owner = event.get("owner")
-    whose = f" ({owner['name']})" if owner and owner["uid"] != 0 else ""
-    who = f"{event['tenant']}{whose}: " if event["tenant"] else ""
+    whose = f" ({owner['name']})" if owner and owner["uid"] != 0 and not event.get("pod") else ""
+    who = f"{full_name(event['tenant'], event)}{whose}: " if event["tenant"] else ""
     return printable(f"{when}  {event['kind']:<15}  {who}{event['message']}")
 
 

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gpuwarden.cli.budgets import budget_lines
+from gpuwarden.cli.names import full_name
 from gpuwarden.model.units import duration_in_words
 from gpuwarden.text import MIB, printable
 
@@ -78,7 +79,9 @@ def _limits_in_words(limits: Document) -> str:
 
 
 def describe_limits(tenant: Document) -> str:
-    lines = [f"{printable(tenant['name'])}: {_limits_in_words(tenant['limits'])}"]
+    lines = [
+        f"{printable(full_name(tenant['name'], tenant))}: {_limits_in_words(tenant['limits'])}"
+    ]
     lines += [f"  on {gpu}: {_limits_in_words(own)}" for gpu, own in tenant["gpu_limits"].items()]
     return "\n".join(lines)
 
@@ -243,7 +246,7 @@ def print_status(node: Document) -> None:
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("PATH", no_wrap=True)
     table.add_column("STATE", overflow="fold")
-    names = [tenant["name"] for tenant in node["tenants"]]
+    names = [full_name(tenant["name"], tenant) for tenant in node["tenants"]]
     labels = [
         name if names.count(name) == 1 else f"{name} ({tenant['id']})"
         for name, tenant in zip(names, node["tenants"], strict=True)
@@ -256,8 +259,8 @@ def print_status(node: Document) -> None:
     console.print()
     console.print(table)
     _print_swap(console, node, labels)
-    for tenant in node["tenants"]:
+    for label, tenant in zip(labels, node["tenants"], strict=True):
         if tenant.get("suspended"):
             waits = tenant["resume_obstacle"]
             rest = f", and will resume when it can: {waits}" if waits else ""
-            console.print(printable(f"{tenant['name']} is suspended{rest}."), style="yellow")
+            console.print(printable(f"{label} is suspended{rest}."), style="yellow")

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from rich.text import Text
 
 from gpuwarden.cli.chart import bar_cell
+from gpuwarden.cli.names import full_name
 from gpuwarden.cli.top_view import Document, Row, View, owner_of
 from gpuwarden.model.units import duration_in_words, total_memory
 from gpuwarden.text import MIB, printable
@@ -120,7 +121,7 @@ def _totals(rows: list[Row]) -> Document:
 
 def _absent(tenant: Document) -> str:
     wait = tenant.get("waits_for")
-    return printable(tenant["name"]) + (f" (waiting for {wait})" if wait else "")
+    return printable(full_name(tenant["name"], tenant)) + (f" (waiting for {wait})" if wait else "")
 
 
 def _sharing(limits: Document) -> str:
@@ -257,6 +258,6 @@ class Screen:
         lines = []
         for event in self._node["events"]:
             when = time.strftime("%H:%M:%S", time.localtime(event["time"]))
-            who = f"{event['tenant']}: " if event["tenant"] else ""
+            who = f"{full_name(event['tenant'], event)}: " if event["tenant"] else ""
             lines.append(Text.assemble((when, "dim"), " ", printable(who + event["message"])))
         return lines

@@ -83,3 +83,7 @@ class Event(BaseModel):
     tenant_bytes: int | None = None
     limit_bytes: int | None = None
     waited_seconds: float | None = Field(None, description="How long a job was in the queue")
+
+    def is_about(self, id_or_name: str) -> bool:
+        in_full = self.pod.names(self.tenant) if self.pod else ()
+        return id_or_name in (self.tenant, self.tenant_id, *in_full)

@@ -30,6 +30,11 @@ class PodRef(StrictModel):
     name: str
     container: str | None = None
 
+    def names(self, tenant: str | None) -> tuple[str, ...]:
+        """With the namespace: as in the pod, and as its tenant is called, which a rule can set."""
+        own = f"{self.name}/{self.container}" if self.container else self.name
+        return tuple(f"{self.namespace}/{name}" for name in (tenant, own) if name)
+
 
 class Container(StrictModel):
     """Stored, so that its limits hold after a restart even if its runtime is down."""

@@ -78,7 +78,9 @@ class Events:
         self._events.append(event)
         self.counts[kind] += 1
         level = logging.INFO if kind in ROUTINE else logging.WARNING
-        subject = event.tenant or (event.pod and f"pod {event.pod.namespace}/{event.pod.name}")
+        subject = event.tenant
+        if pod := event.pod:
+            subject = pod.names(subject)[0] if subject else f"pod {pod.namespace}/{pod.name}"
         log.log(level, "%s", printable(f"{subject}: {message}" if subject else message))
         for follower in self._followers:
             follower(event)

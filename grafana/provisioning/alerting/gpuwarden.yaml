@@ -15,7 +15,8 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: >-
-            {{ $labels.tenant }} is {{ printf "%+.0f" $values.B.Value }} points off its target
+            {{ with $labels.namespace }}{{ . }}/{{ end }}{{ $labels.tenant }}
+            is {{ printf "%+.0f" $values.B.Value }} points off its target
             on {{ $labels.node }} GPU {{ $labels.gpu }}. Its dashboard's State panel says why.
         condition: C
         data:
@@ -34,8 +35,8 @@ groups:
                 FROM (SELECT "usage_percent" - "target_percent" AS "gap",
                 "throttled" | "share_unmet" AS "wanting"
                 FROM "gpuwarden_tenant" WHERE $timeFilter AND "target_percent" > 0
-                GROUP BY "tenant", "node", "gpu", "tenant_id")
-                WHERE $timeFilter GROUP BY "tenant", "node", "gpu", "tenant_id"
+                GROUP BY "tenant", "namespace", "node", "gpu", "tenant_id")
+                WHERE $timeFilter GROUP BY "tenant", "namespace", "node", "gpu", "tenant_id"
           - &last
             refId: B
             datasourceUid: __expr__
@@ -56,7 +57,8 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: >-
-            {{ $labels.tenant }} holds {{ printf "%.0f" $values.B.Value }} % of its memory cap
+            {{ with $labels.namespace }}{{ . }}/{{ end }}{{ $labels.tenant }}
+            holds {{ printf "%.0f" $values.B.Value }} % of its memory cap
             on {{ $labels.node }} GPU {{ $labels.gpu }}.
         condition: C
         data:
@@ -70,7 +72,7 @@ groups:
               query: >-
                 SELECT 100 * last("memory_used_bytes") / last("memory_limit_bytes") AS "percent"
                 FROM "gpuwarden_tenant" WHERE $timeFilter AND "memory_limit_bytes" > 0
-                GROUP BY "tenant", "node", "gpu", "tenant_id"
+                GROUP BY "tenant", "namespace", "node", "gpu", "tenant_id"
           - *last
           - refId: C
             datasourceUid: __expr__

@@ -33,6 +33,7 @@ SHARES = {
 }
 OFF_TARGET = {"crowded": -18, "starved": -20, "escaped": 40}
 MEMORY = {"roomy": [memory(80, 100)], "tight": [memory(95, 100)], "uncapped": [memory(99, None)]}
+TWINS = {"red": 20, "blue": 50}
 SILENT_FOR = {"live": 1, "restarting": 70, "silent": 200, "long-silent": 20 * HOUR}
 
 
@@ -44,6 +45,9 @@ def history():
     for name, values in (SHARES | MEMORY).items():
         yield from series(f"{tenant}={name},tenant_id={name}", values)
     yield from series(f"{tenant}=held,tenant_id=last-run", ["usage_percent=0,processes=0i"])
+    for namespace, seconds in TWINS.items():
+        key = f"gpuwarden_tenant,node=pods,gpu=0,tenant=web/main,namespace={namespace}"
+        yield f"{key},tenant_id={namespace} gpu_seconds={seconds},{memory(seconds, 100)} {NOW - 1}"
     for node, seconds in SILENT_FOR.items():
         yield from series(f"gpuwarden_agent,node={node}", ["uptime_seconds=1"], seconds)
     for gpu, ago in enumerate([HOUR, 300]):
@@ -93,3 +97,16 @@ def test_only_a_recent_xid_fires(database):
 def test_a_limit_change_shows_before_any_event_has_had_a_gpu_tag(database):
     page = Page(database, "node", NOW - 60, NOW, node=["live"], gpu=["1"])
     assert [mark["tenant"] for mark in page.marks("Limit changes")] == ["held"]
+
+
+def test_pods_of_one_name_are_charged_shown_and_alerted_on_apart(database):
+    def page(name: str, **chosen: list[str]) -> Page:
+        return Page(database, name, NOW - 60, NOW, tenant=["web/main"], **chosen)
+
+    charged = rows(page("fleet").panel("GPU-seconds by tenant"))
+    assert {row["namespace"]: row["GPU-seconds"] for row in charged} == TWINS
+    assert page("tenant").options["namespace"] == sorted(TWINS)
+    assert rows(page("tenant", namespace=["red"]).panel("GPU time"))[0]["sum"] == TWINS["red"]
+    instances = evaluate(database, RULES["near-memory-cap"], NOW)
+    twins = (each for each in instances if each.labels["tenant"] == "web/main")
+    assert {each.labels["namespace"]: each.value for each in twins} == TWINS
