@@ -42,6 +42,10 @@ def cgroup_folders(pid: int, mounts: CgroupMounts) -> list[Path]:
     return [cgroupfs.under(root, each) for root in roots[:1] for each in cgroupfs.lineage(path)]
 
 
+def cgroup_margin(limit: int) -> int:
+    return max(CGROUP_MARGIN, int(limit * CGROUP_MARGIN_PART))
+
+
 def cgroup_room(folder: Path) -> int | None:
     """Beyond the margin, or None with no limit. Idle page cache counts as free."""
     for limit_files, usage_file, idle_cache in (_V2, _V1):
@@ -52,5 +56,5 @@ def cgroup_room(folder: Path) -> int | None:
                 return None
             used = int((folder / usage_file).read_text())
             used -= _figures(folder / "memory.stat").get(idle_cache, 0)
-            return limit - used - max(CGROUP_MARGIN, int(limit * CGROUP_MARGIN_PART))
+            return limit - used - cgroup_margin(limit)
     return None

@@ -16,8 +16,15 @@ def booking_of(
     effective = resolve([("default", default), ("container", limits)], card)
     booking = Booking.of(effective, card_bytes)
     cores = card.max_cores if limits.cores == 100 else booking.cores
-    # The cluster's scheduler has counted all of it, with swap or without.
+    if limits.swap and limits.memory_request:
+        return replace(booking, cores=cores)
+    # What cannot leave the card is booked in full, or a later pod would not find its own grant.
     return replace(booking, cores=cores, memory=effective.memory_cap(card_bytes) or 0, swappable=0)
+
+
+def with_raise(own: Limits, raised: Limits) -> Limits:
+    """Not checked, since a raised request may be above the cap, and then counts as the cap."""
+    return Limits.model_construct(**own.given() | raised.given())
 
 
 def peak(parts: Iterable[tuple[bool, Booking]]) -> Booking:

@@ -1,16 +1,19 @@
 """Works out a pod's container's limits from its grant and its latest annotations."""
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpuwarden.discovery.dialects import HAMI_POLICY, Requested, read_requested
-from gpuwarden.kubernetes.bookings import booking_of
+from gpuwarden.kubernetes import swapping
+from gpuwarden.kubernetes.bookings import booking_of, with_raise
 from gpuwarden.kubernetes.bounds import bounded, exceeds
 from gpuwarden.kubernetes.placement import Offer
 from gpuwarden.kubernetes.pod_store import PodStore
 from gpuwarden.kubernetes.pods import Grant, Pod
 from gpuwarden.kubernetes.requests import BOOKED, requested_by, requested_by_resources
+from gpuwarden.model.booking import Booking
 from gpuwarden.model.event import EventKind
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.units import parse_size
@@ -40,6 +43,16 @@ def _unchecked(values: Mapping[str, Any]) -> Limits:
     return Limits.model_construct(**values)
 
 
+def _whole(booking: Booking) -> int:
+    return booking.memory + booking.swappable
+
+
+def _booked(grant: Grant) -> tuple[str, ...]:
+    """The limits that take room, so that a raise must find more."""
+    swaps = any(own.swap for own in grant.cards.values())
+    return (*BOOKED, *swapping.TERMS) if swaps else BOOKED
+
+
 class Granting:
     def __init__(
         self, node: Node, pod_store: PodStore, allow_raising: Collection[str], *, follows: bool
@@ -66,7 +79,7 @@ class Granting:
         if grant:
             grant, no_room = self._book_raise(pod, name, grant, latest.limits, lifted)
         cards = list(grant.cards) if grant else visible
-        unbounded = lifted | (self._allowed - set(BOOKED) if grant else self._allowed)
+        unbounded = lifted | (self._allowed - set(_booked(grant)) if grant else self._allowed)
         held: dict[str, Any] = {}
         guessed: dict[str, Any] = {}
 
@@ -76,6 +89,8 @@ class Granting:
             if grant:
                 granted = {key: value for key, value in granted.items() if key not in BOOKED}
                 granted |= grant.cards[uuid].given() | grant.raised.given()
+                if grant.cards[uuid].swap is False:  # It asked, and has no room on the host.
+                    wanted.pop("swap", None)
             else:  # Nothing has counted what it asked for itself, so the default bounds that.
                 for limit in (default.given().keys() & BOOKED) - counted.keys():
                     granted.pop(limit, None)
@@ -102,6 +117,9 @@ class Granting:
             instead = "it is held to " + ", ".join(f"{k} {v}" for k, v in guessed.items())
         outcome.remarks += (("limit_unreadable", f"{why}; {instead}") for why in latest.problems)
         outcome.remarks += (("limit_ignored", remark) for remark in latest.ignored)
+        if grant and any(own.swap is False for own in grant.cards.values()):
+            why = swapping.hindrance(container, sys.maxsize)
+            outcome.remarks.append(("limit_ignored", f"swap is off, and its cap is booked: {why}"))
         for limit, most in held.items():
             why = no_room if limit in self._allowed else None
             why = why or f'more needs "{limit}" in kubernetes.allow_raising'
@@ -126,7 +144,7 @@ class Granting:
                 b is None or exceeds(limit, value, b, self._size(uuid)) for uuid, b in bounds
             )
 
-        raisable = self._allowed.intersection(BOOKED).difference(lifted)
+        raisable = self._allowed.intersection(_booked(grant)).difference(lifted)
         raised = Limits(
             **{
                 k: value
@@ -134,6 +152,8 @@ class Granting:
                 if k in raisable and is_above(k, value)
             }
         )
+        if grant.raised.swap is False:  # What it took meanwhile can never move.
+            raised = Limits(**raised.given() | {"swap": False})
         if raised.given() == grant.raised.given():
             return grant, None
         if lack := self._lack(pod, name, grant, raised):
@@ -150,12 +170,18 @@ class Granting:
                 continue
             room = sharing.room(card, without=pod.ref(name))
             had, wanted = (
-                booking_of(
-                    Limits(**own.given() | more.given()), default, room.settings, room.card_bytes
-                )
+                booking_of(with_raise(own, more), default, room.settings, room.card_bytes)
                 for more in (grant.raised, raised)
             )
             lacks = [room.describe_lack(each, wanted) for each in room.lacks(wanted, had)]
+            if wanted.memory > had.memory or _whole(wanted) > _whole(had):
+                others = (sharing.room(each) for each in sharing.cards.values() if each is not card)
+                elsewhere = sum(each.overflow(Booking()) for each in others)
+                elsewhere += max(_whole(wanted) - _whole(had), 0) * (len(grant.cards) - 1)
+                lacks = lacks or swapping.lacks(room, wanted, elsewhere)
+                on_host = wanted.swappable * len(grant.cards)
+                if on_host and (why := swapping.hindrance(pod.container(name), on_host)):
+                    return why
             if raised.cores == 100 and grant.raised.cores != 100:
                 lacks = lacks or Offer(card.index, uuid, room).lacks(wanted, alone=True)
             if lacks:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gpuwarden.kubernetes.bookings import booking_of, peak
+from gpuwarden.kubernetes.bookings import booking_of, peak, with_raise
 from gpuwarden.kubernetes.pods import Pod
 from gpuwarden.model.booking import Booking
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
@@ -83,7 +83,7 @@ class PodStore:
         for container in pod.containers:
             grant = pod.grants.get(container.name)
             if grant and card.uuid in grant.cards and pod.ref(container.name) != without:
-                limits = Limits(**grant.cards[card.uuid].given() | grant.raised.given())
+                limits = with_raise(grant.cards[card.uuid], grant.raised)
                 booking = booking_of(limits, self._default(), settings, card.memory_total)
                 parts.append((container.lasts, booking))
         return peak(parts)

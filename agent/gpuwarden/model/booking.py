@@ -112,6 +112,8 @@ class Room:
     own_bytes: int = 0  # held by the tenant that was left out
     # For runs that were given a whole card. It is not free, but nor does it overbook.
     kept: Booking = Booking()
+    headroom: int = 0  # the most that one pod with swap needs beyond its booking, to wake
+    swap_space: int = 0  # the node's, which its cards share
 
     def capacity(self, resource: Resource) -> int | None:
         if resource == "memory":

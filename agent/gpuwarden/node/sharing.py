@@ -162,7 +162,9 @@ class CardSharing:
                 given[key].append(self.given(card, tenant, booking))
         booked = {key: Booking.total(bookings) for key, bookings in parts.items()}
         left_out = without if isinstance(without, PodRef) else None
-        for uid, granted in (pods.reserved(card, settings, left_out) if pods else {}).items():
+        reserved = pods.reserved(card, settings, left_out) if pods else {}
+        headroom = max((granted.swappable for granted in reserved.values()), default=0)
+        for uid, granted in reserved.items():
             booked[uid] = Booking.most(granted, booked.get(uid, granted))
         total, kept = Booking.total(booked.values()), Booking()
         for key, owner in owners.items():
@@ -172,7 +174,9 @@ class CardSharing:
             more = Booking.total(given[key]).within(budget, card.memory_total).beyond(counted)
             kept = Booking.total([kept, more])
         unbooked, held = self._in_use(card, booked, without, afresh)
-        return Room(settings, card.memory_total, total, unbooked, held, kept)
+        return Room(
+            settings, card.memory_total, total, unbooked, held, kept, headroom, self.swap_space
+        )
 
     def booking(self, card: SharedCard, tenant: Tenant) -> Booking:
         """By its own limits, whatever its owner's budget."""
@@ -220,7 +224,10 @@ class CardSharing:
         # Where NVML gives no size for a process, what is unattributed may be within its cap.
         unattributed = 0 if any(h.memory is None for h in own) else card.unattributed.size
         for key, held in groups.items():
-            cap = booked[key].memory + booked[key].swappable if key in booked else 0
+            booking = booked.get(key, Booking())
+            # Without the shim nothing moves, so all that it holds beyond its booking is taken.
+            moves = not any(holder.why_no_shim or holder.other_shim for holder in held)
+            cap = booking.memory + booking.swappable * moves
             if tenant := self._registry.tenants.get(key):
                 cap = max(cap, self.given(card, tenant, Booking()).memory)
             if held_by(held) > cap:
