@@ -17,7 +17,7 @@ def booking_of(
     booking = Booking.of(effective, card_bytes)
     cores = card.max_cores if limits.cores == 100 else booking.cores
     if limits.swap and limits.memory_request:
-        return replace(booking, cores=cores)
+        return replace(booking, cores=cores, to_wake=booking.swappable)
     # What cannot leave the card is booked in full, or a later pod would not find its own grant.
     return replace(booking, cores=cores, memory=effective.memory_cap(card_bytes) or 0, swappable=0)
 

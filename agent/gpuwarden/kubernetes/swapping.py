@@ -55,11 +55,11 @@ def lacks(room: Room, wanted: Booking, elsewhere: int) -> list[str]:
 
     A pod's owner does not choose its neighbours, so none is let in that would keep it swapped out.
     """
-    free, headroom = int(room.free("memory") or 0), max(room.headroom, wanted.swappable)
-    if headroom and wanted.memory + headroom + CARD_MARGIN > free:
+    free, to_wake = int(room.free("memory") or 0), max(room.booked.to_wake, wanted.to_wake)
+    if to_wake and wanted.memory + to_wake + CARD_MARGIN > free:
         return [
             f"{mebibytes(wanted.memory)} of memory are asked, and a pod with swap needs "
-            f"{mebibytes(headroom + CARD_MARGIN)} more to wake, but {free // MIB} MiB are free"
+            f"{mebibytes(to_wake + CARD_MARGIN)} more to wake, but {free // MIB} MiB are free"
         ]
     overflow = room.overflow(wanted)
     if overflow > room.overflow(Booking()) and overflow + elsewhere > room.swap_space:
@@ -76,8 +76,8 @@ def within_swap_space(rooms: Sequence[Room]) -> list[Room]:
     left, result = max(rooms[0].swap_space - used, 0) if rooms else 0, []
     for room in rooms:
         free = offered = int(room.free("memory") or 0)
-        spare = max(free - room.headroom - CARD_MARGIN, 0)
-        if room.headroom and spare < CONTEXT_BYTES:  # No more pods with swap fit.
+        spare = max(free - room.booked.to_wake - CARD_MARGIN, 0)
+        if room.booked.to_wake and spare < CONTEXT_BYTES:  # No more pods with swap fit.
             offered = spare
         more = room.overflow(Booking(memory=offered)) - room.overflow(Booking())
         if more > left:

@@ -25,6 +25,7 @@ class Booking:
     cores: float = 0
     memory: int = 0
     swappable: int = 0  # the rest of the caps of those with swap
+    to_wake: int = 0  # the most of that which is one pod's container's
 
     @classmethod
     def of(cls, limits: EffectiveLimits, card_bytes: int | None, *, on_mig: bool = False) -> Self:
@@ -40,19 +41,21 @@ class Booking:
 
     @classmethod
     def total(cls, bookings: Iterable["Booking"]) -> Self:
-        tenants, cores, memory, swappable = 0, 0.0, 0, 0
+        tenants, cores, memory, swappable, to_wake = 0, 0.0, 0, 0, 0
         for part in bookings:
             tenants += part.tenants
             cores += part.cores
             memory += part.memory
             swappable += part.swappable
-        return cls(tenants, cores, memory, swappable)
+            to_wake = max(to_wake, part.to_wake)
+        return cls(tenants, cores, memory, swappable, to_wake)
 
     @classmethod
     def most(cls, *parts: "Booking") -> Self:
         most = cls(*(max(getattr(part, resource) for part in parts) for resource in RESOURCES))
         whole = max(part.memory + part.swappable for part in parts)
-        return replace(most, swappable=whole - most.memory)
+        to_wake = min(max(part.to_wake for part in parts), whole - most.memory)
+        return replace(most, swappable=whole - most.memory, to_wake=to_wake)
 
     @classmethod
     def allowed_by(
@@ -82,11 +85,13 @@ class Booking:
         )
 
     def beyond(self, other: "Booking") -> Self:
+        swappable = max(self.swappable - other.swappable, 0)
         return type(self)(
             max(self.tenants - other.tenants, 0),
             max(self.cores - other.cores, 0),
             max(self.memory - other.memory, 0),
-            max(self.swappable - other.swappable, 0),
+            swappable,
+            min(self.to_wake, swappable),
         )
 
     def amount(self, resource: Resource) -> float:
@@ -112,7 +117,6 @@ class Room:
     own_bytes: int = 0  # held by the tenant that was left out
     # For runs that were given a whole card. It is not free, but nor does it overbook.
     kept: Booking = Booking()
-    headroom: int = 0  # the most that one pod with swap needs beyond its booking, to wake
     swap_space: int = 0  # the node's, which its cards share
 
     def capacity(self, resource: Resource) -> int | None:

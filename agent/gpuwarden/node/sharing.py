@@ -162,9 +162,7 @@ class CardSharing:
                 given[key].append(self.given(card, tenant, booking))
         booked = {key: Booking.total(bookings) for key, bookings in parts.items()}
         left_out = without if isinstance(without, PodRef) else None
-        reserved = pods.reserved(card, settings, left_out) if pods else {}
-        headroom = max((granted.swappable for granted in reserved.values()), default=0)
-        for uid, granted in reserved.items():
+        for uid, granted in (pods.reserved(card, settings, left_out) if pods else {}).items():
             booked[uid] = Booking.most(granted, booked.get(uid, granted))
         total, kept = Booking.total(booked.values()), Booking()
         for key, owner in owners.items():
@@ -174,9 +172,7 @@ class CardSharing:
             more = Booking.total(given[key]).within(budget, card.memory_total).beyond(counted)
             kept = Booking.total([kept, more])
         unbooked, held = self._in_use(card, booked, without, afresh)
-        return Room(
-            settings, card.memory_total, total, unbooked, held, kept, headroom, self.swap_space
-        )
+        return Room(settings, card.memory_total, total, unbooked, held, kept, self.swap_space)
 
     def booking(self, card: SharedCard, tenant: Tenant) -> Booking:
         """By its own limits, whatever its owner's budget."""

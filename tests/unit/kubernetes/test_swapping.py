@@ -41,11 +41,7 @@ class Node:
                 self.rooms[int(name)],
                 booking_of(limits, self.default, ANY_CARD, CARD * MIB),
             )
-            booked, headroom = (
-                Booking.total([room.booked, booking]),
-                max(room.headroom, booking.swappable),
-            )
-            self.rooms[int(name)] = replace(room, booked=booked, headroom=headroom)
+            self.rooms[int(name)] = replace(room, booked=Booking.total([room.booked, booking]))
         return booking.memory // MIB
 
     def offered(self) -> int:
@@ -114,5 +110,5 @@ def test_any_order_of_pods_keeps_requests_and_swap_space(seed):
         except RefusalError:
             continue
         assert sum(room.overflow(Booking()) for room in node.rooms) <= 40000 * MIB
-        assert all(room.booked.memory + room.headroom <= CARD * MIB for room in node.rooms)
+        assert all(room.booked.memory + room.booked.to_wake <= CARD * MIB for room in node.rooms)
     assert any(room.overflow(Booking()) for room in node.rooms)
