@@ -103,10 +103,10 @@ def check_panel(page: Page, panel: dict) -> None:
         assert answer, title
         names = answer[0]["columns"][1:]
         empty = {(title, name) for name in names if not any(column(s, name) for s in answer)}
-        assert empty <= ABSENT_WITHOUT_DCGM
+        assert empty - {("Events", "namespace")} <= ABSENT_WITHOUT_DCGM
         for series in answer:
             tags = series.get("tags", {})
-            assert all(tags.values()), title
+            assert all(text for tag, text in tags.items() if tag != "namespace"), title
             assert set(re.findall(r"\$tag_(\w+)", target.get("alias", ""))) <= tags.keys(), title
         if panel["type"] == "table":
             arranged = panel["transformations"][0]["options"]["indexByName"]
@@ -114,7 +114,7 @@ def check_panel(page: Page, panel: dict) -> None:
 
 
 def check_page(page: Page) -> None:
-    assert all(page.options.values()), page.options
+    assert [name for name, found in page.options.items() if not found] == ["namespace"]  # No pods.
     for panel in panels(page.dashboard):
         check_panel(page, panel)
     for layer in page.dashboard["annotations"]["list"]:
@@ -175,7 +175,8 @@ def test_every_query_has_data_and_the_first_panel_is_on_target(rig, tmp_path):
     for name, instances in verdicts.items():
         quoted = set(re.findall(r"\$labels\.(\w+)", RULES[name]["annotations"]["summary"]))
         assert instances, name
-        assert all(all(i.labels.values()) and quoted <= i.labels.keys() for i in instances), name
+        assert all(quoted <= i.labels.keys() for i in instances), name
+        assert {k for i in instances for k, text in i.labels.items() if not text} <= {"namespace"}
     assert [i.labels["gpu"] for i in verdicts["xid"] if i.firing] == ["0"]
     assert [i.firing for i in verdicts["agent-silent"]] == [False]
     assert min(i.value for i in verdicts["near-memory-cap"]) == 100 * CARD.context_mib / 4096
