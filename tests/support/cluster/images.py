@@ -17,6 +17,7 @@ from runtimes.images import archive, build_images, libraries_of
 
 PAUSE = ["sh", "-c", "trap exit TERM; sleep 86400 & wait"]
 PYTHON = Path(sys.executable).resolve()
+PACKAGE = Path(gpuwarden.__file__).parent
 PACKAGES = "/opt/packages"
 UNUSED = ("site-packages", "dist-packages", "test", "idlelib", "lib2to3", "ensurepip", "config-3")
 
@@ -27,9 +28,9 @@ def build_pod_images(folder: Path) -> list[Path]:
     return [folder / "pause.tar", tenants["glibc"], tenants["musl"], tenants["preloading"]]
 
 
-def build_agent_image(folder: Path) -> Path:
+def build_agent_image(folder: Path, package: Path = PACKAGE, name: str = "gpuwarden") -> Path:
     """What the Containerfile makes, without a registry: only what the package says it needs."""
-    package, library = Path(gpuwarden.__file__).parent, Path(sysconfig.get_path("stdlib"))
+    library = Path(sysconfig.get_path("stdlib"))
     sources = {str(path): path for path in (PYTHON, *_walk(library))}
     sources |= {f"{PACKAGES}/{path.relative_to(package.parent)}": path for path in _walk(package)}
     for distribution in _needed_distributions():
@@ -40,8 +41,8 @@ def build_agent_image(folder: Path) -> Path:
     files["/bin/gpuwarden"] = f'#!/bin/sh\nexec {PYTHON} -m gpuwarden "$@"\n'.encode()
     files["/etc/ld.so.cache"] = Path("/etc/ld.so.cache").read_bytes()
     variables = ["PATH=/bin", f"PYTHONPATH={PACKAGES}"]
-    image = folder / "gpuwarden.tar"
-    image.write_bytes(archive("gpuwarden", files, Entrypoint=["gpuwarden"], Env=variables))
+    image = folder / f"{name}.tar"
+    image.write_bytes(archive(name, files, Entrypoint=["gpuwarden"], Env=variables))
     return image
 
 

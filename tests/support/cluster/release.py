@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from checkout import CHECKOUT
 from cluster.cluster import Cluster
@@ -38,12 +39,18 @@ class Release(Queries):
         """Install or upgrade, unless these are already the changes to `[kubernetes]`."""
         if settings == self._settings:
             return
+        changes = (f"--set-json=config.kubernetes.{k}={json.dumps(v)}" for k, v in settings.items())
+        plugins = 0 if settings.get("mode") == "follow" else PLUGINS
+        self.upgrade(CHART, "--reset-values", VALUES, *changes, plugins=plugins)
+        self._settings = settings
+
+    def upgrade(self, chart: Path, *flags: str, plugins: int = PLUGINS) -> None:
+        """Returns once a new agent is ready."""
         self._settings, old = None, self.pod().get("metadata", {}).get("uid")
         self.log()  # The kubelet removes it with the pod.
-        changes = (f"--set-json=config.kubernetes.{k}={json.dumps(v)}" for k, v in settings.items())
-        with self.registering(0 if settings.get("mode") == "follow" else PLUGINS):
+        with self.registering(plugins):
             self._cluster.helm(
-                *("upgrade", "--install", "--reset-values", "gpuwarden", CHART, VALUES, *changes),
+                *("upgrade", "--install", "gpuwarden", chart, *flags),
                 *(f"--namespace={NAMESPACE}", "--create-namespace"),
             )
 
@@ -53,7 +60,6 @@ class Release(Queries):
             return any(status["ready"] for status in statuses) and pod["metadata"]["uid"] != old
 
         self._cluster.await_that(is_ready, lambda: f"{self.pod().get('status')}\n{self.log()}")
-        self._settings = settings
 
     def pod(self) -> dict:
         path = f"/api/v1/namespaces/{NAMESPACE}/pods?fieldSelector=spec.nodeName={NODE}"
