@@ -11,7 +11,7 @@ PROTOS := agent/gpuwarden/kubernetes/protos
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I $(PROTOS) $(sort $(wildcard $(PROTOS)/*.proto))
 
 .PHONY: all native demo fetch bytecode test test-quick native-sanitized test-sanitized \
-  soak scale many-rules fairness usage lint format docs protos wheel clean
+  soak scale many-rules fairness usage upgrade lint format docs protos wheel clean
 
 all: native
 
@@ -81,6 +81,9 @@ fairness: native
 
 usage: native
 	$(STRESS).usage $(ARGS)
+
+upgrade: native fetch
+	$(STRESS).upgrade $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from gpuwarden.discovery.dialects import BLOCK
 from gpuwarden.kubernetes.bookings import peak
 from gpuwarden.kubernetes.placement import Offer
 from gpuwarden.kubernetes.pod_store import PodStore
 from gpuwarden.kubernetes.resources import Resource
+from gpuwarden.kubernetes.swapping import within_swap_space
 from gpuwarden.model.booking import Booking
 from gpuwarden.node.card import Card
 from gpuwarden.node.node import Node
@@ -69,7 +71,9 @@ class Offers:
         The scheduler then accounts for other dialects, other tenants and pods with several cards.
         Nor does a total ever fall below what is in use, for which a restarted kubelet ends pods.
         """
-        sound = [offer for offer in self.now() if offer.fault is None]
+        offers = sorted(self.now(), key=lambda offer: offer.fault is not None)
+        rooms = zip(offers, within_swap_space([offer.room for offer in offers]), strict=True)
+        sound = [replace(offer, room=room) for offer, room in rooms if offer.fault is None]
         return {
             resource.name: self._requested(resource.name)
             + int(sum(self._free(resource, offer) for offer in sound))

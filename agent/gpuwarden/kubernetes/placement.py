@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from gpuwarden.kubernetes import swapping
 from gpuwarden.kubernetes.bookings import booking_of, peak
 from gpuwarden.kubernetes.pods import Grant
 from gpuwarden.kubernetes.requests import RefusalError, Request
@@ -47,10 +48,19 @@ class _Draft:
     def on(self, offer: Offer, adding: Request | None = None) -> list[Request]:
         return [r for r in self._requests if r is adding or offer in self.cards[r.container.name]]
 
+    def limits(self, offer: Offer, request: Request) -> Limits:
+        size = offer.room.card_bytes
+        return swapping.granted(
+            request.limits, request.container, request.cards, self._default, size
+        )
+
     def booking(self, offer: Offer, requests: Sequence[Request]) -> Booking:
         settings, size = offer.room.settings, offer.room.card_bytes
         return peak(
-            (each.container.lasts, booking_of(each.limits, self._default, settings, size))
+            (
+                each.container.lasts,
+                booking_of(self.limits(offer, each), self._default, settings, size),
+            )
             for each in requests
         )
 
@@ -63,6 +73,19 @@ class _Draft:
         if offer.is_strict and wanted.tenants > 1 and any(r.container.lasts for r in alone):
             return ["a container of this pod asks for the whole card"]
         return offer.lacks(wanted, alone=bool(alone))
+
+    def lacks_for_swap(self, offer: Offer, request: Request, offers: Sequence[Offer]) -> list[str]:
+        def overflow(card: Offer, adding: Request | None = None) -> int:
+            return card.room.overflow(self.booking(card, self.on(card, adding)))
+
+        wanted = self.booking(offer, self.on(offer, request))
+        if not (offer.is_strict and (wanted.swappable or offer.room.booked.swappable)):
+            return []
+        others = [each for each in offers if each is not offer]
+        # Its other cards are not chosen yet, so take those on which it would need the most.
+        rises = sorted((overflow(each, request) - overflow(each) for each in others), reverse=True)
+        elsewhere = sum(map(overflow, others)) + sum(rises[: request.cards - 1])
+        return swapping.lacks(offer.room, wanted, elsewhere)
 
     def fullness(self, offer: Offer) -> tuple[float, int]:
         booked = Booking.total([offer.room.booked, self.booking(offer, self.on(offer))])
@@ -88,7 +111,10 @@ def place(
             is_new = not request.container.lasts and not draft.on(offer)
             return is_new, *(sign * part for part in draft.fullness(offer)), offer.index
 
-        lacks = {offer.index: draft.lacks(offer, request) for offer in offers}
+        lacks = {
+            offer.index: draft.lacks(offer, request) or draft.lacks_for_swap(offer, request, offers)
+            for offer in offers
+        }
         fitting = sorted((offer for offer in offers if not lacks[offer.index]), key=preference)
         if len(fitting) < request.cards:
             raise RefusalError(_refusal(request, lacks))
@@ -96,7 +122,7 @@ def place(
     return {
         request.container.name: Grant(
             cards={
-                offer.uuid: request.limits
+                offer.uuid: draft.limits(offer, request)
                 for offer in sorted(draft.cards[request.container.name], key=lambda o: o.index)
             }
         )

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from gpuwarden.discovery.dialects import LABELS, MOST_SPELT, OURS, label_meant_by
+from gpuwarden.kubernetes.host_memory import memory_limit
 from gpuwarden.kubernetes.resources import RESOURCES, XGPU_CARDS, whole_quantity
 from gpuwarden.model.labels import kept_labels
 from gpuwarden.model.limits import Limits
@@ -36,6 +37,7 @@ class PodContainer(StrictModel):
     kind: Literal["init", "sidecar", "app"] = "app"
     resources: dict[str, int] = Field(default_factory=dict)
     environment: dict[str, str] = Field(default_factory=dict)  # only what the spec spells out
+    host_memory: int | None = None  # its limit in bytes, or its pod's if that is less
 
     @property
     def lasts(self) -> bool:
@@ -91,7 +93,7 @@ def read_pod(document: Document) -> Pod:
     labels = metadata.get("labels") or {}
     ours = _ours(labels | (metadata.get("annotations") or {}))
     first = [
-        _container(each, "sidecar" if each.get("restartPolicy") == "Always" else "init")
+        _container(each, "sidecar" if each.get("restartPolicy") == "Always" else "init", spec)
         for each in spec.get("initContainers") or ()
     ]
     lists = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
@@ -99,7 +101,7 @@ def read_pod(document: Document) -> Pod:
         uid=uid_of(document),
         namespace=metadata["namespace"],
         name=metadata["name"],
-        containers=(*first, *(_container(each, "app") for each in spec["containers"])),
+        containers=(*first, *(_container(each, "app", spec) for each in spec["containers"])),
         annotations=ours,
         first_annotations=ours,
         labels=kept_labels(labels),
@@ -140,12 +142,15 @@ def _ours(annotations: Mapping[str, str]) -> dict[str, str]:
     return {key: annotations[key][:LONGEST_VALUE] for key in keys[:MOST_ANNOTATIONS]}
 
 
-def _container(document: Document, kind: Literal["init", "sidecar", "app"]) -> PodContainer:
+def _container(
+    document: Document, kind: Literal["init", "sidecar", "app"], spec: Document
+) -> PodContainer:
     asked = _asked(document)
     counts = {name: whole_quantity(text) for name, text in asked.items() if name in RESOURCES}
     return PodContainer(
         name=document["name"],
         kind=kind,
+        host_memory=memory_limit(document, spec),
         resources={name: count for name, count in counts.items() if count is not None},
         environment={
             each["name"]: each["value"][:LONGEST_VALUE]

@@ -78,7 +78,9 @@ def request_of(
         memory = WHOLE_CARD
     if memory == WHOLE_CARD and not (cores or default.cores):
         cores = 100
-    return Request(container, _count(pod, container), Limits(cores=cores, memory=memory))
+    swap = {"swap": rest.limits.swap, "memory_request": rest.limits.memory_request}
+    limits = Limits(cores=cores, memory=memory).model_copy(update=swap)
+    return Request(container, _count(pod, container), limits)
 
 
 def _count(pod: Pod, container: PodContainer) -> int:

@@ -14,6 +14,7 @@ from cluster.pods import WORK, await_running, container, hami, settles, shares
 from cluster.release import CHART, VARIANTS
 from cluster.settings import NODE
 from gpuwarden.host import selinux
+from integration.cluster import cases_pods
 from runtimes.bed import GPU_VARIABLES
 from runtimes.images import OWN_PRELOAD
 from waiting import at_once
@@ -132,6 +133,10 @@ def test_a_pod_keeps_its_own_preloads_and_gets_the_shim_with_no_environment(clus
     mounted = [*state.glob("preloads/*"), *state.glob("shims/*/*")]
     assert {os.getxattr(path, "security.selinux") for path in mounted} == {selinux.SHARED}
     settles({pod: 30})
+
+
+def test_more_pods_than_fit_a_card_run_with_swap(cluster, release, pods):
+    cases_pods.check_more_pods_than_fit_run_with_swap(cluster, release, pods)
 
 
 def test_describe_explains_a_memory_kill(release, pods):
