@@ -23,6 +23,22 @@ config:
     host: 0.0.0.0
     port: 9394
 
+# In mode plugin, makes a pod that fits no single card wait instead of failing. It adds a scheduler
+# for GPU pods; see docs/guide/kubernetes-placement.md.
+extender:
+  enabled: false
+  schedulerImage:
+    repository: registry.k8s.io/kube-scheduler
+    # The cluster's version, if empty.
+    tag: ""
+  # These three are for both the extender and the scheduler, which need no GPU.
+  nodeSelector: {}
+  tolerations: []
+  resources:
+    requests:
+      cpu: 100m
+      memory: 256Mi
+
 # For `gpuwarden agent`, such as --dry-run or --simulate.
 extraArgs: []
 extraEnv: []

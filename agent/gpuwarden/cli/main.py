@@ -106,6 +106,22 @@ def agent(
     )
 
 
+@app.command(hidden=True)
+def extender(
+    tls: Annotated[Path, typer.Option(metavar="FOLDER", help="With tls.crt and tls.key.")],
+    scheduler: Annotated[str, typer.Option(help="Its name, and its service account's.")],
+    namespace: Annotated[str, typer.Option(help="The scheduler's.")],
+    host: str = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8443,
+) -> None:
+    """Run the Kubernetes scheduler extender. The chart starts it."""
+    from gpuwarden.daemon.log_stream import start_logging
+    from gpuwarden.kubernetes import run_extender
+
+    start_logging()
+    run_extender(host, port, tls, namespace, scheduler)
+
+
 @app.command()
 def reload(
     force: Annotated[

@@ -1,8 +1,10 @@
 """The agent's part in a Kubernetes cluster. Its libraries are imported only if it is turned on."""
 
+import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 from gpuwarden.config import Config, KubernetesSettings
 from gpuwarden.errors import UserError
@@ -33,3 +35,14 @@ def load(settings: KubernetesSettings) -> Join:
             "in a clone, run `pip install '.[kubernetes]'`"
         ) from None
     return join
+
+
+def run_extender(host: str, port: int, tls: Path, namespace: str, scheduler: str) -> None:
+    try:
+        from gpuwarden.kubernetes.extender.server import serve
+    except ImportError as error:
+        raise UserError(
+            f"the extender needs libraries that are missing ({error}); "
+            "in a clone, run `pip install '.[kubernetes]'`"
+        ) from None
+    asyncio.run(serve(host, port, tls, namespace, scheduler))

@@ -51,3 +51,50 @@ labels: {{- include "gpuwarden.labels" . | nindent 2 }}
 {{- /* Helm reads every number in a values file as a float. */}}
 {{- regexReplaceAll `(?m)( = -?\d+)\.0$` (toToml $config) "${1}" }}
 {{- end }}
+
+{{/* Takes the chart's context and a part's name. The agents' selector must not match its pods. */}}
+{{- define "gpuwarden.partLabels" -}}
+app.kubernetes.io/name: {{ (first .).Chart.Name }}-{{ last . }}
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+{{- end }}
+
+{{/* What the pods of the extender and of its scheduler have in common. */}}
+{{- define "gpuwarden.placementPod" -}}
+priorityClassName: {{ .Values.priorityClassName | replace "system-node-" "system-cluster-" | quote }}
+enableServiceLinks: false
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+nodeSelector: {{ toJson .Values.extender.nodeSelector }}
+tolerations: {{ toJson .Values.extender.tolerations }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "gpuwarden.placementContainer" -}}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+resources: {{ toJson .Values.extender.resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* The resources for which the kubelet calls the plugin. */}}
+{{- define "gpuwarden.deviceResources" -}}
+["nvidia.com/gpu", "volcano.sh/vgpu-number", "volcano.sh/gpu-mem.128Mi"]
+{{- end }}
+
+{{/* Made once for each rendering, and kept over upgrades. It is its own authority. */}}
+{{- define "gpuwarden.extenderTls" -}}
+{{- if not (hasKey .Release "extenderTls") }}
+  {{- $name := printf "%s-extender" (include "gpuwarden.name" .) }}
+  {{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data }}
+  {{- if not $data }}
+    {{- $made := genSelfSignedCert $name nil (list (printf "%s.%s.svc" $name .Release.Namespace)) 36500 }}
+    {{- $data = dict "tls.crt" (b64enc $made.Cert) "tls.key" (b64enc $made.Key) }}
+  {{- end }}
+  {{- $_ := set .Release "extenderTls" $data }}
+{{- end }}
+{{- toJson .Release.extenderTls }}
+{{- end }}

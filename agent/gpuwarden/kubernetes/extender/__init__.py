@@ -1,0 +1,1 @@
+"""A scheduler extender, which keeps a pod from any node where no card has room for it."""
