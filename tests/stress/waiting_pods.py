@@ -34,12 +34,12 @@ def a_deployment_waits(cluster: Cluster, pods: Pods) -> None:
     print(reason := pod.await_unschedulable())
     assert "30000 MiB of memory are asked" in reason
 
-    version = cluster.node()["metadata"]["annotations"], len(writes(cluster))
+    written = writes(cluster)
     time.sleep(QUIET_SECONDS)
     phases = [each.status()["phase"] for each in named(cluster, "between")]
     print(f"after {QUIET_SECONDS} s its pods are {phases}")
     assert phases == ["Pending"]
-    assert version == (cluster.node()["metadata"]["annotations"], len(writes(cluster)))
+    assert writes(cluster) == written
 
     pods.delete(first)
     cluster.await_that(lambda: not cluster.api.has(f"{PODS}/{first.name}"))
