@@ -11,7 +11,7 @@ PROTOS := agent/gpuwarden/kubernetes/protos
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I $(PROTOS) $(sort $(wildcard $(PROTOS)/*.proto))
 
 .PHONY: all native demo fetch bytecode test test-quick native-sanitized test-sanitized \
-  soak scale many-rules fairness usage lint format docs protos wheel clean
+  soak scale many-rules many-nodes waiting-pods fairness usage lint format docs protos wheel clean
 
 all: native
 
@@ -75,6 +75,12 @@ scale: native
 
 many-rules: native
 	$(STRESS).many_rules
+
+many-nodes: native
+	$(STRESS).many_nodes
+
+waiting-pods: native
+	$(STRESS).waiting_pods
 
 fairness: native
 	$(STRESS).fairness $(ARGS)

@@ -12,6 +12,8 @@ from gpuwarden.kubernetes.allocator import Allocator
 from gpuwarden.kubernetes.announcer import Announcer
 from gpuwarden.kubernetes.arrivals import Arrivals
 from gpuwarden.kubernetes.client import Api
+from gpuwarden.kubernetes.extender.publisher import publish
+from gpuwarden.kubernetes.extender.report import Report
 from gpuwarden.kubernetes.granting import Granting
 from gpuwarden.kubernetes.health import Link
 from gpuwarden.kubernetes.injection import HOST_ROOT, Injection
@@ -80,5 +82,11 @@ async def join(
         counted = [each for each in resources if not each.is_device]
         jobs["listing devices"] = partial(advertise_devices, offers, plugins, pod_store.unoffered)
         jobs["counting resources"] = partial(advertiser.run, counted, (pods, nodes))
+
+        def report() -> Report:
+            rules = settings.placement, services.registry.default, node.containers.settings
+            return Report.of(offers.now(), pod_store.pods.values(), *rules)
+
+        jobs["reporting room"] = partial(publish, api, node_object, report, link("reporting room"))
         jobs |= {f"the plugin for {each.name}": plugin.run for each, plugin in plugins.items()}
     return jobs

@@ -72,8 +72,9 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer({})
 
     def do_PATCH(self) -> None:
-        for field, totals in self._body()["status"].items():
-            self.server.node["status"].setdefault(field, {}).update(totals)
+        for part, fields in self._body().items():
+            for field, values in fields.items():
+                self.server.node[part].setdefault(field, {}).update(values)
         self.server.put("nodes", self.server.node)
         self._answer({})
 
