@@ -2,19 +2,28 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Sequence
 
 from gpuwarden.errors import StoreError
 from gpuwarden.kubernetes import arrivals
 from gpuwarden.kubernetes.arrivals import Arrivals
 from gpuwarden.kubernetes.injection import Injection
-from gpuwarden.kubernetes.offers import Offers, card_of
-from gpuwarden.kubernetes.placement import Placement, place
+from gpuwarden.kubernetes.offers import card_of
 from gpuwarden.kubernetes.pod_store import PodStore
 from gpuwarden.kubernetes.pods import Document, Grant, Pod
-from gpuwarden.kubernetes.requests import RefusalError, request_of
+from gpuwarden.kubernetes.refusals import MOST_FAILURES
+from gpuwarden.kubernetes.requests import RefusalError
+from gpuwarden.kubernetes.stock import Stock
 from gpuwarden.kubernetes.tenancy import Tenancy
+from gpuwarden.kubernetes.waiting import kind_of
 from gpuwarden.node.node import Node
+
+# No runtime can create a container with this device, so its pod stays Pending and shows the name.
+NO_DEVICE = "/dev/null/gpuwarden-refused-this-pod-see-its-GPURefused-event"
+PARKED: Document = {
+    "devices": [{"host_path": NO_DEVICE, "container_path": "/dev/refused", "permissions": "r"}]
+}
 
 
 class Allocator:
@@ -23,14 +32,13 @@ class Allocator:
         node: Node,
         pod_store: PodStore,
         arrivals: Arrivals,
-        offers: Offers,
+        stock: Stock,
         injection: Injection,
         tenancy: Tenancy,
-        placement: Placement,
     ) -> None:
         self._node, self._pod_store = node, pod_store
-        self._arrivals, self._offers = arrivals, offers
-        self._injection, self._tenancy, self._placement = injection, tenancy, placement
+        self._arrivals, self._stock = arrivals, stock
+        self._injection, self._tenancy = injection, tenancy
         self._turn = asyncio.Lock()
 
     async def prefer(
@@ -65,11 +73,16 @@ class Allocator:
             try:
                 pod = await self._granted(pod)
                 grant = pod.grants[container.name]
+                if not grant.cards:
+                    await self._note(pod.uid, container.name, resource, devices)
+                    return PARKED
                 answer = await self._injection.for_container(pod.uid, container, list(grant.cards))
                 await self._note(pod.uid, container.name, resource, devices)
             except RefusalError as error:
-                self._refuse(pod, str(error))
-                raise
+                if not await self._refuse(pod, str(error)):
+                    raise
+                await self._note(pod.uid, container.name, resource, devices)
+                return PARKED
         if not grant.devices:
             events.record("pod_placed", self._described(grant), pod=pod.ref(container.name))
         return answer
@@ -77,12 +90,11 @@ class Allocator:
     async def _granted(self, pod: Pod) -> Pod:
         if pod.grants:
             return pod
-        registry, settings = self._node.services.registry, self._node.containers.settings
+        registry = self._node.services.registry
         async with registry.changing:  # So that `gpuwarden run` cannot take the same room.
             pod = self._still_there(pod.uid)
-            asking = (container for container in pod.containers if container.wants_cards)
-            requests = [request_of(pod, each, settings, registry.default) for each in asking]
-            grants = place(requests, self._offers.now(), self._placement, registry.default)
+            trial = self._stock.trial()
+            grants = trial.place(pod, trial.offers)
             self._pod_store.put(pod.model_copy(update={"grants": grants}))
         self._tenancy.pod_changed(pod.uid)
         return self._pod_store.pods[pod.uid]
@@ -103,11 +115,38 @@ class Allocator:
             raise RefusalError("the pod has been deleted")
         return self._pod_store.pods[uid]
 
-    def _refuse(self, pod: Pod, why: str) -> None:
-        self._arrivals.refused.add(pod.uid)
-        if latest := self._pod_store.pods.get(pod.uid):
-            self._pod_store.put(latest.model_copy(update={"grants": {}}))
+    async def _refuse(self, pod: Pod, why: str) -> bool:
+        """Returns whether the pod is parked: admitted with no card, so that none replaces it."""
+        pod = self._pod_store.pods.get(pod.uid, pod)
+        is_known = pod.uid in self._pod_store.pods
+        is_hopeless = is_known and pod.controller is not None and self._is_hopeless(pod)
+        grants = {}
+        if is_hopeless:
+            why += "; it can never start, and stays Pending until it is deleted"
+            had = {name: grant.devices for name, grant in pod.grants.items()}
+            asking = (each.name for each in pod.containers if each.wants_cards)
+            grants = {name: Grant(cards={}, devices=had.get(name, {})) for name in asking}
+        else:
+            self._arrivals.refused.add(pod.uid)
+        if is_known:
+            self._pod_store.put(pod.model_copy(update={"grants": grants}))
         self._node.services.events.record("pod_refused", why, pod=pod.ref())
+        if is_known and pod.controller and not is_hopeless:
+            await self._stock.hold(pod)
+        return is_hopeless
+
+    def _is_hopeless(self, pod: Pod) -> bool:
+        """Whether holding a total would be of no use, or do harm."""
+        try:
+            self._stock.requests(pod)
+        except RefusalError:
+            return True  # A mistake, which every node would find.
+        if pod.grants:  # It had room, so the cause is its spec or a passing fault.
+            return self._stock.refusals.failures(kind_of(pod), time.time()) >= MOST_FAILURES - 1
+        # The scheduler would evict one pod after another for it, in vain.
+        others = (each for each in self._pod_store.pods.values() if each.grants)
+        outranks = any(each.priority < pod.priority for each in others)
+        return outranks and not self._stock.trial().emptied().fits(pod)
 
     def _described(self, grant: Grant) -> str:
         known = self._node.services.sharing.cards

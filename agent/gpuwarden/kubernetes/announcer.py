@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 POD_REASONS: dict[EventKind, str] = {
     "pod_placed": "GPUAssigned",
     "pod_refused": "GPURefused",
+    "pod_waiting": "GPUWaiting",
     "limits_changed": "GPULimitsChanged",
     "limit_unreadable": "GPULimitUnreadable",
     "limit_ignored": "GPULimitIgnored",

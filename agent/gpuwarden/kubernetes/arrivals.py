@@ -40,11 +40,15 @@ def _next_container(pod: Pod, resource: str, holding: set[str]) -> PodContainer 
 
 class Arrivals:
     def __init__(
-        self, pod_store: PodStore, socket: Path, catch_up: Callable[[], Awaitable[bool]]
+        self,
+        pod_store: PodStore,
+        socket: Path,
+        catch_up: Callable[[], Awaitable[bool]],
+        refused: set[str],
     ) -> None:
         self._pod_store, self._socket, self._catch_up = pod_store, socket, catch_up
         # An older kubelet lists these on, and the API says that they failed only a moment later.
-        self.refused: set[str] = set()
+        self.refused = refused
 
     async def identify(
         self, resource: str, count: int, patience: float
@@ -64,7 +68,7 @@ class Arrivals:
     async def _try(self, resource: str, count: int) -> tuple[Pod, PodContainer]:
         listing = await self._list(resource)
         is_current = await self._catch_up()
-        self.refused &= self._pod_store.pods.keys()
+        self.refused.intersection_update(self._pod_store.pods)
         known = {(pod.namespace, pod.name): pod for pod in self._pod_store.pods.values()}
         found = [
             (pod, container)

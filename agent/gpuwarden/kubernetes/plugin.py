@@ -45,6 +45,10 @@ class Plugin:
         self._devices: Mapping[str, bool] | None = None
         self._streams: set[asyncio.Event] = set()
 
+    @property
+    def is_watched(self) -> bool:
+        return bool(self._streams)
+
     def offer(self, devices: Mapping[str, bool]) -> None:
         if devices != self._devices:
             self._devices = devices

@@ -57,6 +57,7 @@ EventKind = Literal[
     "influxdb_recovered",
     "pod_placed",
     "pod_refused",
+    "pod_waiting",
     "kubernetes_problem",
     "kubernetes_recovered",
     "mig_applied",

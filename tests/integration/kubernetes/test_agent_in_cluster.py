@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import grpc
 import pytest
@@ -181,6 +182,33 @@ def test_no_pod_gets_onto_another_card_or_past_the_default(rig, api, kubelet):
     eventually(lambda: '"late"' in rig.paths.stored_pods.read_text())
     api.is_away = True
     assert kubelet.admit(late)["main"]["NVIDIA_VISIBLE_DEVICES"] == uuids[0]
+
+
+def test_a_quiet_agent_writes_nothing_while_memory_in_use_wobbles(rig, api, kubelet):
+    start(rig, 'mode = "plugin"')
+
+    def total() -> int:
+        return int(api.node["status"].get("allocatable", {}).get("nvidia.com/gpumem", 0))
+
+    eventually(lambda: kubelet.healthy() and total(), 20)
+    whole = total()
+    outsider = Remote(rig.spawn(serve))
+    outsider("take(3100)")
+    eventually(lambda: total() <= whole - 3100)
+    time.sleep(0.6)  # For the devices' counts.
+    before = len(api.history), len(api.events)
+    for _ in range(3):
+        outsider("take(100)")
+        time.sleep(0.6)
+    outsider.job.process.kill()
+    time.sleep(1)
+    assert (len(api.history), len(api.events)) == before
+
+    # But room does not idle once a pod waits for it.
+    large = pod("large", hami(10, 40000), hami(10, 40000, name="other"))
+    large["status"]["conditions"] = [{"reason": "Unschedulable"}]
+    api.put("pods", large)
+    eventually(lambda: total() == whole)
 
 
 def test_it_follows_another_scheduler_and_the_mig_label(rig, api):

@@ -49,7 +49,7 @@ SERVERS = {
     "kube-controller-manager": [
         f"--kubeconfig={kubeconfig('admin')}",
         f"--root-ca-file={CERTIFICATE}",
-        "--controllers=daemonset,serviceaccount,root-ca-cert-publisher",
+        "--controllers=daemonset,deployment,replicaset,serviceaccount,root-ca-cert-publisher",
         "--leader-elect=false",
         "--secure-port=0",
     ],

@@ -64,8 +64,6 @@ KUBELET = {
     "localStorageCapacityIsolation": False,
     "evictionHard": {"memory.available": "1Mi"},
     "imageGCHighThresholdPercent": 100,
-    # Ten seconds by default, which a test would spend waiting for each change of a resource.
-    "nodeStatusUpdateFrequency": "1s",
 }
 # Every request by a service account, so that a test can see what RBAC allowed and refused.
 AUDIT = {
