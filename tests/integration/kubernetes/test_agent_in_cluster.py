@@ -211,6 +211,38 @@ def test_a_quiet_agent_writes_nothing_while_memory_in_use_wobbles(rig, api, kube
     eventually(lambda: total() == whole)
 
 
+def test_a_pod_that_could_never_fit_is_held_off_or_parked_across_a_restart(rig, api, kubelet):
+    def replica(name, priority):
+        document = pod(name, hami(10, 50000))
+        document["metadata"]["ownerReferences"] = [{"uid": str(priority), "controller": True}]
+        document["spec"]["priority"] = priority
+        api.put("pods", document)
+        return document
+
+    def headroom() -> int:
+        return int(api.node["status"].get("allocatable", {}).get("nvidia.com/gpumem", 0)) - 1000
+
+    start(rig, 'mode = "plugin"')
+    eventually(lambda: kubelet.healthy() and headroom() > 50000, 20)
+    api.put("pods", running := pod("running", hami(10, 1000)))
+    kubelet.admit(running)
+    with pytest.raises(grpc.RpcError, match="no single GPU"):
+        kubelet.admit(refused := replica("refused", 0))
+    eventually(lambda: headroom() == 40960)
+    refused["status"]["phase"] = "Failed"
+    api.put("pods", refused)
+    eventually(rig.paths.stored_refusals.exists)
+
+    rig.stop_agent(signal.SIGKILL)
+    api.node["status"], kubelet.devices["nvidia.com/gpu"] = {}, ()
+    start(rig, 'mode = "plugin"')
+    eventually(lambda: kubelet.healthy() and headroom() > 0, 20)
+    assert headroom() == 40960
+    # Held off, this one would have `running` evicted for nothing.
+    assert kubelet.admit(replica("urgent", 9)) == {"main": {}}
+    wait_for_event(api, "GPURefused", "stays Pending")
+
+
 def test_it_follows_another_scheduler_and_the_mig_label(rig, api):
     start(rig, 'mode = "follow"\nfollow_mig_label = true')
     uuid = rig.client.request("GET", "/v1/gpus")["gpus"][0]["uuid"]
