@@ -48,6 +48,7 @@ def measure(cluster: Cluster, release: Release, seconds: float) -> bool:
             print(f"{name}: {stack.enter_context(each).await_pending(reason)}", flush=True)
         small = pods.create("small", container(hami(10, 1000)))
         starts = [timed("a small pod runs after", lambda: small.status()["phase"] == "Running")]
+        small.await_running()
         sleep_until(0.3)
         release.kill(release.pod())
         sleep_until(0.6)
