@@ -11,7 +11,7 @@ PROTOS := agent/gpuwarden/kubernetes/protos
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I $(PROTOS) $(sort $(wildcard $(PROTOS)/*.proto))
 
 .PHONY: all native demo fetch bytecode test test-quick native-sanitized test-sanitized \
-  soak scale many-rules fairness usage lint format docs protos wheel clean
+  soak scale many-rules fairness usage failed-pods lint format docs protos wheel clean
 
 all: native
 
@@ -81,6 +81,11 @@ fairness: native
 
 usage: native
 	$(STRESS).usage $(ARGS)
+
+failed-pods: native
+	tests/support/fetch_runtimes.sh
+	tests/support/fetch_cluster.sh
+	$(STRESS).failed_pods $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

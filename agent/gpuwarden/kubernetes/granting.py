@@ -53,6 +53,7 @@ class Granting:
         """`visible` gives the cards of a container that has no grant. A raise is booked here."""
         settings, default = self._node.containers.settings, self._node.services.registry.default
         container, grant = pod.container(name), pod.grants.get(name)
+        grant = grant if grant and grant.cards else None  # A parked pod has only devices.
         first, latest = (
             requested_by(pod, container, annotations, environment, settings)
             for annotations in (pod.first_annotations, pod.annotations)

@@ -55,6 +55,8 @@ class Pod(StrictModel):
     first_annotations: dict[str, str] = Field(default_factory=dict)  # they bound later ones
     labels: dict[str, str] = Field(default_factory=dict)  # for usage reports
     xgpu_cards: str = "1"
+    priority: int = 0
+    controller: str | None = None  # the UID of what replaces it if it fails
     is_admitted: bool = False
     ids: dict[str, str] = Field(default_factory=dict)  # of its containers, once the API has them
     grants: dict[str, Grant] = Field(default_factory=dict)  # by container
@@ -94,6 +96,7 @@ def read_pod(document: Document) -> Pod:
         _container(each, "sidecar" if each.get("restartPolicy") == "Always" else "init")
         for each in spec.get("initContainers") or ()
     ]
+    owners = metadata.get("ownerReferences") or ()
     lists = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
     return Pod(
         uid=uid_of(document),
@@ -104,6 +107,8 @@ def read_pod(document: Document) -> Pod:
         first_annotations=ours,
         labels=kept_labels(labels),
         xgpu_cards=labels.get(XGPU_CARDS, "1"),
+        priority=spec.get("priority") or 0,
+        controller=next((each["uid"] for each in owners if each.get("controller")), None),
         is_admitted="startTime" in status,
         ids={
             each["name"]: each["containerID"].rpartition("/")[2]

@@ -7,7 +7,7 @@ from functools import partial
 from gpuwarden.config import Config
 from gpuwarden.host.paths import Paths
 from gpuwarden.kubernetes import Jobs
-from gpuwarden.kubernetes.advertiser import Advertiser, advertise_devices
+from gpuwarden.kubernetes.advertiser import Advertiser
 from gpuwarden.kubernetes.allocator import Allocator
 from gpuwarden.kubernetes.announcer import Announcer
 from gpuwarden.kubernetes.arrivals import Arrivals
@@ -23,7 +23,9 @@ from gpuwarden.kubernetes.pod_store import PodStore, load
 from gpuwarden.kubernetes.pod_sync import PodSync
 from gpuwarden.kubernetes.preload_lists import PreloadLists
 from gpuwarden.kubernetes.resources import of_dialects
+from gpuwarden.kubernetes.stock import Stock
 from gpuwarden.kubernetes.tenancy import Tenancy
+from gpuwarden.kubernetes.waiting import SELECTOR
 from gpuwarden.kubernetes.watch import Watch
 from gpuwarden.node.node import Node
 from gpuwarden.sim import Simulator
@@ -55,30 +57,30 @@ async def join(
         "announcing events to Kubernetes": announcer.run,
     }
 
-    node_object, offers = NodeObject(), Offers(node, pod_store, settings.replicas)
+    node_object, offers = NodeObject(), Offers(node)
     nodes = Watch(api, "nodes", f"metadata.name={name}", link("watching the node"))
     if settings.mode == "plugin" or settings.follow_mig_label:
         jobs["following the node"] = partial(nodes.run, node_object)
     if settings.follow_mig_label:
         jobs["following the MIG label"] = MigLabel(node, node_object, pod_store, offers).run
     if settings.mode == "plugin":
-        arrivals = Arrivals(pod_store, settings.pod_resources_socket, pods.catch_up)
+        stock = Stock(node, name, settings, pod_store, offers, paths.stored_refusals)
+        waiting = Watch(api, "pods", SELECTOR, link("watching unscheduled pods"))
+        jobs["following unscheduled pods"] = partial(waiting.run, stock.waiting)
+        arrivals = Arrivals(pod_store, settings.pod_resources_socket, pods.catch_up, stock.refused)
         run_folder = config.containers.run_folder
         lists = PreloadLists(paths.preload_lists, pod_store, run_folder, HOST_ROOT)
         jobs["keeping images' preloads"] = lists.run
         injection = Injection(node, paths, lists, simulator)
-        allocator = Allocator(
-            node, pod_store, arrivals, offers, injection, tenancy, settings.placement
-        )
+        allocator = Allocator(node, pod_store, arrivals, stock, injection, tenancy)
         resources, folder = of_dialects(settings.dialects), settings.plugin_folder.absolute()
         plugins = {
-            each: Plugin(each.name, folder, allocator, link(f"offering {each.name}"))
+            each.name: Plugin(each.name, folder, allocator, link(f"offering {each.name}"))
             for each in resources
             if each.is_device
         }
-        advertiser = Advertiser(api, name, node_object, offers, link("publishing resources"))
-        counted = [each for each in resources if not each.is_device]
-        jobs["listing devices"] = partial(advertise_devices, offers, plugins, pod_store.unoffered)
-        jobs["counting resources"] = partial(advertiser.run, counted, (pods, nodes))
-        jobs |= {f"the plugin for {each.name}": plugin.run for each, plugin in plugins.items()}
+        advertiser = Advertiser(api, name, node_object, stock, link("publishing resources"))
+        jobs["listing devices"] = partial(advertiser.list_devices, plugins, pod_store.unoffered)
+        jobs["counting resources"] = partial(advertiser.publish, (pods, nodes, waiting))
+        jobs |= {f"the plugin for {each}": plugin.run for each, plugin in plugins.items()}
     return jobs

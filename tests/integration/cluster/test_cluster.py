@@ -14,6 +14,7 @@ from cluster.pods import WORK, await_running, container, hami, settles, shares
 from cluster.release import CHART, VARIANTS
 from cluster.settings import NODE
 from gpuwarden.host import selinux
+from integration.cluster import cases_bound
 from runtimes.bed import GPU_VARIABLES
 from runtimes.images import OWN_PRELOAD
 from waiting import at_once
@@ -68,6 +69,14 @@ def test_a_pod_that_does_not_fit_waits_or_is_told_why(release, pods):
     pods.delete(first)
     waiting.await_running()
     assert (waiting.card(), waiting.allocations()) == (freed, [(True, 60000)])
+
+
+def test_a_deployment_that_fits_no_card_waits(cluster, release, pods):
+    cases_bound.check_a_deployment_that_fits_no_card_waits(cluster, release, pods)
+
+
+def test_a_higher_priority_preempts_a_whole_card(cluster, release, pods):
+    cases_bound.check_a_higher_priority_preempts_a_whole_card(cluster, release, pods)
 
 
 def test_pods_that_start_together_get_their_own_limits_and_cards(release, pods):
