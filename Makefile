@@ -11,7 +11,7 @@ PROTOS := agent/gpuwarden/kubernetes/protos
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I $(PROTOS) $(sort $(wildcard $(PROTOS)/*.proto))
 
 .PHONY: all native demo fetch bytecode test test-quick native-sanitized test-sanitized \
-  soak scale many-rules many-nodes waiting-pods fairness usage upgrade \
+  soak scale many-rules many-nodes waiting-pods failed-pods fairness usage upgrade \
   lint format docs protos wheel clean
 
 all: native
@@ -91,6 +91,11 @@ usage: native
 
 upgrade: native fetch
 	$(STRESS).upgrade $(ARGS)
+
+failed-pods: native
+	tests/support/fetch_runtimes.sh
+	tests/support/fetch_cluster.sh
+	$(STRESS).failed_pods $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -22,6 +22,7 @@ POD_REASONS: dict[EventKind, str] = {
     "pod_placed": "GPUAssigned",
     "pod_refused": "GPURefused",
     "pod_strayed": "GPUNotGranted",
+    "pod_waiting": "GPUWaiting",
     "limits_changed": "GPULimitsChanged",
     "limit_unreadable": "GPULimitUnreadable",
     "limit_ignored": "GPULimitIgnored",

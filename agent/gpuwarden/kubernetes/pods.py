@@ -62,6 +62,8 @@ class Pod(StrictModel):
     wishes: Wishes = Wishes()
     fractions: Fractions = Fractions()
     told: tuple[str, ...] = ()  # what it has heard is not honoured, so that it hears each once
+    priority: int = 0
+    controller: str | None = None  # the UID of what replaces it if it fails
     is_admitted: bool = False
     ids: dict[str, str] = Field(default_factory=dict)  # of its containers, once the API has them
     grants: dict[str, Grant] = Field(default_factory=dict)  # by container
@@ -106,6 +108,7 @@ def read_pod(document: Document) -> Pod:
         _container(each, "sidecar" if each.get("restartPolicy") == "Always" else "init", spec)
         for each in spec.get("initContainers") or ()
     ]
+    owners = metadata.get("ownerReferences") or ()
     lists = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
     return Pod(
         uid=uid_of(document),
@@ -118,6 +121,8 @@ def read_pod(document: Document) -> Pod:
         xgpu_cards=labels.get(XGPU_CARDS, "1"),
         wishes=read_wishes(metadata.get("annotations") or {}),
         fractions=fractions,
+        priority=spec.get("priority") or 0,
+        controller=next((each["uid"] for each in owners if each.get("controller")), None),
         is_admitted="startTime" in status,
         ids={
             each["name"]: each["containerID"].rpartition("/")[2]

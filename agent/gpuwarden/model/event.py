@@ -58,6 +58,7 @@ EventKind = Literal[
     "pod_placed",
     "pod_refused",
     "pod_strayed",
+    "pod_waiting",
     "kubernetes_problem",
     "kubernetes_recovered",
     "mig_applied",

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import grpc
 import pytest
@@ -185,6 +186,65 @@ def test_no_pod_gets_onto_another_card_or_past_the_default(rig, api, kubelet):
     eventually(lambda: '"late"' in rig.paths.stored_pods.read_text())
     api.is_away = True
     assert kubelet.admit(late)["main"]["NVIDIA_VISIBLE_DEVICES"] == uuids[0]
+
+
+def test_a_quiet_agent_writes_nothing_while_memory_in_use_wobbles(rig, api, kubelet):
+    start(rig, 'mode = "plugin"')
+
+    def total() -> int:
+        return int(api.node["status"].get("allocatable", {}).get("nvidia.com/gpumem", 0))
+
+    eventually(lambda: kubelet.healthy() and total(), 20)
+    whole = total()
+    outsider = Remote(rig.spawn(serve))
+    outsider("take(3100)")
+    eventually(lambda: total() <= whole - 3100)
+    time.sleep(0.6)  # For the devices' counts.
+    before = len(api.history), len(api.events)
+    for _ in range(3):
+        outsider("take(100)")
+        time.sleep(0.6)
+    outsider.job.process.kill()
+    time.sleep(1)
+    assert (len(api.history), len(api.events)) == before
+
+    # But room does not idle once a pod waits for it.
+    large = pod("large", hami(10, 40000), hami(10, 40000, name="other"))
+    large["status"]["conditions"] = [{"reason": "Unschedulable"}]
+    api.put("pods", large)
+    eventually(lambda: total() == whole)
+
+
+def test_a_pod_that_could_never_fit_is_held_off_or_parked_across_a_restart(rig, api, kubelet):
+    def replica(name, priority):
+        document = pod(name, hami(10, 50000))
+        document["metadata"]["ownerReferences"] = [{"uid": str(priority), "controller": True}]
+        document["spec"]["priority"] = priority
+        api.put("pods", document)
+        return document
+
+    def headroom() -> int:
+        return int(api.node["status"].get("allocatable", {}).get("nvidia.com/gpumem", 0)) - 1000
+
+    start(rig, 'mode = "plugin"')
+    eventually(lambda: kubelet.healthy() and headroom() > 50000, 20)
+    api.put("pods", running := pod("running", hami(10, 1000)))
+    kubelet.admit(running)
+    with pytest.raises(grpc.RpcError, match="no single GPU"):
+        kubelet.admit(refused := replica("refused", 0))
+    eventually(lambda: headroom() == 40960)
+    refused["status"]["phase"] = "Failed"
+    api.put("pods", refused)
+    eventually(rig.paths.stored_refusals.exists)
+
+    rig.stop_agent(signal.SIGKILL)
+    api.node["status"], kubelet.devices["nvidia.com/gpu"] = {}, ()
+    start(rig, 'mode = "plugin"')
+    eventually(lambda: kubelet.healthy() and headroom() > 0, 20)
+    assert headroom() == 40960
+    # Held off, this one would have `running` evicted for nothing.
+    assert kubelet.admit(replica("urgent", 9)) == {"main": {}}
+    wait_for_event(api, "GPURefused", "stays Pending")
 
 
 def test_it_follows_another_scheduler_and_the_mig_label(rig, api):
