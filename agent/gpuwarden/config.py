@@ -252,7 +252,7 @@ class InfluxSettings(StrictModel):
 
 
 class KubernetesSettings(StrictModel):
-    mode: Literal["off", "plugin", "follow"] = "off"
+    mode: Literal["off", "plugin", "follow", "dra"] = "off"
     node: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,252}$")] | None = None
     kubeconfig: Path | None = None
     placement: Literal["binpack", "spread"] = "binpack"
@@ -262,13 +262,15 @@ class KubernetesSettings(StrictModel):
     follow_mig_label: bool = False
     plugin_folder: Path = Path("/var/lib/kubelet/device-plugins")
     pod_resources_socket: Path = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
+    registry_folder: Path = Path("/var/lib/kubelet/plugins_registry")
+    cdi_folder: Path = Path("/var/run/cdi")
 
     @model_validator(mode="after")
     def _check_complete(self) -> Self:
         if self.mode == "plugin" and not self.dialects:
             raise ValueError("dialects is empty, so the plugin would offer nothing")
         if self.mode == "off" and self.follow_mig_label:
-            raise ValueError("follow_mig_label needs a mode; set it to plugin or follow")
+            raise ValueError("follow_mig_label needs a mode; set it to plugin, follow or dra")
         return self
 
 

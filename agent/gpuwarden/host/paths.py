@@ -88,6 +88,10 @@ class Paths:
         return self.state / "pods.json"
 
     @property
+    def stored_claims(self) -> Path:
+        return self.state / "claims.json"
+
+    @property
     def for_pods(self) -> Path:
         """Copies of the shim. The kubelet mounts a pod's again at each restart, so they stay."""
         return self.state / "shims"

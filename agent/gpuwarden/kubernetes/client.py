@@ -95,7 +95,7 @@ class Api:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
             async with await self._client.call_api(
-                f"/api/v1/{path}",
+                path if path.startswith("/") else f"/api/v1/{path}",
                 method,
                 query_params=list(query.items()),
                 header_params={"Accept": "application/json", "Content-Type": kind},

@@ -12,6 +12,8 @@ from gpuwarden.kubernetes.allocator import Allocator
 from gpuwarden.kubernetes.announcer import Announcer
 from gpuwarden.kubernetes.arrivals import Arrivals
 from gpuwarden.kubernetes.client import Api
+from gpuwarden.kubernetes.dra.limiting import UseSync
+from gpuwarden.kubernetes.dra.wiring import Driver
 from gpuwarden.kubernetes.granting import Granting
 from gpuwarden.kubernetes.health import Link
 from gpuwarden.kubernetes.injection import HOST_ROOT, Injection
@@ -44,6 +46,9 @@ async def join(
     pods = Watch(api, "pods", f"spec.nodeName={name}", link("watching pods"))
     follows = settings.mode == "follow"
     granting = Granting(node, pod_store, settings.allow_raising, follows=follows)
+    driver = Driver(node, config, paths, pod_store) if settings.mode == "dra" else None
+    if driver:
+        granting = driver.granting
     tenancy = Tenancy(node, pod_store, granting, config.containers.run_folder, pods.catch_up)
     pod_sync = PodSync(node, pod_store, tenancy, follows=follows)
     announcer = Announcer(api, name, link("sending Events"))
@@ -57,7 +62,13 @@ async def join(
 
     node_object, offers = NodeObject(), Offers(node, pod_store, settings.replicas)
     nodes = Watch(api, "nodes", f"metadata.name={name}", link("watching the node"))
-    if settings.mode == "plugin" or settings.follow_mig_label:
+    if driver:
+        services.sharing.reservations = driver.bookings
+        uses = UseSync(driver.store, pod_sync, driver.granting.apply)
+        jobs["following pods"] = partial(pods.run, uses)
+        inject = partial(Injection, node, paths, simulator=simulator)
+        jobs |= driver.jobs(api, name, (pods, nodes), node_object, offers, inject)
+    if not follows or settings.follow_mig_label:
         jobs["following the node"] = partial(nodes.run, node_object)
     if settings.follow_mig_label:
         jobs["following the MIG label"] = MigLabel(node, node_object, pod_store, offers).run

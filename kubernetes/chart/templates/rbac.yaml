@@ -1,4 +1,5 @@
 {{- $plugin := eq .Values.config.kubernetes.mode "plugin" -}}
+{{- $dra := eq .Values.config.kubernetes.mode "dra" -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -16,7 +17,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if or $plugin .Values.config.kubernetes.follow_mig_label }}
+  {{- if or $plugin $dra .Values.config.kubernetes.follow_mig_label }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
@@ -25,6 +26,14 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  {{- end }}
+  {{- if $dra }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

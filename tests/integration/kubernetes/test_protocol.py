@@ -2,26 +2,40 @@
 
 import mmap
 import re
+import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.message import DecodeError
 
 import gpuwarden
 from gpuwarden.kubernetes.protocol import DESCRIPTORS
 
 KUBELET = Path(gpuwarden.__file__).parents[2] / "build/cluster/kubelet"
+GZIP = b"\x1f\x8b\x08\0\0\0\0\0\x02\xff"
 OURS = FileDescriptorSet.FromString(DESCRIPTORS.read_bytes()).file
 
 
 def built_from(ours):
     """A file's descriptor runs from its path to its syntax."""
-    path = f"staging/src/k8s.io/kubelet/pkg/apis/{Path(ours.name).stem}/{ours.package}/api.proto"
+    version = ours.package if ours.package.startswith("v1") else "v1"
+    path = f"staging/src/k8s.io/kubelet/pkg/apis/{Path(ours.name).stem}/{version}/api.proto"
     head = FileDescriptorProto(name=path, package=ours.package).SerializeToString()
     tail = FileDescriptorProto(syntax="proto3").SerializeToString()
     with KUBELET.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as program:
-        found = re.search(re.escape(head) + b".*?" + re.escape(tail), program, re.DOTALL)
-        return FileDescriptorProto.FromString(found[0])
+        if found := re.search(re.escape(head) + b".*?" + re.escape(tail), program, re.DOTALL):
+            return FileDescriptorProto.FromString(found[0])
+        return next(each for each in compressed(program) if each.package == ours.package)
+
+
+def compressed(program):
+    """The descriptors that the older generator, gogo, has left."""
+    for start in [found.start() for found in re.finditer(GZIP, program)]:
+        with suppress(zlib.error, DecodeError):
+            content = zlib.decompressobj(31).decompress(program[start : start + 65536])
+            yield FileDescriptorProto.FromString(content)
 
 
 def declarations(file):

@@ -24,9 +24,36 @@ def add_cards(spec: dict, driver: str, simulator: str) -> None:
     ]
 
 
+def add_claims(spec: dict) -> None:
+    """What containerd does from 1.7 on, but for all of a pod's containers alike."""
+    state, annotations = Path("/var/lib/kubelet/dra_manager_state"), spec["annotations"]
+    if annotations.get("io.kubernetes.cri.container-type") != "container" or not state.exists():
+        return
+    claims = json.loads(json.loads(state.read_text())["Data"]).get("ClaimInfoStateList") or ()
+    wanted = {
+        name
+        for claim in claims
+        if any(uid in spec["linux"]["cgroupsPath"] for uid in claim["PodUIDs"])
+        for driver in claim["DriverState"].values()
+        for device in driver["Devices"]
+        for name in device["CDIDeviceIDs"]
+    }
+    for cdi in (json.loads(path.read_text()) for path in Path("/run/cdi").glob("*.json")):
+        for device in cdi["devices"]:
+            if f"{cdi['kind']}={device['name']}" in wanted:
+                edits = device["containerEdits"]
+                spec["process"]["env"] += edits["env"]
+                spec["mounts"] += [
+                    {"source": m["hostPath"], "destination": m["containerPath"]}
+                    | {"type": "bind", "options": m["options"]}
+                    for m in edits["mounts"]
+                ]
+
+
 if __name__ == "__main__":
     driver, simulator, *arguments = sys.argv[1:]
     file = Path(arguments[arguments.index("--bundle") + 1], "config.json")
-    add_cards(spec := json.loads(file.read_text()), driver, simulator)
+    add_claims(spec := json.loads(file.read_text()))
+    add_cards(spec, driver, simulator)
     file.write_text(json.dumps(spec))
     os.execvp("runc", ["runc", *arguments])

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 # The names alone carry the state, since a rename works even on a full disk.
 ASIDE, ACKNOWLEDGED = ".damaged-", ".acknowledged-"
-FILES_OF_LIMITS = ("tenants.json", "gpus.json", "pods.json")
+FILES_OF_LIMITS = ("tenants.json", "gpus.json", "pods.json", "claims.json")
 
 
 class Losses:

@@ -1,0 +1,141 @@
+"""Mode dra, on the real scheduler and kubelet. The test toolkit applies the CDI specs."""
+
+import json
+import time
+
+from checkout import CHECKOUT
+from cluster.pods import PODS, Pod, await_running, container, settles
+from runtimes.engines import Podman
+from runtimes.images import reference
+
+API = "/apis/resource.k8s.io/v1"
+CLAIMS = f"{API}/namespaces/default/resourceclaims"
+DRIVER = "gpu.gpuwarden.io"
+STEPS = "allocate 100 work 8"
+
+
+def apply_example(cluster, name: str) -> None:
+    text = (CHECKOUT / "kubernetes/examples" / name).read_text()
+    text = text.replace("[sleep, infinity]", json.dumps(["tenant", *STEPS.split()]))
+    image = f"{reference('glibc')}, imagePullPolicy: Never"
+    for indent in (" " * 10, " " * 6):
+        old = f"{indent}image: nvidia/cuda:12.4.1-base-ubuntu22.04"
+        text = text.replace(old, f"{indent}image: {image.replace(', ', chr(10) + indent)}")
+    cluster.machine.write("/run/example.yaml", text)
+    cluster.kubectl("apply", "--filename=/run/example.yaml")
+
+
+def claim(cluster, name: str, cores: int, memory: str, **parameters) -> None:
+    asked = {
+        "deviceClassName": DRIVER,
+        "capacity": {"requests": {"cores": cores, "memory": memory}},
+    }
+    devices = {
+        "requests": [{"name": "gpu", "exactly": asked}],
+        "config": [{"opaque": {"driver": DRIVER, "parameters": parameters}}],
+    }
+    cluster.api.request("POST", CLAIMS, {"metadata": {"name": name}, "spec": {"devices": devices}})
+
+
+def using(pods, name: str) -> Pod:
+    main = container({}, STEPS) | {"resources": {"claims": [{"name": "gpu"}]}}
+    return pods.create(name, main, resourceClaims=[{"name": "gpu", "resourceClaimName": name}])
+
+
+def specs(cluster) -> list:
+    return list(cluster.machine.path("/run/cdi").glob("gpuwarden-claim-*"))
+
+
+def check_claims_are_placed_by_card_held_and_released(cluster, release, pods):
+    release.configure(mode="dra")
+    for name, cores in (("one", 20), ("other", 40)):
+        claim(cluster, name, cores, "60000Mi", policy="strict")
+    claim(cluster, "bad", 1, "1Gi", priority="urgent")
+    one, other, bad = (using(pods, name) for name in ("one", "other", "bad"))
+    await_running(one, other)
+    assert one.allocations() == other.allocations() == [(True, 60000)]
+    assert (freed := one.card()) != other.card()
+    assert "parameter 'priority'" in bad.await_event("FailedPrepareDynamicResources")
+    pods.delete(bad)
+    writes = len([each for each in release.requests() if "resourceslices" in each["requestURI"]])
+
+    # It fits the node's totals, and no single card.
+    apply_example(cluster, "dra-share.yaml")
+    apply_example(cluster, "dra-one-claim.yaml")
+
+    def of_deployment() -> list[dict]:
+        return cluster.api.get(f"{PODS}?labelSelector=app=share")["items"]
+
+    waiting = Pod(cluster, cluster.await_that(of_deployment)[0]["metadata"]["name"])
+    waiting.await_unschedulable()
+    together = Pod(cluster, "together")
+    together.await_running()
+    assert together.allocations() == together.allocations("side") == [(True, 4096)]
+    settles({one: 20, other: 40, together: 10, (together, "side"): 10})
+    assert "cannot allocate all claims" in waiting.await_unschedulable()
+    assert [each["status"]["phase"] for each in of_deployment()] == ["Pending"]
+
+    pods.delete(one)
+    cluster.await_that(lambda: not cluster.api.has(f"{PODS}/{one.name}"))
+    began = time.monotonic()
+    waiting.await_running()
+    print(f"the waiting pod started {time.monotonic() - began:.1f} s after there was room")
+    assert (waiting.card(), waiting.allocations()) == (freed, [(True, 30000)])
+    assert len(of_deployment()) == 1
+    asked = [each for each in release.requests() if "resourceslices" in each["requestURI"]]
+    assert {each["verb"] for each in asked[writes:]} <= {"watch"}
+
+    _run_under_podman(cluster)
+    cluster.kubectl(
+        "delete", "deployment,replicaset,resourceclaimtemplate", "--all", "--wait=false"
+    )
+    pods.delete_all()
+    cluster.await_that(lambda: not specs(cluster))
+    cluster.await_that(
+        lambda: not any(each.get("status") for each in cluster.api.get(CLAIMS)["items"])
+    )
+    cluster.api.request("DELETE", CLAIMS)
+
+
+def _run_under_podman(cluster) -> None:
+    """A real runtime reads the spec. Its container is in no pod, so a label gives its cap."""
+    machine, podman, image = cluster.machine, Podman(cluster.machine), reference("glibc")
+    podman.start()
+    machine.run("ctr", "--namespace=k8s.io", "images", "export", "/run/glibc.tar", image)
+    podman.load("/run/glibc.tar")
+    podman.start_service()
+    other = cluster.api.get(f"{CLAIMS}/other")
+    (result,) = other["status"]["allocation"]["devices"]["results"]
+    output = machine.run(
+        *("podman", "run", "--rm", "--pull=never", "--network=host"),
+        f"--device=gpuwarden.io/claim={other['metadata']['uid']}-gpu",
+        *("--label=gpuwarden.io/memory=2Gi", image, "sh", "-c"),
+        "echo $CUDA_VISIBLE_DEVICES; tenant allocate 3000",
+    ).stdout.splitlines()
+    report = json.loads(output[1])
+    assert output[0].lower() == result["device"]
+    assert (report["granted"], report["total_mib"]) == (False, 2048)
+
+
+def check_claims_outlast_the_kubelet(cluster, release, pods):
+    release.configure(mode="dra")
+    claim(cluster, "kept", 20, "4Gi")
+    kept = using(pods, "kept")
+    kept.await_running()
+
+    def slices() -> set[str]:
+        return {
+            each["metadata"]["uid"] for each in cluster.api.get(f"{API}/resourceslices")["items"]
+        }
+
+    wiped = slices()
+    cluster.kill("kubelet")
+    cluster.serve("kubelet")
+    cluster.await_that(lambda: slices() - wiped)
+    claim(cluster, "later", 20, "2Gi")
+    later = using(pods, "later")
+    later.await_running()
+    assert (later.allocations(), kept.allocate(5000)) == ([(True, 2048)], (False, 4096))
+    pods.delete_all()
+    cluster.await_that(lambda: not specs(cluster))
+    cluster.api.request("DELETE", CLAIMS)
