@@ -1,6 +1,7 @@
 """Mode dra, on the real scheduler and kubelet. The test toolkit applies the CDI specs."""
 
 import json
+import re
 import time
 
 from checkout import CHECKOUT
@@ -17,21 +18,22 @@ STEPS = "allocate 100 work 8"
 def apply_example(cluster, name: str) -> None:
     text = (CHECKOUT / "kubernetes/examples" / name).read_text()
     text = text.replace("[sleep, infinity]", json.dumps(["tenant", *STEPS.split()]))
-    image = f"{reference('glibc')}, imagePullPolicy: Never"
-    for indent in (" " * 10, " " * 6):
-        old = f"{indent}image: nvidia/cuda:12.4.1-base-ubuntu22.04"
-        text = text.replace(old, f"{indent}image: {image.replace(', ', chr(10) + indent)}")
+    text = text.replace("H100", "Simulated GPU")
+    image = rf"\1image: {reference('glibc')}\n\1imagePullPolicy: Never"
+    text = re.sub(r"( +)image: .*", image, text)
     cluster.machine.write("/run/example.yaml", text)
     cluster.kubectl("apply", "--filename=/run/example.yaml")
 
 
-def claim(cluster, name: str, cores: int, memory: str, **parameters) -> None:
+def claim(cluster, name: str, cores: int, memory: str, count=1, **parameters) -> None:
     asked = {
         "deviceClassName": DRIVER,
+        "count": count,
         "capacity": {"requests": {"cores": cores, "memory": memory}},
     }
     devices = {
         "requests": [{"name": "gpu", "exactly": asked}],
+        "constraints": [{"distinctAttribute": f"{DRIVER}/uuid"}] if count > 1 else [],
         "config": [{"opaque": {"driver": DRIVER, "parameters": parameters}}],
     }
     cluster.api.request("POST", CLAIMS, {"metadata": {"name": name}, "spec": {"devices": devices}})
@@ -48,6 +50,7 @@ def specs(cluster) -> list:
 
 def check_claims_are_placed_by_card_held_and_released(cluster, release, pods):
     release.configure(mode="dra")
+    cluster.await_that(lambda: cluster.api.get(f"{API}/resourceslices")["items"])
     for name, cores in (("one", 20), ("other", 40)):
         claim(cluster, name, cores, "60000Mi", policy="strict")
     claim(cluster, "bad", 1, "1Gi", priority="urgent")
@@ -136,6 +139,11 @@ def check_claims_outlast_the_kubelet(cluster, release, pods):
     later = using(pods, "later")
     later.await_running()
     assert (later.allocations(), kept.allocate(5000)) == ([(True, 2048)], (False, 4096))
+    claim(cluster, "both", 20, "1Gi", count=2)
+    both = using(pods, "both")
+    both.await_running()
+    cards = cluster.kubectl("exec", both.name, "--", "sh", "-c", "echo $NVIDIA_VISIBLE_DEVICES")
+    assert len(set(cards.stdout.strip().split(","))) == 2
     pods.delete_all()
     cluster.await_that(lambda: not specs(cluster))
     cluster.api.request("DELETE", CLAIMS)

@@ -10,6 +10,7 @@ import pytest
 from gpuwarden.sim import A100
 from integration.kubernetes.test_agent_in_cluster import enter
 from kubernetes.dra import DraApiServer, call, claim, pod_using
+from memory.remote import Remote, serve
 from waiting import eventually
 
 
@@ -31,16 +32,20 @@ def api(rig):
         server.shutdown()
 
 
-def test_claims_are_prepared_divided_and_outlast_restarts(rig, api):
-    socket, cdi = rig.directory / "gpu.gpuwarden.io.sock", rig.directory / "cdi"
-    config = f"""
+def settings(rig) -> str:
+    return f"""
         [kubernetes]
         mode = "dra"
         node = "n1"
         kubeconfig = "{rig.directory}/kubeconfig"
         registry_folder = "{rig.directory}"
-        cdi_folder = "{cdi}"
+        cdi_folder = "{rig.directory}/cdi"
         """
+
+
+def test_claims_are_prepared_divided_and_outlast_restarts(rig, api):
+    socket, cdi = rig.directory / "gpu.gpuwarden.io.sock", rig.directory / "cdi"
+    config = settings(rig)
 
     def restart(meanwhile):
         rig.stop_agent(signal.SIGKILL)
@@ -108,6 +113,7 @@ def test_claims_are_prepared_divided_and_outlast_restarts(rig, api):
     eventually(lambda: rig.tenant("first/main")["limits"]["cores"] == 40)
     assert api.writes == 1
 
+    api.put("pods", first, "DELETED")
     for _ in range(2):
         assert not call(socket, "Unprepare", good)["good"].error
         assert not specs() and not json.loads(stored.read_text())["claims"]
@@ -117,3 +123,23 @@ def test_claims_are_prepared_divided_and_outlast_restarts(rig, api):
     rig.client.request("PATCH", "/v1/gpus/0", {"max_cores": 50})
     eventually(lambda: api.devices()[0]["capacity"]["cores"]["value"] == "50")
     eventually(lambda: "DRAConsumableCapacity" in json.dumps(rig.client.request("GET", "/healthz")))
+
+    # So is what a tenant outside Kubernetes books.
+    outsider = Remote(rig.run("--cores 30 --memory 4Gi", serve, CUDA_VISIBLE_DEVICES=uuid))
+    assert outsider("total()") == 4096
+    eventually(lambda: api.devices()[1]["capacity"]["cores"]["value"] == "70")
+    assert api.devices()[1]["capacity"]["memory"]["value"] == "36Gi"
+
+
+def test_mig_instances_are_offered_in_place_of_their_card(rig, api):
+    rig.start_agent(config=settings(rig) + "follow_mig_label = true", gpus=[A100])
+    api.node["metadata"]["labels"] = {"nvidia.com/mig.config": "all-3g.20gb"}
+    api.put("nodes", api.node)
+    devices = eventually(lambda: len(api.devices()) == 2 and api.devices(), 20)
+    assert [each["attributes"]["profile"] for each in devices] == [{"string": "3g.20gb"}] * 2
+
+    api.put("resourceclaims", half := claim("half", devices[1]["name"], 50, "2Gi"))
+    api.put("pods", user := pod_using("user", "half"))
+    assert not call(rig.directory / "gpu.gpuwarden.io.sock", "Prepare", half)["half"].error
+    uuid = devices[1]["attributes"]["uuid"]["string"]
+    assert enter(rig, user, CUDA_VISIBLE_DEVICES=uuid)("total()") == 2048

@@ -43,14 +43,15 @@ def test_what_others_have_booked_is_not_offered_and_what_claims_have_is():
 def test_a_large_node_has_several_slices_and_a_full_card_is_in_none():
     devices = [Device(n, f"MIG-{n}", "H100", GIB, 100, GIB, parent="GPU-A") for n in range(130)]
     slices = build_slices("n1", [*devices, Device(9, "GPU-F", "H100", GIB, 0, GIB)], Limits())
-    assert [len(each["spec"]["devices"]) for each in slices] == [128, 2]
-    assert {each["spec"]["pool"]["resourceSliceCount"] for each in slices} == {2}
-    assert slices[0]["spec"]["devices"][0]["attributes"]["type"] == {"string": "mig"}
+    assert [len(each["spec"]["devices"]) for each in slices] == [128, 128, 4]
+    assert {each["spec"]["pool"]["resourceSliceCount"] for each in slices} == {3}
+    types = [each["attributes"]["type"]["string"] for each in slices[2]["spec"]["devices"]]
+    assert types == ["placeholder", "placeholder", "mig", "mig"]
 
 
 def test_what_a_claim_leaves_out_is_the_operators_default():
     (only,) = build_slices("n1", [CARD], Limits(cores=15, memory="25%"))
-    capacity = only["spec"]["devices"][0]["capacity"]
+    capacity = only["spec"]["devices"][-1]["capacity"]
     assert [each["requestPolicy"]["default"] for each in capacity.values()] == ["15", "20Gi"]
 
 

@@ -99,7 +99,11 @@ class Publisher:
         known = dict(self._slices)
         generations = {each["spec"]["pool"]["generation"] for each in known.values()}
         uid = self._node.document["metadata"].get("uid")
-        wanted = build_slices(self._name, devices, default, max(generations, default=0) + 1, uid)
+        version = (
+            self._node.document.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")
+        )
+        generation, is_old = max(generations, default=0) + 1, version.startswith("v1.34.")
+        wanted = build_slices(self._name, devices, default, generation, uid, placeholders=is_old)
         want, have = _content(wanted), _content(known.values())
         if len(generations) == 1 and (want == have or self._last == (want, have)):
             self._link.works()

@@ -11,7 +11,7 @@ from gpuwarden.model.booking import Booking, Room
 from gpuwarden.model.limits import Limits
 from gpuwarden.text import MIB
 
-MOST_DEVICES = 128  # in one slice
+MOST_DEVICES = 64  # In one slice, which holds 128 with the placeholders.
 LONGEST_ATTRIBUTE = 64
 # Memory in use outside any cap counts in steps, or each allocation would rewrite the slice.
 UNBOOKED_STEP = 512 * MIB
@@ -53,11 +53,15 @@ def build_slices(
     default: Limits,
     generation: int = 1,
     node_uid: str | None = None,
+    *,
+    placeholders: bool = True,
 ) -> list[Document]:
     """One pool, named after the node. A device with nothing to give is left out."""
     usable = (d for d in devices if d.memory >= MIB and d.cores and d.tenants != 0)
     listed = [_device(each, default) for each in usable]
     parts = [listed[at : at + MOST_DEVICES] for at in range(0, len(listed) or 1, MOST_DEVICES)]
+    if placeholders:
+        parts = [[*map(_placeholder, part), *part] for part in parts]
     stem = node if len(node) <= 200 else hashlib.sha256(node.encode()).hexdigest()
     owner = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid, "controller": True}
     return [
@@ -75,6 +79,24 @@ def build_slices(
         }
         for number, part in enumerate(parts)
     ]
+
+
+def _placeholder(device: Document) -> Document:
+    """No class selects it, so it always has room.
+
+    Having found room on a device, the scheduler of 1.34 checks again on the wrong one: the slice's
+    first, for a request's first. With a full card there, it would place nothing. With a slice for
+    each card, a request for two would read past the end, and crash it.
+    """
+    return {
+        "name": f"placeholder-{device['name']}"[:63].rstrip("-"),
+        "allowMultipleAllocations": True,
+        "attributes": {
+            name: dict.fromkeys(value, -1 if "int" in value else "placeholder")
+            for name, value in device["attributes"].items()
+        },
+        "capacity": {name: {"value": "1Pi"} for name in ("cores", "memory", "tenants")},
+    }
 
 
 def _device(device: Device, default: Limits) -> Document:
