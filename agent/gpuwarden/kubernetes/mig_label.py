@@ -53,8 +53,15 @@ class MigLabel:
         if services.dry_run:
             raise UserError("this is a dry run; start the agent without --dry-run")
         # NVML cannot see a pod that has its card but has yet to use it.
-        for pod in self._pod_store.pods.values():
-            if any(changing & grant.cards.keys() for grant in pod.grants.values()):
+        sharing = services.sharing
+        assert sharing.reservations
+        for card in (card for uuid, card in sharing.cards.items() if uuid in changing):
+            settings = sharing.settings(card.uuid)
+            places = (card, *card.places)
+            for uid in (
+                u for p in places for u in sharing.reservations.reserved(p, settings, None)
+            ):
+                pod = self._pod_store.pods[uid]
                 raise ConflictError(f"pod {pod.namespace}/{pod.name} has a card; drain the node")
         self._offers.withheld = "its MIG layout is being changed"
         try:

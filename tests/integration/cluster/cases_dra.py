@@ -6,6 +6,7 @@ import time
 
 from checkout import CHECKOUT
 from cluster.pods import PODS, Pod, await_running, container, settles
+from runtimes.bed import GPU_VARIABLES
 from runtimes.engines import Podman
 from runtimes.images import reference
 
@@ -138,12 +139,16 @@ def check_claims_outlast_the_kubelet(cluster, release, pods):
     claim(cluster, "later", 20, "2Gi")
     later = using(pods, "later")
     later.await_running()
-    assert (later.allocations(), kept.allocate(5000)) == ([(True, 2048)], (False, 4096))
+    assert later.allocations() == [(True, 2048)]
+    # containerd gives `exec` the variables from before the toolkit's edits.
+    command = " ".join((*GPU_VARIABLES, "tenant allocate 5000"))
+    report = json.loads(cluster.kubectl("exec", kept.name, "--", "sh", "-c", command).stdout)
+    assert (report["granted"], report["total_mib"]) == (False, 4096)
     claim(cluster, "both", 20, "1Gi", count=2)
     both = using(pods, "both")
     both.await_running()
-    cards = cluster.kubectl("exec", both.name, "--", "sh", "-c", "echo $NVIDIA_VISIBLE_DEVICES")
-    assert len(set(cards.stdout.strip().split(","))) == 2
+    variables = cluster.machine.path(f"/proc/{both.pids['main']}/environ").read_text()
+    assert len(set(re.findall(r"GPU-[-0-9a-f]+", variables))) == 2
     pods.delete_all()
     cluster.await_that(lambda: not specs(cluster))
     cluster.api.request("DELETE", CLAIMS)
