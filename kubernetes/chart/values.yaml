@@ -11,6 +11,7 @@ imagePullSecrets: []
 config:
   kubernetes:
     # plugin: be the device plugin. follow: enforce what HAMi's or Volcano's scheduler assigned.
+    # dra: be a DRA driver, with which the stock scheduler places by card.
     mode: plugin
     # Or spread. It chooses among a node's cards; kubernetes/scheduler.yaml chooses among nodes.
     placement: binpack

@@ -36,7 +36,7 @@ class Offers:
         for card in self._node.cards:
             shared = sharing.cards.get(card.identity.uuid) if card.identity else None
             if shared and card.instances is None:
-                room, fault = sharing.room(shared, afresh=True), self._fault(card, shared.uuid)
+                room, fault = sharing.room(shared, afresh=True), self.fault(card, shared.uuid)
                 is_strict = room.settings.admission and not sharing.dry_run
                 offers.append(Offer(card.index, shared.uuid, room, fault, is_strict))
         return offers
@@ -106,7 +106,7 @@ class Offers:
         factor = settings.hami_memory_factor if is_hamis else settings.volcano_memory_factor
         return memory // (MIB * factor)
 
-    def _fault(self, card: Card, uuid: str) -> str | None:
+    def fault(self, card: Card, uuid: str) -> str | None:
         now = time.monotonic()
         if card.reading.processes is not None:
             self._read_at[uuid] = now

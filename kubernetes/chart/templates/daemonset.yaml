@@ -1,4 +1,5 @@
 {{- $plugin := eq .Values.config.kubernetes.mode "plugin" -}}
+{{- $dra := eq .Values.config.kubernetes.mode "dra" -}}
 {{- $secret := include "gpuwarden.influxdbSecret" . -}}
 {{- $port := int .Values.config.prometheus.port -}}
 {{- $annotations := dict
@@ -81,6 +82,10 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             {{- end }}
+            {{- if $dra }}
+            - {name: plugins-registry, mountPath: /var/lib/kubelet/plugins_registry}
+            - {name: cdi, mountPath: /var/run/cdi}
+            {{- end }}
             {{- if $secret }}
             - {name: influxdb, mountPath: /etc/gpuwarden-influxdb, readOnly: true}
             {{- end }}
@@ -103,6 +108,12 @@ spec:
         - name: {{ . }}
           hostPath: {path: {{ printf "%s/%s" $.Values.kubeletFolder . | quote }}, type: Directory}
         {{- end }}
+        {{- end }}
+        {{- if $dra }}
+        - name: plugins-registry
+          hostPath: {path: {{ printf "%s/plugins_registry" .Values.kubeletFolder | quote }}, type: Directory}
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
         {{- end }}
         {{- if $secret }}
         - name: influxdb

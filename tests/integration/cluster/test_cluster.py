@@ -14,6 +14,7 @@ from cluster.pods import WORK, await_running, container, hami, settles, shares
 from cluster.release import CHART, VARIANTS
 from cluster.settings import NODE
 from gpuwarden.host import selinux
+from integration.cluster import cases_dra
 from runtimes.bed import GPU_VARIABLES
 from runtimes.images import OWN_PRELOAD
 from waiting import at_once
@@ -319,3 +320,11 @@ def test_restarts_lose_no_limit_and_stop_no_pod(cluster, release, pods):
     for pod in (gated, paused):
         (status,) = pod.status()["containerStatuses"]
         assert (list(status["state"]), status["restartCount"]) == (["running"], 0)
+
+
+def test_claims_are_placed_by_card_held_and_released(cluster, release, pods):
+    cases_dra.check_claims_are_placed_by_card_held_and_released(cluster, release, pods)
+
+
+def test_claims_outlast_the_kubelet(cluster, release, pods):
+    cases_dra.check_claims_outlast_the_kubelet(cluster, release, pods)

@@ -23,6 +23,7 @@ simulator = Simulator(pathlib.Path("{folder}"))
 simulator.start({gpus!r})
 signal.pause()
 """
+GATES = "--feature-gates=DRAConsumableCapacity=true"
 SERVERS = {
     "etcd": ["--data-dir=/var/lib/etcd/data"],
     "kube-apiserver": [
@@ -39,6 +40,7 @@ SERVERS = {
         f"--token-auth-file={ETC}/tokens.csv",
         "--authorization-mode=Node,RBAC",
         "--allow-privileged",
+        GATES,
         "--enable-admission-plugins=NodeRestriction",
         # The controller that would remove the not-ready taint does not run.
         "--disable-admission-plugins=TaintNodesByCondition",
@@ -50,11 +52,14 @@ SERVERS = {
         f"--kubeconfig={kubeconfig('admin')}",
         f"--root-ca-file={CERTIFICATE}",
         "--controllers=daemonset,serviceaccount,root-ca-cert-publisher",
+        "--controllers=deployment,replicaset,resourceclaim-controller",
+        GATES,
         "--leader-elect=false",
         "--secure-port=0",
     ],
     "kube-scheduler": [
         f"--config={CHECKOUT}/kubernetes/scheduler.yaml",
+        GATES,
         "--leader-elect=false",
         "--secure-port=0",
     ],
@@ -63,6 +68,7 @@ SERVERS = {
         f"--config={ETC}/kubelet.yaml",
         f"--hostname-override={NODE}",
         f"--node-ip={NODE_ADDRESS}",
+        GATES,
     ],
     "kubectl": [f"--kubeconfig={kubeconfig('admin')}", "proxy", f"--unix-socket={PROXY_SOCKET}"],
 }

@@ -41,7 +41,7 @@ class Release(Queries):
         self._settings, old = None, self.pod().get("metadata", {}).get("uid")
         self.log()  # The kubelet removes it with the pod.
         changes = (f"--set-json=config.kubernetes.{k}={json.dumps(v)}" for k, v in settings.items())
-        with self.registering(0 if settings.get("mode") == "follow" else PLUGINS):
+        with self.registering(PLUGINS if settings.get("mode", "plugin") == "plugin" else 0):
             self._cluster.helm(
                 *("upgrade", "--install", "--reset-values", "gpuwarden", CHART, VALUES, *changes),
                 *(f"--namespace={NAMESPACE}", "--create-namespace"),
