@@ -28,13 +28,13 @@ class Offers:
         for card in self._node.cards:
             shared = sharing.cards.get(card.identity.uuid) if card.identity else None
             if shared and card.identity and card.instances is None:
-                room, fault = sharing.room(shared, afresh=True), self._fault(card, shared.uuid)
+                room, fault = sharing.room(shared, afresh=True), self.fault(card, shared.uuid)
                 is_strict = room.settings.admission and not sharing.dry_run
                 model, numa = card.identity.name, card.identity.numa
                 offers.append(Offer(card.index, shared.uuid, room, fault, is_strict, model, numa))
         return offers
 
-    def _fault(self, card: Card, uuid: str) -> str | None:
+    def fault(self, card: Card, uuid: str) -> str | None:
         now = time.monotonic()
         if card.reading.processes is not None:
             self._read_at[uuid] = now

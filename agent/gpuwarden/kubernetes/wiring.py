@@ -14,6 +14,8 @@ from gpuwarden.kubernetes.announcer import Announcer
 from gpuwarden.kubernetes.arrivals import Arrivals
 from gpuwarden.kubernetes.card_health import CardHealth
 from gpuwarden.kubernetes.client import Api
+from gpuwarden.kubernetes.dra.limiting import UseSync
+from gpuwarden.kubernetes.dra.wiring import Driver
 from gpuwarden.kubernetes.extender.publisher import publish
 from gpuwarden.kubernetes.extender.report import Report
 from gpuwarden.kubernetes.granting import Granting
@@ -53,6 +55,9 @@ async def join(
     pods = Watch(api, "pods", f"spec.nodeName={name}", link("watching pods"))
     follows = settings.mode == "follow"
     granting = Granting(node, pod_store, settings.allow_raising, follows=follows)
+    driver = Driver(node, config, paths, pod_store) if settings.mode == "dra" else None
+    if driver:
+        granting = driver.granting
     tenancy = Tenancy(node, pod_store, granting, config.containers.run_folder, pods.catch_up)
     pod_sync = PodSync(node, pod_store, tenancy, follows=follows)
     announcer = Announcer(api, name, link("sending Events"))
@@ -68,7 +73,18 @@ async def join(
     health = CardHealth(settings.ignored_xids, node_object, services.events)
     offers = Offers(node, health)
     nodes = Watch(api, "nodes", f"metadata.name={name}", link("watching the node"))
-    if settings.mode == "plugin" or settings.follow_mig_label:
+    if not follows:
+        jobs["reporting pods on other cards"] = partial(report_strays, node)
+        handover = Handover(settings.handover, settings.cdi_kind, paths.handover_note)
+        stack.callback(paths.handover_note.unlink, missing_ok=True)
+        await asyncio.to_thread(handover.choose, list(services.sharing.cards))
+        inject = partial(Injection, node, paths, simulator=simulator, handover=handover)
+    if driver:
+        services.sharing.reservations = driver.bookings
+        uses = UseSync(driver.store, pod_sync, driver.granting.apply)
+        jobs["following pods"] = partial(pods.run, uses)
+        jobs |= driver.jobs(api, name, (pods, nodes), node_object, offers, inject)
+    if not follows or settings.follow_mig_label:
         jobs["following the node"] = partial(nodes.run, node_object)
     if settings.follow_mig_label:
         jobs["following the MIG label"] = MigLabel(node, node_object, pod_store, offers).run
@@ -80,12 +96,7 @@ async def join(
         run_folder = config.containers.run_folder
         lists = PreloadLists(paths.preload_lists, pod_store, run_folder, HOST_ROOT)
         jobs["keeping images' preloads"] = lists.run
-        jobs["reporting pods on other cards"] = partial(report_strays, node)
-        handover = Handover(settings.handover, settings.cdi_kind, paths.handover_note)
-        stack.callback(paths.handover_note.unlink, missing_ok=True)
-        await asyncio.to_thread(handover.choose, list(services.sharing.cards))
-        injection = Injection(node, paths, lists, simulator, handover)
-        allocator = Allocator(node, pod_store, arrivals, stock, injection, tenancy)
+        allocator = Allocator(node, pod_store, arrivals, stock, inject(lists), tenancy)
         resources, folder = of_dialects(settings.dialects), settings.plugin_folder.absolute()
         plugins = {
             each.name: Plugin(each.name, folder, allocator, link(f"offering {each.name}"))

@@ -40,7 +40,7 @@ class Release(Queries):
         if settings == self._settings:
             return
         changes = (f"--set-json=config.kubernetes.{k}={json.dumps(v)}" for k, v in settings.items())
-        plugins = 0 if settings.get("mode") == "follow" else PLUGINS
+        plugins = PLUGINS if settings.get("mode", "plugin") == "plugin" else 0
         self.upgrade(CHART, "--reset-values", VALUES, *changes, plugins=plugins)
         self._settings = settings
 
