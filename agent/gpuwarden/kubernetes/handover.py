@@ -16,8 +16,10 @@ from gpuwarden.kubernetes.requests import RefusalError
 
 SHARED_DEVICE_FILES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 DEVICE_MOUNTS = "/var/run/nvidia-container-devices"
-# The first is the GPU Operator's.
-TOOLKIT_FOLDERS = ("usr/local/nvidia/toolkit/.config", "etc")
+BY_MOUNTS = "accept-nvidia-visible-devices-as-volume-mounts"
+BY_VARIABLE = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+# The first two are the GPU Operator's.
+TOOLKIT_FOLDERS = ("usr/local/nvidia/toolkit/.config", f"{GKE}/toolkit/.config", "etc")
 CDI_FOLDERS = ("etc/cdi", "run/cdi")
 # The loaders of Debian's family and of Red Hat's search these with no cache.
 LOADER_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib64")
@@ -75,16 +77,20 @@ class Handover:
         return Handed({VISIBLE: "void"}, self._driver_mounts(), devices)
 
     def _detect(self, uuids: Sequence[str]) -> tuple[str, str]:
-        driver, toolkit = find_driver(self.host_root), self._toolkit_config()
-        if driver and driver.root == GKE:
-            return "device-files", "GKE has installed the driver"
+        """Wherever the variable works it is kept, since the other ways need more of the node."""
+        toolkit = self._toolkit_config()
+        runtime = toolkit.get("nvidia-container-runtime", {})
+        kind = runtime.get("modes", {}).get("cdi", {}).get("default-kind", "nvidia.com/gpu")
         # In mode cdi it takes a UUID for the name of a device in a spec, which may not have it.
-        is_cdi = toolkit.get("nvidia-container-runtime", {}).get("mode") == "cdi"
-        if not host_driver.is_borrowed(self.links) and not is_cdi:
-            if toolkit.get("accept-nvidia-visible-devices-as-volume-mounts"):
-                return "volume-mounts", "NVIDIA's toolkit is set to take them"
+        knows_cards = runtime.get("mode") != "cdi" or self._has_spec(kind, uuids)
+        if knows_cards and not host_driver.is_borrowed(self.links):
+            if toolkit.get(BY_MOUNTS) and not toolkit.get(BY_VARIABLE, True):
+                return "volume-mounts", "NVIDIA's toolkit is set to take only those"
             return "variable", "the agent's own runtime supplies the driver"
-        if self._has_spec(uuids):
+        if (driver := find_driver(self.host_root)) and driver.root == GKE:
+            return "device-files", "GKE has installed the driver"
+        # Only NVIDIA's own plugin would keep its kind's spec up to date, so that is not taken.
+        if self._has_spec(self.cdi_kind, uuids):
             return "cdi", f"the node has a spec of {self.cdi_kind}"
         return "device-files", "neither the runtime nor a CDI spec would supply the driver"
 
@@ -95,13 +101,12 @@ class Handover:
                 return tomllib.loads(path.read_text())
         return {}
 
-    def _has_spec(self, uuids: Sequence[str]) -> bool:
-        """Only NVIDIA's own plugin would keep its kind's spec up to date, so that is not taken."""
+    def _has_spec(self, kind: str, uuids: Sequence[str]) -> bool:
         for path in (path for each in CDI_FOLDERS for path in (self.host_root / each).glob("*")):
             with suppress(OSError, ValueError):
                 if path.suffix in (".json", ".yaml"):
                     words = set(path.read_text().translate(_PUNCTUATION).split())
-                    if words.issuperset((self.cdi_kind, *uuids)):
+                    if words.issuperset((kind, *uuids)):
                         return True
         return False
 

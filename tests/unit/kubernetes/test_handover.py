@@ -28,6 +28,7 @@ TOOLKIT = "etc/nvidia-container-runtime/config.toml"
 OPERATORS_TOOLKIT = "usr/local/nvidia/toolkit/.config/nvidia-container-runtime/config.toml"
 SPEC = "kind: nvidia.com/gpu\ndevices:\n  - name: GPU-a\n  - name: GPU-c\n"
 BY_MOUNTS = "accept-nvidia-visible-devices-as-volume-mounts = true"
+NO_VARIABLE = "\naccept-nvidia-visible-devices-envvar-when-unprivileged = false"
 BY_CDI = '[nvidia-container-runtime]\nmode = "cdi"'
 FILES = ["nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset", "nvidia2", "nvidia0"]
 DEVICES = [
@@ -97,6 +98,8 @@ def test_device_files_on_gke_are_gkes(host):
     """But for the variable, which GKE does not set, and the right to make device files."""
     host.install(f"{GKE}/lib64")
     host.path(f"{GKE}/vulkan/icd.d").mkdir()
+    assert host.handover("auto").choose(["GPU-a"]) == "variable"  # under NVIDIA's runtime
+    (host.links / "libnvidia-ml.so.1").symlink_to("elsewhere")
     assert host.answer("auto") == {
         "envs": {"NVIDIA_VISIBLE_DEVICES": "void"},
         "mounts": [
@@ -123,10 +126,11 @@ def test_elsewhere_only_the_drivers_own_libraries_are_mounted(host):
     [
         ({}, False, "variable"),
         ({"run/cdi/nvidia.yaml": SPEC}, False, "variable"),  # The runtime may have CDI off.
-        ({TOOLKIT: BY_MOUNTS}, False, "volume-mounts"),
+        ({TOOLKIT: BY_MOUNTS}, False, "variable"),
+        ({TOOLKIT: BY_MOUNTS + NO_VARIABLE}, False, "volume-mounts"),
         ({TOOLKIT: "not toml"}, False, "variable"),
         ({"etc/cdi/nvidia.yaml": SPEC}, True, "cdi"),
-        ({"etc/cdi/nvidia.yaml": SPEC, TOOLKIT: BY_CDI}, False, "cdi"),
+        ({"etc/cdi/nvidia.yaml": SPEC, TOOLKIT: BY_CDI}, False, "variable"),
         ({"etc/cdi/nvidia.yaml": SPEC.replace("GPU-c", "GPU-d")}, True, "device-files"),
         ({"run/cdi/a.yaml": SPEC.replace("nvidia", "management.nvidia")}, True, "device-files"),
         ({OPERATORS_TOOLKIT: BY_CDI}, False, "device-files"),
