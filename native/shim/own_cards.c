@@ -16,8 +16,12 @@ enum { MOST_CARDS = 64, UUID_SIZE = 41, NO_SUCH_INDEX = 2 /* NVML's invalid argu
 static char uuids[MOST_CARDS][UUID_SIZE];
 static unsigned uuid_count;
 static lock_t starting;
+static _Atomic pthread_t starter; /* The thread that holds that lock. */
 
-static void after_fork(void) { lock_drop(&starting); }
+static void after_fork(void) {
+  starter = 0;
+  lock_drop(&starting);
+}
 
 static void read_list(void) {
   Dl_info shim;
@@ -81,15 +85,20 @@ static bool add_variable(char *entry) {
  * take it for numbers and hand it on to their workers. */
 CUresult own_cards_init(unsigned flags) {
   static atomic_bool started;
-  if (started || !is_confined()) return driver.cuInit(flags);
+  /* The driver loads a profiler's library from within this call, and that may call it again. */
+  if (started || !is_confined() || starter == pthread_self()) return driver.cuInit(flags);
   lock_take(&starting);
+  starter = pthread_self();
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-  char *asked = getenv(VISIBLE);
-  if (asked ? putenv(translate(asked)) == 0 : add_variable(translate(NULL))) {
+  char *asked = getenv(VISIBLE), *ours = translate(asked);
+  if (asked ? putenv(ours) == 0 : add_variable(ours)) {
     result = driver.cuInit(flags);
-    asked ? putenv(asked - strlen(VISIBLE "=")) : unsetenv(VISIBLE);
+    /* Unless the program has set it meanwhile. */
+    if (getenv(VISIBLE) == ours + strlen(VISIBLE "="))
+      asked ? putenv(asked - strlen(VISIBLE "=")) : unsetenv(VISIBLE);
   }
   started = result == CUDA_SUCCESS;
+  starter = 0;
   lock_drop(&starting);
   return result;
 }
