@@ -82,6 +82,10 @@ class Granting:
             grant, no_room = self._book_raise(pod, name, grant, latest.limits, lifted)
         cards = list(grant.cards) if grant else visible
         unbounded = lifted | (self._allowed - set(_booked(grant)) if grant else self._allowed)
+        # KAI's fractions have no shim, so they see all of the card. A default cap stays the
+        # operator's, unless a reservation has made room for the pod.
+        is_fraction = name in pod.fractions.limits and not container.wants_cards
+        is_lenient = self._follows or (is_fraction and bool(grant or not default.memory))
         held: dict[str, Any] = {}
         guessed: dict[str, Any] = {}
 
@@ -96,8 +100,8 @@ class Granting:
             else:  # Nothing has counted what it asked for itself, so the default bounds that.
                 for limit in (default.given().keys() & BOOKED) - counted.keys():
                     granted.pop(limit, None)
-            if self._follows and not default.on_overrun:
-                # Their library counts memory its own way, and lets a pod past NVML's figure.
+            if is_lenient and not default.on_overrun:
+                # HAMi's library lets a pod past NVML's figure, and KAI holds it to nothing.
                 granted["on_overrun"] = "warn"
             for limit in latest.unreadable & LAST_RESORT.keys():
                 if limit not in wanted | granted | default.given():

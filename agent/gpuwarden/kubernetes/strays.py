@@ -4,11 +4,13 @@ import asyncio
 
 from gpuwarden.node.node import Node
 
-INTERVAL = 0.2  # Its cap there ends it after a few readings.
+INTERVAL = 0.2  # One that grows fast there is ended after a few readings.
 
 
 async def report_strays(node: Node) -> None:
     tenants, said = node.services.registry, set[tuple[str, str]]()
+    outcome = "it keeps what it holds there, but has the least share, and growth is an overrun; "
+    outcome = "" if node.services.dry_run else outcome
     while True:
         await asyncio.sleep(INTERVAL)
         said = {each for each in said if each[0] in tenants.tenants}
@@ -19,7 +21,7 @@ async def report_strays(node: Node) -> None:
                 if container and container.is_astray(card.uuid) and (key, card.uuid) not in said:
                     said.add((key, card.uuid))
                     message = (
-                        f"it is on GPU {card.index}, which it was not granted, and may hold no "
-                        "memory there; remove NVIDIA_VISIBLE_DEVICES from its environment"
+                        f"it is on GPU {card.index}, which it was not granted; {outcome}remove "
+                        "NVIDIA_VISIBLE_DEVICES from its environment"
                     )
                     node.services.events.record("pod_strayed", message, tenant, gpu=card.uuid)

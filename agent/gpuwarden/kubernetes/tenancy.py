@@ -64,7 +64,8 @@ class Tenancy:
             name=f"{pod.name}/{name}",
             limits=outcome.limits,
             gpu_limits=outcome.gpu_limits,
-            granted=outcome.granted,
+            # By a guess, a sidecar that watches every card would pass for a stray.
+            granted=outcome.granted if _sure_name(pod, place, spec) else (),
             pod=pod.ref(name),
             labels=pod.labels,
         )
@@ -108,8 +109,12 @@ class Tenancy:
             self._node.services.events.record(kind, message, tenant, pod=pod.ref(name))
 
 
-def _name(pod: Pod, place: Place, spec: Spec) -> str | None:
+def _sure_name(pod: Pod, place: Place, spec: Spec) -> str | None:
     by_api = next((name for name, known in pod.ids.items() if known == place.id), None)
-    # Failing both, the only container that was given a card is the one that can be using it.
+    return spec.name_in_pod(place) or by_api
+
+
+def _name(pod: Pod, place: Place, spec: Spec) -> str | None:
+    # Failing that, the only container that was given a card is the one that can be using it.
     only = next(iter(pod.grants)) if len(pod.grants) == 1 else None
-    return spec.name_in_pod(place) or by_api or only
+    return _sure_name(pod, place, spec) or only

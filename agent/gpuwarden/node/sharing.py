@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from gpuwarden.discovery.layouts import Place, user_of_slice
 from gpuwarden.discovery.registry import Registry
 from gpuwarden.model.booking import Booking, Room, wants_whole
 from gpuwarden.model.entitlement import WATCHED_ONLY, Entitlement
@@ -36,8 +37,15 @@ class Reservations(Protocol):
         """A pod and its labels."""
 
 
-def _booked_as(tenant: Tenant) -> str:
-    return tenant.pod.uid if tenant.pod else tenant.id
+def _booked_as(tenant: Tenant, known: Container[str]) -> str:
+    """Until a container has been named, only its cgroup says which of the known pods it is in."""
+    if tenant.pod:
+        return tenant.pod.uid
+    if (container := tenant.container) and not container.is_read and (cgroup := tenant.cgroup):
+        uid = Place(cgroup, container.id, container.runtime, user=user_of_slice(cgroup)).pod_uid
+        if uid and uid in known:
+            return uid
+    return tenant.id
 
 
 class CardSharing:
@@ -148,7 +156,12 @@ class CardSharing:
         own: dict[str, list[Booking]] = defaultdict(list)
         given: dict[str, list[Booking]] = defaultdict(list)
         owners: dict[str, Owner | None] = {}
+        left_out = without if isinstance(without, PodRef) else None
+        reserved = pods.reserved(card, settings, left_out) if pods else {}
         for tenant in self.counted(card, afresh=afresh):
+            booked_as = _booked_as(tenant, reserved)
+            if not tenant.pod and booked_as in reserved:
+                continue  # Its pod's grant stands for it, until its own limits are known.
             if not self._is_leaving(tenant) and without != (tenant.pod or tenant.id):
                 limits = (
                     self._registry.limits_if(tenant, card.uuid, card=proposed)
@@ -156,13 +169,12 @@ class CardSharing:
                     else self._registry.limits(tenant.id, card.uuid)
                 )
                 booking = Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
-                parts[_booked_as(tenant)].append(booking)
+                parts[booked_as].append(booking)
                 owners[key := tenant.owner.key if tenant.owner else ""] = tenant.owner
                 own[key].append(booking)
                 given[key].append(self.given(card, tenant, booking))
         booked = {key: Booking.total(bookings) for key, bookings in parts.items()}
-        left_out = without if isinstance(without, PodRef) else None
-        for uid, granted in (pods.reserved(card, settings, left_out) if pods else {}).items():
+        for uid, granted in reserved.items():
             booked[uid] = Booking.most(granted, booked.get(uid, granted))
         total, kept = Booking.total(booked.values()), Booking()
         for key, owner in owners.items():
@@ -215,7 +227,7 @@ class CardSharing:
             tenant = self._registry.tenants.get(tenant_id)
             if tenant and not self._is_leaving(tenant):
                 is_own = without == (tenant.pod or tenant.id)
-                (own if is_own else groups[_booked_as(tenant)]).extend(held)
+                (own if is_own else groups[_booked_as(tenant, booked)]).extend(held)
         beyond = 0
         # Where NVML gives no size for a process, what is unattributed may be within its cap.
         unattributed = 0 if any(h.memory is None for h in own) else card.unattributed.size

@@ -12,6 +12,7 @@ import grpc
 import pytest
 
 from gpuwarden.discovery.layouts import CONTAINERD_TASKS
+from gpuwarden.kubernetes import strays
 from gpuwarden.sim import A100
 from kubernetes.documents import container, hami, pod
 from kubernetes.stand_ins import ApiServer, Kubelet
@@ -169,9 +170,14 @@ def test_no_pod_gets_onto_another_card_or_past_the_default(rig, api, kubelet):
     assert [each["NVIDIA_VISIBLE_DEVICES"] for each in kubelet.admit(pair).values()] == uuids
     assert kubelet.admit(every)["main"]["NVIDIA_VISIBLE_DEVICES"] == uuids[0]
     stray = enter(rig, every, shim=False, CUDA_VISIBLE_DEVICES="1")
-    stray.job.say("take(500)")  # Within its grant, but on another card.
     wait_for_event(api, "GPUNotGranted", "on GPU 1")
+    # Bare contexts are no cause to kill, though together they pass the allowance.
+    beside = [enter(rig, every, shim=False, CUDA_VISIBLE_DEVICES="1") for _ in range(2)]
+    assert all(each("take(1000)") for each in beside)
+    eventually(lambda: rig.tenant("all/main")["gpus"][0]["memory_bytes"] > 3000 << 20)
+    stray.job.say("take(5000)")
     eventually(lambda: stray.job.process.poll() == -signal.SIGKILL)
+    assert all(each("take(1)") for each in beside) and len(rig.events("memory_kill")) == 1
     assert "handed over by variable" in rig.cli("doctor").stdout
     with pytest.raises(grpc.RpcError, match="main sets NVIDIA_VISIBLE_DEVICES"):
         kubelet.admit(named)
@@ -186,6 +192,45 @@ def test_no_pod_gets_onto_another_card_or_past_the_default(rig, api, kubelet):
     eventually(lambda: '"late"' in rig.paths.stored_pods.read_text())
     api.is_away = True
     assert kubelet.admit(late)["main"]["NVIDIA_VISIBLE_DEVICES"] == uuids[0]
+
+
+def test_a_stray_keeps_what_it_took_while_no_agent_ran(rig, api, kubelet):
+    start(rig, 'mode = "plugin"')
+    eventually(kubelet.healthy, 20)
+    api.put("pods", document := pod("old", hami(10, 9000)))
+    kubelet.admit(document)
+    eventually(lambda: "GPU-" in rig.paths.stored_pods.read_text())
+    rig.stop_agent(signal.SIGKILL)
+    stray = enter(rig, document, shim=False, CUDA_VISIBLE_DEVICES="1")
+    stray("take(8000)")
+    start(rig, 'mode = "plugin"')
+    wait_for_event(api, "GPUNotGranted", "keeps what it holds")
+    wait_for_event(api, "GPUMemoryDraining", "on GPU 1")
+    assert stray("take(100)") and not rig.events("memory_kill")
+
+
+def test_a_container_that_nothing_names_is_neither_booked_twice_nor_a_stray(rig, api, kubelet):
+    start(rig, 'mode = "plugin"')
+    eventually(kubelet.healthy, 20)
+    pair = pod("pair", hami(50, 20480), hami(50, 20480, name="other"))
+    single = pod("single", hami(10, 9000))
+    for document in (pair, single):
+        api.put("pods", document)
+        kubelet.admit(document)
+
+    def unnamed(document, digit: str) -> Remote:
+        cgroup = rig.cgroup(f"kubepods/pod{document['metadata']['uid']}/{digit * 64}")
+        return Remote(rig.spawn(serve, cgroup=cgroup))
+
+    unnamed(pair, "a")("take(100)")
+    eventually(lambda: "a" * 12 in rig.client.text("/v1/tenants"))
+    assert rig.client.request("GET", "/v1/gpus")["gpus"][0]["booked"]["tenants"] == 2
+    assert not rig.events("overbooked")
+    unnamed(single, "b")("take(100)")  # It may be a sidecar, though only `main` has a grant.
+    eventually(lambda: "single/main" in rig.client.text("/v1/tenants"))
+    assert rig.tenant("single/main")["gpus"][0]["memory_bytes"] > 0
+    time.sleep(2 * strays.INTERVAL)
+    assert not rig.events("pod_strayed")
 
 
 def test_a_quiet_agent_writes_nothing_while_memory_in_use_wobbles(rig, api, kubelet):

@@ -174,7 +174,8 @@ def test_kais_fractions_share_their_reservations_card_and_book_it_once(rig, api,
     books_each_card_once()
     assert not rig.events("memory_kill") and not ignored(rig, "half") + ignored(rig, "wide")
     bare.job.say("take(3000)")
-    eventually(lambda: rig.events("memory_kill"))
+    eventually(lambda: rig.events("memory_warning"))
+    assert not rig.events("memory_kill") and not rig.events("overbooked")
 
     # Neither an edit nor a restart repeats an Event, and a new annotation gets its own.
     eventually(lambda: "no reservation pod" in rig.paths.stored_pods.read_text())

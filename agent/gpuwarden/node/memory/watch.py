@@ -12,7 +12,7 @@ from gpuwarden.node.holders import Holder, Holders, sizes_of
 from gpuwarden.node.instances import whole_for
 from gpuwarden.node.memory.budget_watch import BudgetWatch
 from gpuwarden.node.services import Services
-from gpuwarden.text import mebibytes
+from gpuwarden.text import MIB, mebibytes
 
 # A process from before the watch may carry a shim that has yet to call, and knows no cap. Shims
 # call five times a second while they run, but a new agent is not quick to answer at first.
@@ -22,6 +22,8 @@ BLIND_AFTER = 2.0
 # Nothing can refuse a restore from a checkpoint, though others may have taken the room. It is
 # excused for this long, unless the tenant then holds more than so many times its cap.
 RESTORE_SECONDS, RESTORE_CAPS = 60.0, 2
+# Many programs open every card that they see. A process that holds no more may be a bare context.
+BARE_CONTEXT = 2048 * MIB
 
 
 class MemoryWatch:
@@ -148,10 +150,13 @@ class MemoryWatch:
         if limits.memory and limits.memory.is_percent:
             card_bytes = whole_for(held, card_bytes)
         cap = limits.memory_cap(card_bytes)
+        container = services.registry.tenants[name].container
+        is_astray = container is not None and container.is_astray(self._uuid)
         if watch is None:
             if self._awaits_labels(name, held, now):
                 return False
             known = cap is not None and self._regrouped_at < self.read_at
+            known &= not (is_astray and name in self._met_at)  # Its grant was unknown till now.
             watch = Watch(cap if cap and known else math.inf, self.read_at)
         self._watches[name] = watch
         if sizes is None:
@@ -165,6 +170,9 @@ class MemoryWatch:
             watch = watch.landing(math.inf, now)
             self.people.expect_change(name, now)
         fits = cap is None or sum(sizes.values()) <= cap
+        excused = set() if fits else self._excused(name, held) | self._restored(sizes, held, cap)
+        if is_astray:
+            excused |= {p for p, s in sizes.items() if s <= BARE_CONTEXT and watch.growth(p, s) > 0}
         self._watches[name] = watch = watch.advance(
             now,
             cap,
@@ -172,7 +180,7 @@ class MemoryWatch:
             services.allowance,
             changed_at=self._changed_at.get(name, -math.inf),
             shimmed=() if fits or services.dry_run else self._shimmed(name, held),
-            excused=() if fits else self._excused(name, held) | self._restored(sizes, held, cap),
+            excused=excused,
             dead=dead,
         )
         if not held and not watch.peak and watch.landing_until < now:
