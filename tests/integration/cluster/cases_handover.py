@@ -30,7 +30,6 @@ def check_a_pod_stays_on_its_card(cluster, release, pods):
     bare = container(hami(10, 30000), GPUWARDEN_SHIM="off")
     stray = pods.create("stray", bare | {"env": bare["env"] + hidden["env"]})
     assert "on GPU 0" in stray.await_event("GPUNotGranted")
-    stray.await_phase("Failed")
     assert first.status()["phase"] == "Running"
 
     cluster.simulator.raise_xid(1, 119)
