@@ -40,7 +40,7 @@ spec:
       hostPID: true
       # A Service's variables could be taken for the agent's settings.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 15
+      terminationGracePeriodSeconds: {{ ternary 900 15 $dra }}
       {{- range $key := list "priorityClassName" "runtimeClassName" "imagePullSecrets" "nodeSelector" "tolerations" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
@@ -73,6 +73,12 @@ spec:
           securityContext:
             privileged: true
             readOnlyRootFilesystem: true
+          {{- if $dra }}
+          lifecycle:
+            # While the GPU Operator clears the node, it stays until its claims are unprepared.
+            preStop:
+              exec: {command: [python3, -m, gpuwarden.kubernetes.dra.lingering]}
+          {{- end }}
           ports:
             - {name: metrics, containerPort: {{ $port }}}
           startupProbe:
@@ -80,6 +86,7 @@ spec:
             periodSeconds: 1
             # The first NVML call after a boot may take a minute.
             failureThreshold: 120
+            terminationGracePeriodSeconds: 15
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 5
@@ -88,6 +95,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 10
             timeoutSeconds: 5
+            terminationGracePeriodSeconds: 15
           resources: {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/gpuwarden, readOnly: true}

@@ -5,6 +5,7 @@ import re
 import time
 
 from checkout import CHECKOUT
+from cluster.cluster import NODE_PATH
 from cluster.pods import PODS, Pod, await_running, container, settles
 from runtimes.bed import GPU_VARIABLES
 from runtimes.engines import Podman
@@ -149,6 +150,21 @@ def check_claims_outlast_the_kubelet(cluster, release, pods):
     both.await_running()
     variables = cluster.machine.path(f"/proc/{both.pids['main']}/environ").read_text()
     assert len(set(re.findall(r"GPU-[-0-9a-f]+", variables))) == 2
-    pods.delete_all()
-    cluster.await_that(lambda: not specs(cluster))
+
+    def label(value: str) -> None:
+        labels = {"nvidia.com/gpu.deploy.operator-validator": value}
+        cluster.api.request("PATCH", NODE_PATH, {"metadata": {"labels": labels}})
+
+    # As the GPU Operator does, send the agent away first, and then drain.
+    release.log()  # The kubelet removes it with the pod.
+    label("paused-for-driver-upgrade")
+    try:
+        cluster.await_that(lambda: "deletionTimestamp" in release.pod()["metadata"])
+        time.sleep(3)  # An agent that did not linger would have gone by now.
+        pods.delete_all()
+        cluster.await_that(lambda: not specs(cluster))
+        cluster.await_that(lambda: not release.pod())
+    finally:
+        label("true")
+    cluster.await_that(release.pod)
     cluster.api.request("DELETE", CLAIMS)

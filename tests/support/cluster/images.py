@@ -39,6 +39,7 @@ def build_agent_image(folder: Path, package: Path = PACKAGE, name: str = "gpuwar
     files = dict(_contents(sources))
     files |= libraries_of(PYTHON, *(path for path in sources.values() if path.suffix == ".so"))
     files["/bin/gpuwarden"] = f'#!/bin/sh\nexec {PYTHON} -m gpuwarden "$@"\n'.encode()
+    files["/bin/python3"] = f'#!/bin/sh\nexec {PYTHON} "$@"\n'.encode()
     files["/etc/ld.so.cache"] = Path("/etc/ld.so.cache").read_bytes()
     variables = ["PATH=/bin", f"PYTHONPATH={PACKAGES}"]
     image = folder / f"{name}.tar"
