@@ -4,12 +4,13 @@ import json
 import shutil
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 
-from gpuwarden.sim import A100
+from gpuwarden.sim import A100, SimulatedGpu
 from integration.kubernetes.test_agent_in_cluster import enter
-from kubernetes.dra import DraApiServer, call, claim, pod_using
+from kubernetes.dra import DraApiServer, call, claim, pod_using, pod_with
 from memory.remote import Remote, serve
 from waiting import eventually
 
@@ -41,6 +42,14 @@ def settings(rig) -> str:
         registry_folder = "{rig.directory}"
         cdi_folder = "{rig.directory}/cdi"
         """
+
+
+def prepare(rig, api, pod, *claims) -> None:
+    for each in claims:
+        api.put("resourceclaims", each)
+    api.put("pods", pod)
+    answers = call(rig.directory / "gpu.gpuwarden.io.sock", "Prepare", *claims)
+    assert [each.error for each in answers.values()] == [""] * len(claims)
 
 
 def test_claims_are_prepared_divided_and_outlast_restarts(rig, api):
@@ -143,3 +152,74 @@ def test_mig_instances_are_offered_in_place_of_their_card(rig, api):
     assert not call(rig.directory / "gpu.gpuwarden.io.sock", "Prepare", half)["half"].error
     uuid = devices[1]["attributes"]["uuid"]["string"]
     assert enter(rig, user, CUDA_VISIBLE_DEVICES=uuid)("total()") == 2048
+
+    # The smaller of a container's two instances does not cap the larger.
+    pair = [claim("small", devices[0]["name"]), claim("large", devices[1]["name"], 20, "4Gi")]
+    prepare(rig, api, both := pod_with("both", main=["small", "large"]), *pair)
+    assert enter(rig, both, CUDA_VISIBLE_DEVICES=uuid)("total()") == 4096
+
+
+def test_several_claims_outsiders_swap_weight_and_health(rig, api):
+    small = SimulatedGpu(memory_mib=2048, context_mib=100, mig=False)  # So that little is swapped.
+    rig.start_agent(config=settings(rig) + '[node]\nswap_space = "4Gi"', gpus=[small, A100])
+    devices = eventually(api.devices, 20)
+    names = [each["name"] for each in devices]
+    uuids = [each["attributes"]["uuid"]["string"] for each in devices]
+
+    def cards_listed(document) -> list[list[str]]:
+        path = rig.directory / f"cdi/gpuwarden-claim-{document['metadata']['uid']}.json"
+        (device,) = json.loads(path.read_text())["devices"]
+        mounts = {m["containerPath"]: m["hostPath"] for m in device["containerEdits"]["mounts"]}
+        return [Path(v).read_text().split() for k, v in mounts.items() if k == "/.gpuwarden/cards"]
+
+    # Any list of cards that a container may get names all of its own, and none of another's.
+    own, named = claim("own", names[0], memory="200Mi"), claim("named", names[1], memory="3Gi")
+    common = claim("common", names[0], memory="100Mi")
+    for each in (own, common):
+        each["metadata"]["ownerReferences"] = [{"kind": "Pod"}]
+    several = pod_with("several", main=["own", "named", "common"], side=["common"])
+    prepare(rig, api, several, own, named, common)
+    assert list(map(cards_listed, (own, named, common))) == [[uuids], [], []]
+    main = enter(rig, several)
+    assert (main("total(0)"), main("total(1)")) == (250, 3072)
+    enter(rig, several, "side", shim=False, CUDA_VISIBLE_DEVICES=uuids[1])
+
+    def strays() -> list[str]:
+        return [each for each in rig.cli("events").stdout.splitlines() if "not granted" in each]
+
+    assert all("several/side" in each for each in eventually(strays))
+
+    # The scheduler has allocated it, but an outsider gets there before the kubelet.
+    outsider = rig.run("--cores 60", serve, CUDA_VISIBLE_DEVICES=uuids[1])
+    assert Remote(outsider)("total()")
+    api.put("resourceclaims", late := claim("late", names[1], 50))
+    api.put("pods", pod_using("late", "late"))
+
+    def refusal() -> str:
+        return call(rig.directory / "gpu.gpuwarden.io.sock", "Prepare", late)["late"].error
+
+    assert "50 cores are asked, and 30 of 100 are free" in refusal()
+    outsider.process.stdin.close()
+    eventually(lambda: not refusal())
+
+    def start(name: str, card: int, **parameters) -> Remote:
+        document = pod_using(name, name)
+        prepare(rig, api, document, claim(name, names[card], 0, "1200Mi", **parameters))
+        return enter(rig, document, CUDA_VISIBLE_DEVICES=uuids[card])
+
+    # Claims with swap hold more than the card has.
+    rig.client.request("PATCH", "/v1/gpus/0", {"memory_overcommit": 200})
+    assert [start(name, 0, swap=True)("take(1000)") for name in "ab"] == [True, True]
+
+    light, heavy = start("light", 1, weight=1), start("heavy", 1, weight=3)
+    for each in (light, heavy):
+        each.job.say("any(work(0.005) for _ in range(10**6))")
+    rig.settles({light.pid: 25, heavy.pid: 75}, within=5, gpu=1)
+
+    # A failed card is withdrawn, and its pods run on.
+    rig.simulator.raise_xid(1, 79)
+    eventually(lambda: [each["name"] for each in api.devices()] == names[:1])
+    assert main("total(1)") == 3072
+    api.node["metadata"]["annotations"] = {"gpuwarden.io/clear-xids": "1"}
+    api.put("nodes", api.node)
+    eventually(lambda: len(api.devices()) == 2)

@@ -37,6 +37,17 @@ def pod_using(name: str, claim_name: str, containers=("main",), init=()) -> dict
     return document
 
 
+def pod_with(name: str, **claims_by_container: list[str]) -> dict:
+    containers = [
+        container(each) | {"resources": {"claims": [{"name": claim} for claim in claims]}}
+        for each, claims in claims_by_container.items()
+    ]
+    document = pod(name, *containers)
+    names = sorted({claim for claims in claims_by_container.values() for claim in claims})
+    document["spec"]["resourceClaims"] = [{"name": n, "resourceClaimName": n} for n in names]
+    return document
+
+
 def call(socket: Path, verb: str, *claims: dict) -> dict:
     """As the kubelet does. The answers are by the claim's name."""
     names = [{k: each["metadata"][k] for k in ("namespace", "name", "uid")} for each in claims]

@@ -6,20 +6,24 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from gpuwarden.config import KubernetesSettings
 from gpuwarden.discovery.dialects import DialectSettings
 from gpuwarden.discovery.registry import ANY_CARD
-from gpuwarden.kubernetes.dra import cdi
+from gpuwarden.kubernetes.client import ApiError
+from gpuwarden.kubernetes.dra import cdi, lingering
 from gpuwarden.kubernetes.dra.claims import read_claim, read_uses
+from gpuwarden.kubernetes.dra.limiting import places_of
 from gpuwarden.kubernetes.dra.parameters import parameters_for
 from gpuwarden.kubernetes.dra.parts import divide
 from gpuwarden.kubernetes.dra.publisher import Publisher
 from gpuwarden.kubernetes.dra.slices import Device, build_slices, left_for_claims
+from gpuwarden.kubernetes.dra.store import ClaimStore
 from gpuwarden.kubernetes.node_object import NodeObject
 from gpuwarden.kubernetes.requests import RefusalError
 from gpuwarden.model.booking import Booking, Room
 from gpuwarden.model.limits import Limits
 from gpuwarden.node.shared_card import SharedCard
-from kubernetes.dra import claim, config, pod_using
+from kubernetes.dra import claim, config, pod_using, pod_with
 
 GIB = 1 << 30
 CARD = Device(0, "GPU-A", "H100", 80 * GIB, 100, 80 * GIB)
@@ -32,6 +36,41 @@ STRICT = DialectSettings(allow_high_priority=False)
 
 def read(document):
     return read_claim(document, "n1", PLACES, STRICT)
+
+
+def test_cards_are_in_the_order_of_their_indexes_however_they_were_met():
+    node = Mock()
+    node.services.sharing.cards = {f"GPU-{n}": SharedCard(n, f"GPU-{n}") for n in (1, 0)}
+    assert [place.index for place in places_of(node)] == [0, 1]
+
+
+def test_a_container_is_not_confined_while_one_of_its_claims_is_unknown(tmp_path):
+    store = ClaimStore(tmp_path / "claims.json", None)
+    store.set_uses("pod", read_uses(pod_with("pod", main=["one", "other"])))
+    store.put(read(claim("one", "gpu-a")))
+    assert not store.is_known(("pod", "main"))
+    store.put(read(claim("other", "mig-c")))
+    assert store.is_known(("pod", "main"))
+
+
+@pytest.mark.parametrize(("label", "looks"), [("true", 1), ("paused-for-driver-upgrade", 3)])
+def test_the_agent_lingers_only_while_the_node_is_cleared_and_has_claims(
+    tmp_path, monkeypatch, label, looks
+):
+    cdi.write_specs(tmp_path, {"a": {}})
+
+    def nodes(*_, **__):
+        if api.call.call_count == 2:
+            raise ApiError("it is away")
+        if api.call.call_count == 3:
+            cdi.write_specs(tmp_path, {})
+        return {"items": [{"metadata": {"labels": {lingering.LABELS[1]: label}}}]}
+
+    api = Mock(call=AsyncMock(side_effect=nodes), close=AsyncMock())
+    monkeypatch.setattr(lingering.Api, "open", AsyncMock(return_value=api))
+    monkeypatch.setattr(lingering, "INTERVAL", 0)
+    asyncio.run(lingering.linger(KubernetesSettings(node="n1", cdi_folder=tmp_path)))
+    assert api.call.call_count == looks
 
 
 def test_what_others_have_booked_is_not_offered_and_what_claims_have_is():

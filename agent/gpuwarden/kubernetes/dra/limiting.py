@@ -4,19 +4,20 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from gpuwarden.errors import StoreError
 from gpuwarden.kubernetes.bookings import peak
-from gpuwarden.kubernetes.dra.claims import read_uses
-from gpuwarden.kubernetes.dra.parts import Parts, User, divide
+from gpuwarden.kubernetes.dra.claims import Claim, read_uses
+from gpuwarden.kubernetes.dra.parts import Parts, User, divide, limits_by_card
 from gpuwarden.kubernetes.dra.store import ClaimStore
 from gpuwarden.kubernetes.granting import Granting, Outcome
 from gpuwarden.kubernetes.pod_store import PodStore
 from gpuwarden.kubernetes.pods import Document, Pod, has_ended, uid_of
+from gpuwarden.kubernetes.requests import RefusalError
 from gpuwarden.kubernetes.watch import Follower
 from gpuwarden.model.booking import Booking
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
-from gpuwarden.model.limits import Limits
 from gpuwarden.model.tenant import PodRef
 from gpuwarden.node.node import Node
 from gpuwarden.node.occupancy import held_by
@@ -26,7 +27,24 @@ INTERVAL = 0.5
 
 
 def places_of(node: Node) -> list[SharedCard]:
-    return [place for card in node.services.sharing.cards.values() for place in card.places]
+    """By index, since the cards are met in whatever order NVML answers."""
+    cards = sorted(node.services.sharing.cards.values(), key=lambda card: card.index)
+    return [place for card in cards for place in card.places]
+
+
+def check_room(node: Node, claim: Claim) -> None:
+    """Raises RefusalError. A tenant outside Kubernetes may have come since the slice was read."""
+    sharing = node.services.sharing
+    for place in places_of(node):
+        shares = [share for share in claim.shares if share.key == place.key]
+        if not shares or sharing.dry_run or not sharing.settings(place.uuid).admission:
+            continue
+        room = sharing.room(place)
+        wanted = Booking.total(Booking(0, share.cores, share.memory) for share in shares)
+        if wanted.memory == place.memory_total:  # Without the gate, no claim can ask for less.
+            room = replace(room, unbooked_bytes=0)
+        if lacks := [room.describe_lack(each, wanted) for each in room.lacks(wanted, Booking())]:
+            raise RefusalError(f"it waits for room on {place.label}: {', '.join(lacks)}")
 
 
 class ClaimBookings:
@@ -63,10 +81,10 @@ class ClaimGranting(Granting):
     ) -> Outcome:
         if (pod.uid, name) not in self._store.parts:
             return super().review(pod, name, environment, visible)
-        by_card: dict[str, Limits] = {}
-        for part in self._parts()[pod.uid, name].values():
-            by_card.setdefault(part.card, part.limits)
+        by_card = limits_by_card(self._parts()[pod.uid, name].values())
         outcome = Outcome(next(iter(by_card.values())))
+        if self._store.is_known((pod.uid, name)):
+            outcome.granted = tuple(by_card)
         outcome.gpu_limits = {uuid: own for uuid, own in by_card.items() if own != outcome.limits}
         if pod.annotations:
             remark = f"{min(pod.annotations)[:80]} is ignored, since its claim gives its limits"

@@ -65,6 +65,16 @@ def divide(
     return parts
 
 
+def limits_by_card(parts: Iterable[Part]) -> dict[str, Limits]:
+    """One card's MIG instances share their limits, which must leave room for each part."""
+    most: dict[str, Part] = {}
+    for part in parts:
+        had = most.get(part.card, part)
+        cores = had.cores and part.cores and max(had.cores, part.cores)
+        most[part.card] = replace(had, cores=cores, memory=max(had.memory, part.memory))
+    return {card: part.limits for card, part in most.items()}
+
+
 def _divided(share: Share, users: Mapping[User, bool]) -> dict[User, Part]:
     # An init container runs before its pod's others, though beside its sidecars.
     by_pod: dict[str, list[bool]] = defaultdict(list)

@@ -8,13 +8,14 @@ from http import HTTPStatus
 from pathlib import Path
 
 from gpuwarden.errors import StoreError
+from gpuwarden.inject.hook import FOLDER
 from gpuwarden.kubernetes.client import Api, ApiError
 from gpuwarden.kubernetes.dra import API, cdi
 from gpuwarden.kubernetes.dra.claims import Claim, read_claim, results_on
-from gpuwarden.kubernetes.dra.limiting import places_of
+from gpuwarden.kubernetes.dra.limiting import check_room, places_of
 from gpuwarden.kubernetes.dra.store import ClaimStore
 from gpuwarden.kubernetes.health import Link
-from gpuwarden.kubernetes.injection import Injection
+from gpuwarden.kubernetes.injection import CARD_LIST, Injection
 from gpuwarden.kubernetes.pod_store import PodStore
 from gpuwarden.kubernetes.pods import Document, Grant, Pod, PodContainer
 from gpuwarden.kubernetes.requests import RefusalError
@@ -125,19 +126,24 @@ class Preparer:
         for old in list(self._store.claims.values()):
             if (old.namespace, old.name) == (namespace, name):  # Pods know a claim only by name.
                 self._store.remove(old.uid)
+        if not self._has_started(claim):
+            check_room(self._node, claim)
         self._store.put(claim)
+
+    def _has_started(self, claim: Claim) -> bool:
+        """As when our record of it was lost."""
+        users, pods = self._store.users(claim), self._pod_store.pods
+        tenants = self._node.services.registry.tenants.values()
+        return any(
+            each.pod and (each.pod.uid, each.pod.container) in users for each in tenants
+        ) or (any(uid in pods and name in pods[uid].ids for uid, name in users))
 
     async def _hand_over(self, uid: str, _namespace: str, _name: str) -> None:
         """Afresh each time, since a reboot may have moved the driver's files."""
         if (claim := self._store.claims.get(uid)) is None:
             raise RefusalError("it has been deleted")
         self._list_claims()
-        answers = {
-            request: await self._injection.for_container(
-                uid, PodContainer(name=request), self._visible(claim, request)
-            )
-            for request in claim.requests
-        }
+        answers = {request: await self._answer(claim, request) for request in claim.requests}
         spec, ids = cdi.build_spec(uid, answers)
         self._store.put(claim.model_copy(update={"spec": spec, "cdi_ids": ids}))
         try:
@@ -147,6 +153,22 @@ class Preparer:
             raise
         if not claim.spec:
             self._announce(claim)
+
+    async def _answer(self, claim: Claim, request: str) -> Document:
+        """Devices add up over a container's requests, but one list of cards hides the others.
+
+        So a request has a list only if that names every card of each of its users.
+        """
+        keys, users = self._visible(claim, request), self._store.users(claim, request)
+        is_whole = claim.is_private and all(
+            self._store.is_known(user) and self._store.parts[user].keys() == set(keys)
+            for user in users
+        )
+        answer = await self._injection.for_container(claim.uid, PodContainer(name=request), keys)
+        if not (users and is_whole):
+            listed = f"/{FOLDER}/{CARD_LIST}"
+            answer["mounts"] = [m for m in answer["mounts"] if m["container_path"] != listed]
+        return answer
 
     def _visible(self, claim: Claim, request: str) -> list[str]:
         """Of a container's several requests only one sets the variable, so each names all.

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from gpuwarden.kubernetes.dra.claims import Claim, Use
-from gpuwarden.kubernetes.dra.parts import Parts, divide
+from gpuwarden.kubernetes.dra.parts import Parts, User, divide
 from gpuwarden.model.validation import StrictModel
 from gpuwarden.node.stored.files import read_file, write_file
 
@@ -45,7 +45,7 @@ class ClaimStore:
             self.uses = {uid: own for uid, own in (self.uses | {pod_uid: uses}).items() if own}
             self._changed()
 
-    def users(self, claim: Claim, request: str | None = None) -> set[tuple[str, str]]:
+    def users(self, claim: Claim, request: str | None = None) -> set[User]:
         shares = [share for share in claim.shares if request in (None, share.request)]
         return {
             (uid, use.container)
@@ -53,6 +53,12 @@ class ClaimStore:
             for use in own
             if any(use.covers(claim, share) for share in shares)
         }
+
+    def is_known(self, user: User) -> bool:
+        """Whether we have all its claims. Another may be unread yet, or another driver's."""
+        shares = [(claim, share) for claim in self.claims.values() for share in claim.shares]
+        own = (use for use in self.uses.get(user[0], ()) if use.container == user[1])
+        return all(any(use.covers(*each) for each in shares) for use in own)
 
     async def save(self) -> None:
         """Raises StoreError. It writes only after a change."""
