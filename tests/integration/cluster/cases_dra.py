@@ -161,6 +161,7 @@ def check_claims_outlast_the_kubelet(cluster, release, pods):
     try:
         cluster.await_that(lambda: "deletionTimestamp" in release.pod()["metadata"])
         time.sleep(3)  # An agent that did not linger would have gone by now.
+        assert specs(cluster) and release.pod()
         pods.delete_all()
         cluster.await_that(lambda: not specs(cluster))
         cluster.await_that(lambda: not release.pod())
