@@ -11,7 +11,7 @@ PROTOS := agent/gpuwarden/kubernetes/protos
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I $(PROTOS) $(sort $(wildcard $(PROTOS)/*.proto))
 
 .PHONY: all native demo fetch bytecode test test-quick native-sanitized test-sanitized \
-  soak scale many-rules many-nodes waiting-pods failed-pods fairness usage upgrade \
+  soak scale many-rules many-nodes many-claims waiting-pods failed-pods fairness usage upgrade \
   lint format docs protos wheel clean
 
 all: native
@@ -79,6 +79,9 @@ many-rules: native
 
 many-nodes: native
 	$(STRESS).many_nodes
+
+many-claims: native
+	$(STRESS).many_claims
 
 waiting-pods: native
 	$(STRESS).waiting_pods
