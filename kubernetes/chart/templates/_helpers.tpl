@@ -58,13 +58,23 @@ app.kubernetes.io/name: {{ (first .).Chart.Name }}-{{ last . }}
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 {{- end }}
 
+{{/* Repeats values.yaml, which `helm upgrade --reuse-values` takes from the older chart. */}}
+{{- define "gpuwarden.extenderValues" -}}
+{{- $given := deepCopy (.Values.extender | default dict) }}
+{{- $image := merge ($given.schedulerImage | default dict) (dict "repository" "registry.k8s.io/kube-scheduler") }}
+{{- $resources := dig "resources" (dict "requests" (dict "cpu" "100m" "memory" "256Mi")) $given }}
+{{- $empty := dict "nodeSelector" dict "tolerations" list }}
+{{- toJson (mergeOverwrite $empty $given (dict "schedulerImage" $image "resources" $resources)) }}
+{{- end }}
+
 {{/* What the pods of the extender and of its scheduler have in common. */}}
 {{- define "gpuwarden.placementPod" -}}
+{{- $extender := include "gpuwarden.extenderValues" . | fromJson -}}
 priorityClassName: {{ .Values.priorityClassName | replace "system-node-" "system-cluster-" | quote }}
 enableServiceLinks: false
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-nodeSelector: {{ toJson .Values.extender.nodeSelector }}
-tolerations: {{ toJson .Values.extender.tolerations }}
+nodeSelector: {{ toJson $extender.nodeSelector }}
+tolerations: {{ toJson $extender.tolerations }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -73,7 +83,7 @@ securityContext:
 
 {{- define "gpuwarden.placementContainer" -}}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-resources: {{ toJson .Values.extender.resources }}
+resources: {{ toJson (include "gpuwarden.extenderValues" . | fromJson).resources }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

@@ -1,4 +1,4 @@
-{{- if .Values.extender.enabled }}
+{{- if (.Values.extender).enabled }}
 {{- if ne .Values.config.kubernetes.mode "plugin" }}
   {{- fail "extender.enabled is only for config.kubernetes.mode plugin" }}
 {{- end }}

@@ -26,14 +26,14 @@ extenders:
       caData: {{ get (include "gpuwarden.extenderTls" . | fromJson) "tls.crt" }}
 {{- end }}
 
-{{- if .Values.extender.enabled }}
+{{- if (.Values.extender).enabled }}
 {{- $name := printf "%s-scheduler" (include "gpuwarden.name" .) }}
 {{- $namespace := .Release.Namespace }}
 {{- $labels := include "gpuwarden.partLabels" (list . "scheduler") | fromYaml | toJson }}
 {{- $kept := printf "labels: %s, annotations: {helm.sh/resource-policy: keep}" $labels }}
 {{- $local := printf "{name: %s, namespace: %q, %s}" $name $namespace $kept }}
 {{- $subjects := printf "[{kind: ServiceAccount, name: %s, namespace: %q}]" $name $namespace }}
-{{- $image := .Values.extender.schedulerImage }}
+{{- $image := (include "gpuwarden.extenderValues" . | fromJson).schedulerImage }}
 {{- /* A managed cluster's version has a suffix, such as -gke.100, that no image has. */}}
 {{- $version := regexFind `^v\d+\.\d+\.\d+` .Capabilities.KubeVersion.Version }}
 apiVersion: v1

@@ -1,0 +1,65 @@
+image:
+  # No image is published. Build kubernetes/Containerfile, and name your copy here.
+  repository: localhost/gpuwarden
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The agent's config file, as YAML; any of its sections can be added. The permissions, mounts and
+# probes follow from it, and a change restarts the agents one node at a time.
+config:
+  kubernetes:
+    # plugin: be the device plugin. follow: enforce what HAMi's or Volcano's scheduler assigned.
+    mode: plugin
+    # Or spread. It chooses among a node's cards; kubernetes/scheduler.yaml chooses among nodes.
+    placement: binpack
+    follow_mig_label: false
+  containers:
+    # The host's /run. Under k3s, /proc/1/root/run/k3s.
+    run_folder: /proc/1/root/run
+  prometheus:
+    # "::" where pods have only IPv6.
+    host: 0.0.0.0
+    port: 9394
+
+# For `gpuwarden agent`, such as --dry-run or --simulate.
+extraArgs: []
+extraEnv: []
+
+# The server itself is config.influxdb.url.
+influxdb:
+  # A Secret of yours, whose token can be replaced with no restart.
+  existingSecret: ""
+  tokenKey: token
+  # The key in that Secret of the server's certificate authority, if it is a private one.
+  caKey: ""
+  # Or a token for the chart to put in a Secret.
+  token: ""
+
+# A ConfigMap of the dashboards, for the sidecar of Grafana's chart.
+dashboards:
+  enabled: false
+  # The release's, if empty.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+
+kubeletFolder: /var/lib/kubelet
+# Needed where NVIDIA's runtime is not the default one.
+runtimeClassName: ""
+priorityClassName: system-node-critical
+# Name the GPU nodes: without NVML the agent does not start.
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - key: nvidia.com/gpu
+    operator: Exists
+    effect: NoSchedule
+podLabels: {}
+podAnnotations: {}
+# No limits: an agent that is throttled or killed leaves paused tenants waiting.
+resources:
+  requests:
+    cpu: 200m
+    memory: 256Mi
