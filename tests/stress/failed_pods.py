@@ -69,10 +69,34 @@ def measure(cluster: Cluster, release: Release, seconds: float) -> bool:
     return max(failed.values()) <= MOST_FAILED and max(starts) <= LONGEST_START and not written
 
 
+def bursts(cluster: Cluster, release: Release, seconds: float) -> bool:
+    """Replicas that are bound before the agent has refused the first."""
+    pods, failed = Pods(cluster), []
+    other_type = {"nvidia.com/use-gputype": "V100"}
+    sets = {
+        "10 whole-card replicas": Deployment(cluster, container({"nvidia.com/gpu": 1}), 10),
+        "2 replicas for another type": Deployment(
+            cluster, container(hami(10, 1000)), 2, other_type
+        ),
+    }
+    for name, each in sets.items():
+        with each:
+            time.sleep(seconds / 2)
+            beside = pods.create("beside", container(hami(20, 2000)))
+            time.sleep(seconds / 2)
+            counts = {phase: each.count(phase) for phase in ("Running", "Pending", "Failed")}
+            print(f"{name}: {counts}; a later pod is {beside.status()['phase']}", flush=True)
+            failed.append(counts["Failed"])
+        pods.delete_all()
+        cluster.await_that(lambda each=each: not each.pods(), release.log)
+    return max(failed) <= MOST_FAILED
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=300)
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--bursts", action="store_true", help=bursts.__doc__)
+    options = parser.parse_args()
     with closing(Machine()) as machine, tempfile.TemporaryDirectory() as folder:
         machine.boot()
         cluster = Cluster(machine)
@@ -81,7 +105,7 @@ def main() -> int:
         release = Release(cluster)
         release.configure()
         print("the cluster is up", flush=True)
-        return not measure(cluster, release, seconds)
+        return not (bursts if options.bursts else measure)(cluster, release, options.seconds)
 
 
 if __name__ == "__main__":

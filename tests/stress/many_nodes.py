@@ -4,18 +4,17 @@ import argparse
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from itertools import islice
 
 from cluster import extender
 from cluster.cluster import Cluster
 from cluster.pods import PODS, container, hami
 from gpuwarden.discovery.dialects import DialectSettings
-from gpuwarden.kubernetes.bookings import booking_of
 from gpuwarden.kubernetes.extender.report import ANNOTATION, Report
-from gpuwarden.kubernetes.placement import Offer, place
+from gpuwarden.kubernetes.placement import Offer
 from gpuwarden.kubernetes.pods import Pod, read_pod
-from gpuwarden.kubernetes.requests import RefusalError, request_of
+from gpuwarden.kubernetes.requests import RefusalError
+from gpuwarden.kubernetes.trials import Trial
 from gpuwarden.model.booking import Booking, Room
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
 from gpuwarden.model.limits import Limits
@@ -25,6 +24,7 @@ from stress.fake_nodes import CARD_MIB, CARDS, POD_SPEC, Ask
 
 PATIENCE = 90
 EMPTY = Room(EffectiveGpuSettings({}), CARD_MIB * MIB, Booking())
+RULES = "binpack", Limits(), DialectSettings()
 
 
 class PluginNode:
@@ -32,7 +32,8 @@ class PluginNode:
 
     def __init__(self, cluster: Cluster, name: str) -> None:
         self._cluster, self._name = cluster, name
-        self._rooms = dict.fromkeys(fake_nodes.cards_of(name), EMPTY)
+        offers = [Offer(n, uuid, EMPTY) for n, uuid in enumerate(fake_nodes.cards_of(name))]
+        self._trial = Trial(offers, *RULES)
         self._pods: list[Pod] = []
         fake_nodes.create_node(cluster, name, hami(100 * CARDS, CARD_MIB * CARDS, 64 * CARDS))
         self._publish()
@@ -40,21 +41,13 @@ class PluginNode:
     def admit(self, document: dict) -> list[str]:
         """Returns the pod's cards. Raises RefusalError."""
         pod = read_pod(document)
-        request = request_of(pod, pod.containers[0], DialectSettings(), Limits())
-        grants = place([request], self._offers(), "binpack", Limits())
-        for uuid, limits in grants["main"].cards.items():
-            room = self._rooms[uuid]
-            more = booking_of(limits, Limits(), room.settings, room.card_bytes)
-            self._rooms[uuid] = replace(room, booked=Booking.total([room.booked, more]))
+        grants, self._trial = self._trial.place(pod), self._trial.beside(pod)
         self._pods.append(pod.model_copy(update={"grants": grants}))
         self._publish()
         return list(grants["main"].cards)
 
-    def _offers(self) -> list[Offer]:
-        return [Offer(index, *card) for index, card in enumerate(self._rooms.items())]
-
     def _publish(self) -> None:
-        report = Report.of(self._offers(), self._pods, "binpack", Limits(), DialectSettings())
+        report = Report.of(self._trial.offers, self._pods, *RULES)
         patch = {"metadata": {"annotations": {ANNOTATION: report.text()}}}
         self._cluster.api.request("PATCH", f"/api/v1/nodes/{self._name}/status", patch)
 

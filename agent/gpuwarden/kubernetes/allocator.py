@@ -10,6 +10,7 @@ from gpuwarden.kubernetes import arrivals
 from gpuwarden.kubernetes.arrivals import Arrivals
 from gpuwarden.kubernetes.injection import Injection
 from gpuwarden.kubernetes.offers import card_of
+from gpuwarden.kubernetes.placement import MisfitError
 from gpuwarden.kubernetes.pod_store import PodStore
 from gpuwarden.kubernetes.pods import Document, Grant, Pod
 from gpuwarden.kubernetes.refusals import MOST_FAILURES
@@ -79,8 +80,7 @@ class Allocator:
                 answer = await self._injection.for_container(pod.uid, container, list(grant.cards))
                 await self._note(pod.uid, container.name, resource, devices)
             except RefusalError as error:
-                if not await self._refuse(pod, str(error)):
-                    raise
+                await self._refuse(pod, error)
                 await self._note(pod.uid, container.name, resource, devices)
                 return PARKED
         if not grant.devices:
@@ -93,8 +93,7 @@ class Allocator:
         registry = self._node.services.registry
         async with registry.changing:  # So that `gpuwarden run` cannot take the same room.
             pod = self._still_there(pod.uid)
-            trial = self._stock.trial()
-            grants = trial.place(pod, trial.offers)
+            grants = self._stock.trial().place(pod)
             self._pod_store.put(pod.model_copy(update={"grants": grants}))
         self._tenancy.pod_changed(pod.uid)
         return self._pod_store.pods[pod.uid]
@@ -115,12 +114,12 @@ class Allocator:
             raise RefusalError("the pod has been deleted")
         return self._pod_store.pods[uid]
 
-    async def _refuse(self, pod: Pod, why: str) -> bool:
-        """Returns whether the pod is parked: admitted with no card, so that none replaces it."""
+    async def _refuse(self, pod: Pod, error: RefusalError) -> None:
+        """Raises RefusalError, or parks the pod: admits it with no card, so none replaces it."""
         pod = self._pod_store.pods.get(pod.uid, pod)
         is_known = pod.uid in self._pod_store.pods
         is_hopeless = is_known and pod.controller is not None and self._is_hopeless(pod)
-        grants = {}
+        why, grants = str(error), {}
         if is_hopeless:
             why += "; it can never start, and stays Pending until it is deleted"
             had = {name: grant.devices for name, grant in pod.grants.items()}
@@ -128,17 +127,20 @@ class Allocator:
             grants = {name: Grant(cards={}, devices=had.get(name, {})) for name in asking}
         else:
             self._arrivals.refused.add(pod.uid)
+            if isinstance(error, MisfitError):
+                why += f"; {error.advice}"
         if is_known:
             self._pod_store.put(pod.model_copy(update={"grants": grants}))
         self._node.services.events.record("pod_refused", why, pod=pod.ref())
-        if is_known and pod.controller and not is_hopeless:
-            await self._stock.hold(pod)
-        return is_hopeless
+        if not is_hopeless:
+            if is_known and pod.controller:
+                await self._stock.hold(pod)
+            raise RefusalError(why)
 
     def _is_hopeless(self, pod: Pod) -> bool:
         """Whether holding a total would be of no use, or do harm."""
         try:
-            self._stock.requests(pod)
+            self._stock.trial().requests(pod)
         except RefusalError:
             return True  # A mistake, which every node would find.
         if pod.grants:  # It had room, so the cause is its spec or a passing fault.

@@ -15,6 +15,14 @@ from gpuwarden.model.limits import Limits
 Placement = Literal["binpack", "spread"]
 
 
+class MisfitError(RefusalError):
+    """Says what the cards lack. The advice is only for a pod that has failed of it."""
+
+    def __init__(self, why: str, advice: str) -> None:
+        super().__init__(why)
+        self.advice = advice
+
+
 @dataclass(frozen=True)
 class Offer:
     """One card, as the plugin sees it."""
@@ -129,7 +137,7 @@ def place(
         }
         fitting = sorted((offer for offer in offers if not lacks[offer.index]), key=preference)
         if len(fitting) < request.cards:
-            raise RefusalError(_refusal(request, offers, lacks))
+            raise _refusal(request, offers, lacks)
         if request.wishes.one_numa_node:
             fitting = _on_one_numa_node(request, fitting)
         draft.cards[request.container.name] = fitting[: request.cards]
@@ -154,19 +162,25 @@ def _on_one_numa_node(request: Request, fitting: Sequence[Offer]) -> list[Offer]
     )
 
 
-def _refusal(request: Request, offers: Sequence[Offer], lacks: Mapping[int, list[str]]) -> str:
+def _refusal(
+    request: Request, offers: Sequence[Offer], lacks: Mapping[int, list[str]]
+) -> RefusalError:
     name, count = request.container.name, request.cards
     if count > len(lacks):
-        return f"container {name} asks for {count} GPU(s), and the node offers {len(lacks)}"
+        return RefusalError(
+            f"container {name} asks for {count} GPU(s), and the node offers {len(lacks)}"
+        )
     facts = "; ".join(f"on GPU {index}: {', '.join(why)}" for index, why in lacks.items() if why)
     wanted = sum(not request.wishes.rules_out(offer.uuid, offer.model) for offer in offers)
     if count > wanted:
-        return (
+        return MisfitError(
             f"container {name} asks for {count} GPU(s), and its annotations allow {wanted} of this "
-            f"node's ({facts}); give it a nodeSelector for the nodes that have such cards"
+            f"node's ({facts})",
+            "give it a nodeSelector for the nodes that have such cards",
         )
     what = "no single GPU has" if count == 1 else f"fewer than {count} GPUs have"
-    return (
-        f"{what} room for container {name} ({facts}); the scheduler counts only the node's "
-        "totals, so ask for less, or create the pod again once another has ended"
+    return MisfitError(
+        f"{what} room for container {name} ({facts})",
+        "the scheduler counts only the node's totals, so ask for less, or create the pod again "
+        "once another has ended",
     )

@@ -15,11 +15,10 @@ from gpuwarden.discovery.dialects import BLOCK
 from gpuwarden.errors import StoreError
 from gpuwarden.kubernetes.headroom import Headroom
 from gpuwarden.kubernetes.offers import SEPARATOR, Offers, card_of
-from gpuwarden.kubernetes.placement import Offer, Placement, place
+from gpuwarden.kubernetes.placement import Offer, Placement
 from gpuwarden.kubernetes.pod_store import PodStore
-from gpuwarden.kubernetes.pods import Grant, Pod
+from gpuwarden.kubernetes.pods import Pod
 from gpuwarden.kubernetes.refusals import Refusals, load
-from gpuwarden.kubernetes.requests import Request, request_of
 from gpuwarden.kubernetes.resources import Resource, of_dialects
 from gpuwarden.kubernetes.steady import Steady
 from gpuwarden.kubernetes.swapping import within_swap_space
@@ -56,19 +55,13 @@ class Stock:
         self._headroom = Headroom(name, self.refusals, self.waiting, self._tell)
         self._steady: dict[str, Steady] = defaultdict(Steady)
 
-    def requests(self, pod: Pod) -> list[Request]:
-        """Raises RefusalError."""
-        settings, default = self._node.containers.settings, self._node.services.registry.default
-        asking = (container for container in pod.containers if container.wants_cards)
-        return [request_of(pod, each, settings, default) for each in asking]
-
     def trial(self) -> Trial:
-        default = self._node.services.registry.default
+        default, dialects = self._node.services.registry.default, self._node.containers.settings
+        return Trial(self._offers.now(), self._placement, default, dialects)
 
-        def placing(pod: Pod, offers: Sequence[Offer]) -> dict[str, Grant]:
-            return place(self.requests(pod), offers, self._placement, default)
-
-        return Trial(self._offers.now(), placing, default)
+    def offers(self) -> list[Offer]:
+        """As they are published, so that memory that wobbles makes no write."""
+        return self._steadied(self.trial())
 
     def count(self) -> tuple[dict[str, int], dict[str, Devices]]:
         """Each total is what this node's pods request of it, and the headroom.

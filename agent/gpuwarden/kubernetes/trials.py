@@ -3,25 +3,36 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from gpuwarden.discovery.dialects import DialectSettings
 from gpuwarden.kubernetes.bookings import booking_of, peak
-from gpuwarden.kubernetes.placement import Offer
+from gpuwarden.kubernetes.placement import Offer, Placement, place
 from gpuwarden.kubernetes.pods import Grant, Pod
-from gpuwarden.kubernetes.requests import RefusalError
+from gpuwarden.kubernetes.requests import RefusalError, Request, request_of
 from gpuwarden.model.booking import Booking
 from gpuwarden.model.limits import Limits
-
-Place = Callable[[Pod, Sequence[Offer]], dict[str, Grant]]
 
 
 @dataclass(frozen=True)
 class Trial:
+    """The agent and the extender both decide by this."""
+
     offers: Sequence[Offer]
-    place: Place
+    placement: Placement
     default: Limits
+    dialects: DialectSettings
+
+    def requests(self, pod: Pod) -> list[Request]:
+        """Raises RefusalError."""
+        asking = (container for container in pod.containers if container.wants_cards)
+        return [request_of(pod, each, self.dialects, self.default) for each in asking]
+
+    def place(self, pod: Pod) -> dict[str, Grant]:
+        """Raises RefusalError."""
+        return place(self.requests(pod), self.offers, self.placement, self.default)
 
     def refusal(self, pod: Pod) -> str | None:
         try:
-            self.place(pod, self.offers)
+            self.place(pod)
         except RefusalError as error:
             return str(error)
         return None
@@ -41,10 +52,12 @@ class Trial:
 
     def beside(self, pod: Pod) -> "Trial":
         """Raises RefusalError."""
-        grants = self.place(pod, self.offers)
+        grants = self.place(pod)
         return self._rebooked(pod, grants, lambda had, more: Booking.total([had, more]))
 
     def without(self, pod: Pod) -> "Trial":
+        if pod.fractions.is_reservation:  # KAI's fractions stay on its card, so count on nothing.
+            return self
         return self._rebooked(pod, pod.grants, Booking.beyond)
 
     def emptied(self) -> "Trial":
@@ -71,4 +84,5 @@ class Trial:
             )
             return replace(offer, room=replace(room, booked=change(room.booked, own)))
 
-        return replace(self, offers=[rebook(offer) for offer in self.offers])
+        cards = {uuid for grant in grants.values() for uuid in grant.cards}
+        return replace(self, offers=[rebook(o) if o.uuid in cards else o for o in self.offers])

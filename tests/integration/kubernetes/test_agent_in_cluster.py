@@ -230,7 +230,7 @@ def test_a_pod_that_could_never_fit_is_held_off_or_parked_across_a_restart(rig, 
     eventually(lambda: kubelet.healthy() and headroom() > 50000, 20)
     api.put("pods", running := pod("running", hami(10, 1000)))
     kubelet.admit(running)
-    with pytest.raises(grpc.RpcError, match="no single GPU"):
+    with pytest.raises(grpc.RpcError, match=r"no single GPU.*ask for less"):
         kubelet.admit(refused := replica("refused", 0))
     eventually(lambda: headroom() == 40960)
     refused["status"]["phase"] = "Failed"

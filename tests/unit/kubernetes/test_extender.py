@@ -16,6 +16,7 @@ from gpuwarden.kubernetes.extender.ledger import BUSY, PROMISE_SECONDS, Ledger
 from gpuwarden.kubernetes.extender.report import ANNOTATION, LONGEST, Report
 from gpuwarden.kubernetes.placement import Offer
 from gpuwarden.kubernetes.pods import read_pod
+from gpuwarden.kubernetes.trials import Trial
 from gpuwarden.model.booking import Booking, Room
 from gpuwarden.model.entitlement import Policy
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
@@ -53,15 +54,12 @@ def ledger_of(offers, clock=lambda: 0.0) -> Ledger:
     return ledger
 
 
-def test_a_report_reads_back_as_it_was_and_ignores_wobbles():
+def test_a_report_reads_back_as_it_was():
     settings = EffectiveGpuSettings({"policy": "api"}, Policy.ELASTIC, max_tenants=3)
     default = Limits(cores=20, memory=parse_size("50%"))
-    one, other = (
-        report(cards(10, 20, settings=settings, unbooked_bytes=n * MIB), default=default).text()
-        for n in (300, 302)
-    )
-    read = Report.read(one)
-    assert one == other == read.text()
+    text = report(cards(10, 20, settings=settings, unbooked_bytes=MIB), default=default).text()
+    read = Report.read(text)
+    assert text == read.text()
     assert (read.default, read.offers[1].room.booked.memory) == (default, 20 * MIB)
     assert read.offers[0].room.settings.policy is Policy.ELASTIC
 
@@ -110,10 +108,47 @@ def test_the_agent_admits_all_that_was_promised_in_any_order(seed):
             arriving.append(new)
         if arriving and chance.random() < 0.4:
             admitted.append(arriving.pop(chance.randrange(len(arriving))))
-            offers = report(offers).after(admitted[-1], offers)
+            offers = report(offers).trial().beside(admitted[-1]).offers
             if chance.random() < 0.7:
                 ledger.reported("node", report(offers, *admitted))
     assert len(admitted) >= len(offers)
+
+
+WISHES = [
+    {},
+    {"nvidia.com/use-gputype": "A100"},
+    {"nvidia.com/nouse-gpuuuid": "GPU-0,GPU-3"},
+    {"nvidia.com/numa-bind": "true"},
+    {"hami.io/gpu-scheduler-policy": "spread"},
+    {"hami.io/gpu-scheduler-policy": "mutex"},
+    {"gpuwarden.io/swap": "true", "gpuwarden.io/memory_request": "2Gi"},
+]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_it_decides_from_the_annotation_as_the_agent_does(seed):
+    chance, ledger = random.Random(seed), Ledger(lambda: 0.0)
+    room = replace(EMPTY, card_bytes=40000 * MIB, swap_space=20000 * MIB)
+    offers = [
+        Offer(n, f"GPU-{n}", room, model=("A100", "T4")[n % 2], numa=n // 2) for n in range(4)
+    ]
+    default = Limits(swap=True) if seed % 2 else Limits()
+    agent, admitted, refused = Trial(offers, "binpack", default, DialectSettings()), [], 0
+    for number in range(30):
+        if number % 3 == 0:  # In between, it has only its own sums to go by.
+            text = report(agent.offers, *admitted, default=default).text()
+            ledger.reported("node", Report.read(text))
+        container = documents.hami(1, chance.randint(5000, 25000))
+        container["resources"]["limits"]["nvidia.com/gpu"] = str(chance.choice((1, 1, 2)))
+        new = read_pod(documents.pod(f"pod-{number}", container, annotations=chance.choice(WISHES)))
+        why = agent.refusal(new)
+        assert ledger.lacks(new, ["node"]).get("node") == why
+        refused += bool(why)
+        if not why:
+            agent = agent.beside(new)
+            admitted.append(new)
+            ledger.bound(new, "node")
+    assert admitted and refused
 
 
 @pytest.mark.parametrize("text", ["{", '{"version":2,"offers":[],"pods":[]}', " " * (LONGEST + 1)])

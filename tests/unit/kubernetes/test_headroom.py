@@ -6,10 +6,10 @@ import pytest
 
 from gpuwarden.discovery.dialects import DialectSettings
 from gpuwarden.kubernetes.headroom import PREEMPTION_PATIENCE, Headroom
-from gpuwarden.kubernetes.placement import Offer, place
+from gpuwarden.kubernetes.kai import GROUP
+from gpuwarden.kubernetes.placement import Offer
 from gpuwarden.kubernetes.pods import read_pod
 from gpuwarden.kubernetes.refusals import GRACE, MOST_FAILURES, PERIOD, Refusals, load
-from gpuwarden.kubernetes.requests import request_of
 from gpuwarden.kubernetes.steady import MEMORY, STEP, Steady
 from gpuwarden.kubernetes.trials import Trial
 from gpuwarden.kubernetes.waiting import Waiting
@@ -31,11 +31,6 @@ def replica(name, *containers, priority=0):
     return document
 
 
-def placing(each, offers):
-    requests = [request_of(each, c, DialectSettings(), Limits()) for c in each.containers]
-    return place(requests, offers, "spread", Limits())
-
-
 class Site:
     def __init__(self, path):
         self.refusals, self.waiting, self.told = Refusals(path, [], 0), Waiting(), []
@@ -49,9 +44,9 @@ class Site:
         """With those pods on two cards."""
         settings = EffectiveGpuSettings({})
         offers = [Offer(n, str(n), Room(settings, CARD * MIB, Booking())) for n in (0, 1)]
-        trial, placed = Trial(offers, placing, Limits()), []
+        trial, placed = Trial(offers, "spread", Limits(), DialectSettings()), []
         for each in map(read_pod, running):
-            placed.append(each.model_copy(update={"grants": placing(each, trial.offers)}))
+            placed.append(each.model_copy(update={"grants": trial.place(each)}))
             trial = trial.beside(each)
         free = {
             GPU: [0 if each.is_full else 64 for each in trial.offers],
@@ -75,6 +70,7 @@ def test_a_refused_kind_is_kept_out_told_once_and_let_in_as_far_as_it_fits(site)
     assert site.shown(*BIG) == site.shown(*BIG) == {GPU: 128, CORES: 180, MEM: 10000}
     [(told, why)] = site.told
     assert told.name == "set-2" and "GPU 0: 15000 MiB" in why and "GPU 1: 15000 MiB" in why
+    assert "create the pod" not in why
     assert site.shown(BIG[0])[MEM] // 15000 == 2  # The totals alone would let in three.
 
 
@@ -126,6 +122,15 @@ def test_no_preemption_is_invited_that_might_not_make_room(site, whole, small):
     running += [replica("small", hami(10, 1000), priority=small)]
     site.waiting.put(replica("urgent", hami(30, 20000), priority=9))
     assert site.shown(*running) == {GPU: 64, CORES: 80, MEM: 9000}
+
+
+def test_no_preemption_is_invited_of_a_pod_that_holds_a_card_for_kai(site):
+    reservation = replica("gpu-reservation", hami())
+    reservation["metadata"] |= {"namespace": "kai-reservation", "labels": {GROUP: "a"}}
+    assert read_pod(reservation).fractions.is_reservation
+    site.waiting.put(replica("urgent", hami(30, 20000), priority=9))
+    shown = site.shown(reservation, replica("peer", hami(10, 30000), priority=9))
+    assert shown == {GPU: 64, CORES: 90, MEM: 10000}
 
 
 def test_memory_in_use_is_published_by_its_peak():

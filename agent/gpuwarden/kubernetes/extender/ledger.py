@@ -6,9 +6,9 @@ from contextlib import suppress
 from itertools import permutations
 
 from gpuwarden.kubernetes.extender.report import Report, mark
-from gpuwarden.kubernetes.placement import Offer
 from gpuwarden.kubernetes.pods import Pod
 from gpuwarden.kubernetes.requests import RefusalError
+from gpuwarden.kubernetes.trials import Trial
 
 # A binding that was allowed, and has not been seen by then, has failed.
 PROMISE_SECONDS = 30.0
@@ -28,7 +28,7 @@ class _Node:
         self.report: Report | None = None
         self.pods: dict[str, Pod] = {}  # bound or promised, by UID
         self.verdicts: dict[str, str | None] = {}  # by shape
-        self.left: list[Offer] | None = None
+        self.left: Trial | None = None
 
     def changed(self) -> None:
         self.verdicts, self.left = {}, None
@@ -103,19 +103,14 @@ class Ledger:
         if (report := node.report) is None:
             return None
         if node.left is None:
-            node.left = report.offers
+            node.left = report.trial()
             for other in node.arriving(report):
                 with suppress(RefusalError):  # The agent will refuse it, so it takes nothing.
-                    node.left = report.after(other, node.left)
+                    node.left = node.left.beside(other)
         if shape not in node.verdicts:
             if len(node.verdicts) >= MOST_VERDICTS:
                 node.verdicts.clear()
-            try:
-                report.after(pod, node.left)
-                node.verdicts[shape] = None
-            except RefusalError as error:
-                # The advice that follows is for a pod that has failed.
-                node.verdicts[shape] = str(error).partition("; the scheduler counts")[0]
+            node.verdicts[shape] = node.left.refusal(pod)
         return node.verdicts[shape]
 
 
@@ -123,9 +118,9 @@ def _fit_in_any_order(report: Report, pods: Sequence[Pod]) -> bool:
     by_shape = {_shape(pod): pod for pod in pods}
     try:
         for order in set(permutations(map(_shape, pods))):
-            offers = report.offers
+            trial = report.trial()
             for shape in order:
-                offers = report.after(by_shape[shape], offers)
+                trial = trial.beside(by_shape[shape])
     except RefusalError:
         return False
     return True

@@ -7,18 +7,13 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field
 
 from gpuwarden.discovery.dialects import DialectSettings
-from gpuwarden.kubernetes.bookings import booking_of, peak
-from gpuwarden.kubernetes.placement import Offer, Placement, place
+from gpuwarden.kubernetes.placement import Offer, Placement
 from gpuwarden.kubernetes.pods import Pod
-from gpuwarden.kubernetes.requests import request_of
-from gpuwarden.model.booking import Booking
+from gpuwarden.kubernetes.trials import Trial
 from gpuwarden.model.limits import Limits
-from gpuwarden.text import MIB
 
 ANNOTATION = "gpuwarden.io/room"
 LONGEST = 64 * 1024
-# Memory outside any cap is measured, and each wobble would be a write.
-STEP = 256 * MIB
 
 
 def mark(uid: str) -> str:
@@ -50,7 +45,7 @@ class Report(BaseModel):
         counted = (pod for pod in pods if wants_cards(pod) and (pod.grants or pod.is_admitted))
         return cls(
             version=1,
-            offers=[_steady(offer) for offer in offers],
+            offers=[_without_sources(offer) for offer in offers],
             pods=sorted(mark(pod.uid) for pod in counted),
             placement=placement,
             default=default,
@@ -69,29 +64,10 @@ class Report(BaseModel):
     def text(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
 
-    def after(self, pod: Pod, offers: Sequence[Offer]) -> list[Offer]:
-        """The offers once the agent has admitted the pod. Raises RefusalError."""
-        asking = [container for container in pod.containers if container.wants_cards]
-        requests = [request_of(pod, each, self.dialects, self.default) for each in asking]
-        grants = place(requests, offers, self.placement, self.default)
-
-        def booked(offer: Offer) -> Offer:
-            room = offer.room
-            parts = [
-                (each.lasts, booking_of(limits, self.default, room.settings, room.card_bytes))
-                for each in asking
-                if (limits := grants[each.name].cards.get(offer.uuid)) is not None
-            ]
-            if not parts:
-                return offer
-            total = Booking.total([room.booked, peak(parts)])
-            return replace(offer, room=replace(room, booked=total))
-
-        return [booked(offer) for offer in offers]
+    def trial(self) -> Trial:
+        return Trial(self.offers, self.placement, self.default, self.dialects)
 
 
-def _steady(offer: Offer) -> Offer:
+def _without_sources(offer: Offer) -> Offer:
     room = offer.room
-    unbooked = -(-room.unbooked_bytes // STEP) * STEP
-    settings = replace(room.settings, sources={})
-    return replace(offer, room=replace(room, settings=settings, unbooked_bytes=unbooked))
+    return replace(offer, room=replace(room, settings=replace(room.settings, sources={})))
