@@ -121,7 +121,7 @@ class Allocator:
         is_hopeless = is_known and pod.controller is not None and self._is_hopeless(pod)
         why, grants = str(error), {}
         if is_hopeless:
-            why += "; it can never start, and stays Pending until it is deleted"
+            why += "; it can never start here, and stays Pending until it is deleted"
             had = {name: grant.devices for name, grant in pod.grants.items()}
             asking = (each.name for each in pod.containers if each.wants_cards)
             grants = {name: Grant(cards={}, devices=had.get(name, {})) for name in asking}
@@ -148,7 +148,8 @@ class Allocator:
         # The scheduler would evict one pod after another for it, in vain.
         others = (each for each in self._pod_store.pods.values() if each.grants)
         outranks = any(each.priority < pod.priority for each in others)
-        return outranks and not self._stock.trial().emptied().fits(pod)
+        does_harm = outranks or self._stock.has_given_way(pod)
+        return does_harm and not self._stock.trial().emptied().fits(pod)
 
     def _described(self, grant: Grant) -> str:
         known = self._node.services.sharing.cards

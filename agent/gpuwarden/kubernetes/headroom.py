@@ -28,9 +28,11 @@ class Headroom:
         self._node, self._refusals, self._waiting, self._tell = node, refusals, waiting, tell
         self._told: set[str] = set()
         self._invited_at: dict[str, float] = {}
+        self.lifted: set[str] = set()  # the kinds whose hold has had to give way to another pod
 
     def of(self, free: Free, trial: Trial, running: Sequence[Pod], now: float) -> dict[str, int]:
         self._told &= self._waiting.nominated.keys()
+        self.lifted &= self._refusals.kinds.keys()
         sums = {name: sum(amounts) for name, amounts in free.items()}
         room, samples = dict(sums), self._waiting.samples()
         if self._refusals.kinds:
@@ -71,7 +73,11 @@ class Headroom:
         name = min(sorted(wants), key=hindrance)
         needed = max((other.get(name, 0) for other in others), default=0)
         # No total tells the two apart. To let the other in may cost a pod, so that is rationed.
-        if needed > highest(name) and self._refusals.failures(kind, now) < MOST_FAILURES:
+        # It costs none of a kind that could never fit here, which is parked from then on.
+        if needed > highest(name) and (
+            self._refusals.failures(kind, now) < MOST_FAILURES or not trial.emptied().fits(pod)
+        ):
+            self.lifted.add(kind)
             return {name: needed}
         # No higher than is of use, or the end of any small pod would let it in.
         useful = max(copies * wants[name], for_one_pod(name), needed)

@@ -23,7 +23,7 @@ from gpuwarden.kubernetes.resources import Resource, of_dialects
 from gpuwarden.kubernetes.steady import Steady
 from gpuwarden.kubernetes.swapping import within_swap_space
 from gpuwarden.kubernetes.trials import Trial
-from gpuwarden.kubernetes.waiting import Waiting, asked
+from gpuwarden.kubernetes.waiting import Waiting, asked, kind_of
 from gpuwarden.node.node import Node
 from gpuwarden.text import MIB
 
@@ -100,6 +100,10 @@ class Stock:
                     self._pod_store.unoffered.set()
                     await self.published.wait()
                 await self.save()
+
+    def has_given_way(self, pod: Pod) -> bool:
+        """Whether holding its kind off has kept out a pod that fits."""
+        return kind_of(pod) in self._headroom.lifted
 
     async def save(self) -> None:
         """Only once the waiting pods are known."""

@@ -245,6 +245,12 @@ def test_a_pod_that_could_never_fit_is_held_off_or_parked_across_a_restart(rig, 
     # Held off, this one would have `running` evicted for nothing.
     assert kubelet.admit(replica("urgent", 9)) == {"main": {}}
     wait_for_event(api, "GPURefused", "stays Pending")
+    # No total tells these two from the refused kind, so its next pod is parked to let them in.
+    pair = pod("pair", hami(10, 30000), hami(10, 30000, name="other"))
+    pair["status"]["conditions"] = [{"reason": "Unschedulable"}]
+    api.put("pods", pair)
+    eventually(lambda: headroom() >= 60000)
+    assert kubelet.admit(replica("again", 0)) == {"main": {}}
 
 
 def test_it_follows_another_scheduler_and_the_mig_label(rig, api):

@@ -91,6 +91,19 @@ def test_where_no_total_tells_two_pods_apart_the_failures_are_rationed(site):
     assert site.shown(*BIG, now=PERIOD)[GPU] == 1
 
 
+def test_a_kind_that_wants_other_cards_never_closes_the_node(site):
+    wishful = replica("set-1", hami(10, 1000))
+    wishful["metadata"]["annotations"] = {"nvidia.com/use-gputype": "V100"}
+    for _ in range(MOST_FAILURES):
+        site.refusals.add(read_pod(wishful), 0)
+    site.waiting.put(wishful)
+    assert any(site.shown()[name] < count for name, count in {GPU: 1, CORES: 10, MEM: 1000}.items())
+    assert not site.headroom.lifted
+    site.waiting.put(replica("other", hami(20, 2000)))
+    assert all(site.shown()[name] >= n for name, n in {GPU: 1, CORES: 20, MEM: 2000}.items())
+    assert site.headroom.lifted == site.refusals.kinds.keys()
+
+
 def test_a_hold_outlasts_a_restart_and_ends_when_no_such_pod_waits(site, tmp_path):
     site.refuse(hami(10, 15000))
     asyncio.run(site.refusals.save())
