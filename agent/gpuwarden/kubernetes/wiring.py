@@ -98,7 +98,7 @@ async def join(
 
         def report() -> Report:
             rules = settings.placement, services.registry.default, node.containers.settings
-            return Report.of(offers.now(), pod_store.pods.values(), *rules)
+            return Report.of(stock.offers(), pod_store.pods.values(), *rules)
 
         jobs["reporting room"] = partial(publish, api, node_object, report, link("reporting room"))
         jobs |= {f"the plugin for {each}": plugin.run for each, plugin in plugins.items()}
