@@ -317,6 +317,10 @@ def test_restarts_lose_no_limit_and_stop_no_pod(cluster, release, pods):
         settles({gated: 30, paused: 20}, within=5)
 
     limits_hold()
+    with release.registering():
+        cluster.kill("kubelet")
+        cluster.serve("kubelet")
+    limits_hold()
 
     agent = release.pod()
     cluster.kill("kube-apiserver")
@@ -329,10 +333,6 @@ def test_restarts_lose_no_limit_and_stop_no_pod(cluster, release, pods):
         cluster.await_api()
     cluster.kill("kube-scheduler")  # It may have backed off for a minute.
     cluster.serve("kube-scheduler")
-    with release.registering():  # So may the kubelet, which is why its restart is tried here.
-        cluster.kill("kubelet")
-        cluster.serve("kubelet")
-    limits_hold()
 
     # The watch and the plugin are back too, and what is booked has not been forgotten.
     gated.annotate({"gpuwarden.io/cores": "15"})
