@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -37,6 +37,7 @@ from gpuwarden.discovery.slurm_shards import SlurmSettings
 from gpuwarden.errors import BadInputError
 from gpuwarden.gpu.dcgm import DcgmSettings
 from gpuwarden.model.budget import Budget, UserRule
+from gpuwarden.model.event import EventKind
 from gpuwarden.model.gpu_settings import GpuConfig, GpuRule, GpuSettings, combine_gpu
 from gpuwarden.model.keys import TENANTS_KEYS
 from gpuwarden.model.limits import Limits
@@ -50,7 +51,8 @@ MOST_NAMED, LONGEST_NAMED = 20, 60
 _DEFAULTS = Tuning()
 # Not every section, since Kubernetes sets GPUWARDEN_API_PORT for a service called gpuwarden-api.
 _MISSPELT_VARIABLE = re.compile(
-    r"(GPUWARDEN_(?:DEFAULT|CONTROL|GPUS|USERS|INFLUXDB(?=_(?:URL|TOKEN|BUCKET|ORG))))"
+    r"(GPUWARDEN_(?:DEFAULT|CONTROL|GPUS|USERS|INFLUXDB(?=_(?:URL|TOKEN|BUCKET|ORG))"
+    r"|WEBHOOK(?=_(?:URL|KINDS))))"
     r"_([^_].*)"
 )
 _BARE_VALUE = re.compile(r"\s*[\w.]+\s*=\s*[\w/.%*][^\"'#]*(#.*)?")
@@ -192,6 +194,15 @@ class PrometheusSettings(StrictModel):
     hami_names: bool = False
 
 
+def _split_url(url: str) -> SplitResult | None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # Its message may quote a password.
+        return None
+    return parts if usable and url.isprintable() and " " not in url else None
+
+
 class InfluxSettings(StrictModel):
     url: str | None = None
     api: Literal["auto", "v2", "v1"] = "auto"
@@ -209,12 +220,7 @@ class InfluxSettings(StrictModel):
     def _check_url(cls, url: str | None) -> str | None:
         if url is None:
             return None
-        try:
-            parts = urlsplit(url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:  # Its message may quote a password.
-            usable = False
-        if not usable or not url.isprintable() or " " in url:
+        if not (parts := _split_url(url)):
             raise ValueError("must be like http://localhost:8086")
         if "@" in url or parts.query or parts.fragment:
             raise ValueError("must not hold a password or a query; use token or token_file")
@@ -249,6 +255,46 @@ class InfluxSettings(StrictModel):
                 ssl.create_default_context(cafile=self.ca_file)
         except OSError as error:
             raise BadInputError(f"influxdb.ca_file cannot be used: {error}") from None
+
+
+def _webhook_url(url: str) -> SplitResult:
+    parts = _split_url(url)
+    if not parts or not url.isascii() or "@" in parts.netloc:
+        raise ValueError("must be like https://chat.example.com/hooks/KEY, with no user name")
+    return parts
+
+
+class WebhookSettings(StrictModel):
+    """Whoever knows the URL can post to it, so no message quotes any part of it."""
+
+    url: SecretStr | None = None
+    url_file: Path | None = None
+    kinds: Annotated[tuple[EventKind, ...], Field(min_length=1)] | None = None
+    timeout_seconds: Annotated[float, Field(ge=0.5, le=60)] = 10
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None:
+            _webhook_url(url.get_secret_value())
+        return url
+
+    @model_validator(mode="after")
+    def _check_complete(self) -> Self:
+        if self.model_fields_set and (self.url is None) == (self.url_file is None):
+            raise ValueError("give exactly one of url and url_file")
+        if ":/" in str(self.url_file):
+            raise ValueError("url_file is the path of a file; a URL goes under url")
+        return self
+
+    def read_url(self) -> SplitResult | None:
+        """Afresh each time, so that the file can be replaced without a restart."""
+        if self.url_file is None:
+            return _webhook_url(self.url.get_secret_value()) if self.url else None
+        try:
+            return _webhook_url(read_text(self.url_file).strip())
+        except (BadInputError, ValueError) as error:
+            raise BadInputError(f"webhook.url_file: {error}") from None
 
 
 class KubernetesSettings(StrictModel):
@@ -310,6 +356,7 @@ class Config(BaseSettings):
     tenant: list[Rule] = Field(default_factory=list)
     user: list[UserRule] = Field(default_factory=list)
     users: Budget | None = None
+    webhook: WebhookSettings = WebhookSettings()
     _ignored_keys: tuple[str, ...] = ()
 
     @model_validator(mode="wrap")

@@ -340,6 +340,7 @@ def check(file: Path) -> None:
 
     config = load_config(file)
     config.influxdb.check_files()
+    config.webhook.read_url()
     config.api.tls_context()
     if ignored := config.ignored():
         print(f"gpuwarden: {ignored}", file=sys.stderr)

@@ -10,6 +10,7 @@ from gpuwarden.node.events import Events
 from gpuwarden.node.node import Node
 from gpuwarden.telemetry import Feed
 from gpuwarden.telemetry.rows import Rows, Values
+from gpuwarden.telemetry.webhook import Webhook
 
 if TYPE_CHECKING:
     from gpuwarden.telemetry.influx import InfluxOutput
@@ -47,12 +48,14 @@ def connect(
 ) -> list[Coroutine[Any, Any, None]]:
     """Returns the jobs to run."""
     services = node.services
-    tags = {
-        "node": config.telemetry.node or config.kubernetes.node or socket.gethostname(),
-        "simulated": "true" if simulated else None,
-    }
+    name = config.telemetry.node or config.kubernetes.node or socket.gethostname()
+    tags = {"node": name, "simulated": "true" if simulated else None}
     rows = Rows(node, tags, lambda: _health(influx))
     jobs = [feed.run(rows.collect), services.sensors.run()]
+    if config.webhook.url or config.webhook.url_file:
+        webhook = Webhook(config.webhook, name, services.problems)
+        services.events.follow(webhook.hear)
+        jobs.append(webhook.run())
     if influx is None:
         return jobs
     feed.sink = influx.submit
