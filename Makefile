@@ -116,7 +116,7 @@ format: .venv/ready
 
 docs: .venv/ready
 	$(BIN)/python -m gpuwarden.telemetry.reference > docs/reference/metrics.md
-	$(BIN)/python docs/limits_table.py
+	$(BIN)/python docs/reference_lists.py
 	$(BIN)/python grafana/generator/generate.py
 
 protos: .venv/ready

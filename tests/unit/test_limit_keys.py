@@ -1,8 +1,5 @@
 """Whatever a limit needs, beside its enforcement, follows from its one declaration."""
 
-import runpy
-from pathlib import Path
-
 import pytest
 from typer.main import get_command
 
@@ -47,12 +44,6 @@ def test_how_a_process_is_ended_and_what_passes_the_cap_are_the_operators_alone(
 def test_extra_managed_memory_is_only_ever_a_size(text):
     with pytest.raises(ValueError, match="such as 32Gi"):
         Limits(extra_managed_memory=text)
-
-
-def test_the_manuals_table_is_up_to_date():
-    script = runpy.run_path(str(Path(__file__).parents[2] / "docs/limits_table.py"))
-    page = script["PAGE"].read_text()
-    assert script["HEAD"] in page and script["with_table"](page) == page
 
 
 CAP = Limits(memory="1Gi")

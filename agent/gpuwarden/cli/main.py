@@ -64,7 +64,7 @@ def demo(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show two tenants at 30 and 60, live. Simulates where there is no GPU."""
+    """Show two tenants with shares of 30 and 60, live. Simulates where there is no GPU."""
     from gpuwarden.cli.demo import run_demo
     from gpuwarden.cli.demo_swap import run_swap_demo
 
