@@ -1,5 +1,7 @@
 """The agent's webhook, against a receiver on loopback."""
 
+import signal
+
 from hook_server import KEY, receiver
 from waiting import eventually
 
@@ -22,6 +24,6 @@ def test_events_arrive_once_the_url_is_there_and_a_hung_receiver_delays_no_stop(
         eventually(lambda: sum("setting_ignored" in p["text"] for _, p in server.posts) == 2)
         assert "webhook" not in str(server.posts)
         assert KEY not in str(rig.client.request("GET", "/v1/events"))
-        rig.agent.terminate()
+        rig.agent.send_signal(signal.SIGTERM)
         assert rig.agent.wait(5) == 0  # The post has 10 s.
     assert KEY not in rig.log()
