@@ -108,7 +108,7 @@ def test_nothing_is_killed_until_slurm_answers_and_health_says_so(lab):
 
 def test_five_jobs_by_three_routes_get_no_more_than_one(lab):
     lab.configure("[users]\nweight = 1\n")
-    work = "tenant work 4 > "
+    work = "tenant work 20 > "  # Enough is queued that a busy host leaves no gaps.
     ada = [f"/run/ada/work-{number}" for number in range(5)]
     lab.ssh("ada", work + ada[0])
     lab.ssh("ada", work + ada[1])

@@ -70,7 +70,8 @@ def test_every_kind_of_tenant_mixes_on_one_card(node):
     capped = node.run("--memory 4Gi", busy, MS, 40)
     fixed = node.run("--cores 20", busy, MS, 40)
     weighted = node.run("--weight 2", busy, MS, 40)
-    paused = node.run("--name paused --weight 1 --no-shim", busy, MS, 2)
+    # With less queued, a busy host would keep it from wanting its whole part.
+    paused = node.run("--name paused --weight 1 --no-shim", busy, 3 * MS, 2)
     node.settles({capped.pid: 20, fixed.pid: 20, weighted.pid: 39, paused.pid: 18}, 6, seconds=1.5)
     assert node.use("paused")["enforcement"] == "pause"
 

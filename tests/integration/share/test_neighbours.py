@@ -40,7 +40,8 @@ def test_a_share_is_met_beside_tenants_with_no_limit_which_get_the_rest(rig):
         others = [card.neighbour() for _ in range(neighbours)]
         job = card.run(f"--cores {cores}", loads.run, "tune")
         rest = {other.pid: (99 - cores) / neighbours for other in others}
-        card.settles({job.pid: cores, None: 99} | rest, within=2.5, seconds=1.5)
+        # One turn of 50 ms must be less of a window than the tolerance is.
+        card.settles({job.pid: cores, None: 99} | rest, within=2.5, seconds=3)
         assert card.use()["enforcement"] == "gate" and not card.use()["share_unmet"]
 
     side_by_side(rig, check, [(20, 1), (70, 1), (20, 3), (70, 3)])
