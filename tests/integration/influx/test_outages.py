@@ -66,6 +66,19 @@ def test_a_slow_write_that_succeeds_is_not_sent_again(server, start):
     assert server.stored == points(10) and output.changes == []
 
 
+def test_a_write_of_a_second_is_no_stall_and_the_last_one_is_awaited(server, start):
+    """InfluxDB 3 answers at the next flush of its log."""
+    server.delay = 1.0
+    output = start(server.url)
+    output.submit(points(5))
+    eventually(lambda: server.writes)
+    output.submit(points(5, 5))
+    eventually(lambda: output.stats.spool_bytes or len(server.writes) == 2)
+    assert output.stats.spool_bytes == 0
+    output.close()
+    assert (output.stats.written, output.stats.spool_bytes) == (10, 0)
+
+
 def test_a_write_times_out(server, start):
     server.hanging = True
     output = start(server.url, timeout_seconds=0.2)

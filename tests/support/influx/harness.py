@@ -103,7 +103,7 @@ class StandIn:
 
     def __init__(self, loop: Loop, tls=None) -> None:
         self.answer = lambda write: None
-        self.hanging = False
+        self.hanging, self.delay = False, 0.0
         self.writes: list[Write] = []
         self.stored: list[str] = []
         self._loop = loop
@@ -132,6 +132,7 @@ class StandIn:
         lines = (await request.text()).split("\n")
         write = Write(time.monotonic(), request.path_qs, dict(request.headers), lines)
         self.writes.append(write)
+        await asyncio.sleep(self.delay)
         while self.hanging:  # noqa: ASYNC110 (it is set from another thread)
             await asyncio.sleep(0.005)
         if (response := self.answer(write)) is not None:

@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 LONGEST_BACKOFF = 30.0
 _BACKLOG_PAUSE = 0.02  # Catching up must not take the whole of the loop, or of the server.
-_LAST_WRITE_SECONDS = 0.75
+# InfluxDB 3 answers only after it flushes its log, which it does once a second.
+_SLOWEST_WRITE_SECONDS = 1.5
 _LAST_SAVE_SECONDS = 1.0
 
 
@@ -55,7 +56,7 @@ class InfluxOutput:
     async def close(self) -> None:
         """After `run` has ended. A server that was keeping up gets one short, last write."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_WRITE_SECONDS):
+            async with asyncio.timeout(_SLOWEST_WRITE_SECONDS):
                 was_stalled = self._is_stalled()
                 await self._outbox.settle()
                 if not was_stalled and (parcel := self._outbox.take_fresh()):
@@ -152,7 +153,7 @@ class InfluxOutput:
 
     def _is_stalled(self) -> bool:
         since = self._sending_since
-        is_slow = since is not None and time.monotonic() - since > self._flush_seconds / 2
+        is_slow = since is not None and time.monotonic() - since > _SLOWEST_WRITE_SECONDS
         return is_slow or self._outage is not None
 
     def _announce(self) -> None:
