@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Value = float | int | str | None
+IDLE_SECONDS = 60  # so that a server's pause between two requests is not counted
 
 
 @dataclass(frozen=True)
@@ -36,23 +37,21 @@ def counter(name: str, type: type[float] | type[int], meaning: str) -> Metric:
     return Metric(name, type, meaning, "counter")
 
 
-TAGS = {
-    "node": "The host's name, or `telemetry.node`",
-    "simulated": "`true` on the simulated driver, and otherwise absent",
-    "gpu": "The GPU's index",
-    "uuid": "The GPU's UUID",
-    "model": "The GPU's product name",
-    "tenant": "The tenant's name",
-    "tenant_id": "The tenant's id, which tells apart two of one name",
-    "owner": "The name of the tenant's [owner](owners.md)",
-    "namespace": "On Kubernetes, its pod's namespace, and otherwise absent",
-    "pod": "On Kubernetes, its pod's name",
-    "container": "On Kubernetes, its name in the pod",
-    "kind": "The kind of event, as in `GET /v1/events`",
-}
+def alike(type: type[float] | type[int], meaning: str, *names: str) -> list[Metric]:
+    """Gauges that one sentence explains."""
+    return [Metric(name, type, meaning) for name in names]
+
+
 _NODE = ("node", "simulated")
 _GPU = (*_NODE, "gpu", "uuid")
 _TENANT = (*_GPU, "tenant", "tenant_id", "owner", "namespace", "pod", "container")
+_RESIDENCY = alike(
+    int,
+    "With swap, memory on the card, on the host, and unable to leave the card",
+    "memory_resident_bytes",
+    "memory_swapped_bytes",
+    "memory_unmovable_bytes",
+)
 
 TENANT = Measurement(
     "gpuwarden_tenant",
@@ -61,49 +60,54 @@ TENANT = Measurement(
     (
         Metric("usage_percent", float, "Its part of the GPU's time, over the last 1 to 5 s"),
         Metric(
-            "target_percent", float, "What it may use now, which can move with its neighbours' use"
+            "target_percent", float, "What it may use now, which moves with its neighbours' use"
         ),
-        Metric("cores_limit_percent", int, "The share that it was given"),
-        Metric("guarantee_percent", float, "Its cores or its equal slice, unless policy is off"),
-        Metric("ceiling_percent", int, "The most that it may use by borrowing or by weight"),
-        Metric("weight", int, "The weight that it was given"),
+        Metric("guarantee_percent", float, "Its share or equal slice, unless policy is off"),
+        *alike(
+            int,
+            "The limit that it was given",
+            "cores_limit_percent",
+            "ceiling_percent",
+            "weight",
+            "memory_limit_bytes",
+            "memory_request_bytes",
+        ),
         Metric("priority", int, "0 for low, 1 for normal, 2 for high"),
-        Metric("policy", str, "`strict`, `elastic` or `off`, as in force for it"),
-        Metric("gives_way", int, "1 while it waits now and then for a tenant of higher priority"),
+        Metric("policy", str, "`strict`, `elastic` or `off`"),
+        Metric("gives_way", int, "1 while it waits for higher priorities"),
         counter("gpu_seconds", float, "GPU time used, for chargeback"),
-        Metric("throttled", int, "1 while its share is what slows it"),
-        counter("throttled_seconds", float, "Time held at the gate, or paused"),
+        Metric("throttled", int, "1 while its share slows it"),
+        counter("throttled_seconds", float, "Time held back to keep to its share"),
         Metric("share_unmet", int, "1 while it has work but neighbours keep it below its share"),
-        Metric("on_gate", int, "1 while the gate enforces its share"),
-        Metric("on_pause", int, "1 while pausing enforces its share"),
-        Metric("reason", str, "Its state in words, as in `status`"),
-        Metric("pid_proportional", float, "The PID's proportional term"),
-        Metric("pid_integral", float, "The PID's integral term"),
-        Metric("pid_derivative", float, "The PID's derivative term"),
-        Metric(
-            "output_percent",
-            float,
-            "Its target as the gate's trim corrects it, or the pause's duty",
+        *alike(
+            int,
+            "1 while that enforces its share: the shim's gate, or pausing",
+            "on_gate",
+            "on_pause",
         ),
+        Metric("reason", str, "Its state, as in `status`"),
+        *alike(
+            float, "The controller's term", "pid_proportional", "pid_integral", "pid_derivative"
+        ),
+        Metric("output_percent", float, "The part of the time that it may run"),
         Metric(
             "memory_used_bytes",
             int,
-            "Resident or swapped, with contexts and ungranted managed memory",
+            "What counts against its cap, with contexts and swapped memory",
         ),
-        Metric("memory_limit_bytes", int, "Its memory cap"),
         Metric("memory_free_bytes", int, "What is left under the cap"),
+        Metric("over_cap", int, "1 while over its cap, the driver's overhead aside"),
+        Metric("idle_seconds", float, "Time since it worked on any GPU"),
+        Metric("memory_idle_bytes", int, f"Its memory on the card, once idle for {IDLE_SECONDS} s"),
         counter("memory_refusals", int, "Allocations refused"),
-        counter("memory_kills", int, "Processes that were signalled to end for an overrun"),
-        Metric("memory_request_bytes", int, "The memory that it is guaranteed"),
-        Metric("memory_resident_bytes", int, "With swap, what it has on the card"),
-        Metric("memory_swapped_bytes", int, "What it has on the host alone"),
-        Metric("memory_unmovable_bytes", int, "The resident part that cannot be swapped"),
-        Metric("swap_host_bytes", int, "Its host pages, with those kept for its next swap"),
-        Metric("swap_failing", int, "1 while it is passed over because it did not swap out"),
+        counter("memory_kills", int, "Processes ended for an overrun"),
+        *_RESIDENCY,
+        Metric("swap_host_bytes", int, "Host memory kept for its swaps"),
+        Metric("swap_failing", int, "1 after it failed to swap out"),
         Metric("waits_for_memory", int, "1 while an allocation or a wake-up waits for room"),
-        counter("wakes", int, "Wake-ups. Each counts on only one of its GPUs."),
-        counter("wake_seconds", float, "The delays of those wake-ups"),
-        Metric("last_wake_seconds", float, "The delay of its latest wake-up"),
+        counter("wakes", int, "Wake-ups from swap, each counted on one GPU"),
+        counter("wake_seconds", float, "The delays of its wake-ups"),
+        Metric("last_wake_seconds", float, "The latest wake-up's delay"),
         Metric("processes", int, "Its processes on the GPU"),
     ),
 )
@@ -113,39 +117,59 @@ GPU = Measurement(
     "One GPU",
     (*_GPU, "model"),
     (
-        Metric("readable", int, "1 while NVML lists its processes, so that limits are enforced"),
+        Metric("readable", int, "1 while its processes can be listed, so that limits are enforced"),
         Metric("tenants", int, "Tenants with a process on it"),
         Metric("policy", str, "`strict`, `elastic` or `off`"),
-        Metric("cores_booked_percent", float, "The sum of its tenants' shares"),
-        Metric("memory_booked_bytes", int, "The memory that its tenants book"),
-        Metric("overbooked", int, "1 while it has more booked than its settings admit"),
-        Metric("utilization_percent", float, "The part of the time that any kernel ran"),
-        Metric("memory_used_bytes", int, "Memory in use"),
-        Metric("memory_total_bytes", int, "Its memory"),
+        Metric("cores_booked_percent", float, "What tenants have been promised, used or not"),
+        *alike(
+            int,
+            "What tenants have been promised, used or not",
+            "memory_booked_bytes",
+            "tenants_booked",
+        ),
+        *alike(
+            int, "The most that may be promised", "cores_bookable_percent", "memory_bookable_bytes"
+        ),
+        Metric("overbooked", int, "1 while more is booked than allowed"),
+        counter("saved_seconds", float, "The extra card time needed to give each tenant its own"),
+        counter("slowed_seconds", float, "Time that tenants were slowed while sharing it"),
+        Metric("utilization_percent", float, "The part of the time that kernels ran"),
         Metric("memory_unattributed_bytes", int, "Memory that no known process holds"),
-        Metric("memory_resident_bytes", int, "If any tenant has swap, what all have on the card"),
-        Metric("memory_swapped_bytes", int, "What they have on the host alone"),
-        Metric("memory_unmovable_bytes", int, "The resident part that cannot be swapped"),
-        Metric("power_watts", float, "Power drawn"),
-        Metric("power_limit_watts", float, "The power limit in force"),
-        Metric("sm_clock_hertz", int, "The SM clock"),
-        Metric("memory_clock_hertz", int, "The memory clock"),
-        Metric("temperature_celsius", int, "The GPU's temperature"),
+        *_RESIDENCY,
+        *alike(float, "As the driver reports it", "power_watts", "power_limit_watts"),
+        *alike(
+            int,
+            "As the driver reports it",
+            "memory_used_bytes",
+            "memory_total_bytes",
+            "sm_clock_hertz",
+            "memory_clock_hertz",
+            "temperature_celsius",
+        ),
         Metric("throttle_reasons", int, "NVML's bit mask of reasons for lowered clocks"),
-        Metric("slowed_by_power", int, "1 while a power cap or brake lowers the clocks"),
-        Metric("slowed_by_heat", int, "1 while heat lowers the clocks"),
-        Metric("slowed_by_hardware", int, "1 during a hardware slowdown"),
-        counter("xid_errors", int, "XID errors"),
-        Metric("last_xid", int, "The number of the latest XID error"),
-        Metric("activity_source", str, "`dcgm` or `gpm`: where the next eight come from"),
-        Metric("sm_active_percent", float, "The part of the time that SMs had a warp"),
-        Metric("sm_occupancy_percent", float, "Resident warps, against the most that fit"),
-        Metric("tensor_active_percent", float, "The part of the time that tensor cores worked"),
-        Metric("dram_active_percent", float, "Memory bandwidth in use"),
-        Metric("pcie_tx_bytes_per_second", float, "Sent over PCIe"),
-        Metric("pcie_rx_bytes_per_second", float, "Received over PCIe"),
-        Metric("nvlink_tx_bytes_per_second", float, "Sent over NVLink"),
-        Metric("nvlink_rx_bytes_per_second", float, "Received over NVLink"),
+        *alike(
+            int,
+            "1 while that lowers the clocks",
+            "slowed_by_power",
+            "slowed_by_heat",
+            "slowed_by_hardware",
+        ),
+        counter("xid_errors", int, "XID errors, the driver's reports of faults"),
+        Metric("last_xid", int, "The latest XID's number"),
+        Metric("last_fault_age_seconds", float, "Time since an XID that programs do not cause"),
+        Metric("activity_source", str, "`dcgm` or `gpm`: where the hardware counters come from"),
+        *alike(
+            float,
+            "From the card's hardware counters",
+            "sm_active_percent",
+            "sm_occupancy_percent",
+            "tensor_active_percent",
+            "dram_active_percent",
+            "pcie_tx_bytes_per_second",
+            "pcie_rx_bytes_per_second",
+            "nvlink_tx_bytes_per_second",
+            "nvlink_rx_bytes_per_second",
+        ),
         counter("anomalies", int, "Readings that failed or were set aside"),
     ),
 )
@@ -156,19 +180,21 @@ AGENT = Measurement(
     _NODE,
     (
         Metric("uptime_seconds", float, "Time since it started"),
-        Metric("tick_age_seconds", float, "Time since the slowest GPU's loop last finished a tick"),
+        Metric("tick_age_seconds", float, "Time since the slowest GPU's control loop ran"),
+        Metric("dry_run", int, "1 in a dry run"),
+        Metric("problems", int, "How many problems of its own `status` lists"),
+        Metric("last_kill_age_seconds", float, "Time since it ended a process, across restarts"),
         counter("cpu_seconds", float, "CPU time used"),
-        Metric("resident_bytes", int, "Memory resident"),
-        Metric("swap_space_used_bytes", int, "Host pages that tenants hold for swap"),
-        Metric("swap_space_bytes", int, "The most that `node.swap_space` allows"),
-        counter("pacer_restarts", int, "Times that the pacer died or hung"),
-        counter("scheduler_restarts", int, "Times that the scheduler died or hung"),
-        Metric("dcgm_connected", int, "1 while DCGM answers; absent if it is off or not installed"),
-        Metric("influxdb_up", int, "1 if the last write reached InfluxDB"),
+        Metric("resident_bytes", int, "Its own memory"),
+        Metric("swap_space_used_bytes", int, "Host memory that holds swaps"),
+        Metric("swap_space_bytes", int, "What `node.swap_space` allows"),
+        counter("pacer_restarts", int, "Times that this process of the agent's died or hung"),
+        counter("scheduler_restarts", int, "Times that this process of the agent's died or hung"),
+        *alike(int, "1 while that service answers", "dcgm_connected", "influxdb_up"),
         counter("points_written", int, "Points that InfluxDB accepted"),
         counter("points_rejected", int, "Points that InfluxDB refused, which are not sent again"),
         counter("points_dropped", int, "Points lost to a full spool or disk"),
-        Metric("spool_bytes", int, "The size of the points that wait on disk"),
+        Metric("spool_bytes", int, "The size of the spool, where points wait on disk for InfluxDB"),
     ),
 )
 
@@ -179,9 +205,13 @@ EVENT = Measurement(
     (
         Metric("message", str, "What happened, and why"),
         Metric("pid", int, "The process concerned"),
-        Metric("process_bytes", int, "Its memory"),
-        Metric("tenant_bytes", int, "Its tenant's memory"),
-        Metric("limit_bytes", int, "Its tenant's cap"),
+        *alike(
+            int,
+            "The process's memory, its tenant's, and the cap",
+            "process_bytes",
+            "tenant_bytes",
+            "limit_bytes",
+        ),
     ),
 )
 

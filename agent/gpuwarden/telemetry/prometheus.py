@@ -1,25 +1,16 @@
 """Rows as Prometheus series, under our names and optionally HAMi's."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from prometheus_client.utils import floatToGoString
 
+from gpuwarden.telemetry import hami
+from gpuwarden.telemetry.hami import Labelled
 from gpuwarden.telemetry.metrics import GPU, MEASUREMENTS, TENANT, Measurement, Metric, Row
 from gpuwarden.text import printable
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-# HAMi's `_ratio` series run from 0 to 100, as ours do.
-HAMI_NAMES = (
-    ("hami_host_gpu_memory_used_bytes", GPU, "memory_used_bytes"),
-    ("hami_host_gpu_utilization_ratio", GPU, "utilization_percent"),
-    ("hami_vgpu_memory_used_bytes", TENANT, "memory_used_bytes"),
-    ("hami_vgpu_memory_limit_bytes", TENANT, "memory_limit_bytes"),
-    ("hami_container_device_utilization_ratio", TENANT, "usage_percent"),
-)
-HAMI_NAMESPACE = "gpuwarden"
 
-_Labelled = list[tuple[dict[str, str], Row]]
 _Spelt = list[tuple[str, Row]]
 
 
@@ -31,7 +22,7 @@ def _escaped(text: str) -> str:
     return text.replace("\\", r"\\").replace("\n", r"\n")
 
 
-def _spelt_out(rows: _Labelled) -> _Spelt:
+def _spelt_out(rows: Labelled) -> _Spelt:
     """Once a row. prometheus_client does it for every sample, which stalled a full node."""
     spelt = []
     for labels, row in rows:
@@ -51,33 +42,19 @@ def _family(name: str, metric: Metric, rows: _Spelt) -> str:
     return samples and head + samples
 
 
-def _in_hami_terms(measurement: Measurement, rows: _Labelled) -> _Labelled:
-    cards: Counter[tuple[str, str, str]] = Counter()
-    relabelled = []
-    for ours, row in rows:
-        labels = {"device_uuid": ours.get("uuid", "")}
-        if measurement is GPU:
-            labels |= {"node": ours["node"], "device_index": ours["gpu"]}
-            labels["device_type"] = ours.get("model", "")
-        elif row.values.get("processes") != 0:
-            who = (
-                ours.get("namespace", HAMI_NAMESPACE),
-                ours.get("pod", ours["tenant"]),
-                ours.get("container", ours["tenant_id"]),
-            )
-            labels |= dict(zip(("namespace", "pod", "container"), who, strict=True))
-            labels["vdevice_index"] = str(cards[who])
-            cards[who] += 1
-        else:
-            continue
-        if "simulated" in ours:
-            labels["simulated"] = ours["simulated"]
-        relabelled.append((labels, row))
-    return relabelled
+def _hami_families(labelled: dict[str, Labelled]) -> Iterator[str]:
+    theirs = {each.name: hami.relabelled(each, labelled[each.name]) for each in (GPU, TENANT)}
+    spelt = {name: _spelt_out(rows) for name, rows in theirs.items()}
+    for name, measurement, field in hami.HAMI_NAMES:
+        metric = next(metric for metric in measurement.metrics if metric.name == field)
+        yield _family(name, metric, spelt[measurement.name])
+    allocations = _spelt_out(list(hami.allocations(theirs[GPU.name], theirs[TENANT.name])))
+    for metric in (hami.ALLOCATED, hami.RATIO):
+        yield _family(metric.name, metric, allocations)
 
 
 def exposition(rows: Sequence[Row], *, hami_names: bool) -> bytes:
-    labelled: dict[str, _Labelled] = {measurement.name: [] for measurement in MEASUREMENTS}
+    labelled: dict[str, Labelled] = {measurement.name: [] for measurement in MEASUREMENTS}
     for row in rows:
         labels = {name: printable(value) for name, value in row.tags.items() if value}
         labelled[row.measurement.name].append((labels, row))
@@ -85,8 +62,6 @@ def exposition(rows: Sequence[Row], *, hami_names: bool) -> bytes:
     for measurement in MEASUREMENTS:
         spelt = _spelt_out(labelled[measurement.name])
         families += [_family(series_name(measurement, m), m, spelt) for m in measurement.metrics]
-    for name, measurement, field in HAMI_NAMES if hami_names else ():
-        metric = next(metric for metric in measurement.metrics if metric.name == field)
-        spelt = _spelt_out(_in_hami_terms(measurement, labelled[measurement.name]))
-        families.append(_family(name, metric, spelt))
+    if hami_names:
+        families += _hami_families(labelled)
     return "".join(families).encode()

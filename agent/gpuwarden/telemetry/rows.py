@@ -10,13 +10,16 @@ from gpuwarden.model.entitlement import Priority
 from gpuwarden.model.event import Event
 from gpuwarden.model.plan import Decision, Finding, Mode
 from gpuwarden.model.tenant import PodRef
+from gpuwarden.model.units import total_memory
 from gpuwarden.model.vitals import Activity, Vitals
 from gpuwarden.node.card import Card
 from gpuwarden.node.node import Node
 from gpuwarden.node.report import gpu_view, usage_view
 from gpuwarden.node.totals import TenantTotals, WakeCounter
-from gpuwarden.node.views import ResidencyView, UsageView
-from gpuwarden.telemetry.metrics import AGENT, EVENT, GPU, TENANT, Row, Value
+from gpuwarden.node.views import GpuView, ResidencyView, UsageView
+from gpuwarden.telemetry.gain import Gain
+from gpuwarden.telemetry.incidents import Incidents
+from gpuwarden.telemetry.metrics import AGENT, EVENT, GPU, IDLE_SECONDS, TENANT, Row, Value
 
 Values = Mapping[str, Value]
 GONE: Values = {
@@ -25,6 +28,8 @@ GONE: Values = {
     "share_unmet": 0,
     "gives_way": 0,
     "memory_used_bytes": 0,
+    "memory_idle_bytes": 0,
+    "over_cap": 0,
     "processes": 0,
     "reason": "no process on the GPU",
 }
@@ -41,6 +46,8 @@ class Rows:
         self._broker, self._wakes = node.broker, WakeCounter()
         self._output_health = output_health
         self._began = self._collected_at = time.monotonic()
+        self._incidents = Incidents(node.services.events)
+        self._gains = {card.index: Gain(self._began) for card in node.cards}
 
     def collect(self) -> Iterator[list[Row]]:
         """A card at a time, so that the caller can let other work in between."""
@@ -48,7 +55,8 @@ class Rows:
         for card in self._cards:
             tags = self._card_tags(card)
             model = card.identity.name if card.identity else None
-            rows.append(Row(GPU, tags | {"model": model}, self._gpu_values(card)))
+            of_card, holders, sharers = self._gpu_values(card), card.holders, []
+            rows.append(Row(GPU, tags | {"model": model}, of_card))
             card.totals.prune(self._collected_at)
             for tenant_id, totals in card.totals.by_tenant.items():
                 own = {"tenant": totals.name, "tenant_id": tenant_id, **_pod_tags(totals.pod)}
@@ -56,6 +64,10 @@ class Rows:
                 present = self._tenant_values(tenant_id, card, totals)
                 values = {**_totals(totals), **present}
                 rows.append(Row(TENANT, tags | own, values))
+                # An MPS server would not be given a card of its own.
+                if not all(holder.untouchable for holder in holders.get(tenant_id, ())):
+                    sharers.append(present)
+            of_card |= self._gains[card.index].add(sharers, began)
             yield rows
             rows = []
         self._collected_at = began
@@ -77,6 +89,9 @@ class Rows:
         return {
             "uptime_seconds": now - self._began,
             "tick_age_seconds": max(now - card.ticked_at for card in self._cards),
+            "dry_run": self._services.dry_run,
+            "problems": len(self._services.problems.listed()),
+            "last_kill_age_seconds": self._incidents.since_kill(),
             "cpu_seconds": time.process_time(),
             "resident_bytes": resident_bytes(os.getpid()),
             "swap_space_used_bytes": swap_space.used,
@@ -87,7 +102,7 @@ class Rows:
             **self._output_health(),
         }
 
-    def _gpu_values(self, card: Card) -> Values:
+    def _gpu_values(self, card: Card) -> dict[str, Value]:
         view = gpu_view(card, self._services, afresh=False)
         vitals, activity = _flat(view.vitals), _flat(view.vitals.activity)
         del vitals["activity"]
@@ -100,8 +115,9 @@ class Rows:
             "memory_unattributed_bytes": view.memory_unattributed_bytes,
             "policy": view.policy.value,
             "cores_booked_percent": view.booked.cores if view.booked else None,
-            "memory_booked_bytes": view.booked.memory_bytes if view.booked else None,
+            **_booked(view),
             "overbooked": view.overbooked,
+            "last_fault_age_seconds": self._incidents.since_fault(view.uuid),
             "anomalies": card.anomalies.total(),
             "activity_source": activity.pop("source"),
             **_residency(view.swap),
@@ -130,6 +146,9 @@ class Rows:
             "memory_used_bytes": view.memory_bytes,
             "memory_limit_bytes": view.memory_limit_bytes,
             "memory_free_bytes": view.memory_free_bytes,
+            "idle_seconds": view.idle_seconds,
+            "memory_idle_bytes": _idle_memory(view),
+            "over_cap": _is_over_cap(tenant_id, card, view),
         }
         if view.limits.memory_request:
             limits = self._services.registry.limits(tenant_id, view.uuid)
@@ -154,6 +173,38 @@ class Rows:
             values |= {"swap_host_bytes": swap.host, "swap_failing": swap.obstacle is not None}
             values["last_wake_seconds"] = swap.last_wake_seconds
         return values
+
+
+def _booked(view: GpuView) -> Values:
+    """Under MIG the instances are booked, and the card is not."""
+    parts = [view.booked] if view.booked else [each.booked for each in view.instances or ()]
+    if not parts:
+        return {}
+    total = view.memory_total_bytes
+    return {
+        "tenants_booked": sum(part.tenants or 0 for part in parts),
+        "memory_booked_bytes": sum(part.memory_bytes or 0 for part in parts),
+        "memory_bookable_bytes": total and total * view.memory_overcommit // 100,
+        "cores_bookable_percent": view.max_cores,
+    }
+
+
+def _idle_memory(view: UsageView) -> int | None:
+    if view.idle_seconds is None:
+        return None
+    if view.idle_seconds < IDLE_SECONDS:
+        return 0
+    return total_memory([process.memory_bytes for process in view.processes])
+
+
+def _is_over_cap(tenant_id: str, card: Card, view: UsageView) -> bool | None:
+    """As the guard judges it, which puts some memory past a cap down to the driver."""
+    if view.memory_bytes is None or view.memory_limit_bytes is None or card.guard is None:
+        return None
+    return view.memory_bytes > view.memory_limit_bytes and bool(
+        view.memory_draining_from_bytes
+        or card.guard.watch.overrun(tenant_id, card.last_seen[tenant_id])
+    )
 
 
 def _residency(view: ResidencyView | None) -> Values:

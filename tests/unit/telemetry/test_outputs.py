@@ -11,14 +11,14 @@ from checkout import CHECKOUT
 from gpuwarden.telemetry import points, prometheus, reference
 from gpuwarden.telemetry.feed import Feed
 from gpuwarden.telemetry.history import History
-from gpuwarden.telemetry.metrics import GPU, MEASUREMENTS, TAGS, Row
+from gpuwarden.telemetry.metrics import GPU, MEASUREMENTS, Row
 from rows import CARD, samples, tenant_row
 
 
 def test_the_reference_page_is_current():
     page = CHECKOUT / "docs/reference/metrics.md"
     assert page.read_text() == reference.page(), "run `make docs`"
-    assert {tag for measurement in MEASUREMENTS for tag in measurement.tags} == TAGS.keys()
+    assert all(f"`{tag}`" in reference.INTRODUCTION for each in MEASUREMENTS for tag in each.tags)
 
 
 def test_each_field_keeps_its_type_and_the_unknown_is_left_out():
@@ -77,6 +77,18 @@ def test_hami_series_have_hamis_labels_and_only_when_asked_for():
         "vdevice_index",
         "device_uuid",
     }
+
+
+def test_hami_counts_a_cap_of_the_whole_card_as_allocated():
+    sizes = {"memory_booked_bytes": 10, "memory_bookable_bytes": 160, "memory_total_bytes": 80}
+
+    def allocated(**tenant) -> list[float]:
+        found = samples(Row(GPU, CARD, sizes), tenant_row(processes=1, **tenant), hami_names=True)
+        return [sample.value for sample in found if "memory_allocated" in sample.name]
+
+    assert allocated(memory_limit_bytes=10) == [10, 10 / 160]
+    assert allocated(memory_limit_bytes=80) == [80, 0.5]
+    assert allocated(memory_limit_bytes=80, memory_swapped_bytes=0) == [10, 10 / 160]
 
 
 def test_history_is_bounded_keeps_gaps_and_forgets_tenants():
