@@ -62,6 +62,15 @@ dashboards:
   labels:
     grafana_dashboard: "1"
 
+# For the Prometheus Operator: the alert rules, and a scrape of the agents. Give each the labels
+# that your Prometheus selects, such as `release: kube-prometheus-stack`.
+prometheusRule:
+  enabled: false
+  labels: {}
+podMonitor:
+  enabled: false
+  labels: {}
+
 kubeletFolder: /var/lib/kubelet
 # For the agent's pod, which needs none. If it is NVIDIA's, GPU pods must name it too.
 runtimeClassName: ""

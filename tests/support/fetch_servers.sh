@@ -1,16 +1,18 @@
 #!/bin/sh
 # Unpacks Debian's InfluxDB, VictoriaMetrics and Prometheus into build/servers, installing nothing.
 what="test servers"
-wanted="influxdb victoria-metrics prometheus"
+packages="influxdb victoria-metrics prometheus"
+programs="influxd victoria-metrics prometheus promtool"
+wanted="$packages: $programs"
 . "$(dirname "$0")/fetching.sh"
 
 download() {
-    apt-get "$@" download $wanted
+    apt-get "$@" download $packages
 }
 
 unpack() {
     for package in ./*.deb; do dpkg -x "$package" root || return; done
-    mkdir servers && (cd root/usr/bin && mv influxd victoria-metrics prometheus "$work/servers/")
+    mkdir servers && (cd root/usr/bin && mv $programs "$work/servers/")
 }
 
 is_fetched servers && exit

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ import yaml
 from checkout import CHECKOUT
 from cluster.machine import program
 from cluster.release import CHART, VARIANTS
+from dashboards.shipped import ALERTS_FILE
 from gpuwarden import __version__
 from gpuwarden.config import load_config
 from gpuwarden.kubernetes.resources import of_dialects
@@ -62,14 +64,33 @@ def test_the_agent_reads_the_config_that_it_writes(tmp_path):
 def test_a_package_has_the_version_and_the_dashboards_of_the_project(tmp_path):
     assert helm("package", CHART, f"--destination={tmp_path}").returncode == 0
     objects = render(
-        "--set=dashboards.enabled=true", chart=tmp_path / f"gpuwarden-{__version__}.tgz"
+        "--set=dashboards.enabled=true,prometheusRule.enabled=true",
+        chart=tmp_path / f"gpuwarden-{__version__}.tgz",
     )
+    assert objects["PrometheusRule", "gpuwarden"]["spec"] == yaml.safe_load(ALERTS_FILE.read_text())
 
     files = (CHECKOUT / "grafana/dashboards").iterdir()
     shipped = {f"gpuwarden-{file.name}": file.read_text() for file in files}
     assert objects["ConfigMap", "gpuwarden-dashboards"]["data"] == shipped
     (agent,) = objects["DaemonSet", "gpuwarden"]["spec"]["template"]["spec"]["containers"]
     assert agent["image"].endswith(f":{__version__}")
+
+
+def test_monitoring_is_off_until_it_is_asked_for_even_with_the_released_values(tmp_path):
+    """`helm upgrade --reuse-values` puts them in the place of the new chart's."""
+    reused = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(CHECKOUT / "tests/released/d0d6ca3/values.yaml", reused / "values.yaml")
+    for chart in (CHART, reused):
+        assert not {kind for kind, _ in render(chart=chart)} & {"PrometheusRule", "PodMonitor"}
+
+    values = "prometheusRule.enabled=true,podMonitor.enabled=true,podMonitor.labels.release=mine"
+    objects = render(f"--set={values}", chart=reused)
+    monitor, pod = objects["PodMonitor", "gpuwarden"], objects["DaemonSet", "gpuwarden"]["spec"]
+    assert objects["PrometheusRule", "gpuwarden"]["spec"]["groups"]
+    assert monitor["metadata"]["labels"]["release"] == "mine"
+    assert monitor["spec"]["selector"] == pod["selector"]
+    [port] = pod["template"]["spec"]["containers"][0]["ports"]
+    assert monitor["spec"]["podMetricsEndpoints"] == [{"port": port["name"], "honorLabels": True}]
 
 
 def test_following_needs_no_right_to_nodes_and_none_of_the_kubelets_folders():

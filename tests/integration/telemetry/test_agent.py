@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 import socket
 import time
@@ -11,11 +12,13 @@ import urllib.request
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from dashboards.shipped import ALERTS
+from gpuwarden.sim import SimulatedGpu
 from gpuwarden.telemetry.metrics import AGENT, GPU, TENANT
 from gpuwarden.text import printable
 from loopback import direct
 from memory.remote import REFUSED, Remote, serve
-from programs import MS, allocator, busy
+from programs import MIB, MS, allocator, busy
 from rig import GPUWARDEN, Job, python_call
 from servers import InfluxDb, Prometheus
 from waiting import eventually
@@ -55,7 +58,8 @@ def test_every_metric_arrives_and_an_awkward_name_stays_text_everywhere(rig, tmp
         rig.simulator.raise_xid(0, 79)
         for measurement in (TENANT, GPU, AGENT):
             wanted = {metric.name for metric in measurement.metrics}
-            wanted -= {"dcgm_connected", "last_wake_seconds"}  # Nothing here is swapped out.
+            # Nothing here is swapped out or killed.
+            wanted -= {"dcgm_connected", "last_wake_seconds", "last_kill_age_seconds"}
             keys = f"SHOW FIELD KEYS FROM {measurement.name}"
             eventually(
                 lambda k=keys, w=wanted: {r[0] for s in influx.query(k) for r in s["values"]} == w
@@ -79,14 +83,39 @@ def test_every_metric_arrives_and_an_awkward_name_stays_text_everywhere(rig, tmp
         assert shown in text and "\x1b" not in text
 
 
+def check_hamis_panels(prometheus) -> None:
+    """Queries of the kinds that HAMi's dashboard makes, with its joins and its variables."""
+    card, used = SimulatedGpu().memory_mib * MIB, SimulatedGpu().context_mib * MIB
+    [limit] = prometheus.query("hami_gpu_memory_limit_bytes")
+    on_node, namespace = f'{{node="{limit["metric"]["node"]}"}}', '{namespace="gpuwarden"}'
+    of_node = f"and on (device_uuid) hami_gpu_memory_limit_bytes{on_node}"
+    for query, wanted in {
+        f"hami_gpu_memory_limit_bytes{on_node}": [1.5 * card],
+        f"hami_gpu_memory_allocated_bytes{on_node}": [3072 * MIB],
+        f"hami_node_gpu_memory_allocated_ratio{on_node}": [3072 * MIB / (1.5 * card)],
+        f"hami_gpu_core_allocated_ratio{on_node}": [40],
+        f"hami_gpu_core_limit_ratio{on_node}": [100],
+        f"hami_gpu_shared_count{on_node}": [3],
+        f"hami_host_gpu_memory_used_bytes >= bool {3 * used} {of_node}": [1],
+        f"count(hami_host_gpu_utilization_ratio {of_node})": [1],
+        f"hami_vgpu_memory_used_bytes{namespace} / hami_vgpu_memory_limit_bytes{namespace}": [
+            used / (2048 * MIB),
+            used / (1024 * MIB),
+        ],
+    }.items():
+        found = sorted(float(series["value"][1]) for series in prometheus.query(query))
+        assert found == pytest.approx(wanted), query
+
+
 def test_prometheus_scrapes_a_series_for_each_tenant_that_outlasts_a_restart(rig, tmp_path):
     port = rig.port()
     config = f"{FAST}[prometheus]\nport = {port}\nhami_names = true"
+    config += "\n[[gpu]]\nindex = 0\nmemory_overcommit = 150"
     with Prometheus(tmp_path, f"127.0.0.1:{port}") as prometheus:
         rig.start_agent(config=config)
         for name, flags, load in (
-            ("a", "--cores 10", busy),
-            ("b", "--cores 30", busy),
+            ("a", "--cores 10 --memory 1Gi", busy),
+            ("b", "--cores 30 --memory 2Gi", busy),
             ("c", "", allocator),
         ):
             run_named(rig, name, flags, load).line()
@@ -99,6 +128,9 @@ def test_prometheus_scrapes_a_series_for_each_tenant_that_outlasts_a_restart(rig
         eventually(lambda: by("pod", "hami_container_device_utilization_ratio") == shares)
         rates = "100 * rate(gpuwarden_tenant_gpu_seconds_total[4s])"
         eventually(lambda: by("tenant", rates) == shares, 20)
+        check_hamis_panels(prometheus)
+        idle = by("tenant", "gpuwarden_tenant_idle_seconds")
+        assert idle["c"] > idle["a"] == idle["b"] == 0
 
     def identities() -> set:
         steady = (s for s in scrape(rig) if s.name.endswith("memory_used_bytes"))
@@ -181,17 +213,31 @@ def test_a_hung_server_delays_neither_control_nor_exit_and_the_token_stays_secre
     assert "influxdb" in shown and "very-secret" not in shown + rig.log()
 
 
+def check_what_alerts_read(rig) -> None:
+    run_named(rig, "over", "--memory 100Mi --no-shim --on-overrun warn", allocator).line()
+    rig.simulator.raise_xid(0, 31)
+    eventually(lambda: figure(rig, "tenant_over_cap", "over") and figure(rig, "gpu_last_xid"))
+    assert figure(rig, "tenant_over_cap", "refused") == 0
+    assert figure(rig, "agent_last_kill_age_seconds") < 60
+    assert figure(rig, "gpu_last_fault_age_seconds") is None
+    rig.simulator.raise_xid(0, 48)
+    read = set(re.findall(r"gpuwarden_\w+", " ".join(rule["expr"] for rule in ALERTS.values())))
+    eventually(lambda: read <= {sample.name for sample in scrape(rig)})
+
+
 def test_a_tenants_owner_can_see_that_it_was_slowed_refused_and_killed(rig):
     rig.start_agent(config=FAST)
     for name, flags in (("gated", "--cores 20"), ("paused", "--cores 20 --no-shim")):
         run_named(rig, name, flags, busy).line()
-    assert Remote(run_named(rig, "refused", "--memory 1Gi", serve))("take(2000)") == REFUSED
+    assert figure(rig, "agent_last_kill_age_seconds") is None
+    assert Remote(run_named(rig, "refused", "--memory 1Gi --swap", serve))("take(2000)") == REFUSED
     assert run_named(rig, "killed", "--memory 100Mi --no-shim", allocator).process.wait(10)
     eventually(lambda: "killed" not in rig.cli("status").stdout)
     eventually(lambda: figure(rig, "tenant_processes", "killed") == 0)
     assert figure(rig, "tenant_memory_kills_total", "killed") == 1
     assert figure(rig, "tenant_memory_refusals_total", "refused") == 1
     assert figure(rig, "tenant_throttled_seconds_total", "refused") == 0
+    check_what_alerts_read(rig)
     for name, path in (("gated", "gate"), ("paused", "pause")):
         assert figure(rig, f"tenant_on_{path}", name) == 1
 

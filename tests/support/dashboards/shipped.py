@@ -22,6 +22,12 @@ RULES = {
     for group in read_yaml("provisioning/alerting/gpuwarden.yaml")["groups"]
     for rule in group["rules"]
 }
+ALERTS_FILE = FOLDER / "prometheus/alerts.yaml"
+ALERTS = {
+    rule["alert"]: rule
+    for group in yaml.safe_load(ALERTS_FILE.read_text())["groups"]
+    for rule in group["rules"]
+}
 
 
 def panels(dashboard: dict) -> list[dict]:
