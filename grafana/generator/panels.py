@@ -9,6 +9,7 @@ from queries import AGENTS, GPUS, TENANTS, events, tenants_now
 OFF_TARGET_POINTS = 5
 PERCENT = {"unit": "percent", "decimals": 1}
 BYTES = {"unit": "bytes"}
+LAST_MINUTE = {"timeFrom": "1m"}
 RESIDENCY = {place: f"memory_{place}_bytes" for place in ("resident", "swapped", "unmovable")}
 
 
@@ -52,28 +53,31 @@ AGAINST_TARGET = chart(
     min=0,
     max=100,
 )
-TENANTS_NOW = table(
-    "Tenants",
-    "Off target is use minus target, in points. A shortfall counts only if the tenant wanted more.",
-    query(tenants_now()),
-    (24, 7),
-    {
-        "tenant": TENANT_LINK,
-        "namespace": {},
-        "node": NODE_LINK,
-        "gpu": {"custom.width": 60},
-        "used": PERCENT,
-        "target": PERCENT,
-        "off target": {
-            "decimals": 1,
-            **shaded("red", (-OFF_TARGET_POINTS, "green"), (OFF_TARGET_POINTS, "red")),
+TENANTS_NOW = (
+    table(
+        "Tenants",
+        "Off target is use minus target, in points. A shortfall counts only if it wanted more.",
+        query(tenants_now()),
+        (24, 7),
+        {
+            "tenant": TENANT_LINK,
+            "namespace": {},
+            "node": NODE_LINK,
+            "gpu": {"custom.width": 60},
+            "used": PERCENT,
+            "target": PERCENT,
+            "off target": {
+                "decimals": 1,
+                **shaded("red", (-OFF_TARGET_POINTS, "green"), (OFF_TARGET_POINTS, "red")),
+            },
+            "memory": BYTES,
+            "cap": BYTES,
+            "state": {"custom.width": 360, "custom.inspect": True},
+            "tenant_id": {},
         },
-        "memory": BYTES,
-        "cap": BYTES,
-        "state": {"custom.width": 360, "custom.inspect": True},
-        "tenant_id": {},
-    },
-) | {"timeFrom": "1m"}
+    )
+    | LAST_MINUTE
+)
 TENANT_MEMORY = chart(
     "Memory against cap",
     "Each tenant's peak, with its cap dashed. A brief overrun can fall between two points.",
@@ -147,9 +151,70 @@ EVENTS = table(
     descending_by="Time",
 )
 
-FLEET = [
-    AGAINST_TARGET,
+ANSWERS = [
+    total(
+        "Tenants short of their share",
+        "Tenants with work to do, whom neighbours kept below their share for half of the last "
+        "minute or more. The Tenants table names them.",
+        "none",
+        TENANTS.sum_of_each('floor(mean("share_unmet") + 0.5)'),
+        alarming=True,
+    )
+    | LAST_MINUTE,
+    total(
+        "Memory held idle",
+        "Memory on the cards that belongs to tenants with no GPU work for a minute or more.",
+        "bytes",
+        TENANTS.sum_of_each('last("memory_idle_bytes")'),
+    )
+    | LAST_MINUTE,
+    total(
+        "Card time saved by sharing",
+        "Over the time range, on the chosen GPUs: the extra card time needed to give each tenant "
+        "a card of its own for as long. It is an upper bound, since idle tenants count, and one "
+        "that was slowed might have finished sooner alone.",
+        "s",
+        GPUS.sum("saved_seconds"),
+    ),
+    total(
+        "Tenant time slowed by sharing",
+        "The price of that saving: the time in which a tenant on a shared card was held to its "
+        "share, was kept below it, gave way or waited for memory. Contention between tenants "
+        "that have no share is not seen.",
+        "s",
+        GPUS.sum("slowed_seconds"),
+    ),
+    AGAINST_TARGET | {"gridPos": {"w": 14, "h": 9}},
+    table(
+        "Who holds memory idle",
+        "What each tenant has on the card, once it has done no GPU work for a minute. "
+        "Memory that is swapped out does not count.",
+        query(
+            TENANTS.select(
+                'last("memory_idle_bytes") AS "idle memory", last("idle_seconds") AS "idle for"',
+                by=(*TENANTS.tags, "owner"),
+                also='"processes" > 0',
+            )
+        ),
+        (10, 9),
+        {
+            "tenant": TENANT_LINK,
+            "owner": {},
+            "idle memory": BYTES,
+            "idle for": {"unit": "s"},
+            "namespace": {},
+            "node": NODE_LINK,
+            "gpu": {"custom.width": 60},
+            "tenant_id": {},
+        },
+        descending_by="idle memory",
+    )
+    | LAST_MINUTE,
     TENANTS_NOW,
+]
+
+FLEET = [
+    *ANSWERS,
     heading("GPUs and agents"),
     GPU_UTILISATION,
     table(
@@ -246,8 +311,7 @@ FLEET = [
 ]
 
 NODE = [
-    AGAINST_TARGET,
-    TENANTS_NOW,
+    *ANSWERS,
     TENANT_MEMORY,
     chart(
         "GPU memory",

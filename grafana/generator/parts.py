@@ -137,14 +137,14 @@ def heading(title: str) -> Json:
 
 
 def variable(name: str, label: str, influxql: str, **options: Any) -> Json:
-    on_load, natural_order = 1, 7
+    on_time_range_change, natural_order = 2, 7
     return {
         "name": name,
         "label": label,
         "type": "query",
         "datasource": SOURCE,
         "query": influxql,
-        "refresh": on_load,
+        "refresh": on_time_range_change,
         "sort": natural_order,
         **options,
     }

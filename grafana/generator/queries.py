@@ -4,15 +4,29 @@ from dataclasses import dataclass
 
 from parts import Json, query
 
+OPTIONAL_TAGS = ("owner", "namespace")
+
+
+def _matches(tag: str) -> str:
+    """Only as a regex does Grafana escape all of a name's quotes, slashes and backslashes."""
+    return f'"{tag}" =~ /^${{{tag}:regex}}$/'
+
+
+def _is_all(tag: str) -> str:
+    """InfluxDB 3 matches nothing against a tag that no point has had, not even All's `.*`."""
+    return f"'${{{tag}:percentencode}}' = '.%2A'"
+
 
 def chosen(*tags: str) -> str:
-    """Only as a regex does Grafana escape all of a name's quotes, slashes and backslashes."""
-    return " AND ".join(f'"{tag}" =~ /^${{{tag}:regex}}$/' for tag in tags)
+    return " AND ".join(
+        f"({_matches(tag)} OR {_is_all(tag)})" if tag in OPTIONAL_TAGS else _matches(tag)
+        for tag in tags
+    )
 
 
 def chosen_or_absent(*tags: str) -> str:
     """An event has no tag for a GPU or tenant when it concerns them all."""
-    return " AND ".join(f"({chosen(tag)} OR \"{tag}\" = '')" for tag in tags)
+    return " AND ".join(f"({_matches(tag)} OR \"{tag}\" = '' OR {_is_all(tag)})" for tag in tags)
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,11 @@ class Subject:
         """Several fields, each under its keyword in the legend."""
         listed = (f'{function}("{field}") AS "{label}"' for label, field in fields.items())
         return self.over_time(", ".join(listed), "$col")
+
+    def sum_of_each(self, value: str) -> Json:
+        """Works out `value` for each subject, and adds those up."""
+        each = self.select(f'{value} AS "each"')
+        return query(f'SELECT sum("each") FROM ({each}) WHERE $timeFilter', "total")
 
     def sum(self, field: str) -> Json:
         return query(self.select(f'sum("{field}")', by=()), field)
@@ -84,5 +103,6 @@ def tenants_now() -> str:
 
 
 def tag_values(tag: str, measurements: str, where: str = "") -> str:
-    statement = f'SHOW TAG VALUES FROM {measurements} WITH KEY = "{tag}"'
-    return f"{statement} WHERE {where}" if where else statement
+    """Without a time, InfluxDB 3 would list only those of the last day."""
+    where = " AND ".join(filter(None, ["$timeFilter", where]))
+    return f'SHOW TAG VALUES FROM {measurements} WITH KEY = "{tag}" WHERE {where}'

@@ -85,6 +85,8 @@ groups:
       - uid: gpuwarden-agent-silent
         title: Agent silent
         for: 1m
+        # After a day the node leaves the query's answer. This keeps its alert for a year more.
+        missing_series_evals_to_resolve: 525600
         noDataState: NoData
         execErrState: Error
         labels: { severity: critical }
@@ -96,8 +98,7 @@ groups:
         data:
           - refId: A
             datasourceUid: gpuwarden
-            # Grafana drops a series that has no points in range, so the range is how long a
-            # silent node is remembered.
+            # A node with no points in range is not in the answer at all.
             relativeTimeRange: { from: 86400, to: 0 }
             model:
               refId: A

@@ -69,9 +69,9 @@ def play_out_a_bad_day(rig) -> None:
     eventually(lambda: rig.events("xid") and rig.events("memory_refused"))
 
 
-def first_panel(page: Page) -> list[dict[str, float]]:
+def first_chart(page: Page) -> list[dict[str, float]]:
     """Each tenant's mean usage, and mean target. The killed run's zeros have no target."""
-    usage, targets = (page.ask(each["query"]) for each in panels(page.dashboard)[0]["targets"])
+    usage, targets = (page.panel("Utilisation against target", n) for n in (0, 1))
     limited = [series["tags"] for series in targets]
     return [
         {s["tags"]["tenant"]: mean(column(s)) for s in answer if s["tags"] in limited}
@@ -90,7 +90,7 @@ def settled_window(database: InfluxDb, after: float) -> tuple[float, float]:
         start, after = after, after + 2
         later = f'SELECT "processes" FROM "gpuwarden_tenant" WHERE time > {int(after * 1000)}ms'
         eventually(lambda later=later: database.query(later) or time.sleep(0.1), 30)
-        seen.append(first_panel(Page(database, "fleet", start, after)))
+        seen.append(first_chart(Page(database, "fleet", start, after)))
         if seen[-1] == on_target(TARGETS):
             return start, after
     pytest.fail(f"wanted {TARGETS}, got {seen}")
@@ -140,7 +140,7 @@ def check_the_owner_learns_why(page: Page) -> None:
     assert any(re.fullmatch(coloured, row["last"] or "") for row in rows(page.panel("State")))
 
 
-def test_every_query_has_data_and_the_first_panel_is_on_target(rig, tmp_path):
+def test_every_query_has_data_and_the_first_chart_is_on_target(rig, tmp_path):
     with InfluxDb(tmp_path) as database:
         began = time.time()
         rig.start_agent(config=CONFIG.format(url=database.url), gpus=[CARD, CARD])
@@ -152,14 +152,19 @@ def test_every_query_has_data_and_the_first_panel_is_on_target(rig, tmp_path):
         one = {"node": ["rack.1/a"], "gpu": ["0"], "tenant": [AWKWARD]}
         for name in DASHBOARDS:
             check_page(Page(database, name, *whole, **one))
-            assert first_panel(Page(database, name, *window, **one)) == on_target({AWKWARD: 60})
+            assert first_chart(Page(database, name, *window, **one)) == on_target({AWKWARD: 60})
         for name, chosen in [("fleet", {}), ("node", {}), ("node", {"tenant": list(TARGETS)})]:
             check_page(Page(database, name, *whole, **chosen))
-            assert first_panel(Page(database, name, *window, **chosen)) == on_target(TARGETS)
+            assert first_chart(Page(database, name, *window, **chosen)) == on_target(TARGETS)
         owners = Page(database, "tenant", *whole, tenant=[AWKWARD])
         check_page(owners)
         check_the_owner_learns_why(owners)
         assert owners.options["gpu"] == ["0"]
+
+        shared, unused = (Page(database, "node", *whole, gpu=[gpu]) for gpu in "01")
+        for title in ("Card time saved by sharing", "Tenant time slowed by sharing"):
+            assert rows(shared.panel(title))[0]["sum"] > 2
+            assert rows(unused.panel(title))[0]["sum"] == 0
 
         other_gpu = Page(database, "node", *whole, gpu=["1"])
         assert other_gpu.marks("Limit changes") and not other_gpu.marks("Kills")

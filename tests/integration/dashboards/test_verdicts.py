@@ -1,9 +1,11 @@
 """Alerts and the off-target column, on made-up histories too long to play out with an agent."""
 
+import re
+
 import pytest
 
 from dashboards.imitation import Page, evaluate, rows
-from dashboards.shipped import RULES
+from dashboards.shipped import RULES, titled
 from loopback import direct
 from servers import DATABASE, InfluxDb
 
@@ -33,6 +35,13 @@ SHARES = {
 }
 OFF_TARGET = {"crowded": -18, "starved": -20, "escaped": 40}
 MEMORY = {"roomy": [memory(80, 100)], "tight": [memory(95, 100)], "uncapped": [memory(99, None)]}
+IDLE = {
+    "hoarder": ["memory_idle_bytes=700i,idle_seconds=3600,processes=1i"],
+    "napper": ["memory_idle_bytes=50i,idle_seconds=90,processes=1i"],
+    # The newest point comes first.
+    "woken": ["memory_idle_bytes=0i,idle_seconds=0,processes=1i"]
+    + ["memory_idle_bytes=9i,idle_seconds=70,processes=1i"] * 119,
+}
 TWINS = {"red": 20, "blue": 50}
 SILENT_FOR = {"live": 1, "restarting": 70, "silent": 200, "long-silent": 20 * HOUR}
 
@@ -44,6 +53,8 @@ def history():
     tenant = "gpuwarden_tenant,node=live,gpu=0,tenant"
     for name, values in (SHARES | MEMORY).items():
         yield from series(f"{tenant}={name},tenant_id={name}", values)
+    for name, values in IDLE.items():
+        yield from series(f"gpuwarden_tenant,node=idle,gpu=0,tenant={name},owner=ann", values)
     yield from series(f"{tenant}=held,tenant_id=last-run", ["usage_percent=0,processes=0i"])
     for namespace, seconds in TWINS.items():
         key = f"gpuwarden_tenant,node=pods,gpu=0,tenant=web/main,namespace={namespace}"
@@ -74,10 +85,32 @@ def test_off_target_spares_a_tenant_that_is_below_by_choice(database):
 
 
 def test_the_tenants_table_agrees_with_the_alert(database):
-    table = rows(Page(database, "fleet", NOW - 60, NOW).panel("Tenants"))
+    table = rows(Page(database, "fleet", NOW - 60, NOW, node=["live"]).panel("Tenants"))
     assert {row["tenant_id"]: row["off target"] for row in table} == pytest.approx(
         {"held": 1, "noisy": 0, "idle": 0, "bursty": 0, "unlimited": None} | OFF_TARGET
     )
+
+
+def test_the_top_row_counts_who_is_short_and_what_is_idle(database):
+    page = Page(database, "fleet", NOW - 60, NOW)
+    short = ("bursty", "crowded", "starved")  # The first is short for just half of the time.
+    assert rows(page.panel("Tenants short of their share"))[0]["sum"] == len(short)
+    assert rows(page.panel("Memory held idle"))[0]["sum"] == 750
+    idle = rows(page.panel("Who holds memory idle"))
+    assert {r["tenant"]: (r["owner"], r["idle memory"], r["idle for"]) for r in idle} == {
+        "hoarder": ("ann", 700, 3600),
+        "napper": ("ann", 50, 90),
+        "woken": ("ann", 0, 0),
+    }
+
+
+def test_all_needs_no_match_on_a_tag_that_no_point_has_had(database):
+    """To InfluxDB 3, every comparison with such a tag is false."""
+    page = Page(database, "fleet", NOW - 60, NOW)
+    asked = [titled(page.dashboard, title)["targets"][0] for title in ("Tenants", "Events")]
+    for each in (*asked, page.dashboard["templating"]["list"][-1]):
+        unmatched, count = re.subn(r"\"(namespace|owner)\" (=~ \S+|= '')", "1 = 0", each["query"])
+        assert count and page.ask(unmatched) == page.ask(each["query"]) != []
 
 
 def test_near_the_cap(database):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from dashboards.shipped import DASHBOARDS, titled
 from servers import InfluxDb
@@ -48,6 +49,7 @@ class Page:
     def ask(self, influxql: str) -> list[dict]:
         timed = with_time(influxql, *self._range)
         expanded = re.sub(r"\$\{(\w+):regex\}", lambda match: self._patterns[match[1]], timed)
+        expanded = re.sub(r"\$\{(\w+):percentencode\}", self._percent_encoded, expanded)
         return self._database.query(expanded)
 
     def panel(self, title: str, target: int = 0) -> list[dict]:
@@ -56,6 +58,10 @@ class Page:
     def marks(self, name: str) -> list[dict]:
         [layer] = (each for each in self.dashboard["annotations"]["list"] if each["name"] == name)
         return rows(self.ask(layer["target"]["query"]))
+
+    def _percent_encoded(self, match: re.Match) -> str:
+        """Exact for All's own value, which is all that the queries compare it with."""
+        return quote(self._patterns[match[1]], safe="")
 
     def _load(self, variable: dict, chosen: list[str] | None) -> None:
         name = variable["name"]
