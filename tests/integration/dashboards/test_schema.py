@@ -54,7 +54,7 @@ def test_a_dashboard_passes_grafanas_schema(schemas, name):
     ],
 )
 def test_a_wrong_key_or_value_fails(schemas, path, value):
-    dashboard = part = copy.deepcopy(DASHBOARDS["fleet"])
+    dashboard = part = copy.deepcopy(DASHBOARDS["tenant"])
     *steps, key = path.split(".")
     for step in steps:
         part = part[int(step) if step.isdigit() else step]
