@@ -1,6 +1,8 @@
 """The installed unit under real systemd, with tenants that are not root in units of their own."""
 
 import os
+import re
+import shlex
 import shutil
 import sys
 import sysconfig
@@ -14,6 +16,7 @@ from checkout import CHECKOUT
 from gpuwarden.install import layout
 from install.booted import NOT_ROOT, PATHS, SHIM
 from rig import GPUWARDEN
+from server_pages import ONE_SERVER, OPERATING, commands, config, substituted
 from settling import measure, settles
 from waiting import eventually, stays
 
@@ -102,7 +105,7 @@ def test_the_unit_verifies_is_enabled_and_scores_as_documented(service):
     assert service.systemctl("is-active", "podman.socket") == "active"
     report = service.run("systemd-analyze", "security", "--offline=true", layout.UNIT).stdout
     score = report.rpartition("gpuwarden.service: ")[2].split()[0]
-    assert f"**{score}" in (CHECKOUT / "docs/guide/service.md").read_text()
+    assert f"**{score}" in (CHECKOUT / OPERATING).read_text()
 
 
 def test_shares_are_held_under_the_units_restrictions(service, held):
@@ -204,8 +207,28 @@ def test_an_upgrade(service, held):
     assert f"{old.name}/libgpuwarden-shim.so\n" in held["gate"].proc_file("maps")
 
 
-def test_uninstall_frees_the_tenants_and_install_finds_their_limits_again(service, held):
-    service.cli("uninstall")
+def follow(service, page: str, substitutions: dict[str, str]) -> None:
+    """Run the commands that a page of the manual gives to root."""
+    as_root = {"^sudo gpuwarden": shlex.join(GPUWARDEN), "^sudo ": ""}
+    for example in commands(page, as_root=True):
+        words = shlex.split(substituted(example.command, substitutions | as_root))
+        done = service.run(*words, check=words[-1] != "doctor")
+        example.check(done.stdout)
+        # doctor rightly fails a sandbox for its PID namespace, and must find nothing else.
+        assert not re.search(r"(?m)^fail +(?! |PID namespace)", done.stdout), done.stdout
+
+
+def test_by_the_manual_uninstall_frees_the_tenants_and_install_finds_their_limits(service, held):
+    # The upgrade has been made for real above.
+    follow(service, OPERATING, {" install": " install --simulate --dry-run"})
     assert (service.show("LoadState"), service.show("ActiveState")) == ("not-found", "inactive")
     assert stays(lambda: not any(t.is_stopped() or t.is_frozen() for t in held.values()), 0.3)
-    service.cli("install", "--simulate")
+    service.write(str(layout.CONFIG), config(ONE_SERVER))
+    follow(
+        service,
+        ONE_SERVER,
+        {
+            r'"\$USER"': "nobody",
+            " install": " install --simulate",
+        },
+    )
