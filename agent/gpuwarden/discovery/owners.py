@@ -1,4 +1,4 @@
-"""Whose a process is, as the kernel knows it. docs/reference/owners.md gives the rules."""
+"""Whose a process is, as the kernel knows it. docs/guide/people.md gives the rules."""
 
 import re
 from functools import lru_cache
