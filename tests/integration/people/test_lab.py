@@ -1,15 +1,23 @@
 """People on one server, by SSH, Slurm, JupyterHub and rootless Podman. The tests share one boot."""
 
 import json
+import re
 import time
 from contextlib import closing
 
 import pytest
 
+from checkout import CHECKOUT
 from gpuwarden.install import layout
+from manual import examples
 from people.lab import CARD, CARD_MIB, PEOPLE, Lab
 from waiting import eventually
 
+GUIDE = "docs/guide/people.md"
+NOT_RUN = {
+    "sudo python3 -m venv": "pip needs an index, and the sandbox has no network",
+    "sudo ln -s": "it links what pip installs",
+}
 SHARDS = "[slurm]\nshards = true\n"
 HOLD = "from gpuwarden.load.cuda import Cuda; cuda = Cuda(); cuda.use_device(0)\n"
 
@@ -158,6 +166,28 @@ def test_doctor_finds_no_fault_in_what_is_closed_to_a_user(lab):
     lab.path(layout.CONFIG).chmod(0o640)  # As `install` writes it.
     findings = json.loads(lab.output(lab.ssh("ada", "gpuwarden doctor --json")))["findings"]
     assert {each["verdict"] for each in findings} == {"ok"}
+
+
+def test_the_guides_commands_print_what_it_shows(lab):
+    (config,) = re.findall(r"(?s)```toml\n(.*?)```", (CHECKOUT / GUIDE).read_text())
+    lab.write(str(layout.CONFIG), config)
+    for example in examples(GUIDE):
+        command = re.sub(r"python \w+\.py", "tenant work 100 > /dev/null", example.command)
+        if command.startswith(tuple(NOT_RUN)):
+            continue
+        if command == "sudo gpuwarden install --host":  # The lab has run it, with --simulate.
+            example.check(lab.install_output)
+            continue
+        login = lab.ssh("bob" if command.startswith("sudo") else "ada", command.removesuffix("&"))
+        if command.endswith("doctor"):  # It rightly finds one fault in a sandbox.
+            example.check(printed := login.communicate(timeout=60)[0])
+            assert re.findall(r"(?m)^fail  (.*?)  ", printed) == ["PID namespace"]
+        elif not command.endswith("&"):
+            example.check(lab.output(login))
+        elif example.shown:
+            example.check(login.stderr.readline())
+        else:
+            eventually(lambda: lab.use("train").get("usage"), 30, explain=lab.complaints)
 
 
 def test_an_idle_notebook_is_swapped_out_for_a_queued_job(lab):

@@ -1,10 +1,12 @@
 """The real Apptainer, whose `--nv` finds the simulated driver in the sandbox's loader cache."""
 
+import json
 import re
 
 import pytest
 
 from checkout import BUILD, CHECKOUT
+from manual import examples
 from needs import missing
 from rig import GPUWARDEN
 from runtimes.bed import BEYOND_CAP, PATHS, REPORTS, Container
@@ -53,6 +55,20 @@ def test_run_gives_the_slice_and_the_gate(bed, sandbox, flags):
     job.await_slice_and_gate(2048)
     assert OWN_PRELOAD in job.proc_file("maps") and not sandbox.log(name)
     end(bed, job)
+
+
+def test_the_guides_command_gives_the_slice(sandbox):
+    (example,) = (e for e in examples("docs/guide/containers.md") if "apptainer" in e.command)
+    stand_ins = {
+        "gpuwarden": GPUWARDEN,
+        "apptainer": EXEC[:2],
+        "--nv": ("--no-privs", *NV),
+        "image.sif": [IMAGE],
+        "python": ["/bin/tenant"],
+        "train.py": ["allocate", "1"],
+    }
+    words = [each for word in example.command.split() for each in stand_ins.get(word, [word])]
+    assert json.loads(sandbox.run(*words).stdout) == {"granted": True, "total_mib": 20 << 10}
 
 
 def test_the_guides_lines_serve_a_site_and_a_new_agent_is_found(bed, sandbox):

@@ -2,14 +2,18 @@
 
 import json
 import os
+import shlex
 import signal
 import sys
+from functools import partial
 
 import pytest
 
 from gpuwarden.install import layout
+from manual import examples
+from rig import GPUWARDEN
 from runtimes.bed import BEYOND_CAP, DEFAULT_CORES, GPU_VARIABLES, NO_SHIM, PATHS, cores, memory
-from runtimes.images import OWN_PRELOAD
+from runtimes.images import OWN_PRELOAD, reference
 from waiting import eventually
 
 SHIM = "/.gpuwarden/libgpuwarden-shim.so"
@@ -27,6 +31,26 @@ AUDITOR = "/.gpuwarden/libgpuwarden-audit.so"
 @pytest.fixture(scope="module")
 def runtime():
     return "docker"
+
+
+def test_the_guides_commands_print_what_it_shows(bed, request):
+    stand_ins = {
+        "--gpus all": shlex.join(["--network=host", *bed.gpu_flags()]),
+        "my-image": f"{reference('glibc')} tenant work 100",
+        "sudo gpuwarden": shlex.join(GPUWARDEN),
+    }
+    for example in examples("docs/guide/containers.md"):
+        if "apptainer" in (command := example.command):  # test_apptainer.py runs it.
+            continue
+        for shown, stand_in in stand_ins.items():
+            command = command.replace(shown, stand_in)
+        example.check(bed.sandbox.run("sh", "-c", command).stdout)
+        if command.startswith("docker run"):
+            name = command.partition("--name")[2].split()[0]
+            request.addfinalizer(partial(bed.engine.remove, name))
+            eventually(partial(bed.use, name), 20)
+    assert bed.use("train")["memory_limit_bytes"] == 20 << 30
+    assert bed.use("typo")["limits"]["cores"] == DEFAULT_CORES
 
 
 def test_an_exec_with_no_environment_and_no_root_is_on_the_gate(bed):

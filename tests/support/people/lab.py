@@ -101,7 +101,7 @@ class Lab(Booted):
         self._start_sshd()
         eventually(self.path(PATHS.simulator / "control.sock").exists, 30)
         self.write(str(layout.CONFIG), config)
-        self.cli("install", "--simulate", "--host")
+        self.install_output = self.cli("install", "--simulate", "--host")
 
     def configure(self, config: str) -> None:
         self.write(str(layout.CONFIG), config)
