@@ -2,11 +2,32 @@
 
 from cluster.deployments import Deployment
 from cluster.pods import await_running, container, hami
+from cluster.settings import WHOLE_MIB
 
 WHOLE = {"nvidia.com/gpu": 1}
 
 
-def check_a_deployment_that_fits_no_card_waits(cluster, release, pods):
+def test_a_pod_that_does_not_fit_waits_or_is_told_why(release, pods):
+    release.configure()
+    first, second = (pods.create("big", container(hami(10, 60000))) for _ in range(2))
+    await_running(first, second)
+    freed = first.card()
+    assert second.card() != freed
+
+    waiting = pods.create("waiting", container(hami(30, 60000)))
+    assert "Insufficient nvidia.com/gpumem" in waiting.await_unschedulable()
+    between = pods.create("between", container(hami(10, 30000)))
+    between.await_phase("Failed")
+    for explanation in (between.status()["message"], between.await_event("GPURefused")):
+        assert "30000" in explanation and str(WHOLE_MIB - 60000) in explanation
+    assert waiting.status()["phase"] == "Pending"
+
+    pods.delete(first)
+    waiting.await_running()
+    assert (waiting.card(), waiting.allocations()) == (freed, [(True, 60000)])
+
+
+def test_a_deployment_that_fits_no_card_waits(cluster, release, pods):
     release.configure()
     first, second = (pods.create("big", container(hami(10, 60000))) for _ in range(2))
     await_running(first, second)
@@ -26,7 +47,7 @@ def check_a_deployment_that_fits_no_card_waits(cluster, release, pods):
         assert "gpuwarden-refused" in str(wrong.pods()[0]["status"])
 
 
-def check_a_higher_priority_preempts_a_whole_card(cluster, release, pods):
+def test_a_higher_priority_preempts_a_whole_card(cluster, release, pods):
     release.configure()
     urgent = {"metadata": {"name": "urgent"}, "value": 1000}
     cluster.api.request("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", urgent)

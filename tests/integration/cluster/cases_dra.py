@@ -7,6 +7,7 @@ import time
 from checkout import CHECKOUT
 from cluster.cluster import NODE_PATH
 from cluster.pods import PODS, Pod, await_running, container, settles
+from integration.cluster import guides
 from runtimes.bed import GPU_VARIABLES
 from runtimes.engines import Podman
 from runtimes.images import reference
@@ -17,14 +18,15 @@ DRIVER = "gpu.gpuwarden.io"
 STEPS = "allocate 100 work 8"
 
 
-def apply_example(cluster, name: str) -> None:
+def copy_example(cluster, name: str) -> str:
+    """Returns where the machine has it."""
     text = (CHECKOUT / "kubernetes/examples" / name).read_text()
     text = text.replace("[sleep, infinity]", json.dumps(["tenant", *STEPS.split()]))
     text = text.replace("H100", "Simulated GPU")
     image = rf"\1image: {reference('glibc')}\n\1imagePullPolicy: Never"
     text = re.sub(r"( +)image: .*", image, text)
-    cluster.machine.write("/run/example.yaml", text)
-    cluster.kubectl("apply", "--filename=/run/example.yaml")
+    cluster.machine.write(f"/run/{name}", text)
+    return f"/run/{name}"
 
 
 def claim(cluster, name: str, cores: int, memory: str, count=1, **parameters) -> None:
@@ -50,7 +52,7 @@ def specs(cluster) -> list:
     return list(cluster.machine.path("/run/cdi").glob("gpuwarden-claim-*"))
 
 
-def check_claims_are_placed_by_card_held_and_released(cluster, release, pods):
+def test_claims_are_placed_by_card_held_and_released(cluster, release, pods):
     release.configure(mode="dra")
     cluster.await_that(lambda: cluster.api.get(f"{API}/resourceslices")["items"])
     for name, cores in (("one", 20), ("other", 40)):
@@ -65,8 +67,9 @@ def check_claims_are_placed_by_card_held_and_released(cluster, release, pods):
     writes = len([each for each in release.requests() if "resourceslices" in each["requestURI"]])
 
     # It fits the node's totals, and no single card.
-    apply_example(cluster, "dra-share.yaml")
-    apply_example(cluster, "dra-one-claim.yaml")
+    copy_example(cluster, "dra-share.yaml")
+    guides.run(cluster, *guides.IN_DRA)
+    cluster.kubectl("apply", "--filename", copy_example(cluster, "dra-one-claim.yaml"))
 
     def of_deployment() -> list[dict]:
         return cluster.api.get(f"{PODS}?labelSelector=app=share")["items"]
@@ -122,7 +125,7 @@ def _run_under_podman(cluster) -> None:
     assert (report["granted"], report["total_mib"]) == (False, 2048)
 
 
-def check_claims_outlast_the_kubelet(cluster, release, pods):
+def test_claims_outlast_the_kubelet(cluster, release, pods):
     release.configure(mode="dra")
     claim(cluster, "kept", 20, "4Gi")
     kept = using(pods, "kept")

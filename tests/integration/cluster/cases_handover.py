@@ -6,7 +6,7 @@ from cluster.pods import await_running, container, hami
 CLEAR = "gpuwarden.io/clear-xids"
 
 
-def check_a_pod_stays_on_its_card(cluster, release, pods):
+def test_a_pod_stays_on_its_card(cluster, release, pods):
     release.configure()
     uuids = [gpu["uuid"] for gpu in release.gpus()]
     first = pods.create("first", container(hami(10, 60000)))
@@ -42,7 +42,7 @@ def _allocatable(cluster) -> int:
     return int(cluster.api.get(NODE_PATH)["status"]["allocatable"]["nvidia.com/gpu"])
 
 
-def check_the_agent_steps_aside_for_a_driver_upgrade(cluster, release, pods):
+def test_the_agent_steps_aside_for_a_driver_upgrade(cluster, release, pods):
     def label(value: str | None) -> None:
         labels = {"nvidia.com/gpu.deploy.client": value}
         cluster.api.request("PATCH", NODE_PATH, {"metadata": {"labels": labels}})

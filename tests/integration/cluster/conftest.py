@@ -1,4 +1,5 @@
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,10 @@ from cluster.machine import Machine
 from cluster.pods import Pods
 from cluster.release import Release
 from gpuwarden.sim import SimulatedGpu
+
+pytest.register_assert_rewrite(
+    *(f"integration.cluster.{file.stem}" for file in Path(__file__).parent.glob("cases_*.py"))
+)
 
 
 @pytest.fixture(scope="module")

@@ -46,13 +46,19 @@ class Release(Queries):
 
     def upgrade(self, chart: Path, *flags: str, plugins: int = PLUGINS) -> None:
         """Returns once a new agent is ready."""
-        self._settings, old = None, self.pod().get("metadata", {}).get("uid")
-        self.log()  # The kubelet removes it with the pod.
-        with self.registering(plugins):
+        with self.replacing(plugins):
             self._cluster.helm(
                 *("upgrade", "--install", "gpuwarden", chart, *flags),
                 *(f"--namespace={NAMESPACE}", "--create-namespace"),
             )
+
+    @contextmanager
+    def replacing(self, plugins: int = PLUGINS, settings: dict | None = None) -> Iterator[None]:
+        """Around a run of Helm, which leaves `settings` in force. Ends once the agent is ready."""
+        self._settings, old = settings, self.pod().get("metadata", {}).get("uid")
+        self.log()  # The kubelet removes it with the pod.
+        with self.registering(plugins):
+            yield
 
         def is_ready() -> bool:
             pod = self.pod()

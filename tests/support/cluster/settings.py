@@ -10,6 +10,7 @@ from gpuwarden.host.paths import Paths
 from runtimes.images import DRIVER, reference
 
 NODE = "gpu-node"
+WHOLE_MIB = 81559  # Of each simulated card.
 ETC = "/etc/kubernetes"
 # One pair serves as authority, as the servers' certificate, and to sign service accounts' tokens.
 CERTIFICATE, KEY = f"{ETC}/cluster.crt", f"{ETC}/cluster.key"
