@@ -1,3 +1,8 @@
+# The agent's pod is privileged, and shares the host's pids and cgroup namespace. It writes to the
+# host's /run/gpuwarden, /var/lib/gpuwarden and /sys/fs/cgroup, and to the kubelet's plugin folders
+# and /var/run/cdi as its mode needs. It reads pods and nodes, and creates Events. In mode plugin it
+# also patches nodes' status. In mode dra it reads ResourceClaims and keeps ResourceSlices.
+
 image:
   # No image is published. Build kubernetes/Containerfile, and name your copy here.
   repository: localhost/gpuwarden
@@ -19,16 +24,19 @@ config:
   containers:
     # The host's /run. Under k3s, /proc/1/root/run/k3s.
     run_folder: /proc/1/root/run
+  # /metrics, and /healthz for the probes, with no token. Scrape with honor_labels, or Prometheus
+  # renames a tenant's namespace, pod and container.
   prometheus:
     # "::" where pods have only IPv6.
     host: 0.0.0.0
     port: 9394
 
 # In mode plugin, makes a pod that fits no single card wait instead of failing. It adds a scheduler
-# for GPU pods; see docs/guide/kubernetes-placement.md.
+# for GPU pods; see docs/guide/kubernetes.md.
 extender:
   enabled: false
   schedulerImage:
+    # Or your mirror of it.
     repository: registry.k8s.io/kube-scheduler
     # The cluster's version, if empty.
     tag: ""
@@ -62,9 +70,11 @@ dashboards:
   labels:
     grafana_dashboard: "1"
 
+# The kubelet's --root-dir on the host.
 kubeletFolder: /var/lib/kubelet
 # For the agent's pod, which needs none. If it is NVIDIA's, GPU pods must name it too.
 runtimeClassName: ""
+# For a system class, the chart adds the ResourceQuota that GKE requires.
 priorityClassName: system-node-critical
 # Name the GPU nodes: without NVML the agent does not start.
 nodeSelector: {}
