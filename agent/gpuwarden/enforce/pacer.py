@@ -7,7 +7,6 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwarden.enforce.child import Child
@@ -16,11 +15,12 @@ from gpuwarden.enforce.order import CGROUP_AT, Order, Report
 from gpuwarden.errors import UserError
 from gpuwarden.host.native import native_path
 from gpuwarden.host.procfs import Process
+from gpuwarden.model.record import record
 
 FAILURE_LASTS = 1.5  # It is reported again with each order.
 
 
-@dataclass(frozen=True)
+@record
 class Pace:
     """Take the turns of that row, or with no scheduler, run for `length` seconds of each period."""
 

@@ -2,26 +2,26 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwarden.enforce.freezer import Freezer
 from gpuwarden.enforce.onlookers import Onlookers
 from gpuwarden.enforce.pacer import Pace, Pacer
 from gpuwarden.host.procfs import Process
+from gpuwarden.model.record import record
 
 LOOK_AGAIN_AFTER = 2.0
 NO_FREEZER = "and the v2 freezer is not available"
 
 
-@dataclass(frozen=True)
+@record
 class PauseRequest:
     pace: Pace | None  # None while the process may run freely, but may soon be paused again
     run: Process | None = None  # the `gpuwarden run` of its tenant
     prefer_freezer: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class _Method:
     cell: Path | None = None  # None for signals
     wrappers: int = 0

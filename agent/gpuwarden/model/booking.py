@@ -8,6 +8,7 @@ from gpuwarden.model.budget import Budget
 from gpuwarden.model.entitlement import Policy
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
 from gpuwarden.model.limits import EffectiveLimits
+from gpuwarden.model.record import record
 from gpuwarden.text import MIB, mebibytes
 
 Resource = Literal["tenants", "cores", "memory"]
@@ -17,7 +18,7 @@ CONTEXT_BYTES = 768 * MIB
 _DIGITS = 6  # so that seven slices of a seventh add up to 100
 
 
-@dataclass(frozen=True)
+@record
 class Booking:
     """Of one tenant, or of several added up. Having no limit books nothing."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from gpuwarden.model.booking import RESOURCES
 from gpuwarden.model.entitlement import Policy
@@ -30,14 +31,19 @@ from gpuwarden.node.views import (
     UsageView,
 )
 
+# Limits never change: the registry makes new ones. So a view lasts for as long as its limits do.
+_limits_views: WeakKeyDictionary[EffectiveLimits, LimitsView] = WeakKeyDictionary()
+
 
 def _percent(fraction: float | None) -> float | None:
     return None if fraction is None else round(fraction * 100, 1)
 
 
 def _limits_view(limits: EffectiveLimits) -> LimitsView:
-    values = {name: written(getattr(limits, name)) for name in KEYS}
-    return LimitsView(sources=limits.sources, **values)
+    if (view := _limits_views.get(limits)) is None:
+        values = {name: written(getattr(limits, name)) for name in KEYS}
+        view = _limits_views[limits] = LimitsView(sources=limits.sources, **values)
+    return view
 
 
 def _output(decision: Decision) -> float | None:
@@ -169,7 +175,7 @@ def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> Te
         gpus=[
             usage_view(tenant, card, card.identity.uuid, services)
             for card in cards
-            if card.identity and tenant.id in card.last_seen
+            if tenant.id in card.last_seen and card.identity
         ],
     )
 

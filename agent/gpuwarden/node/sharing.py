@@ -304,7 +304,18 @@ class CardSharing:
         processes = [
             (key, h.process, h.untouchable) for key, held in card.holders.items() for h in held
         ]
-        return self._registry.revision, self.settings(card.uuid), card.memory_total, processes
+        return self.terms_on(card), processes
+
+    def terms_on(self, card: SharedCard) -> object:
+        """Differs after any change to the card or to a tenant that could be booked on it.
+
+        The registry makes new limits after each change to a tenant or to its owner's budget.
+        """
+        registry = self._registry
+        names = [name for name in card.holders if name in registry.tenants]
+        names += (run.id for run in registry.runs())
+        limits = [registry.limits(name, card.uuid) for name in names]
+        return self.settings(card.uuid), card.memory_total, limits
 
     def counted(self, card: SharedCard, *, afresh: bool = True) -> Iterator[Tenant]:
         known = self._registry.tenants

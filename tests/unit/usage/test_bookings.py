@@ -17,12 +17,13 @@ def bookings(budget: Budget | None, parked: set[str], **cores: int) -> Bookings:
     sharing = Stub(
         cards={"A": card},
         reservations=None,
+        terms_on=lambda _: None,
         counted=lambda *_, afresh: runs,
         booking=lambda _, run: Booking(1, cores[run.id]),
         given=lambda _, run, booking: Booking() if run.id in parked else booking,
         is_parked=lambda name, _: name in parked,
     )
-    registry = Stub(revision=0, runs=lambda: runs, budget=lambda _: budget)
+    registry = Stub(runs=lambda: runs, budget=lambda _: budget)
     return Bookings(Stub(sharing=sharing, registry=registry))
 
 

@@ -29,28 +29,27 @@ def _part(booking: Booking, place: SharedCard) -> float:
 class Bookings:
     def __init__(self, services: Services) -> None:
         self._registry, self._sharing = services.registry, services.sharing
-        self._basis: object = None
+        self._bases: dict[str, object] = {}
         self._by_card: dict[str, Booked] = {}
 
     def by_card(self) -> dict[str, Booked]:
-        """By UUID. It is worked out again only after a change."""
+        """By UUID. A card's is worked out again only after a change on that card."""
         sharing, pods = self._sharing, self._sharing.reservations
-        places = [
-            (place, pods.reserved(place, sharing.settings(place.uuid), None) if pods else {})
-            for card in sharing.cards.values()
-            for place in card.places
-        ]
         picked = [each.id for each in self._registry.runs() if each.run and each.run.picked]
-        parked = [
-            sharing.is_parked(run, p) for p, _ in places for run in picked if run in p.holders
-        ]
-        held = [(place.key, grants, *place.holders) for place, grants in places]
-        basis = self._registry.revision, held, parked
-        if basis != self._basis:
-            self._by_card = defaultdict(Booked)
-            for place, grants in places:
-                self._add(place, grants, self._by_card[place.uuid])
-            self._basis = basis
+        for uuid, card in sharing.cards.items():
+            places = [
+                (place, pods.reserved(place, sharing.settings(uuid), None) if pods else {})
+                for place in card.places
+            ]
+            parked = [
+                sharing.is_parked(run, p) for p, _ in places for run in picked if run in p.holders
+            ]
+            held = [(p.key, grants, sharing.terms_on(p), *p.holders) for p, grants in places]
+            if (held, parked) != self._bases.get(uuid):
+                booked = Booked()
+                for place, grants in places:
+                    self._add(place, grants, booked)
+                self._by_card[uuid], self._bases[uuid] = booked, (held, parked)
         return self._by_card
 
     def _add(self, place: SharedCard, grants: Mapping[str, Booking], booked: Booked) -> None:
