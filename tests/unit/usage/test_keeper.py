@@ -51,7 +51,7 @@ class Scene:
             events=events,
             problems=Problems(events),
             losses=Stub(causes={}),
-            registry=Stub(tenants={}, revision=0, runs=list),
+            registry=Stub(tenants={}, runs=list),
             sharing=Stub(cards={}, reservations=None, counted=lambda *_, afresh: ()),
         )
         suspender = Stub(is_suspended=lambda _: False)
@@ -133,6 +133,7 @@ def test_a_booking_counts_though_the_card_is_never_opened(scene):
     pod = PodRef(uid="1", namespace="lab", name="web")
     sharing = scene.services.sharing
     sharing.cards["A"], sharing.settings = SharedCard(0, "A", memory_total=100), lambda _: None
+    sharing.terms_on = lambda _: None
     sharing.reservations = Stub(
         reserved=lambda *_: {"1": Booking(1, cores=30, memory=50)}, described=lambda _: (pod, {})
     )
