@@ -115,7 +115,9 @@ def move_process(pid: int, folder: Path) -> None:
 
 def members(folder: Path) -> list[int]:
     """Raises OSError, which `is_gone` tells apart. A process that we cannot see is listed as 0."""
-    return [pid for pid in map(int, (folder / "cgroup.procs").read_text().split()) if pid]
+    # Read at each tick for each frozen process, and a Path and a text layer cost more than that.
+    with open(f"{folder}/cgroup.procs", "rb", buffering=0) as file:  # noqa: PTH123
+        return [pid for pid in map(int, file.readall().split()) if pid]
 
 
 def is_gone(error: OSError) -> bool:
