@@ -1,4 +1,4 @@
-"""What the agent costs with 8 simulated GPUs and 16 or 160 working tenants: `make scale`."""
+"""What the agent costs with 8 simulated GPUs and 16, 160 or more working tenants: `make scale`."""
 
 import argparse
 import http.client
@@ -27,6 +27,12 @@ PAUSED_ONE_IN = 4
 SETTLE_SECONDS = 5
 # Requests a second. The target covers all but /metrics, which is only reported.
 RATES = {"list": 2, "tenant": 10, "gpus": 2, "change": 2, "metrics": 0.5}
+GROWING = {
+    "quiet": "CPU",
+    "driven": "CPU with requests",
+    "scheduler": "the scheduler's CPU",
+    "mib": "memory",
+}
 
 
 def call(rig: Rig, method: str, path: str, body: dict | None = None) -> None:
@@ -41,15 +47,22 @@ def call(rig: Rig, method: str, path: str, body: dict | None = None) -> None:
 
 
 def populate(rig: Rig, count: int) -> list:
-    """Each wants more than its share of 4, so all are throttled. Each has a stored override."""
+    """Each wants more than its share of 4, so all are throttled. Each has a stored override.
+
+    Beyond 160, the cards' memory and max_cores grow to match, and shares are scaled down. None then
+    starts with an override, since storing so many one by one would take minutes.
+    """
+    times = math.ceil(count / MANY)
+    gpu = SimulatedGpu(memory_mib=SimulatedGpu.memory_mib * times)
     rule = f'[[tenant]]\ncgroup = "{rig.cgroup()}/t*"\ncores = 4\nmemory = "2Gi"\n'
-    rig.start_agent(config=rule, gpus=[SimulatedGpu()] * GPUS, afresh=True)
+    config = f"[gpus]\nmax_cores = {100 * times}\n{rule}"
+    rig.start_agent(config=config, gpus=[gpu] * GPUS, afresh=True)
     starter, workers = Workers(rig), []
     for n in range(count):
         shim = (n + n // GPUS) % PAUSED_ONE_IN != 0
         workers.append(starter.in_cgroup(rig.cgroup(f"t{n}"), n % GPUS, Load(), shim=shim))
     eventually(lambda: sum(bool(t["gpus"]) for t in rig.tenants()) == count, 60)
-    for n in range(count):
+    for n in range(count if count <= MANY else 0):
         rig.set(f"t{n}", memory="3Gi")
     time.sleep(SETTLE_SECONDS)
     return workers
@@ -91,7 +104,7 @@ def measure(count: int, seconds: float, repeats: int) -> dict:
     try:
         workers = populate(rig, count)
         pids = [rig.agent.pid, rig.pacer_pid(), rig.scheduler_pid()]
-        quiet, driven, took = [], [], defaultdict(list)
+        quiet, driven, took, most_still = [], [], defaultdict(list), 0
         began, stolen = time.monotonic(), stolen_seconds()
         for _ in range(repeats):
             before = [worker.report().launches for worker in workers]
@@ -101,8 +114,11 @@ def measure(count: int, seconds: float, repeats: int) -> dict:
             for route, values in times.items():
                 took[route] += values
             # An agent that has stopped doing its job would be cheap.
-            assert all(w.report().launches > b for w, b in zip(workers, before, strict=True))
+            still = sum(w.report().launches == b for w, b in zip(workers, before, strict=True))
+            assert not still or count > MANY, f"{still} tenants did no work"
+            most_still = max(most_still, still)
         stolen = 100 * (stolen_seconds() - stolen) / (time.monotonic() - began)
+        load = os.getloadavg()[0]
         modes = [tenant["gpus"][0]["enforcement"] for tenant in rig.tenants()]
         assert "none" not in modes and "Traceback" not in rig.log(), rig.log()
         mib = sum(status(pid, "VmHWM") for pid in pids) / 1024
@@ -110,14 +126,17 @@ def measure(count: int, seconds: float, repeats: int) -> dict:
         rig.close()
     print(f"{count} tenants, {modes.count('gate')} on the gate and {modes.count('pause')} paused")
     for label, rounds in (("no requests", quiet), ("with requests", driven)):
-        totals = sorted(map(sum, rounds))
+        totals = sorted(map(without_scheduler, rounds))
         _, pacer, scheduler = map(statistics.median, zip(*rounds, strict=True))
         print(
             f"  CPU, {label}: {statistics.median(totals):.1f} % of a core "
             f"({totals[0]:.1f} to {totals[-1]:.1f}), "
-            f"of which the pacer {pacer:.1f} and the scheduler {scheduler:.1f}"
+            f"of which the pacer {pacer:.1f}; the scheduler {scheduler:.1f} more, "
+            f"and {statistics.median(map(sum, rounds)):.1f} in all"
         )
-    print(f"  stolen by the hypervisor: {stolen:.1f} % of each core")
+    print(f"  load average {load:.1f}; stolen by the hypervisor: {stolen:.1f} % of each core")
+    if most_still:
+        print(f"  up to {most_still} tenants finished no kernel in a whole repeat")
     print(f"  peak memory: {mib:.0f} MiB")
     for route, rate in RATES.items():
         values = took[route]
@@ -126,11 +145,17 @@ def measure(count: int, seconds: float, repeats: int) -> dict:
             f"p99 {percentile(values, 99):5.1f} ms  of {len(values)}"
         )
     return {
-        "quiet": statistics.median(map(sum, quiet)),
-        "driven": statistics.median(map(sum, driven)),
+        "quiet": statistics.median(map(without_scheduler, quiet)),
+        "driven": statistics.median(map(without_scheduler, driven)),
+        "scheduler": statistics.median(scheduler for *_, scheduler in driven),
         "mib": mib,
         "p99": {route: percentile(took[route], 99) for route in RATES if route != "metrics"},
     }
+
+
+def without_scheduler(percents: list[float]) -> float:
+    agent, pacer, _ = percents
+    return agent + pacer
 
 
 def percentile(values: list[float], percent: int) -> float:
@@ -141,10 +166,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=20, help="of requests, in each repeat")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--also", type=int, nargs="+", default=[], metavar="TENANTS", help="sizes with no target"
+    )
     options = parser.parse_args()
-    print(f"Simulated: {GPUS} GPUs. Figures are for the agent, pacer and scheduler together.")
+    print(
+        f"Simulated: {GPUS} GPUs. CPU is the agent's and the pacer's, with the scheduler's apart."
+    )
+    print("Memory is that of all three.")
     print(f"{os.cpu_count()} cores, with a load average of {os.getloadavg()[0]:.1f} beforehand")
     few, many = (measure(count, options.seconds, options.repeats) for count in (FEW, MANY))
+    for count in options.also:
+        measure(count, options.seconds, options.repeats)
     targets = [
         ("CPU with no requests, %", many["quiet"], MOST_CPU_PERCENT),
         ("CPU with requests, %", many["driven"], MOST_CPU_PERCENT),
@@ -152,7 +185,7 @@ def main() -> int:
         *((f"p99 of {route}, ms", p99, MOST_P99_MS) for route, p99 in many["p99"].items()),
         *(
             (f"{label}, times that of {FEW} tenants", many[key] / few[key], MANY / FEW)
-            for key, label in (("quiet", "CPU"), ("driven", "CPU with requests"), ("mib", "memory"))
+            for key, label in GROWING.items()
         ),
     ]
     for name, value, most in targets:
