@@ -1,4 +1,4 @@
-"""Checks of the product's own targets, on a real GPU. docs/performance.md says how to run them."""
+"""Checks of the product's own targets, on a real GPU. See docs/design/development.md."""
 
 import os
 import random

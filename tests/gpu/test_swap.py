@@ -1,4 +1,12 @@
-"""Whether swap is as quick as the link, and never wrong. docs/performance.md has the method."""
+"""Whether swap is as quick as the link, and never wrong.
+
+It needs Transformers, Accelerate, a card of 80 GB or more, about 100 GiB of host memory and 14 GB
+in /tmp. Tests 1 to 3 should take about seven minutes, and so should 4 and 5.
+
+The model is Llama at 7B in bf16, with random weights. An answer is the next token's logits for a
+prompt of 64 tokens. A neighbour without swap forces each swap by allocating all that it is told is
+free, and its ballast makes a larger card the size of an H100.
+"""
 
 import math
 import time

@@ -1,6 +1,8 @@
 """`install --host`: the loader's cache leads every process on the host to the fronts.
 
-docs/design/loading.md says why, and systemd/follow-driver makes the links.
+The auditor in /etc/ld.so.preload would also catch a driver that a program finds by its own path.
+But it would reach init and sshd too: a miss costs one job its slice, while a fault in a preload can
+cost the node. systemd/follow-driver makes the links.
 """
 
 import re

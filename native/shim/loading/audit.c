@@ -1,5 +1,9 @@
 /* Named in LD_AUDIT. When the loader has found a driver's library, it is given a front instead.
- * Named in /etc/ld.so.preload, it only sees to it that it is in LD_AUDIT. */
+ * Named in /etc/ld.so.preload, it only sees to it that it is in LD_AUDIT.
+ *
+ * A preload that wraps dlsym misses RTLD_DEEPBIND, RTLD_NEXT and other wrappers of dlsym. Fronts in
+ * LD_LIBRARY_PATH miss a full path, DT_RPATH and forward-compatibility libraries. An auditor misses
+ * none of those, and leaves the choice of the driver to the loader. */
 #include <link.h>
 #include <linux/limits.h>
 

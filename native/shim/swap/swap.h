@@ -1,4 +1,21 @@
-/* What the hooks and the memory cap call. docs/design/swap.md explains how the parts fit.
+/* What the hooks and the memory cap call.
+ *
+ * Large allocations are regions (regions.h) of blocks (blocks.h). To swap out, the mover waits
+ * until no graph is being captured, shuts the door (door.h), drains the queued work, and copies and
+ * releases block by block. A kernel on one card can reach another's memory, so a process has one
+ * door. Waits and frees do not pass it, so a swapped program can exit without coming back.
+ *
+ * A call that finds the door shut brings all the memory back, once the broker has given room on
+ * every card. The host keeps the contents until the last block is back, so a wake-up that stalls
+ * can release what it took and try again.
+ *
+ * Locks are taken in this order: the door's key, the lifetimes of contexts, the blocks, the
+ * accounts. No thread holds one, or is inside the door, while it waits for room. So two tenants
+ * that both grow cannot deadlock: either can be swapped out while it waits.
+ *
+ * No real card has yet confirmed that the driver answers each pointer query for virtual memory,
+ * that a graph's copy nodes hold addresses and not pages, that mapping one block does not wait for
+ * others' copies, or that cuMemcpyPeer reaches virtual memory with no peer access.
  *
  * Swap lies beneath the accounts: a function here that is named for a driver's call stands in for
  * it, and passes on whatever is not swappable. */

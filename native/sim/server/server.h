@@ -1,4 +1,16 @@
-/* The device server: one thread that plays every card, and some that only wake it. */
+/* The device server: one thread that plays every card, and some that only wake it.
+ *
+ * Time follows an H100. Contexts run for 2 ms each in rotation, and a contended switch costs
+ * 0.2 ms. A stream holds 1,020 entries, which drain while its process is stopped. NVML samples
+ * every 200 ms, rounds down, and credits the context that is resident at that instant. In nine
+ * cases of sharing, loads shaped like real programs came within 6.5 points of that card.
+ *
+ * Memory and MPS follow an H200 with driver 580. MIG, shared memory and checkpoints follow only
+ * NVIDIA's headers and guides.
+ *
+ * Unlike hardware, a synchronisation sleeps, modules load at once, a graph's nodes run one after
+ * another, stream priority changes no timing, and MPS clients never compete for multiprocessors or
+ * harm each other. A kernel's name says what it does, and an unknown one runs for 3 us. */
 #ifndef GPUWARDEN_SIM_SERVER_H
 #define GPUWARDEN_SIM_SERVER_H
 
