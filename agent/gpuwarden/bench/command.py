@@ -53,8 +53,11 @@ def new_metadata(site: Site, suite: Suite) -> Metadata:
 def benchmark(suite: Suite, folder: Path, gpu: int, *, simulate: bool, allow_busy: bool) -> int:
     check_loads(suite, simulate)
     interrupts = Interrupts()
+    swaps = any(tenant.swap for each in suite.experiment for tenant in each.tenant)
     with interrupts.caught():
-        with open_site(gpu, suite.mig_gpu, simulate=simulate, allow_busy=allow_busy) as site:
+        with open_site(
+            gpu, suite.mig_gpu, simulate=simulate, allow_busy=allow_busy, small=swaps
+        ) as site:
             results = Results(folder, new_metadata(site, suite))
             results.logs.mkdir(parents=True)
             with suppress(KeyboardInterrupt):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -185,3 +186,13 @@ def test_work_that_is_not_a_total_is_pointed_out(bench, step, code, said):
     output = process.communicate()[0]
     assert process.returncode == code, output
     assert said in bench.read("metadata")["anomalies"][0]["detail"]
+
+
+def test_alternating_paths_start_the_agent_anew_for_each_repeat(bench):
+    text = "alternate = true\n" + QUICK + STEADY
+    process = bench.start(text, "--simulate", "--paths", "gate")
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    order = re.findall(r"e, (\w+), repeat (\d)", output)
+    assert order == [(path, repeat) for repeat in "123" for path in ("gate", "alone")]
+    assert len(list(bench.folder.glob("out/logs/agent-*.log"))) == 3

@@ -46,6 +46,7 @@ def test_a_file_from_windows_is_fine(bench):
         (GOOD + "coers = 30", "experiment[0].tenant[0].coers"),
         (GOOD + "cores = true", "experiment[0].tenant[0].cores"),
         (GOOD + "rate = 5", "rate means nothing"),
+        (GOOD + "swap = true", "swap means nothing"),
         (GOOD + GOOD, "experiment.name"),
         (GOOD + THRESHOLD, "bounds nothing"),
         (GOOD + THRESHOLD + "p99_ms = nan", "threshold[0].p99_ms"),
@@ -80,19 +81,38 @@ def test_a_bad_flag_is_named(bench, flag):
 
 @pytest.mark.parametrize("name", files.example_names())
 def test_an_example_runs_the_agents_paths_before_any_other(name):
-    paths = list(dict.fromkeys(job.path for job in plan(example(name), {})))
-    ours = ["gate", "pause", *(["gate-mps"] if "gate-mps" in paths else [])]
-    assert paths[: len(ours) + 1] == [*ours, "alone"]
+    for jobs in plan(example(name), {}):
+        paths = list(dict.fromkeys(job.path for job in jobs))
+        ours = [path for path in ("gate", "pause", "gate-mps") if path in paths]
+        assert ours and paths[: len(ours) + 1] == [*ours, "alone"]
+
+
+@pytest.mark.parametrize("name", [n for n in files.example_names() if n.startswith("compare-")])
+def test_a_comparison_visits_every_path_and_its_baseline_in_each_repeat(name):
+    suite = files.adjusted(example(name), None, ["hami-core=a.so", "vgpu-manager=b.so"])
+    rounds = plan(suite, {})
+    assert len(rounds) == suite.repeats
+    for repeat, jobs in enumerate(rounds, 1):
+        assert {job.repeats for job in jobs} == {(repeat,)}
+        paths = {job.path for job in jobs}
+        assert paths >= {"alone", "gate", "unmanaged", "mps", "hami-core", "vgpu-manager"}
+
+
+def test_a_model_alone_gets_as_many_requests_in_less_time():
+    jobs = {job.path: job for job in plan(example("compare-models"), {})[0]}
+    alone, shared = jobs["alone"], jobs["gate"]
+    counts = [len(arrivals(1, j.rate(j.tenants[0]), j.timing()[2:])) for j in (alone, shared)]
+    assert counts == [6, 6] and alone.seconds < shared.seconds / 10
 
 
 def test_a_server_has_the_same_spans_on_every_path():
-    jobs = [job for job in plan(example("side-by-side"), {}) if job.tenants[0].serves]
+    jobs = [job for job in plan(example("side-by-side"), {})[0] if job.tenants[0].serves]
     assert len(jobs) == 8 and len({job.timing() for job in jobs}) == 1
 
 
 def test_an_experiment_can_narrow_the_paths():
     suite = files.parse_suite(GOOD.replace('"e"', '"e"\npaths = ["mps"]'), Path("e.toml"))
-    assert [job.path for job in plan(suite, {})] == ["alone", "mps"]
+    assert [job.path for job in plan(suite, {})[0]] == ["alone", "mps"]
 
 
 def test_the_manuals_example_is_valid():

@@ -7,7 +7,7 @@ import pytest
 from gpuwarden.bench.experiment.spec import Experiment, Peer, Tenant
 from gpuwarden.bench.harness.processes import BenchError, UnavailableError
 from gpuwarden.bench.running import peers
-from gpuwarden.bench.running.paths import GateUnderMps, Mig, UnderMps
+from gpuwarden.bench.running.paths import GateUnderMps, Mig, UnderMps, Warden
 from gpuwarden.bench.running.peers import UnderPeer
 
 EXPERIMENT = Experiment(
@@ -100,3 +100,12 @@ def test_a_tenant_that_ran_outside_mps_fails_the_run(site):
     assert path.inspect([server, command]) == [("failure", "MPS listed 1 clients for 2 tenants")]
     with pytest.raises(BenchError, match="ran without it"):
         path.inspect([server, batch])
+
+
+def test_only_a_tenant_with_swap_gets_each_paths_way_of_moving_memory(site):
+    plain, moving = (Tenant(name="m", load="model", swap=swap) for swap in (False, True))
+    gate, vgpu = Warden("gate", site, None), peer("vgpu-manager", site)
+    assert "--swap" in gate.launch(EXPERIMENT, moving, "m").prefix
+    assert "--swap" not in gate.launch(EXPERIMENT, plain, "m").prefix
+    assert vgpu.launch(EXPERIMENT, moving, "a").variables["CUDA_MEM_OVERSOLD"] == "true"
+    assert "CUDA_MEM_OVERSOLD" not in vgpu.launch(EXPERIMENT, plain, "b").variables

@@ -190,3 +190,39 @@ def test_a_commands_errors_are_rated_only_against_known_successes(rate, successe
     trace.operations = [(3, None), *[(3, 0.01)] * successes]
     card = metadata({"name": "a", "load": "command", "command": ["job"]}, error_rate=20)
     assert summarise(card, runs("gate", [trace] * 3)).checks[0].measured == errors
+
+
+def pair_on_the_gate(load, first, second, baselines):
+    card = metadata({"name": "a", "load": load})
+    (experiment,) = card.suite.experiment
+    experiment.tenant.append(experiment.tenant[0].model_copy(update={"name": "b"}))
+    both = {"tenants": ["a", "b"], "traces": {"a": first, "b": second}}
+    shared = [run.model_copy(update=both) for run in runs("gate", [first] * 3)]
+    return summarise(card, baselines + shared).totals
+
+
+def test_total_work_weighs_each_tenant_by_its_own_rate_alone_and_needs_them_all():
+    slower = {"tenants": ["b"], "traces": {"b": working(10)}}
+    baselines = ALONE + [run.model_copy(update=slower) for run in ALONE]
+    (total,) = pair_on_the_gate("steady", working(50), working(4), baselines)
+    assert total.stats["work"].median == pytest.approx(90)
+    (total,) = pair_on_the_gate("steady", working(50), working(4), ALONE)
+    assert not total.stats
+
+
+def test_servers_requests_are_pooled_with_those_that_were_lost():
+    (total,) = pair_on_the_gate("model", serving(0.01, 60), serving(0.5, 40, lost=2), [])
+    medians = {name: stat.median for name, stat in total.stats.items()}
+    assert medians == pytest.approx(
+        {"samples": 100, "error_rate": 2, "p50_ms": 10, "p95_ms": 500, "p99_ms": math.inf}
+    )
+
+
+@pytest.mark.parametrize("alone_seconds", [None, 1.0])
+def test_a_model_is_not_compared_with_a_run_alone_whose_requests_came_faster(alone_seconds):
+    card = metadata({"name": "a", "load": "model"})
+    experiment = card.suite.experiment[0].model_copy(update={"alone_seconds": alone_seconds})
+    card.suite.experiment[0] = experiment
+    both = runs("alone", [serving(0.01)] * 3) + runs("gate", [serving(0.02)] * 3)
+    stats = summarise(card, both).rows[1].stats
+    assert "p99_ms" in stats and ("p99_amplification" in stats) == (alone_seconds is None)

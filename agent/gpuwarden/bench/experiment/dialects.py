@@ -30,6 +30,8 @@ DIALECTS = {
             # for its neighbours' work.
             "MANAGER_COMPATIBILITY_MODE": "100",
             "CUDA_SM_SHARED_BUCKET": "true",  # As its device plugin sets it.
+            # What the card has no room for becomes managed memory. HAMi-core has no such setting.
+            "CUDA_MEM_OVERSOLD": "{swap}",
         },
         # The first process stores its limits there, and later ones would take those for theirs.
         ("/etc/vgpu-manager", "/tmp/.vgpu_lock", "/tmp/.sm_node"),

@@ -1,6 +1,6 @@
 """Which deployments a file calls for, and in what order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuwarden.bench.experiment.spec import Experiment, Suite, Tenant
@@ -13,6 +13,7 @@ SHORT_WARM_UP = 0.25
 SEEDS_A_SERVER = 1000  # More than there can be repeats.
 
 Timing = tuple[float, float, float]  # Seconds of rest, warm-up and sample.
+Unavailable = Mapping[str, Mapping[str, str]]  # The reason, by experiment and path.
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,17 @@ class Job:
         return f"{self.experiment.name}, {self.path}{who}"
 
     def timing(self) -> Timing:
-        """A server keeps all of its arrivals."""
+        """A server keeps all of its arrivals, which a model that is alone gets in less time."""
         experiment, (first, *others) = self.experiment, self.tenants
         is_bare = self.path in ("alone", "unmanaged") and not others
-        if experiment.alone_seconds and is_bare and not first.serves and first.load != "command":
+        is_closed_loop = not first.serves and first.load != "command"
+        is_brief = (is_bare and is_closed_loop) or (self.path, first.load) == ("alone", "model")
+        if experiment.alone_seconds and is_brief:
             return 0, min(SHORT_WARM_UP, experiment.warm_up_seconds), experiment.alone_seconds
         return experiment.rest_seconds, experiment.warm_up_seconds, experiment.sample_seconds
+
+    def rate(self, server: Tenant) -> float:
+        return server.rate * (self.experiment.sample_seconds / self.timing()[2])
 
     def seed(self, server: Tenant, repeat: int) -> int:
         """The same on every path. Servers that shared one would be asked at the same instants."""
@@ -46,9 +52,18 @@ class Job:
         return len(self.repeats) * sum(self.timing())
 
 
-def plan(suite: Suite, unavailable: Mapping[str, Mapping[str, str]]) -> Iterator[Job]:
+def plan(suite: Suite, unavailable: Unavailable) -> list[list[Job]]:
+    """The rounds. Each visits every path, so with several a drift in the machine touches all."""
     repeats = tuple(range(1, suite.repeats + 1))
-    rounds = [(each,) for each in repeats] if suite.redeploy else [repeats]
+    apart = [(each,) for each in repeats]
+    if suite.alternate:
+        return [list(one_round(suite, unavailable, [each])) for each in apart]
+    return [list(one_round(suite, unavailable, apart if suite.redeploy else [repeats]))]
+
+
+def one_round(
+    suite: Suite, unavailable: Unavailable, repeats: Sequence[tuple[int, ...]]
+) -> Iterator[Job]:
     for path in sorted(suite.paths, key=lambda path: (path not in AGENT_PATHS, path == "gate-mps")):
         for experiment in suite.experiment:
             if path not in suite.paths_of(experiment) or path in unavailable.get(
@@ -58,4 +73,4 @@ def plan(suite: Suite, unavailable: Mapping[str, Mapping[str, str]]) -> Iterator
             everyone = tuple(experiment.tenant)
             # A command that reports no progress has no figures to compare.
             groups = [(t,) for t in everyone if t.progress] if path == "alone" else [everyone]
-            yield from (Job(experiment, path, group, each) for group in groups for each in rounds)
+            yield from (Job(experiment, path, group, each) for group in groups for each in repeats)

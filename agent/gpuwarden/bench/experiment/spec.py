@@ -23,13 +23,14 @@ DEFAULT_PATHS = ("alone", "unmanaged", "gate", "pause", "mps", "mig")
 OWN_PATHS = (*DEFAULT_PATHS, "gate-mps")
 GATE_PATHS = ("gate", "gate-mps")
 UNLIMITED_PATHS = ("alone", "unmanaged", "mig")
-SERVERS = ("requests", "infer")
+SERVERS = ("requests", "infer", "model")
 NEIGHBOURS = ("compute", "bandwidth", "pcie")
 TORCH_LOADS = ("train", "tiny", "decode", "infer")
 # The keys of a tenant that only some loads take.
 PARAMETERS = {
     "requests": ("rate", "tokens"),
     "infer": ("rate", "tokens", "layers", "prompt_tokens"),
+    "model": ("rate", "tokens", "memory_percent", "swap"),
     "decode": ("layers", "prompt_tokens"),
     "command": ("command", "progress"),
     **dict.fromkeys(NEIGHBOURS, ("strength",)),
@@ -66,7 +67,7 @@ Seconds = Annotated[float, Field(ge=0, le=3600)]
 Duration = Annotated[float, Field(ge=0.2, le=3600)]
 Bound = Annotated[float | None, Field(ge=0)]
 Load = Literal[
-    "steady", "deep", "graph", "requests", "train", "tiny", "decode", "infer",
+    "steady", "deep", "graph", "requests", "train", "tiny", "decode", "infer", "model",
     "compute", "bandwidth", "pcie", "command",
 ]  # fmt: skip
 
@@ -107,6 +108,8 @@ class Tenant(Table):
     tokens: Annotated[int, Field(ge=2, le=1024)] = 4
     layers: Annotated[int, Field(ge=1, le=128)] = 16
     prompt_tokens: Annotated[int, Field(ge=1, le=4096)] = 64
+    memory_percent: Percent = 20
+    swap: bool = False
     strength: Percent = 100
     command: list[Word] = Field(default_factory=list)
     progress: bool = True
@@ -213,7 +216,7 @@ class Experiment(Table):
         if bound == "overhead" and tenant.load != "tiny":
             yield "the load tiny"
         if "token" in bound and not tenant.serves:
-            yield f"a load of {' or '.join(SERVERS)}"
+            yield f"a load of {', '.join(SERVERS[:-1])} or {SERVERS[-1]}"
         if bound == "error_rate" and not (tenant.serves or tenant.command):
             yield f"a load of {', '.join(SERVERS)} or command"
         if bound in AGAINST_ALONE and "alone" in paths:
@@ -253,6 +256,7 @@ class Suite(Table):
     paths: list[Name] = Field(default_factory=lambda: list(DEFAULT_PATHS))
     repeats: Annotated[int, Field(ge=3, le=100)] = 3
     redeploy: bool = False
+    alternate: bool = False
     timeout_seconds: Annotated[float, Field(ge=1, le=3600)] = 120.0
     mig_gpu: Annotated[int, Field(ge=0)] | None = None
     peer: list[Peer] = Field(default_factory=list)

@@ -11,7 +11,10 @@ from gpuwarden.bench.harness.card import POLL_SECONDS, Card
 from gpuwarden.bench.harness.processes import polling
 from gpuwarden.errors import ConflictError
 from gpuwarden.host.paths import Paths
-from gpuwarden.sim import Simulator
+from gpuwarden.sim import SimulatedGpu, Simulator
+
+# Swap takes real memory of the host, even from a simulated card.
+SMALL_CARD = SimulatedGpu(memory_mib=2048, context_mib=16)
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,9 @@ class Site:
 
 
 @contextmanager
-def open_site(gpu: int, mig_gpu: int | None, *, simulate: bool, allow_busy: bool) -> Iterator[Site]:
+def open_site(
+    gpu: int, mig_gpu: int | None, *, simulate: bool, allow_busy: bool, small: bool = False
+) -> Iterator[Site]:
     with ExitStack() as cleanup:
         # Not under TMPDIR, which may be too long for a socket's path.
         temporary = tempfile.TemporaryDirectory(prefix="gw", dir="/tmp", ignore_cleanup_errors=True)
@@ -39,7 +44,7 @@ def open_site(gpu: int, mig_gpu: int | None, *, simulate: bool, allow_busy: bool
         if simulate:
             simulator = Simulator(Paths.under(scratch).simulator)
             cleanup.callback(simulator.stop)
-            simulator.start()
+            simulator.start([SMALL_CARD if small else SimulatedGpu()])
             simulator.load_nvml()
             environment.pop("CUDA_VISIBLE_DEVICES", None)
             environment |= simulator.environment()

@@ -10,6 +10,7 @@ _CLASSES = {
     "tiny": "pytorch:TinyKernels",
     "decode": "inference:Decoding",
     "infer": "inference:Inference",
+    "model": "model:Model",
     "compute": "neighbours:Compute",
     "bandwidth": "neighbours:Bandwidth",
     "pcie": "neighbours:Pcie",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuwarden.bench.loads.driver import open_device
 from gpuwarden.bench.loads.loops import ClosedLoop, Settings
+from gpuwarden.load.cuda import Cuda
 from gpuwarden.text import MIB
 
 MULTIPROCESSOR_COUNT = 16
@@ -15,6 +16,12 @@ KERNELS_A_BURST = 4
 BLOCKS_PER_MULTIPROCESSOR = 8
 SIMULATED_BURST_NS = 2_000_000
 PTX = Path(__file__).with_suffix(".ptx")
+
+
+def blocks_to_fill(cuda: Cuda) -> int:
+    count = c_int()
+    cuda.call("cuDeviceGetAttribute", byref(count), MULTIPROCESSOR_COUNT, 0)
+    return count.value * BLOCKS_PER_MULTIPROCESSOR
 
 
 class Neighbour(ClosedLoop):
@@ -49,9 +56,8 @@ class WholeCard(Neighbour):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._kernel, count = self.cuda.kernel(self.kernel_name, PTX.read_text()), c_int()
-        self.cuda.call("cuDeviceGetAttribute", byref(count), MULTIPROCESSOR_COUNT, 0)
-        self.blocks = count.value * BLOCKS_PER_MULTIPROCESSOR
+        self._kernel = self.cuda.kernel(self.kernel_name, PTX.read_text())
+        self.blocks = blocks_to_fill(self.cuda)
         self._buffer = self.cuda.allocate(self.buffer_bytes)
 
     def launch(self, size: int) -> None:

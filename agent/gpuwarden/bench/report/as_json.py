@@ -16,6 +16,19 @@ def place(row: Row) -> dict[str, str]:
     return {"experiment": row.experiment, "tenant": row.tenant, "path": row.path}
 
 
+def result(row: Row) -> dict[str, object]:
+    return {
+        **place(row),
+        "status": row.status,
+        "limit_had_no_effect": row.limit_had_no_effect,
+        "unit": row.unit or None,
+        "figures": {
+            name: {key: value(each) for key, each in stat._asdict().items()}
+            for name, stat in row.stats.items()
+        },
+    }
+
+
 def render(summary: Summary) -> str:
     thresholds = [
         {
@@ -28,25 +41,13 @@ def render(summary: Summary) -> str:
         }
         for check in summary.checks
     ]
-    results = [
-        {
-            **place(row),
-            "status": row.status,
-            "limit_had_no_effect": row.limit_had_no_effect,
-            "unit": row.unit or None,
-            "figures": {
-                name: {key: value(each) for key, each in stat._asdict().items()}
-                for name, stat in row.stats.items()
-            },
-        }
-        for row in summary.rows
-    ]
     document = {
         "title": summary.metadata.suite.title,
         "simulated": summary.metadata.simulated,
         "state": summary.metadata.state,
         "passed": summary.passed,
         "thresholds": thresholds,
-        "results": results,
+        "results": [result(row) for row in summary.rows],
+        "totals": [result(row) for row in summary.totals],
     }
     return json.dumps(document, indent=2, allow_nan=False) + "\n"

@@ -81,7 +81,7 @@ def experiment_section(summary: Summary, experiment: Experiment) -> Iterator[Blo
     )
     if experiment.alone_seconds:
         timing += (
-            " With no neighbour and no limit, a load that is not a server"
+            " With no neighbour and no limit, a model or a load that is not a server"
             f" is sampled for {experiment.alone_seconds:g} s."
         )
     yield Paragraph(timing)
@@ -90,6 +90,9 @@ def experiment_section(summary: Summary, experiment: Experiment) -> Iterator[Blo
     yield from gaps([row for tenant in reporting for row in rows[tenant.name]])
     for tenant in experiment.tenant:
         yield from tenant_section(summary, experiment, tenant)
+    for table in figure_table(summary.totals_of(experiment), tables.TOTALS):
+        yield Heading(3, "All tenants together")
+        yield table
     # Every tenant's row holds the whole card's gauges. Only alone do they differ.
     first, *others = rows.values()
     on_card = list(first)
@@ -124,10 +127,12 @@ def blocks(summary: Summary) -> Iterator[Block]:
     yield text_table(["Kind", "Where", "Detail"], lines) if lines else Paragraph("None.")
     yield Heading(2, "Metadata")
     phases = ", ".join(f"{name} {seconds:.0f}" for name, seconds in metadata.phase_seconds.items())
+    is_fresh = metadata.suite.redeploy or metadata.suite.alternate
     card = {
         "Started": metadata.started,
         "Duration": f"{metadata.seconds:.0f} s ({phases})",
-        "Deployments": "new for each repeat" if metadata.suite.redeploy else "kept across repeats",
+        "Deployments": "new for each repeat" if is_fresh else "kept across repeats",
+        "Paths": "alternating" if metadata.suite.alternate else "one after another",
         **metadata.machine,
         **metadata.software,
     }

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpuwarden.bench.experiment.spec import UNLIMITED_PATHS, Experiment, Suite, Tenant
 from gpuwarden.bench.report.blocks import Block, Cell, Heading, Paragraph, Table
-from gpuwarden.bench.report.tables import LABELS, UNKNOWN, stat_cell
-from gpuwarden.bench.results.summary import Row, Summary
+from gpuwarden.bench.report.tables import LABELS, TOTALS, UNKNOWN, stat_cell
+from gpuwarden.bench.results.summary import EVERYONE, Row, Summary
 
 NO_EFFECT, INCOMPLETE, UNSETTLED = "\N{DAGGER}", "\N{DOUBLE DAGGER}", "\N{SECTION SIGN}"
 FOOTNOTES = {
@@ -67,6 +67,13 @@ def blocks(suite: Suite, summary: Summary) -> Iterator[Block]:
                 gate = "the gate, with or without MPS" if "gate-mps" in paths else "the gate"
                 notes.append(
                     f"{who} gives way by priority on {gate}. Other limits hold it to {cores}."
+                )
+        totals = {row.path: row for row in summary.totals_of(experiment)}
+        for figure in TOTALS:
+            if any(figure in row.stats for row in totals.values()):
+                cells = [cell(totals.get(path), figure, unlimited, warm_up) for path in paths]
+                lines.append(
+                    [Cell(f"{EVERYONE} ({experiment.name})"), Cell(LABELS[figure]), *cells]
                 )
     if lines:
         yield Heading(2, "Side by side")

@@ -33,6 +33,7 @@ LABELS = {
 WORK = ("throughput", "work", "throughput_lost", "overhead", "share_error", "settling_seconds")
 LATENCY = ("p50_ms", "p95_ms", "p99_ms", "p999_ms", "p99_amplification", "samples")
 TOKENS = ("first_token_p50_ms", "first_token_p99_ms", "per_token_p50_ms", "per_token_p99_ms")
+TOTALS = ("work", "p50_ms", "p95_ms", "p99_ms", "error_rate", "samples")
 DEVICE = ("utilisation", "memory_mib", "power_watts", "sm_mhz", "memory_mhz")
 PERCENTS = ("work", "throughput_lost", "overhead", "share_error", "error_rate", "utilisation")
 SIGNED = ("share_error", "overhead")

@@ -31,6 +31,8 @@ def print_summary(summary: Summary, report: Path) -> None:
             for table in tables.figure_table(rows, OF_SERVERS if tenant.serves else OF_OTHERS):
                 lines += aligned(table)
             lines += [gap.text for gap in outline.gaps(rows)]
+        for table in tables.figure_table(summary.totals_of(experiment), tables.TOTALS):
+            lines += ["", f"Experiment {experiment.name}, all tenants together", *aligned(table)]
     if summary.checks:
         lines += ["", *aligned(tables.threshold_table(summary.checks))]
     label = "Simulated. " if metadata.simulated else ""

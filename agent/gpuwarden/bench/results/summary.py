@@ -10,9 +10,11 @@ from gpuwarden.bench.experiment.spec import Experiment, Tenant
 from gpuwarden.bench.results import figures
 from gpuwarden.bench.results.figures import Figures
 from gpuwarden.bench.results.records import Metadata, Run
+from gpuwarden.bench.results.series import work_rate
 
 # A limit that leaves a tenant this part of its unlimited work has done nothing.
 NO_EFFECT = 0.9
+EVERYONE = "all tenants"  # No tenant's name has a space.
 
 
 class Stat(NamedTuple):
@@ -51,6 +53,7 @@ class Summary:
     runs: Sequence[Run]
     rows: list[Row]
     checks: list[Check]
+    totals: list[Row] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -60,6 +63,9 @@ class Summary:
 
     def rows_of(self, experiment: Experiment, tenant: Tenant) -> list[Row]:
         return [r for r in self.rows if (r.experiment, r.tenant) == (experiment.name, tenant.name)]
+
+    def totals_of(self, experiment: Experiment) -> list[Row]:
+        return [row for row in self.totals if row.experiment == experiment.name]
 
 
 def runs_of(runs: Sequence[Run], experiment: Experiment, tenant: Tenant, path: str) -> list[Run]:
@@ -81,6 +87,8 @@ def compared(
     experiment: Experiment, tenant: Tenant, run: Run, own: Figures, alone: dict[int, Figures]
 ) -> Figures:
     result: Figures = {}
+    if tenant.load == "model" and experiment.alone_seconds:
+        return result  # Its requests came faster alone, so a ratio would mislead.
     baseline = stats_of(list(alone.values()))
     rate, throughput = baseline.get("throughput"), own["throughput"]
     if rate and rate.median > 0 and throughput is not None:
@@ -124,6 +132,35 @@ def rows_for(
         yield row
 
 
+def together(experiment: Experiment, run: Run, rates_alone: Sequence[Stat | None]) -> Figures:
+    """Servers' requests in one sample, or the sum of other tenants' work."""
+    traces = [(tenant, run.traces[tenant.name]) for tenant in experiment.tenant]
+    if experiment.tenant[0].serves:
+        times = [each for pair in traces for each in figures.latencies(*pair, run.window)]
+        errors = 100 * times.count(math.inf) / len(times) if times else None
+        return {"samples": len(times), "error_rate": errors, **figures.percentiles("", times)}
+    works = [
+        100 * work_rate(trace.stamps, run.window) / alone.median
+        for (_, trace), alone in zip(traces, rates_alone, strict=True)
+        if alone and alone.median > 0
+    ]
+    return {"work": sum(works) if len(works) == len(traces) else None}
+
+
+def totals_for(summary: Summary, experiment: Experiment) -> Iterator[Row]:
+    """None for a server beside other work, since its own work is set by its arrivals."""
+    tenants = experiment.tenant
+    if len(tenants) < 2 or len({tenant.serves for tenant in tenants}) > 1:
+        return
+    rows = [{row.path: row for row in summary.rows_of(experiment, each)} for each in tenants]
+    rates = [own["alone"].stats.get("throughput") if "alone" in own else None for own in rows]
+    for path, first in rows[0].items():
+        if path != "alone":
+            runs = runs_of(summary.runs, experiment, tenants[0], path)
+            stats = stats_of([together(experiment, run, rates) for run in runs if not run.error])
+            yield Row(experiment.name, EVERYONE, path, status=first.status, stats=stats)
+
+
 def mark_idle_limits(rows: Sequence[Row], tenant: Tenant, band: float) -> None:
     """A library can load and yet hold nothing back, and its figures would then mislead."""
     work = {row.path: row.stats["work"].median for row in rows if "work" in row.stats}
@@ -153,6 +190,7 @@ def summarise(metadata: Metadata, runs: Sequence[Run]) -> Summary:
             mark_idle_limits(own, tenant, experiment.settling_band)
             rows |= {(row.tenant, row.path): row for row in own}
         summary.rows += rows.values()
+        summary.totals += list(totals_for(summary, experiment))
         for threshold in experiment.threshold:
             for path in threshold.paths:
                 absent = Row(experiment.name, threshold.tenant, path, status="not run")

@@ -72,7 +72,8 @@ class Deployment:
         enter("warm up")
         for tenant, worker in self._members:
             if tenant.serves:
-                worker.call("schedule", self.job.seed(tenant, run.repeat), [warm_up, sample])
+                seed = self.job.seed(tenant, run.repeat)
+                worker.call("schedule", seed, [warm_up, sample], self.job.rate(tenant))
         # Commands take longest to start. Servers go last, so that no request finds the card idle.
         starts = {t.name: set_going(t, w) for t, w in sorted(self._members, key=starting_order)}
         began = max(starts.values())

@@ -94,8 +94,9 @@ class Warden(Unmanaged):
         options = ["--cores", str(cores)] if (cores := tenant.limit_on(self.name)) else []
         if self.name == "pause":
             options.append("--no-shim")
-        elif tenant.priority:
-            options += ["--priority", tenant.priority]
+        else:
+            options += ["--priority", tenant.priority] if tenant.priority else []
+            options += ["--swap"] if tenant.swap else []
         prefix = [*GPUWARDEN, "run", "--name", name, *options, "--"]
         return Launch(" ".join(["gpuwarden run", *options]), prefix)
 

@@ -67,7 +67,8 @@ class UnderPeer(Unmanaged):
         folder = self.site.scratch / name
         folder.mkdir()
         cores = tenant.limit_on(self.name)
-        values = {"cores": cores, "uuid": self.card.uuid, "library": self._library}
+        swap = "true" if tenant.swap else None
+        values = {"cores": cores, "swap": swap, "uuid": self.card.uuid, "library": self._library}
         variables = fill(self._variables, values | {"folder": folder})
         digest = hashlib.sha256(Path(self._library).read_bytes()).hexdigest()[:12]
         said = [f"LD_PRELOAD={self._library} (SHA-256 {digest})"]

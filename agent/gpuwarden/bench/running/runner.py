@@ -60,14 +60,21 @@ class Runner:
                 cleanup.callback(path.close)
             cleanup.callback(self._abandon)
             self._find_unavailable()
-            self._jobs.extend(plan(self._suite, self._metadata.unavailable))
-            runs = sum(len(job.repeats) for job in self._jobs)
-            self._progress.expect(runs, sum(job.seconds for job in self._jobs))
-            while self._jobs or self._started:
-                if not self._started:
-                    self._prepare_batch()
-                self._carry_out(self._started[0])
-                self._results.write_report_so_far()
+            rounds = plan(self._suite, self._metadata.unavailable)
+            jobs = [job for each in rounds for job in each]
+            runs = sum(len(job.repeats) for job in jobs)
+            self._progress.expect(runs, sum(job.seconds for job in jobs))
+            for each in rounds:
+                self._run_round(each)
+
+    def _run_round(self, jobs: list[Job]) -> None:
+        """Nothing of the next round starts meanwhile, so each path's helpers end with its turn."""
+        self._jobs.extend(jobs)
+        while self._jobs or self._started:
+            if not self._started:
+                self._prepare_batch()
+            self._carry_out(self._started[0])
+            self._results.write_report_so_far()
 
     def _find_unavailable(self) -> None:
         for experiment in self._suite.experiment:
