@@ -13,7 +13,8 @@ def bench(
     experiment: Annotated[
         str,
         typer.Argument(
-            help="A TOML file; an example (default, neighbours, side-by-side); "
+            help="A TOML file; an example (default, neighbours, side-by-side, or compare- with "
+            "share, mixed, unlimited, latency, overhead or models); "
             "or a folder of results, to make its report again."
         ),
     ] = "default",
