@@ -117,11 +117,11 @@ def _require_startable(tree: Tree) -> None:
             "systemd is not running; add --no-start, and run `gpuwarden agent` yourself"
         )
     # The service would fail over and over, and each time release that agent's tenants.
-    if _is_locked(Paths().lock) and not systemctl.is_active(layout.SERVICE):
+    if is_locked(Paths().lock) and not systemctl.is_active(layout.SERVICE):
         raise UserError("an agent is running outside the service; stop it first")
 
 
-def _is_locked(path: Path) -> bool:
+def is_locked(path: Path) -> bool:
     try:
         with path.open() as file:
             fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
