@@ -15,7 +15,7 @@ def rollback(
     dry_run: OnlySay = False,
 ) -> None:
     """Rewrite the config and stored limits for the release before this one."""
-    from gpuwarden.install.rollback import roll_back
+    from gpuwarden.install import roll_back
 
     paths = Paths.from_environment()
     file = config or paths.found_config()
