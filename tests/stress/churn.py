@@ -16,6 +16,7 @@ from workers import Load, Workers
 
 GPUS, WITNESSES = 3, 2
 SWAP_GPU = GPUS + WITNESSES
+PEOPLES_GPU = SWAP_GPU + 1
 MOST_VISITORS = 12
 CAP_MIB, CONTEXT_MIB, EXTRA_MIB = 4096, 518, 64
 # Until NVML has shown a new context, the shim charges an estimate that is this much larger.

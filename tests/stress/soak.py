@@ -19,15 +19,20 @@ from servers import InfluxDb
 from stress import swap_tenants
 from stress.checks import Checks, Patience
 from stress.churn import KINDS, Churn, rules
+from stress.footprint import footprint
 from stress.host import small_disk
+from stress.people import BUDGETS, People
 from stress.swap_churn import SwapChurn
 from stress.troubles import Troubles
 from stress.upsets import Upsets
+from stress.webhook import Receiver
 from waiting import eventually
 
 STEP_SECONDS, LONG_RUN = 0.2, 120
 # As parts of the run: the agent's last life begins, and its size is first taken.
 LAST_LIFE, BASELINE = 0.375, 0.6
+# A run of 24 minutes or more watches the agent's size for at least its last 20.
+FULL_RUN, WATCHED, READINGS = 1440, 1200, 4
 CONFIG = """
 [gpus]
 max_cores = 300
@@ -48,6 +53,8 @@ class Soak:
         self.swap = SwapChurn(rig, self.checks, seed, roomy)
         self._upsets = upsets = Upsets(rig, influx, self.checks, self._rng, self.counts)
         troubles = Troubles(rig, upsets, self.checks, self._rng, self.counts)
+        self._people = people = People(rig, self.checks, self._rng, self.counts)
+        self.receiver = Receiver(self.counts)
         self._flood = troubles.flood_api
         self._troubles = [
             troubles.fill_disk,
@@ -69,6 +76,7 @@ class Soak:
             upsets.hang_agent_and_scheduler: 0.2,
         }
         upsets.config = CONFIG.format(url=influx.url) + rules(rig) + swap_tenants.rules(rig)
+        upsets.config += BUDGETS
         self._weights: dict[Callable[[], None], float] = {
             churn.arrive: 25,
             churn.leave: 12,
@@ -77,6 +85,10 @@ class Soak:
             churn.squeeze: 4,
             churn.change_gpu: 6,
             self.checks.limits_kept: 8,
+            people.submit: 3,
+            people.help_themselves: 15,
+            people.read_usage: 2,
+            self.receiver.change_mood: 0.7,
             upsets.upset_nvml: 1.5,
             upsets.upset_influx: 0.7,
             upsets.hang_agent: 0.4,
@@ -90,17 +102,18 @@ class Soak:
         self._one_of_each()
         if seconds < LONG_RUN:  # Swapping is most of a short run's cost.
             self.swap.wind_down()
-        self._stir(began + LAST_LIFE * seconds, self._weights | self._replacements | self._ends)
+        baseline = BASELINE * seconds
+        if seconds >= FULL_RUN:
+            baseline = min(baseline, seconds - WATCHED - 10)
+        faults = self._weights | self._replacements | self._ends
+        self._stir(began + baseline * LAST_LIFE / BASELINE, faults)
         last_life = time.monotonic()
         if seconds >= LONG_RUN:
             self._fill_bounded_stores()
-        self._stir(began + BASELINE * seconds, self._weights | self._replacements)
-        first, age = self._size_at_rest(), time.monotonic() - last_life
-        # One pacer and one scheduler live from here on, or a leak in them could not show.
-        until = max(began + seconds - 5, time.monotonic() + 2)
-        self._stir(until, self._weights | {self._troubles[0]: 0})
-        last = self._size_at_rest()
-        checks.no_growth(first, last, age)
+        self._stir(began + baseline, self._weights | self._replacements)
+        readings = READINGS if seconds >= LONG_RUN else 1
+        first, last = self._watch_size(last_life, began + seconds - 5, readings)
+        self._people.expect_everything(is_long=seconds >= FULL_RUN)
         checks.limits_kept()
         checks.shares_in_force()
         self._expect_points()
@@ -112,11 +125,32 @@ class Soak:
         checks.all_run_again()
         checks.all_progress()
 
+    def _watch_size(self, born: float, until: float, readings: int) -> tuple[dict, dict]:
+        """One pacer and one scheduler live throughout, or a leak in them could not show."""
+        sizes, began = {}, time.monotonic()
+        for number in range(readings + 1):
+            if number:
+                due = max(began + (until - began) * number / readings, time.monotonic() + 2)
+                self._stir(due, self._weights | {self._troubles[0]: 0})
+            size, now = self._size_at_rest(), time.monotonic()
+            sizes[now - born] = size
+            print(
+                f"at {(now - began) / 60:4.1f} min of the watch, the agent has "
+                f"{footprint(self._rig.agent.pid)['memory']:.1f} MiB at rest, "
+                f"and {size['memory']:.1f} with its pacer and scheduler",
+                flush=True,
+            )
+        first, *_, last = sizes.values()
+        for age, size in sizes.items():
+            self.checks.no_growth(size, last, age)
+        return first, last
+
     def _one_of_each(self) -> None:
         """So that even the shortest run meets every class of fault."""
         for kind in KINDS:
             self._churn.arrive(kind)
         eventually(lambda: self._rig.use(self.checks.tenants[1].name, 1).get("throttled"))
+        self._people.begin()
         self._churn.change_gpu()
         self._upsets.upset_influx()
         eventually(lambda: self.checks.watch() or self.checks.right_kills or self.checks.faults, 20)
@@ -143,6 +177,7 @@ class Soak:
             self._upsets.mend()
             self.checks.watch()
             self._churn.tidy()
+            self._people.tend()
 
     def _fill_bounded_stores(self) -> None:
         """Events, cached limits and connections are bounded, but look like a leak until full."""
@@ -158,6 +193,7 @@ class Soak:
         """With only the residents, so that like is compared with like."""
         self._upsets.mend(everything=True)
         self._churn.clear_visitors()
+        self._people.clear()
         with self.swap.at_rest() as swappers:
             self._await_only(swappers | {tenant.name for tenant in self.checks.tenants})
             return self.checks.size()
@@ -211,7 +247,7 @@ def soak(seconds: float, seed: int, roomy: Path) -> Soak:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=1200)
+    parser.add_argument("--seconds", type=float, default=FULL_RUN)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the rig is closed

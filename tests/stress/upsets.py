@@ -38,7 +38,7 @@ class Upsets:
         self.config, self.log = "", PipedLog(rig.directory / "agent.log")
 
     def start_agent(self) -> None:
-        gpus = [SimulatedGpu()] * SWAP_GPU + [CARD]
+        gpus = [SimulatedGpu()] * SWAP_GPU + [CARD, SimulatedGpu()]
         self._rig.start_agent(config=self.config, gpus=gpus, afresh=True, stderr=self.log.writer)
         self.calm_from_now()
 
