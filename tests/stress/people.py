@@ -17,12 +17,13 @@ from stress.person import obeys
 UIDS, MOST_JOBS = (5001, 5002, 5003), 6
 LIFE_SECONDS, PATIENCE = 25, 30
 IDLERS_LIFE_SECONDS = 100  # On a busy card, the agent ends nobody who was idle for under a minute.
-# Each job books 30 %, so a person's second must wait for their first.
-BUDGETS = """
+# Each job books 30 %, so a person's second waits until their first ends or is swapped out.
+FILL_THE_CARD, IDLE_AFTER = 3, 3
+BUDGETS = f"""
 [users]
 memory = "50%"
 max_gpus = 1
-idle_after = "3s"
+idle_after = "{IDLE_AFTER}s"
 on_idle = "swap"
 """
 
@@ -124,15 +125,16 @@ class People:
 
     def _ask_to_start(self, each: PersonsJob) -> None:
         answer, now = self._expect(each, "POST", "/v1/runs", each.request), time.monotonic()
-        has_sibling = any(o.id and o.uid == each.uid and o.job.is_alive() for o in self._jobs)
+        running = [other for other in self._jobs if other.id and other.job.is_alive()]
+        siblings = [other for other in running if other.uid == each.uid]
         if queued := answer.get("queued"):
             each.request["queued_as"] = queued["id"]
-            if has_sibling:
+            if siblings or len(running) >= FILL_THE_CARD:
                 each.since = now
             elif now - each.since > PATIENCE:
                 self._checks.fail("stuck in the queue", each.request["name"], str(queued))
         elif tenant := answer.get("tenant"):
-            if has_sibling:
+            if any(now - other.since < IDLE_AFTER - 1 for other in siblings):
                 self._checks.fail("budget passed", each.request["name"], "it started too soon")
             each.id, each.since = tenant["id"], now
             self._counts["people: jobs started from the queue"] += "queued_as" in each.request
