@@ -11,7 +11,7 @@ PROTOS := agent/gpuwarden/kubernetes/protos
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I $(PROTOS) $(sort $(wildcard $(PROTOS)/*.proto))
 
 .PHONY: all native demo fetch bytecode test test-quick native-sanitized test-sanitized \
-  soak scale many-rules many-nodes many-claims waiting-pods failed-pods fairness usage upgrade \
+  soak scale many-rules many-nodes many-claims waiting-pods failed-pods fairness usage upgrade rollback \
   lint format docs protos wheel clean
 
 all: native
@@ -94,6 +94,9 @@ usage: native
 
 upgrade: native fetch
 	$(STRESS).upgrade $(ARGS)
+
+rollback: native
+	$(STRESS).rollback
 
 failed-pods: native
 	tests/support/fetch_runtimes.sh

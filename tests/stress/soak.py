@@ -76,7 +76,7 @@ class Soak:
             upsets.hang_agent_and_scheduler: 0.2,
         }
         upsets.config = CONFIG.format(url=influx.url) + rules(rig) + swap_tenants.rules(rig)
-        upsets.config += BUDGETS
+        upsets.config += BUDGETS + self.receiver.config
         self._weights: dict[Callable[[], None], float] = {
             churn.arrive: 25,
             churn.leave: 12,
@@ -117,6 +117,8 @@ class Soak:
         checks.limits_kept()
         checks.shares_in_force()
         self._expect_points()
+        if not self.counts["webhook: posts taken"]:
+            checks.fail("no telemetry", "webhook", "no event came")
         print(f"the agent's last life: {time.monotonic() - last_life:.0f} s")
         for key in first:
             print(f"{key}: {first[key]:.1f}, then {last[key]:.1f}")

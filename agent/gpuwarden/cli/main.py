@@ -24,6 +24,7 @@ from gpuwarden.cli.options import (
     limit_flags,
 )
 from gpuwarden.cli.queue import queue_app
+from gpuwarden.cli.rollback import rollback
 from gpuwarden.cli.suspend import resume, resume_everyone, suspend
 from gpuwarden.cli.usage import usage
 from gpuwarden.client import Client, tenant_path
@@ -244,6 +245,7 @@ def set_limits(
 app.command()(suspend)
 app.command()(resume)
 app.command()(usage)
+app.command()(rollback)
 
 
 @app.command()
