@@ -15,8 +15,9 @@ from gpuwarden.api.openapi import document
 from gpuwarden.cli.main import app
 from gpuwarden.config import Config
 from gpuwarden.kubernetes import pods
+from gpuwarden.telemetry.hami import HAMI_NAMES
 from gpuwarden.telemetry.metrics import MEASUREMENTS
-from gpuwarden.telemetry.prometheus import HAMI_NAMES, series_name
+from gpuwarden.telemetry.prometheus import series_name
 
 BOUNDS = ("minimum", "maximum", "maxLength", "default")
 
