@@ -21,7 +21,7 @@ def run_bench(
     # Not at the top: the command line and every tenant import this package, and must start quickly.
     from gpuwarden.bench import command
     from gpuwarden.bench.experiment import files
-    from gpuwarden.config import read_text
+    from gpuwarden.config.files import read_text
 
     file = files.find(experiment)
     if file.is_dir():

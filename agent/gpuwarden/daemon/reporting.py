@@ -5,7 +5,8 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuwarden.config import Config, InfluxSettings
+from gpuwarden.config import Config
+from gpuwarden.config.sections import InfluxSettings
 from gpuwarden.node.events import Events
 from gpuwarden.node.node import Node
 from gpuwarden.telemetry import Feed

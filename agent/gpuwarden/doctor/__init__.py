@@ -7,7 +7,8 @@ from http import HTTPStatus
 from pathlib import Path
 
 from gpuwarden.client import Client
-from gpuwarden.config import ContainerSettings, load_config
+from gpuwarden.config import load_config
+from gpuwarden.config.sections import ContainerSettings
 from gpuwarden.doctor import containers, host, machine, people, rules, running
 from gpuwarden.doctor.findings import Finding, fail, ok, warn
 from gpuwarden.errors import UserError

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from gpuwarden.config import Config, KubernetesSettings
+from gpuwarden.config import Config
+from gpuwarden.config.sections import KubernetesSettings
 from gpuwarden.errors import UserError
 from gpuwarden.host.paths import Paths
 from gpuwarden.kubernetes import host_driver

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from gpuwarden.config import KubernetesSettings
+from gpuwarden.config.sections import KubernetesSettings
 from gpuwarden.discovery.dialects import BLOCK
 from gpuwarden.errors import StoreError
 from gpuwarden.kubernetes.headroom import Headroom

@@ -7,7 +7,7 @@ ages come from the events, which are stored, and so miss neither.
 import re
 import time
 
-from gpuwarden.config import KubernetesSettings
+from gpuwarden.config.sections import KubernetesSettings
 from gpuwarden.model.event import Event
 from gpuwarden.node.events import Events
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter, deque
 from typing import get_args
 
-from gpuwarden.config import WebhookSettings
+from gpuwarden.config.sections import WebhookSettings
 from gpuwarden.model.event import Event, EventKind
 from gpuwarden.node.events import ROUTINE
 from gpuwarden.node.problems import Problems

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPSConnection
 
 from gpuwarden import __version__
-from gpuwarden.config import WebhookSettings
+from gpuwarden.config.sections import WebhookSettings
 from gpuwarden.errors import BadInputError
 from gpuwarden.host.worker import Worker
 

@@ -14,7 +14,7 @@ from waiting import eventually
 # Reports what the event loop imports or opens, and then waits to be killed.
 AGENT = """
 import asyncio, pathlib, sys, threading, uvloop
-from gpuwarden.config import InfluxSettings
+from gpuwarden.config.sections import InfluxSettings
 from gpuwarden.telemetry.influx import InfluxOutput
 
 def audit(event, arguments):

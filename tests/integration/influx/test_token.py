@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from pydantic import ValidationError
 
-from gpuwarden.config import InfluxSettings
+from gpuwarden.config.sections import InfluxSettings
 from gpuwarden.model.validation import explain
 from influx.harness import StandIn, points
 from waiting import eventually

@@ -343,10 +343,10 @@ def test_the_libraries_are_loaded_only_when_needed_and_missed_clearly():
     script = """if True:
         import sys
         from gpuwarden import config, daemon, kubernetes
-        kubernetes.load(config.KubernetesSettings())
+        kubernetes.load(config.sections.KubernetesSettings())
         assert not {"grpc", "kubernetes_asyncio", "google.protobuf"} & sys.modules.keys()
         sys.modules["kubernetes_asyncio"] = None
-        kubernetes.load(config.KubernetesSettings(mode="follow"))"""
+        kubernetes.load(config.sections.KubernetesSettings(mode="follow"))"""
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stderr.endswith("run `pip install '.[kubernetes]'`\n")
 

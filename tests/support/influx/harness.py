@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import uvloop
 from aiohttp import web
 
-from gpuwarden.config import InfluxSettings
+from gpuwarden.config.sections import InfluxSettings
 from gpuwarden.telemetry.influx import InfluxOutput
 from waiting import eventually
 

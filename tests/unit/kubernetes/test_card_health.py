@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from gpuwarden.config import KubernetesSettings
+from gpuwarden.config.sections import KubernetesSettings
 from gpuwarden.kubernetes.card_health import CLEAR, CardHealth
 from gpuwarden.kubernetes.node_object import NodeObject
 

@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from gpuwarden.config import KubernetesSettings
+from gpuwarden.config.sections import KubernetesSettings
 from gpuwarden.discovery.dialects import DialectSettings
 from gpuwarden.discovery.registry import ANY_CARD
 from gpuwarden.kubernetes.client import ApiError

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuwarden.config import NodeSettings
+from gpuwarden.config.sections import NodeSettings
 from gpuwarden.discovery.dialects import DialectSettings, read_requested
 from gpuwarden.discovery.registry import ANY_CARD
 from gpuwarden.errors import ConflictError

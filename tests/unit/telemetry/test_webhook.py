@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import virtual_loop
 from gpuwarden.cli.main import app
-from gpuwarden.config import WebhookSettings
+from gpuwarden.config.sections import WebhookSettings
 from gpuwarden.errors import BadInputError
 from gpuwarden.model.event import Event
 from gpuwarden.node.events import Events

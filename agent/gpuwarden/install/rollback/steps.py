@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpuwarden.config import Config, load_config, read_text
+from gpuwarden.config import Config, load_config
+from gpuwarden.config.files import read_text
 from gpuwarden.discovery.operator_limits import OperatorLimits
 from gpuwarden.discovery.rules import Rule
 from gpuwarden.discovery.slurm import job_of

@@ -9,7 +9,8 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from gpuwarden.config import KubernetesSettings, load_config
+from gpuwarden.config import load_config
+from gpuwarden.config.sections import KubernetesSettings
 from gpuwarden.kubernetes.client import Api, ApiError
 from gpuwarden.kubernetes.dra.cdi import PREFIX
 

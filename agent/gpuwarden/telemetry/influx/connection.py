@@ -18,7 +18,7 @@ import aiohttp
 import influxdb_client._async.api_client  # noqa: F401
 from influxdb_client.client.influxdb_client_async import InfluxDBClientAsync
 
-from gpuwarden.config import InfluxSettings
+from gpuwarden.config.sections import InfluxSettings
 from gpuwarden.host.worker import Worker
 from gpuwarden.telemetry.influx.answers import Answer, Outage, interpret, lacks_route
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gpuwarden.config import InfluxSettings
+from gpuwarden.config.sections import InfluxSettings
 from gpuwarden.host.rates import Backoff, Bucket
 from gpuwarden.telemetry.influx.answers import Outage, Refused
 from gpuwarden.telemetry.influx.connection import Connection
