@@ -178,5 +178,5 @@ def _explain_kills(client: Client, tenant_id: str) -> None:
     with suppress(UserError):
         for event in client.request("GET", f"/v1/events?tenant={tenant_id}")["events"]:
             seen = event.get("terminal_told") and sys.stderr.isatty()
-            if event["kind"] in ("memory_kill", "memory_term") and not seen:
+            if event["kind"] in ("memory_kill", "memory_term", "idle_term") and not seen:
                 print(f"gpuwarden: {printable(event['message'])}", file=sys.stderr)
