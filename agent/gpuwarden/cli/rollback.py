@@ -14,7 +14,7 @@ def rollback(
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="The agent's config.")] = None,
     dry_run: OnlySay = False,
 ) -> None:
-    """Rewrite the config and stored limits for the release before this one."""
+    """Rewrite the config and stored limits for the last release."""
     from gpuwarden.install import roll_back
 
     paths = Paths.from_environment()

@@ -122,6 +122,7 @@ async def _serve(
     dry_run: bool,
     lock: AgentLock,
 ) -> None:
+    asyncio.get_running_loop().set_exception_handler(upkeep.log_loop_error)
     notifier = Notifier()
     async with AsyncExitStack() as stack:
         losses = Losses(paths.state)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gpuwarden.daemon.log_stream import log_problem
 from gpuwarden.errors import UserError
@@ -88,3 +88,11 @@ async def watch(services: Services) -> None:
             else:
                 services.problems.clear(subject)
         await asyncio.sleep(WATCH_INTERVAL)
+
+
+def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop calls it fatal if TLS has a reply left for a connection that has just closed."""
+    transport = context.get("transport")
+    is_late_write = "the handler is closed" in str(context.get("exception"))
+    if not (is_late_write and transport and transport.is_closing()):
+        loop.default_exception_handler(context)

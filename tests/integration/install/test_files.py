@@ -131,6 +131,7 @@ def test_the_configs_examples_pass_the_check(scratch, tmp_path):
     text = re.sub(r"(?m)^#(?=\S)", "", (scratch / layout.CONFIG).read_text())
     for token in ("api-token", "api-read-token", "influxdb-token"):
         (tmp_path / token).write_text(f"sixteen-letters-{token}")
+    (tmp_path / "webhook-url").write_text("http://127.0.0.1:9/events")
     make_certificate(tmp_path / "api.crt", tmp_path / "api.key")
     shutil.copy(tmp_path / "api.crt", tmp_path / "influxdb-ca.crt")
     config = tmp_path / "config.toml"

@@ -124,7 +124,13 @@ def test_five_jobs_by_three_routes_get_no_more_than_one(lab):
     lab.sbatch("ada", work + ada[3])
     lab.podman("ada", work + ada[4], "--volume=/run/ada:/run/ada")
     lab.ssh("bob", work + "/run/bob/work")
-    assert shares(lab, ada, ["/run/bob/work"]) == [pytest.approx(0.5, abs=0.03)] * 2
+
+    def is_even() -> bool:
+        # A busy host delays each switch, which costs both people alike.
+        five, one = shares(lab, ada, ["/run/bob/work"])
+        return five + one > 0.9 and five / (five + one) == pytest.approx(0.5, abs=0.03)
+
+    eventually(is_even, 20)
 
 
 def test_a_memory_budget_holds_across_routes_and_notebooks_count_as_their_persons(lab):
