@@ -40,6 +40,11 @@ class Holding:
     def above_request(self) -> int:
         return max(self.resident - self.request, 0)
 
+    @property
+    def surplus(self) -> int:
+        """Above its request by its shims' count, since NVML may still show what has just left."""
+        return max(self.above_request - max(self.unclaimed - self.claim.unslotted, 0), 0)
+
 
 def resident_of(part: Part) -> int:
     return max(part.claimed, part.shown)
@@ -105,11 +110,11 @@ class Budget:
 def could_leave(holdings: Iterable[Holding], budget: Budget) -> int:
     total = 0
     for holding in holdings:
-        left = holding.above_request
-        left -= min(holding.in_transit, left)
+        leaving = min(holding.in_transit, holding.above_request)
+        left = most = min(holding.above_request - leaving, holding.surplus)
         for key, size in holding.movable.items():
             left -= budget.take(holding.claim.parts[key[2]], min(size, left))
-        total += holding.above_request - left
+        total += leaving + most - left
     return total
 
 

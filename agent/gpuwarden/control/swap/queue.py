@@ -182,7 +182,7 @@ class Queue:
     def _unordered(self, key: PartKey) -> int:
         """The most that a process could be asked for, beyond any order that stands."""
         holding, promised = self._books.of[key[0]][key[1]], 0
-        size = holding.movable.get(key, 0)
+        size = min(holding.movable.get(key, 0), holding.surplus)
         for other in holding.movable.keys() & self.orders.keys():
             order, part = self.orders[other], self._books.part(other)
             promised += still_to_leave(part, order)
