@@ -33,11 +33,11 @@ class Advertiser:
             totals, devices = self._stock.count()
             capacity, allocatable = dict(totals), dict(totals)
             for name, plugin in plugins.items():
-                plugin.offer(devices[name])
+                listed = plugin.offer(devices[name])
                 # The kubelet reports the same, but up to 10 s later.
                 if plugin.is_watched:
-                    capacity[name] = len(devices[name])
-                    allocatable[name] = sum(devices[name].values())
+                    capacity[name] = len(listed)
+                    allocatable[name] = sum(listed.values())
             self._status = {"capacity": capacity, "allocatable": allocatable}
             self._counted.set()
             with suppress(TimeoutError):

@@ -49,11 +49,17 @@ class Plugin:
     def is_watched(self) -> bool:
         return bool(self._streams)
 
-    def offer(self, devices: Mapping[str, bool]) -> None:
-        if devices != self._devices:
-            self._devices = devices
+    def offer(self, devices: Mapping[str, bool]) -> Mapping[str, bool]:
+        """Returns what is listed, in which a device that is no longer offered stays as unhealthy.
+
+        The kubelet of 1.34 crashes if a device leaves the list while it is being allocated.
+        """
+        listed = dict.fromkeys(self._devices or (), False) | dict(devices)
+        if listed != self._devices:
+            self._devices = listed
             for changed in self._streams:
                 changed.set()
+        return listed
 
     async def run(self) -> None:
         while True:
