@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gpuwarden.client import tenant_path
+from gpuwarden.errors import UserError
 from rig import Job, Rig
 from stress.checks import Checks
 from stress.churn import PEOPLES_GPU
@@ -140,8 +141,12 @@ class People:
             self._counts["people: jobs started from the queue"] += "queued_as" in each.request
             each.job.say("work")
             if not each.works and next(self._ends_if_idle):
-                self._rig.set(each.id, on_idle="term")
-                each.may_be_ended = True
+                try:
+                    self._rig.set(each.id, on_idle="term")
+                    each.may_be_ended = True
+                except UserError as error:  # Without swap it books more, which may not fit.
+                    if "no room" not in str(error):
+                        raise
 
     def _count_idleness(self, each: PersonsJob) -> None:
         events = self._rig.client.request("GET", f"/v1/events?tenant={each.id}")["events"]
