@@ -91,7 +91,6 @@ def _note_group_shortfalls(
         if group := tenant.entitlement.group:
             groups.setdefault(group, set()).add(name)
     noisy, noted = division.basis is Basis.CREDITS, {}
-    span = SMOOTHING_SECONDS / (NOISY_WEIGHT if noisy else 1)
     for group, names in groups.items():
         share, busy = group.entitlement.guarantee, names & division.active
         able = (
@@ -102,7 +101,7 @@ def _note_group_shortfalls(
         got = sum(division.usage.get(name, 0.0) for name in names)
         for name in names:
             shortfall = tenants[name].group_shortfall.updated(
-                due if name in busy else 0.0, got, sample.now, seconds, span, noisy=noisy
+                due if name in busy else 0.0, got, sample.now, seconds, noisy=noisy
             )
             noted[name] = replace(tenants[name], group_shortfall=shortfall)
     return noted
@@ -172,7 +171,7 @@ def _steer(
     wants_share &= not (presence.is_swapped or presence.is_moving)
     # Alone, it is below its share only while it repays a long kernel.
     due = share if wants_share and seen.division.active - {seen.name} else 0.0
-    shortfall = tenant.shortfall.updated(due, seen.usage, seen.now, seen.seconds, span, noisy=noisy)
+    shortfall = tenant.shortfall.updated(due, seen.usage, seen.now, seen.seconds, noisy=noisy)
     trust = tenant.trust.updated(
         0.0 if presence.is_moving else seen.credited - allowed,
         seen.seconds,

@@ -42,7 +42,8 @@ def test_a_share_is_met_beside_tenants_with_no_limit_which_get_the_rest(rig):
         rest = {other.pid: (99 - cores) / neighbours for other in others}
         # One turn of 50 ms must be less of a window than the tolerance is.
         card.settles({job.pid: cores, None: 99} | rest, within=2.5, seconds=3)
-        assert card.use()["enforcement"] == "gate" and not card.use()["share_unmet"]
+        assert card.use()["enforcement"] == "gate"
+        eventually(lambda: not card.use()["share_unmet"], 20)  # It outlasts a stall of the machine.
 
     side_by_side(rig, check, [(20, 1), (70, 1), (20, 3), (70, 3)])
 

@@ -78,6 +78,14 @@ def test_a_tenant_that_has_all_that_it_wants_is_not_said_to_lack_it(usage, count
     assert node.status().reason == words
 
 
+def test_a_tenant_that_falls_a_few_turns_behind_and_catches_up_is_not_said_to_lack_its_share():
+    node = Node(a={"cores": 70}, b={})
+    for behind in [0, 0, 0, 0.2, 0.2, 0, -0.1, -0.1, -0.1, -0.1] * 10:
+        got = 0.7 - behind
+        node.sample({"a": got, "b": 1 - got}, a=backlogged(got), b=backlogged(1 - got))
+        assert not node.status().share_unmet
+
+
 def test_a_lender_that_wakes_and_gets_its_share_is_not_said_to_lack_it():
     node = Node(a={"cores": 70}, b={})
     for tick in range(200):
