@@ -4,6 +4,7 @@ from collections.abc import Mapping, Set
 
 from gpuwarden.control.state import State, is_at_work, is_recent, mode_of
 from gpuwarden.control.trust import MARGIN
+from gpuwarden.control.turns import rest_after, room_for
 from gpuwarden.control.usage import LAG_SECONDS, Basis, DeviceMeans, basis_of
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters, Sample
@@ -21,6 +22,7 @@ class Division:
     usage: Mapping[str, float]
     means: DeviceMeans
     slicing: float = 1.0
+    delivered: float = 1.0  # the part of their targets that a full card gives its tenants
 
 
 def divide(
@@ -51,8 +53,13 @@ def divide(
     charges = {name: tenants[name].gate.charge_for(gates[name]) for name in seen}
     rest = dict.fromkeys(unseen, busy - sum(charges.values()))
     usage = {**(rest if basis is Basis.REMAINDER else credited), **charges}
-    slicing = means.slicing(_spills(state, sample, unseen, means))
-    return Division(basis, active, usage, means, slicing)
+    room = room_for(
+        (tenants[name], mode_of(tenants[name], sample.tenants[name], sample.now))
+        for name in active - {STRANGER}
+    )
+    slicing = means.slicing(_spills(state, sample, unseen, means, room))
+    delivered = means.busy / max(allowed, means.busy) if means.is_full else 1.0
+    return Division(basis, active, usage, means, slicing, delivered)
 
 
 def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[str]:
@@ -73,7 +80,9 @@ def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[
     return unseen
 
 
-def _spills(state: State, sample: Sample, unseen: Set[str], means: DeviceMeans) -> list[float]:
+def _spills(
+    state: State, sample: Sample, unseen: Set[str], means: DeviceMeans, room: float
+) -> list[float]:
     paused = [
         (tenant.pause, tenant.target)
         for name in unseen - {STRANGER}
@@ -82,4 +91,7 @@ def _spills(state: State, sample: Sample, unseen: Set[str], means: DeviceMeans) 
     duties = sum(loop.duty(target) for loop, target in paused)
     unexplained = max(1 - duties / max(means.residual, MARGIN), 0.0)
     free = [1.0] * (len(unseen) - len(paused))
-    return free + [loop.spill(target, unexplained) for loop, target in paused]
+    return free + [
+        loop.spill(target, rest_after(loop.duty(target), target, room), unexplained)
+        for loop, target in paused
+    ]

@@ -155,6 +155,8 @@ def _steer(
         allowed, gate = target, tenant.gate
         # While it gets no turns, the lag in a remainder would look like work that outlasts a stop.
         used = seen.usage if tenant.pause.duty(target) or basis is Basis.ALONE else seen.credited
+        if not tenant.entitlement.top.guarantee:  # It bears its part of what switching loses.
+            used /= seen.division.delivered
         pause = tenant.pause.updated(tuning.pause, target, used, seen.seconds, noisy=noisy)
         wanted = 1.0 if pause.duty(target) < 1 else min(usage * HEADROOM, 1.0)
         wants_share = seen.name in seen.division.active and seen.division.means.is_full

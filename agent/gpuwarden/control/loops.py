@@ -5,7 +5,13 @@ import math
 from gpuwarden.control.pid import Pid, clamp
 from gpuwarden.control.trust import MARGIN, TOLERATED_EXCESS
 from gpuwarden.control.tuning import Gains
-from gpuwarden.control.usage import COUNTERS_TOLERANCE, LAG_SECONDS, sparse_blame
+from gpuwarden.control.usage import (
+    COUNTERS_TOLERANCE,
+    LAG_SECONDS,
+    SMOOTHING_SECONDS,
+    smoothed,
+    sparse_blame,
+)
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters
 
@@ -60,11 +66,16 @@ class GateLoop:
     def nudged(
         self, gains: Gains, credited: float, counters: Counters, seconds: float, slicing: float
     ) -> "GateLoop":
-        """Beside unseen work. Credits are less sure than dense time, and trim only sparse."""
+        """Beside unseen work. Credits are less sure than dense time, and trim only sparse.
+
+        Until that work was noticed it was put down to the gates, so a raised dense charge fades.
+        """
         blame = counters.sparse / counters.charged if counters.charged else 0.0
         error = (credited - self.charge_for(counters)) * NOISY_WEIGHT * blame
         sparse = _trimmed(self.sparse, gains, error, seconds, SPARSE_ERROR)
-        return GateLoop(self.dense.held(), sparse, slicing)
+        trim = self.dense.integral
+        dense = Pid(integral=min(trim, smoothed(trim, 0.0, seconds, SMOOTHING_SECONDS)))
+        return GateLoop(dense, sparse, slicing)
 
 
 def _trimmed(pid: Pid, gains: Gains, error: float, seconds: float, most: float) -> Pid:
@@ -92,17 +103,20 @@ class PauseLoop:
             return 1.0
         return clamp(target + self.pid.trim, target if self.reprieve else 0.0, 1.0)
 
-    def spill(self, target: float, unexplained: float) -> float:
+    def spill(self, target: float, rest: float, unexplained: float) -> float:
         """Roughly what part of its work falls outside its turns.
 
-        A duty above the target overruns them. One below it leaves room for a queue to drain, and
-        the deeper that is, the less of it fits. But a duty can also be low by chance, so no more
-        than the `unexplained` part of all unseen work is put down to queues.
+        A duty above the target overruns them, unless it fits in the `rest` after each, which gates
+        honour for as long as a turn. One below it leaves room for a queue to drain, and the deeper
+        that is, the less of it fits. But a duty can also be low by chance, so no more than the
+        `unexplained` part of all unseen work is put down to queues.
         """
         duty = self.duty(target)
         if duty == 1 or self.reprieve:
             return 1.0
-        return 1 - target / duty if duty > target else min(1 - duty / target, unexplained) ** 2
+        if duty > target:
+            return max(1 - target * (1 + min(rest, 1.0)) / duty, 0.0)
+        return min(1 - duty / target, unexplained) ** 2
 
     def blind_duty(self, target: float) -> float:
         """Without samples a debt is never seen to be repaid, so it cannot be collected."""

@@ -1,7 +1,7 @@
 """The part of a step that decides how each tenant is held, and what there is to say of it."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from gpuwarden.control import mps
 from gpuwarden.control.allocator import FLOOR
@@ -17,6 +17,7 @@ from gpuwarden.control.state import (
     mode_of,
 )
 from gpuwarden.control.trust import MARGIN
+from gpuwarden.control.turns import rest_after, room_for, turn_of
 from gpuwarden.model.entitlement import Entitlement, Group, Priority
 from gpuwarden.model.plan import Decision, Finding, Mode, Pause, Plan, Spent
 from gpuwarden.model.record import replace
@@ -43,7 +44,7 @@ def make_plan(state: State, sample: Sample, spent: Mapping[str, Spent]) -> Plan:
             highest[level, modes[name]] = max(highest[level, modes[name]], rank)
     sizes = Counter(presence.entitlement.group for presence in sample.tenants.values())
     outsiders = any(modes[n] is Mode.NONE and (t.usage or 0) > MARGIN for n, t in active.items())
-    room = _room([(t.target, _span(t, t.target, modes[n])) for n, t in active.items() if t.target])
+    room = room_for((tenant, modes[name]) for name, tenant in active.items())
     with_gate = {t.entitlement.group for n, t in active.items() if modes[n] is Mode.GATE} - {None}
     decisions = {}
     for name, presence in sample.tenants.items():
@@ -99,32 +100,6 @@ def _wants_more(tenant: TenantState, decision: Decision) -> bool:
     return decision.throttled and (decision.target or 0) < tenant.entitlement.most - FLOOR
 
 
-def _span(tenant: TenantState, target: float, mode: Mode) -> float:
-    """The part of the time for which it has the card."""
-    if mode is not Mode.PAUSE:
-        return target
-    return max(duty := tenant.pause.duty(target), _turn(duty, target))
-
-
-def _turn(duty: float, target: float) -> float:
-    """A paused tenant's turn outlasts its run, so that its queue can drain in it.
-
-    But it shrinks with the duty: NVML names the tenant all through it, and must show a trim.
-    """
-    return min((duty + target) / 2, target)
-
-
-def _room(targets_and_spans: Collection[tuple[float, float]]) -> float:
-    """How many times over the active tenants fit in the card.
-
-    Time that nobody may use is spread evenly after paused tenants' turns. Their queues drain in it.
-    And since NVML names whoever ran last, none of them is then named too often.
-    """
-    if len(targets_and_spans) < 2 or sum(t for t, _ in targets_and_spans) > 1 - MARGIN:
-        return 1.0
-    return 1 / sum(span for _, span in targets_and_spans)
-
-
 def _faults(tenant: TenantState, presence: Presence, mode: Mode, now: float) -> dict[Finding, bool]:
     is_paused = mode is Mode.PAUSE
     return {
@@ -171,6 +146,5 @@ def _pause(
     most = 1.0 if duty < 1 else 0.0 if tenant.pause.idle else tenant.wanted
     if not duty and tenant.pause.silent_for > LATELY:  # It repays a debt, and its queue is empty.
         most = 0.0
-    turn = _turn(duty, target)
-    rest = room * max(duty / turn, 1.0) - 1 if room > 1 else 0.0
+    turn, rest = turn_of(duty, target), rest_after(duty, target, room)
     return Pause(duty, period, min(most, tenant.entitlement.most), turn, rest)

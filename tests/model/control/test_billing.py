@@ -2,7 +2,7 @@
 
 import pytest
 
-from control.model_card import TICK, Card, backlogged, gated, shimless
+from control.model_card import TICK, Card, backlogged, duty_of, gated, shimless
 from gpuwarden.control.usage import Basis
 from gpuwarden.model.entitlement import Entitlement
 
@@ -16,3 +16,13 @@ def test_the_lag_behind_a_gates_bursts_is_not_billed_to_a_paused_neighbour():
         billed.append([spent.on_gpu for spent in card.plan.spent.values()])
     assert card.state.basis is Basis.REMAINDER and min(map(min, billed)) >= 0
     assert sum(map(sum, billed[100:])) == pytest.approx(0.4 * 300 * TICK, rel=0.01)
+
+
+def test_a_paused_run_that_fits_beside_a_gate_is_not_taken_to_slice_its_batches():
+    """It leaves gaps, so it runs for longer than its share, while the gate waits."""
+    card = Card(a=gated("a", Entitlement(0.3)), b=shimless("b", Entitlement(0.3)))
+    for tick in range(100):
+        rate, other = card.gate_rate(), 0.6 * duty_of(card.plan.decisions["b"])
+        card.tick({1 + tick % 2: rate + other}, a=backlogged(rate))
+    billed = [card.plan.spent[name].on_gpu / TICK for name in "ab"]
+    assert [rate, other, *billed] == pytest.approx([0.3] * 4, abs=0.003)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from control.model_card import BUSY, Card, backlogged, gated, shimless
+from control.model_card import BUSY, Card, backlogged, duty_of, gated, shimless
 from gpuwarden.discovery.registry import ANY_CARD
 from gpuwarden.model.budget import Budget
 from gpuwarden.model.entitlement import Entitlement, Priority
@@ -142,3 +142,12 @@ def test_a_gate_that_competes_with_nobody_still_keeps_to_the_budget():
     decision = Card(a=gated("a", ann)).plan.decisions["a"]
     assert gate_terms(ann, decision, None, None).limit == 0.4
     assert gate_terms(ann, decision, 0, None).group.limit == 0.4
+
+
+@pytest.mark.parametrize(("budget", "due"), [({}, 0.46), ({"cores": 50}, 0.5)], ids=str)
+def test_a_paused_person_with_no_share_bears_a_part_of_what_a_full_card_loses(budget, due):
+    card, busy = Card(a=shimless("a", job(ANN, budget)), b=gated("b", job(BEN))), 0.92
+    for _ in range(300):
+        got = min(duty_of(card.plan.decisions["a"]), 0.7)
+        card.tick({1: got, 2: busy - got}, b=backlogged(busy - got))
+    assert got == pytest.approx(due, abs=0.005)

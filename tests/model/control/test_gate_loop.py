@@ -6,7 +6,7 @@ import statistics
 
 import pytest
 
-from control.model_card import NO_LIMIT, Card, backlogged, gated, shimless
+from control.model_card import NO_LIMIT, Card, backlogged, duty_of, gated, shimless
 from gpuwarden.control.loops import GateLoop
 from gpuwarden.control.tuning import Tuning
 from gpuwarden.model.entitlement import Entitlement
@@ -66,6 +66,18 @@ def test_what_is_learnt_beside_an_outsider_is_unlearnt_when_it_rests():
         card.tick({1 if rng.random() < rate / 2 else 2: 1.0}, a=backlogged(rate))
     assert statistics.fmean(got[300:]) == pytest.approx(0.3, abs=0.02)
     assert card.run_gated(1.0, 30) == pytest.approx(0.3, abs=0.01)
+
+
+def test_a_newcomers_first_work_is_not_charged_to_a_gate_for_good():
+    """NVML names one process in each sample, and for a while that happens to be the gate's."""
+    card = Card(a=gated("a", Entitlement(0.25)), b=shimless("b", Entitlement(0.2)))
+    card.run_gated(1.0, 20)
+    unnoticed = 5
+    for tick in range(50):
+        rate = card.gate_rate()
+        other = 0.2 if tick <= unnoticed else min(duty_of(card.plan.decisions["b"]), 0.2)
+        card.tick({1 if tick < unnoticed else 1 + tick % 2: rate + other}, a=backlogged(rate))
+    assert rate == pytest.approx(0.25, abs=0.005)
 
 
 def test_the_error_goes_to_the_tenant_whose_time_is_an_estimate():
