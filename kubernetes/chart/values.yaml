@@ -62,6 +62,11 @@ influxdb:
   # Or a token for the chart to put in a Secret.
   token: ""
 
+# A Secret of yours with the URL to post events to. Their kinds are config.webhook.kinds.
+webhook:
+  existingSecret: ""
+  urlKey: url
+
 # A ConfigMap of the dashboards, for the sidecar of Grafana's chart.
 dashboards:
   enabled: false

@@ -37,10 +37,16 @@ labels: {{- include "gpuwarden.labels" . | nindent 2 }}
 
 {{- define "gpuwarden.config" -}}
 {{- $config := deepCopy .Values.config }}
-{{- range $section := list "influxdb" "api" }}
-  {{- if dig $section "token" "" $config }}
-    {{- fail (printf "config.%s.token would be readable by anyone who can see the pod; take it from a Secret, with influxdb.* or extraEnv" $section) }}
+{{- $secrets := dict "influxdb.token" "influxdb.*" "webhook.url" "webhook.existingSecret" "api.token" "extraEnv" "api.read_token" "extraEnv" }}
+{{- range $key, $instead := $secrets }}
+  {{- $parts := splitList "." $key }}
+  {{- if dig (first $parts) (last $parts) "" $config }}
+    {{- fail (printf "config.%s would be readable by anyone who can see the pod; take it from a Secret, with %s" $key $instead) }}
   {{- end }}
+{{- end }}
+{{- if (.Values.webhook).existingSecret }}
+  {{- $file := printf "/etc/gpuwarden-webhook/%s" (.Values.webhook.urlKey | default "url") }}
+  {{- $_ := mergeOverwrite $config (dict "webhook" (dict "url_file" $file)) }}
 {{- end }}
 {{- if include "gpuwarden.influxdbSecret" . }}
   {{- $_ := set $config.influxdb "token_file" (printf "/etc/gpuwarden-influxdb/%s" .Values.influxdb.tokenKey) }}

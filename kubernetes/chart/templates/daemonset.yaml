@@ -1,6 +1,7 @@
 {{- $plugin := eq .Values.config.kubernetes.mode "plugin" -}}
 {{- $dra := eq .Values.config.kubernetes.mode "dra" -}}
 {{- $secret := include "gpuwarden.influxdbSecret" . -}}
+{{- $webhook := (.Values.webhook).existingSecret -}}
 {{- $port := int .Values.config.prometheus.port -}}
 {{- $annotations := dict
   "gpuwarden-config" (include "gpuwarden.config" .)
@@ -114,6 +115,9 @@ spec:
             {{- if $secret }}
             - {name: influxdb, mountPath: /etc/gpuwarden-influxdb, readOnly: true}
             {{- end }}
+            {{- if $webhook }}
+            - {name: webhook, mountPath: /etc/gpuwarden-webhook, readOnly: true}
+            {{- end }}
       volumes:
         - name: config
           # Part of the pod, so that each revision keeps its own. From a ConfigMap, a kubelet whose
@@ -146,4 +150,8 @@ spec:
         - name: influxdb
           # Optional, because limits must not wait on telemetry.
           secret: {secretName: {{ $secret | quote }}, defaultMode: 256, optional: true}
+        {{- end }}
+        {{- if $webhook }}
+        - name: webhook
+          secret: {secretName: {{ $webhook | quote }}, defaultMode: 256, optional: true}
         {{- end }}

@@ -61,6 +61,19 @@ def test_the_agent_reads_the_config_that_it_writes(tmp_path):
     assert secret["data"] == {read.influxdb.token_file.name: "czNjcmV0"}
 
 
+@pytest.mark.parametrize("kinds", [None, ("xid",)])
+def test_the_webhooks_url_comes_from_a_secret_that_limits_do_not_wait_for(tmp_path, kinds):
+    flags = ["--set=config.webhook.kinds={xid}"] if kinds else []
+    objects = render("--set=webhook.existingSecret=chat", *flags)
+    template = objects["DaemonSet", "gpuwarden"]["spec"]["template"]
+    (file := tmp_path / "toml").write_text(template["metadata"]["annotations"]["gpuwarden-config"])
+    webhook, pod = load_config(file).webhook, template["spec"]
+    assert (webhook.url_file.name, webhook.kinds) == ("url", kinds)
+    mounts = {mount["mountPath"]: mount["name"] for mount in pod["containers"][0]["volumeMounts"]}
+    (volume,) = (v for v in pod["volumes"] if v["name"] == mounts[str(webhook.url_file.parent)])
+    assert volume["secret"] == {"secretName": "chat", "defaultMode": 0o400, "optional": True}
+
+
 def test_a_package_has_the_version_and_the_dashboards_of_the_project(tmp_path):
     assert helm("package", CHART, f"--destination={tmp_path}").returncode == 0
     objects = render(
@@ -110,6 +123,9 @@ def test_following_needs_no_right_to_nodes_and_none_of_the_kubelets_folders():
         ("influxdb.token=a,influxdb.existingSecret=b", "not both"),
         ("influxdb.caKey=a", "existingSecret"),
         ("config.influxdb.url=http://localhost,config.influxdb.token=a", "Secret"),
+        ("config.api.token=a", "Secret"),
+        ("config.api.read_token=a", "Secret"),
+        ("config.webhook.url=http://localhost/key", "webhook.existingSecret"),
     ],
 )
 def test_bad_values_are_refused(values, complaint):
