@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 import tomllib
 from pathlib import Path
@@ -10,10 +11,15 @@ import pytest
 
 from gpuwarden.errors import UserError
 from gpuwarden.host.paths import Paths
+from gpuwarden.host.procfs import boot_id, find_process
 from gpuwarden.install.rollback import roll_back, shapes, tenants
 from gpuwarden.kubernetes import pod_store
+from gpuwarden.kubernetes.kai import Fractions
+from gpuwarden.kubernetes.pods import Pod
 from gpuwarden.model.limits import Limits
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import Tenant
+from gpuwarden.node.queue.entries import Entry
 from gpuwarden.node.stored import store
 from manual import examples
 from programs import allocator
@@ -91,6 +97,67 @@ def test_newer_settings_go_and_the_rest_keep_their_values(paths):
         "tenant": [{"unit": 'a"\\é.service', "cores": 5}],
     }
     assert (paths.state / "config.toml.backup-1").read_text() == config
+
+
+def test_an_owners_cap_is_kept_below_an_operators_request(paths):
+    limits = {"override": Limits(memory_request="4Gi"), "owner_override": Limits(memory="2Gi")}
+    on_card = {"GPU-a": Limits(memory_request="3Gi")}, {"GPU-a": Limits(memory="1Gi")}
+    limits["gpu_overrides"], limits["owner_gpu_overrides"] = on_card
+    store.save(paths.stored_tenants, [Tenant(id="cg-1", name="a", cgroup="/a", **limits)])
+    go_back(paths)
+    (kept,) = store.load(paths.stored_tenants)
+    assert (kept.override, kept.gpu_overrides) == (Limits(memory="2Gi"), on_card[1])
+
+
+def test_a_limit_that_goes_from_one_card_is_named(paths, capsys):
+    on_card = {"GPU-a": Limits(memory_request="1Gi")}
+    store.save(paths.stored_tenants, [Tenant(id="c", name="a", cgroup="/a", gpu_overrides=on_card)])
+    go_back(paths)
+    assert "memory_request of a\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("config", ["slurm.shards = true", 'tenant = [{ slurm_job = "*" }]'])
+def test_a_slurm_job_that_the_release_cannot_find_is_named(paths, capsys, monkeypatch, config):
+    monkeypatch.setattr("gpuwarden.discovery.slurm._id_from_slurmstepd", lambda _: "7")
+    cgroup = "/system.slice/slurmstepd.scope/s0123456789ABC"
+    job = Tenant(id="cg-1", name="job_7", cgroup=cgroup, shards=Limits(cores=25))
+    store.save(paths.stored_tenants, [job])
+    go_back(paths, config)
+    said = capsys.readouterr().out
+    assert "the limits of job_7" in said and "a rule for" not in said
+
+
+def test_a_fraction_that_goes_is_named(paths, capsys):
+    fractions = Fractions(limits={"main": Limits(memory="50%")})
+    pod = Pod(uid="u", namespace="n", name="p", containers=[{"name": "main"}], fractions=fractions)
+    asyncio.run(pod_store.PodStore(paths.stored_pods, [pod], Limits).save())
+    go_back(paths)
+    assert "KAI's fraction of pod n/p" in capsys.readouterr().out
+    assert not pod_store.load(paths.stored_pods)
+
+
+def test_jobs_that_still_wait_are_named(paths, capsys):
+    ticks = find_process(os.getpid()).start_ticks
+    alike = {"pid": os.getpid(), "owner": Owner(name="root", uid=0), "caller": "root", "name": None}
+    alike |= {"command": "train", "limits": Limits(), "gpus": 1, "among": None, "since": 0}
+    jobs = [
+        Entry(id="waiting", start_ticks=ticks, **alike),
+        Entry(id="ended", start_ticks=ticks - 1, **alike),
+        Entry(id="cancelled", start_ticks=ticks, cancelled_by="root", **alike),
+    ]
+    queue = {"version": 1, "boot_id": boot_id(), "jobs": [j.model_dump(mode="json") for j in jobs]}
+    paths.stored_queue.write_text(json.dumps(queue))
+    go_back(paths)
+    (line,) = capsys.readouterr().out.splitlines()
+    assert "the queued job train (waiting)" in line
+
+
+def test_comments_stay_or_are_said_to_be_in_the_backup(paths, capsys):
+    go_back(paths, text := "default.cores = 5  # why")
+    assert (paths.state / "config.toml").read_text() == text and not capsys.readouterr().out
+    go_back(paths, text := f"{text}\n[users]")
+    assert "the comments of" in capsys.readouterr().out
+    assert (paths.state / "config.toml.backup-1").read_text() == text
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from gpuwarden.discovery.rules import Rule
 from gpuwarden.discovery.slurm import job_of
 from gpuwarden.errors import UserError
 from gpuwarden.host.paths import Paths
+from gpuwarden.host.procfs import boot_id
 from gpuwarden.install import layout
 from gpuwarden.install.rollback import settings, shapes, tenants
 from gpuwarden.install.steps import is_locked
@@ -20,6 +21,7 @@ from gpuwarden.install.tree import Tree
 from gpuwarden.model.keys import KEYS
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.model.validation import StrictModel
+from gpuwarden.node.queue import entries
 from gpuwarden.node.stored import store
 from gpuwarden.node.stored.files import DamagedError, read_file
 
@@ -38,6 +40,12 @@ class _Listing(StrictModel):
     uses: Document | None = None
 
 
+class _Queue(StrictModel):
+    version: int
+    boot_id: str
+    jobs: tuple[entries.Entry, ...]
+
+
 def roll_back(
     paths: Paths, config_file: Path | None, resume: Callable[[], None], *, dry_run: bool
 ) -> None:
@@ -53,6 +61,10 @@ def roll_back(
         raise UserError(NO_DRA)
     pods = _read(paths.stored_pods, lambda path: read_file(path, _Listing, NEWEST_PODS))
     stored = _read(paths.stored_tenants, store.load)
+    queue = _read(paths.stored_queue, lambda path: read_file(path, _Queue, entries.FORMAT_VERSION))
+    for job in queue.jobs if queue and queue.boot_id == boot_id() else ():
+        if job.cancelled_by is None and job.process.is_alive():
+            _drop(tree, f"the queued job {job.name or job.command} ({job.id})", "start it again")
 
     job_rules = _rules_for_jobs(stored, config) if config_file else []
     earlier = OperatorLimits([*config.tenant, *job_rules], config.default)
@@ -62,6 +74,8 @@ def roll_back(
         records = [shapes.pruned(tenant.model_dump(mode="json"), shapes.TENANT) for tenant in kept]
         files[paths.stored_tenants] = _json(version=shapes.TENANTS_VERSION, tenants=records)
     if pods:
+        for pod in filter(_is_kais, pods.pods):
+            _drop(tree, f"KAI's fraction of pod {pod['namespace']}/{pod['name']}")
         records = [shapes.pruned(pod, shapes.POD) for pod in pods.pods if not _is_kais(pod)]
         files[paths.stored_pods] = _json(version=shapes.PODS_VERSION, pods=records)
     # Last, since a second try would need today's settings to work the limits out.
@@ -86,6 +100,10 @@ def _read(path: Path, load: Callable[[Path], T]) -> T:
         raise UserError(f"{path} {error}; nothing changed") from None
 
 
+def _drop(tree: Tree, subject: str, remark: str = "") -> None:
+    tree.say("would drop" if tree.dry_run else "drop", subject, remark)
+
+
 def _json(**document: object) -> str:
     return json.dumps(document, indent=1)
 
@@ -101,23 +119,30 @@ def _rules_for_jobs(stored: list[Tenant], config: Config) -> list[Rule]:
     operator, ids = config.operator_limits(), []
     for tenant in stored:
         job = job_of(tenant.cgroup or "/")
-        if job and job.id and job.cgroup == tenant.cgroup and not operator.rule_for(tenant):
+        is_whole = job and job.cgroup == tenant.cgroup and not job.sluid
+        if job and job.id and is_whole and not operator.rule_for(tenant):
             ids.append(job.id)
     return [Rule(slurm_job=job_id) for job_id in dict.fromkeys(ids)]
+
+
+def _is_out_of_reach(tenant: Tenant, operator: OperatorLimits) -> bool:
+    """The earlier agent takes no cgroup that is named by a SLUID for a job."""
+    job, rule = job_of(tenant.cgroup or "/"), operator.rule_for(tenant)
+    return bool(job and job.sluid and job.cgroup == tenant.cgroup and (not rule or rule.slurm_job))
 
 
 def _kept_tenants(
     tree: Tree, stored: list[Tenant], config: Config, earlier: OperatorLimits
 ) -> list[Tenant]:
-    now, drop = config.operator_limits(), "would drop" if tree.dry_run else "drop"
-    whole = []
+    now, whole = config.operator_limits(), []
     for tenant in stored:
         if tenant.is_part:
-            tree.say(drop, f"the limits of {tenant.name}", "its cgroup becomes one tenant")
+            _drop(tree, f"the limits of {tenant.name}", "its cgroup becomes one tenant")
             continue
-        sources = tenants.limits_of(tenant, now).sources
-        if newer := [key for key in KEYS if key in sources and key not in shapes.LIMITS]:
-            tree.say(drop, f"{', '.join(newer)} of {tenant.name}")
+        cards = (None, *tenant.gpus_with_own_limits)
+        given = {key for gpu in cards for key in tenants.limits_of(tenant, now, gpu).sources}
+        if newer := [key for key in KEYS if key in given and key not in shapes.LIMITS]:
+            _drop(tree, f"{', '.join(newer)} of {tenant.name}")
         whole.append(tenants.carried(tenant, now, earlier))
 
     registry = tenants.registry_of(whole, earlier, config)
@@ -125,6 +150,9 @@ def _kept_tenants(
     running |= {registry.enrol(process).id for process in tenants.gpu_processes()}
     kept = []
     for tenant in registry.tenants.values():
+        if _is_out_of_reach(tenant, earlier):
+            why = "the earlier release cannot find the jobs of Slurm 26.05"
+            _drop(tree, f"the limits of {tenant.name}", why)
         is_at_risk = tenant.id in running and not registry.is_protected(tenant)
         safe = tenants.spared(tenant, earlier) if is_at_risk else tenant
         if safe != tenant:
@@ -136,11 +164,16 @@ def _kept_tenants(
 
 def _earlier_config(tree: Tree, file: Path, job_rules: list[Rule]) -> str | None:
     """None if the file can stay as it is."""
-    document = tomllib.loads(read_text(file))
+    text = read_text(file)
+    document = tomllib.loads(text)
     dropped = list(settings.drop_newer(document))
     for name in dropped:
-        tree.say("would drop" if tree.dry_run else "drop", f"the setting {name}")
+        _drop(tree, f"the setting {name}")
     for rule in job_rules:
         document.setdefault("tenant", []).append({"slurm_job": rule.slurm_job})
         tree.say("would add" if tree.dry_run else "add", f"a rule for Slurm job {rule.slurm_job}")
-    return settings.as_toml(document).lstrip() + "\n" if dropped or job_rules else None
+    if not (dropped or job_rules):
+        return None
+    if "#" in text:
+        _drop(tree, f"the comments of {file}", "its backup keeps them")
+    return settings.as_toml(document).lstrip() + "\n"

@@ -43,7 +43,12 @@ def carried(tenant: Tenant, now: OperatorLimits, earlier: OperatorLimits) -> Ten
         ungranted = container.model_copy(update={"granted": ()})
         tenant = tenant.model_copy(update={"container": ungranted})
     bare = {"owner_override": Limits(), "owner_gpu_overrides": {}, "shards": None}
-    kept = tenant.model_copy(update=bare)
+    # A memory_request that stayed could forbid the cap that is carried over.
+    known = {
+        "override": _known(tenant.override),
+        "gpu_overrides": {gpu: _known(own) for gpu, own in tenant.gpu_overrides.items()},
+    }
+    kept = tenant.model_copy(update=bare | known)
     for gpu in (None, *tenant.gpus_with_own_limits):
         wanted, found = limits_of(tenant, now, gpu), limits_of(kept, earlier, gpu)
         values = {key: getattr(wanted, key) for key in shapes.LIMITS}
@@ -62,6 +67,10 @@ def spared(tenant: Tenant, earlier: OperatorLimits) -> Tenant:
     for gpu in (None, *tenant.gpu_overrides):
         tenant = _overridden(tenant, gpu, _WARN)
     return tenant
+
+
+def _known(limits: Limits) -> Limits:
+    return Limits(**{key: value for key, value in limits.given().items() if key in shapes.LIMITS})
 
 
 def _overridden(tenant: Tenant, gpu: str | None, patch: Limits) -> Tenant:
