@@ -21,7 +21,7 @@ EXPERIMENT = Experiment(
 
 @pytest.fixture
 def site(tmp_path):
-    card = SimpleNamespace(index=0, uuid="GPU-1")
+    card = SimpleNamespace(index=0, uuid="GPU-1", total_mib=lambda: 8000)
     return SimpleNamespace(card=card, mig_card=card, scratch=tmp_path, environment={})
 
 
@@ -103,9 +103,20 @@ def test_a_tenant_that_ran_outside_mps_fails_the_run(site):
 
 
 def test_only_a_tenant_with_swap_gets_each_paths_way_of_moving_memory(site):
-    plain, moving = (Tenant(name="m", load="model", swap=swap) for swap in (False, True))
+    swaps = {"plain": False, "moving": True, "other": True}
+    models = Experiment(
+        name="e", tenant=[Tenant(name=n, load="model", swap=swap) for n, swap in swaps.items()]
+    )
+    plain, moving, _ = models.tenant
     gate, vgpu = Warden("gate", site, None), peer("vgpu-manager", site)
-    assert "--swap" in gate.launch(EXPERIMENT, moving, "m").prefix
-    assert "--swap" not in gate.launch(EXPERIMENT, plain, "m").prefix
-    assert vgpu.launch(EXPERIMENT, moving, "a").variables["CUDA_MEM_OVERSOLD"] == "true"
-    assert "CUDA_MEM_OVERSOLD" not in vgpu.launch(EXPERIMENT, plain, "b").variables
+    assert "--swap" in gate.launch(models, moving, "m").prefix
+    assert "--swap" not in gate.launch(models, plain, "m").prefix
+    with_swap, without = (
+        {k: v for k, v in vgpu.launch(models, t, t.name).variables.items() if "_MEM_" in k}
+        for t in (moving, plain)
+    )
+    assert not without and with_swap == {
+        "CUDA_MEM_OVERSOLD": "true",
+        "CUDA_MEM_LIMIT": "8000m",
+        "CUDA_MEM_RATIO": "2",
+    }

@@ -30,8 +30,12 @@ DIALECTS = {
             # for its neighbours' work.
             "MANAGER_COMPATIBILITY_MODE": "100",
             "CUDA_SM_SHARED_BUCKET": "true",  # As its device plugin sets it.
-            # What the card has no room for becomes managed memory. HAMi-core has no such setting.
+            # It moves memory by making it managed. HAMi-core has no such setting.
             "CUDA_MEM_OVERSOLD": "{swap}",
+            # Each keeps limit / ratio, an equal part of the card, as under its device plugin's
+            # memory scaling. Otherwise the first would pin the card, and the last would thrash.
+            "CUDA_MEM_LIMIT": "{card_mib}m",
+            "CUDA_MEM_RATIO": "{swappers}",
         },
         # The first process stores its limits there, and later ones would take those for theirs.
         ("/etc/vgpu-manager", "/tmp/.vgpu_lock", "/tmp/.sm_node"),

@@ -63,6 +63,9 @@ class Card:
         self.environment = {"CUDA_VISIBLE_DEVICES": self.uuid} if several else {}
         self._points: dict[str, list[Point]] = {name: [] for name in GAUGES}
 
+    def total_mib(self) -> int:
+        return int(pynvml.nvmlDeviceGetMemoryInfo(self.handle).total // MIB)
+
     def held_mib(self) -> dict[int, float | None]:
         """By the pid of each process on it. The benchmark has no shim, so these are true."""
         listed = attempt(ProcessList(COMPUTE).read, self.handle) or []
@@ -110,7 +113,7 @@ class Card:
         card = self.handle
         modes = {0: "default", 2: "prohibited", 3: "exclusive process"}
         reads: dict[str, Callable[[], str | None]] = {
-            "GPU memory": lambda: f"{pynvml.nvmlDeviceGetMemoryInfo(card).total // MIB} MiB",
+            "GPU memory": lambda: f"{self.total_mib()} MiB",
             "Power limit": lambda: f"{pynvml.nvmlDeviceGetEnforcedPowerLimit(card) // 1000} W",
             "Compute mode": lambda: modes.get(pynvml.nvmlDeviceGetComputeMode(card), "unknown"),
             "PCI address": lambda: str(pynvml.nvmlDeviceGetPciInfo(card).busId),

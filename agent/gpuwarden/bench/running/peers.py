@@ -67,8 +67,12 @@ class UnderPeer(Unmanaged):
         folder = self.site.scratch / name
         folder.mkdir()
         cores = tenant.limit_on(self.name)
-        swap = "true" if tenant.swap else None
-        values = {"cores": cores, "swap": swap, "uuid": self.card.uuid, "library": self._library}
+        values = {"cores": cores, "uuid": self.card.uuid, "library": self._library}
+        values |= {
+            "swap": "true" if tenant.swap else None,
+            "card_mib": self.card.total_mib() if tenant.swap else None,
+            "swappers": sum(each.swap for each in experiment.tenant) if tenant.swap else None,
+        }
         variables = fill(self._variables, values | {"folder": folder})
         digest = hashlib.sha256(Path(self._library).read_bytes()).hexdigest()[:12]
         said = [f"LD_PRELOAD={self._library} (SHA-256 {digest})"]
