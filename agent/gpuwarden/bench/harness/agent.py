@@ -17,7 +17,7 @@ GPUWARDEN = [sys.executable, "-m", "gpuwarden"]
 SETTINGS = {"GPUWARDEN_GPUS__ADMISSION": "false"}
 # Not "overbooked": tenants that wait for a later run are booked, though they take no share.
 TROUBLE = {
-    "memory_refused", "memory_kill", "memory_term", "memory_warning",
+    "memory_refused", "memory_kill", "memory_term", "memory_warning", "swap_refused", "swap_failed",
     "evasion", "gpu_problem", "xid", "agent_problem", "pacer_restarted", "scheduler_restarted",
 }  # fmt: skip
 

@@ -11,6 +11,7 @@ from gpuwarden.bench.loads.channel import Channel
 # Reports and commands cost system calls, so they are not handled at every step.
 REPORT_SECONDS = 0.05
 # A server that is further behind than this when its arrivals end gives up on the rest.
+# One with few requests gets the mean time between two, or a wake-up would cost it the next.
 BACKLOG_SECONDS = 0.75
 # A sleep can overrun by this much, which would count as latency.
 SPIN_SECONDS = 0.0005
@@ -91,13 +92,13 @@ class Server(Load):
     def run(self, channel: Channel) -> None:
         gc.freeze()  # A full collection of a framework's objects would land in some path's tail.
         answers: list[tuple[float, list[float]]] = [(each, []) for each in self._arrivals]
-        began = time.monotonic()
+        began, backlog = time.monotonic(), max(BACKLOG_SECONDS, 1 / self._rate)
         stamps = [(began, 0)]
         channel.report("running", time=began)
         for arrived, tokens in answers:
             if not wait_for(began + arrived, channel):
                 break
-            if time.monotonic() - began > self._seconds + BACKLOG_SECONDS:
+            if time.monotonic() - began > self._seconds + backlog:
                 break
             tokens += [round(time.monotonic() - began, 6) for _ in self.answer()]
             stamps.append((began + tokens[-1], len(stamps)))
