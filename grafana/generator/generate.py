@@ -7,6 +7,7 @@ from pathlib import Path
 import panels
 from parts import Json, annotation, laid_out, variable
 
+from gpuwarden.model.kills import KILLS
 from queries import chosen, chosen_or_absent, events, tag_values
 
 WIDTH = 100
@@ -66,7 +67,7 @@ def dashboard(name: str, description: str, variables: list[Json], shown: list[Js
         "templating": {"list": [source | source_choice, *variables]},
         "annotations": {
             "list": [
-                marks("Kills", "red", "memory_kill", "memory_term"),
+                marks("Kills", "red", *KILLS),
                 marks("Limit changes", "blue", "limits_changed", "gpu_changed"),
                 marks("Refusals", "orange", "memory_refused"),
                 marks("GPU faults", "purple", "xid", "gpu_problem", tags="kind,node"),

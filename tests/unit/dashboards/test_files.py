@@ -6,6 +6,7 @@ import sys
 
 from dashboards import published
 from dashboards.shipped import DASHBOARDS, FOLDER, RULES, panels, read_yaml
+from gpuwarden.model.kills import KILLS
 from gpuwarden.telemetry.metrics import MEASUREMENTS
 
 SERVICES = read_yaml("compose.yaml")["services"]
@@ -79,3 +80,9 @@ def test_the_stack_is_wired_together():
     assert source["jsonData"]["dbName"] == influxdb["INFLUXDB_DB"]
     assert f"./dashboards:{provider['options']['path']}:ro" in SERVICES["grafana"]["volumes"]
     assert {rule["data"][0]["datasourceUid"] for rule in RULES.values()} == {source["uid"]}
+
+
+def test_every_way_of_ending_a_process_is_marked():
+    for dashboard in DASHBOARDS.values():
+        (kills,) = (each for each in dashboard["annotations"]["list"] if each["name"] == "Kills")
+        assert all(kind in kills["target"]["query"] for kind in KILLS)
