@@ -17,6 +17,7 @@ from gpuwarden.host.native import native_path
 from gpuwarden.host.paths import Paths
 from gpuwarden.inject import apptainer
 from gpuwarden.inject.hook import AUDITOR_NAME, LIBRARIES
+from gpuwarden.model.kills import KILLS
 from gpuwarden.text import printable
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -178,5 +179,5 @@ def _explain_kills(client: Client, tenant_id: str) -> None:
     with suppress(UserError):
         for event in client.request("GET", f"/v1/events?tenant={tenant_id}")["events"]:
             seen = event.get("terminal_told") and sys.stderr.isatty()
-            if event["kind"] in ("memory_kill", "memory_term", "idle_term") and not seen:
+            if event["kind"] in KILLS and not seen:
                 print(f"gpuwarden: {printable(event['message'])}", file=sys.stderr)

@@ -3,7 +3,7 @@ from unittest.mock import Mock
 import pytest
 
 from gpuwarden.cli.run import _explain_kills
-from gpuwarden.telemetry.incidents import KILLS
+from gpuwarden.model.kills import KILLS
 
 
 @pytest.mark.parametrize("kind", KILLS)
