@@ -6,13 +6,12 @@ ages come from the events, which are stored, and so miss neither.
 
 import re
 import time
+from collections.abc import Collection
 
-from gpuwarden.config.sections import KubernetesSettings
 from gpuwarden.model.event import Event
+from gpuwarden.model.kills import KILLS
 from gpuwarden.node.events import Events
 
-KILLS = ("memory_kill", "memory_term", "idle_term")
-XIDS_OF_PROGRAMS = KubernetesSettings().ignored_xids
 _XID = re.compile(r"XID (\d+)")
 
 
@@ -21,7 +20,8 @@ def _age(when: float | None) -> float | None:
 
 
 class Incidents:
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: Events, ignored_xids: Collection[int]) -> None:
+        self._ignored_xids = ignored_xids
         self._killed_at: float | None = None
         self._failed_at: dict[str, float] = {}  # by the card's UUID
         for event in events.after(0):
@@ -39,5 +39,5 @@ class Incidents:
             self._killed_at = event.time
         elif event.kind == "xid" and event.gpu:
             number = _XID.search(event.message)
-            if not number or int(number[1]) not in XIDS_OF_PROGRAMS:
+            if not number or int(number[1]) not in self._ignored_xids:
                 self._failed_at[event.gpu] = event.time

@@ -41,12 +41,13 @@ class Rows:
         node: Node,
         node_tags: Mapping[str, str | None],
         output_health: Callable[[], Values],
+        ignored_xids: tuple[int, ...],
     ) -> None:
         self._services, self._cards, self._node_tags = node.services, node.cards, node_tags
         self._broker, self._wakes = node.broker, WakeCounter()
         self._output_health = output_health
         self._began = self._collected_at = time.monotonic()
-        self._incidents = Incidents(node.services.events)
+        self._incidents = Incidents(node.services.events, ignored_xids)
         self._gains = {card.index: Gain(self._began) for card in node.cards}
 
     def collect(self) -> Iterator[list[Row]]:

@@ -18,17 +18,17 @@ def events_after(*stored: Event) -> Events:
 
 def test_a_kill_before_a_restart_keeps_its_age():
     old = Event(sequence=1, time=time.time() - 100, kind="memory_kill", message="")
-    assert Incidents(events_after()).since_kill() is None
-    incidents = Incidents(events := events_after(old))
+    assert Incidents(events_after(), ()).since_kill() is None
+    incidents = Incidents(events := events_after(old), ())
     events.record("memory_warning", "")
     assert incidents.since_kill() == pytest.approx(100, abs=10)
     events.record("idle_term", "")
     assert incidents.since_kill() < 10
 
 
-def test_a_programs_xid_is_no_fault_and_hides_none():
-    incidents = Incidents(events := events_after())
-    for gpu, xid in [("a", 31), ("b", 48), ("b", 45)]:
+def test_an_ignored_xid_is_no_fault_and_hides_none():
+    incidents = Incidents(events := events_after(), ignored_xids=(45, 94))
+    for gpu, xid in [("a", 94), ("b", 48), ("b", 45)]:
         events.record("xid", f"GPU 0 reported XID {xid}", gpu=gpu)
     assert incidents.since_fault("a") is None and incidents.since_fault("b") < 10
 
