@@ -1,6 +1,6 @@
-"""What a release offers to programs, a fact a line. It runs on any release's source.
+"""What a release offers to programs, a fact a line.
 
-`PYTHONPATH=RELEASE/agent python tests/released/interface.py RELEASE` prints that release's list.
+`python tests/released/interface.py .` prints the checkout's list, to be kept with each release.
 """
 
 import json
