@@ -196,8 +196,9 @@ class Registry:
             taken = {tenant.name for tenant in rivals} | self.tenants.keys()
             if name in taken:
                 raise ConflictError(f"a tenant is already called {name!r}; choose another name")
-            if len(running) >= MOST_RUNS:
-                raise ConflictError(f"this node already has {MOST_RUNS} tenants; end some first")
+            # Runs alone, since a user can make any number of cgroups without asking.
+            if sum(tenant.run is not None for tenant in running) >= MOST_RUNS:
+                raise ConflictError(f"this node already has {MOST_RUNS} runs; end some first")
             numbered = (f"{command}-{n}" if n > 1 else command for n in itertools.count(1))
             name = name or next(candidate for candidate in numbered if candidate not in taken)
             tenant_id, cgroup = f"run-{secrets.token_hex(4)}", None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Literal, Self
 
 from gpuwarden.model.budget import Budget
@@ -73,17 +74,21 @@ class Booking:
         part = cores or (cap or 0) / whole
         return cls(1, min(part * 100, settings.max_cores), cap or int(whole * part))
 
-    def within(self, budget: Budget | None, card_bytes: int | None) -> Self:
-        """Of all that one person has on a card, which together can take no more than that."""
+    def within(
+        self, budget: Budget | None, settings: EffectiveGpuSettings, card_bytes: int | None
+    ) -> Self:
+        """Of all that one person has on a card, which together can take no more than that.
+
+        They compete as one tenant, so they take one place, and one slice if slices are equal.
+        """
         if budget is None:
             return self
         cap = budget.memory.on_card(card_bytes) if budget.memory else None
         whole = self.memory + self.swappable
         memory = min(self.memory, cap or self.memory)
-        cores = min(self.cores, budget.cores or self.cores)
-        return replace(
-            self, cores=cores, memory=memory, swappable=min(whole, cap or whole) - memory
-        )
+        cores = min(self.cores, budget.cores or inf, (settings.equal_slice or inf) * 100)
+        swappable = min(whole, cap or whole) - memory
+        return type(self)(min(self.tenants, 1), cores, memory, swappable, self.to_wake)
 
     def beyond(self, other: "Booking") -> Self:
         swappable = max(self.swappable - other.swappable, 0)

@@ -83,8 +83,8 @@ class Admission:
             own = Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
             if rest is None:
                 return own
-            together = Booking.total([rest, own]).within(budget, card.memory_total)
-            return together.beyond(rest.within(budget, card.memory_total))
+            together = Booking.total([rest, own]).within(budget, settings, card.memory_total)
+            return together.beyond(rest.within(budget, settings, card.memory_total))
 
         room, wanted = self._sharing.room(card, without=new.id), booking(new)
         if old:  # It is on the card already, and a limit only makes it a better neighbour.

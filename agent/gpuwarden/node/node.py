@@ -15,6 +15,7 @@ from gpuwarden.node.containers import Containers
 from gpuwarden.node.report import tenant_view
 from gpuwarden.node.rule_watch import RuleWatch
 from gpuwarden.node.services import Services
+from gpuwarden.node.shim_ration import check_ration
 from gpuwarden.node.slurm_jobs import SlurmJobs
 from gpuwarden.node.suspend.suspender import Suspender
 from gpuwarden.node.swap.broker import Broker
@@ -55,7 +56,9 @@ class Node:
         self.services.events.record("xid", message, gpu=identity.uuid if identity else None)
 
     def tenant_of_shim(self, process: Process) -> str:
-        return self.services.process_table.place(process, time.monotonic()).tenant_id
+        tenant_id = self.services.process_table.place(process, time.monotonic()).tenant_id
+        check_ration(self.services, process, tenant_id)
+        return tenant_id
 
     def limits_known(self, tenant_id: str) -> asyncio.Event | None:
         return (

@@ -179,10 +179,10 @@ class CardSharing:
         total, kept = Booking.total(booked.values()), Booking()
         for key, owner in owners.items():
             budget, asked = self._registry.budget(owner), Booking.total(own[key])
-            counted = asked.within(budget, card.memory_total)
+            counted = asked.within(budget, settings, card.memory_total)
             total = total.beyond(asked.beyond(counted))
-            more = Booking.total(given[key]).within(budget, card.memory_total).beyond(counted)
-            kept = Booking.total([kept, more])
+            most = Booking.total(given[key]).within(budget, settings, card.memory_total)
+            kept = Booking.total([kept, most.beyond(counted)])
         unbooked, held = self._in_use(card, booked, without, afresh)
         return Room(settings, card.memory_total, total, unbooked, held, kept, self.swap_space)
 

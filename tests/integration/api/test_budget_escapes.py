@@ -52,6 +52,26 @@ def test_bookings_stay_within_the_budget(rig):
         assert ask(Person(rig, uid, CUDA_VISIBLE_DEVICES="0"), swap=True)[0] == 200
 
 
+def test_all_of_a_persons_tenants_take_one_place(rig):
+    need_root()
+    rig.start_agent(config="[users]\n[gpus]\nmax_tenants = 2")
+    for number in range(2):  # Started by hand, so nothing could refuse them.
+        job = Person(rig, ANN, cgroup=rig.cgroup(f"flood-{number}")).job
+        job.say("gpu")
+        job.line()
+    eventually(lambda: sum(bool(tenant["gpus"]) for tenant in rig.tenants()) == 2)
+    for uid, picking in ((BOB, {"gpus": 1}), (ANN, {"gpus": 1}), (BOB, {})):
+        status, text = ask(Person(rig, uid), memory="1Gi", **picking)
+        assert status == 200, text
+    status, text = ask(Person(rig, CAT))
+    assert (status, "0 of 2 places" in text) == (409, True)
+    rig.client.request("PATCH", "/v1/gpus/0", {"equal_slices": True, "max_tenants": 4})
+    assert rig.gpus()[0]["booked"]["cores"] == 50
+    status, text = ask(Person(rig, ANN), memory="1Gi", gpus=1)
+    assert (status, "budget" in text) == (409, True)
+    assert not rig.events("overbooked")
+
+
 def test_labels_and_a_run_inside_a_container_or_slurm_job_lift_nothing(rig, docker):
     need_root()
     rig.start_agent(config=f'containers.run_folder = "{rig.directory}/run"\n{CONFIG}')

@@ -10,6 +10,7 @@ import urllib.request
 from pathlib import Path
 
 from gpuwarden.host.paths import Paths
+from needs import need_root
 from programs import busy
 from waiting import eventually, stays
 
@@ -38,8 +39,10 @@ def floods(address) -> None:
     sys.stdin.read()
 
 
-def floods_as_shims(count) -> None:
+def floods_as_shims(count, uid=None) -> None:
     """A process has only one connection, so it takes many."""
+    if uid:
+        os.setuid(uid)
     told, tell = os.pipe()
     for _ in range(count):
         if os.fork() == 0:
@@ -79,6 +82,17 @@ def test_one_tenants_shims_leave_room_for_enforcement_and_for_other_shims(node):
     node.run("--name b --cores 20", busy)
     eventually(lambda: node.use("b").get("enforcement") == "gate")
     eventually(lambda: "shims are turned away" in str(node.events("agent_problem")))
+
+
+def test_nor_do_one_persons_shims_in_many_tenants_take_that_room(rig):
+    need_root()
+    rig.start_agent(config="[users]")
+    limit_files(rig, 240)
+    for number in range(3):
+        flood = rig.spawn(floods_as_shims, 45, 53001, cgroup=rig.cgroup(f"flood-{number}"))
+        assert flood.line() == "done"
+    rig.run("--name b --cores 20", busy)
+    eventually(lambda: rig.use("b").get("enforcement") == "gate")
 
 
 def test_under_a_limit_below_what_is_open_tenants_stay_held_and_status_says_so(node):

@@ -33,7 +33,14 @@ def test_a_job_with_no_limits_books_the_card_or_its_budget(budget, cores, gib):
 
 def test_a_persons_bookings_count_only_up_to_their_budget():
     asked = Booking(3, 120, 30 * GIB, 60 * GIB)
-    assert asked.within(Budget(cores=50, memory="50%"), CARD) == Booking(3, 50, 30 * GIB, 10 * GIB)
+    budget = Budget(cores=50, memory="50%")
+    assert asked.within(budget, SETTINGS, CARD) == Booking(1, 50, 30 * GIB, 10 * GIB)
+    assert asked.within(None, SETTINGS, CARD) == asked
+
+
+def test_a_person_books_one_equal_slice():
+    sliced = EffectiveGpuSettings({}, max_tenants=4, equal_slices=True)
+    assert Booking(4, 100).within(Budget(), sliced, CARD) == Booking(1, 25)
 
 
 def test_a_card_given_whole_has_no_room_but_is_not_overbooked():

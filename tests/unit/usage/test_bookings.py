@@ -4,6 +4,7 @@ import pytest
 
 from gpuwarden.model.booking import Booking
 from gpuwarden.model.budget import Budget
+from gpuwarden.model.gpu_settings import EffectiveGpuSettings
 from gpuwarden.model.owner import Owner
 from gpuwarden.node.shared_card import SharedCard
 from gpuwarden.node.usage.bookings import Bookings
@@ -17,6 +18,7 @@ def bookings(budget: Budget | None, parked: set[str], **cores: int) -> Bookings:
     sharing = Stub(
         cards={"A": card},
         reservations=None,
+        settings=lambda _: EffectiveGpuSettings({}),
         terms_on=lambda _: None,
         counted=lambda *_, afresh: runs,
         booking=lambda _, run: Booking(1, cores[run.id]),

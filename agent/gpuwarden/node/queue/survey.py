@@ -45,12 +45,16 @@ class Survey:
 
     def _place(self, card: SharedCard) -> Place:
         room, resident, parked = self._sharing.room(card), 0, []
+        asleep, awake = set[str](), set[str]()  # by whose place each takes
         for tenant in self._sharing.counted(card):
             booking = self._sharing.booking(card, tenant)
             given = self._sharing.given(card, tenant, booking)
             held = held_by(card.holders.get(tenant.id, ()), afresh=True)
             limits = self._registry.limits(tenant.id, card.uuid)
-            if is_parked(self._node, tenant.id, card):
+            owner = tenant.owner if self._registry.budget(tenant.owner) else None
+            is_asleep = is_parked(self._node, tenant.id, card)
+            (asleep if is_asleep else awake).add(owner.key if owner else tenant.id)
+            if is_asleep:
                 # Only its context is left, which does not keep a job from having the whole card.
                 context = booking.memory if limits.swap and not limits.memory_request else 0
                 parked.append(Booking(1, 0, context if booking.memory else held))
@@ -64,7 +68,7 @@ class Survey:
                 self._taken[tenant.owner.key][card.key].append(taken)
                 self._unbooked[tenant.owner.key, card.key] += taken.memory - given.memory
         away = Booking.total(parked)
-        self._parked[card.key] = Amount(away.tenants, 0, away.memory, away.memory)
+        self._parked[card.key] = Amount(len(asleep - awake), 0, away.memory, away.memory)
         tenants, memory = room.capacity("tenants") or ANY_NUMBER, room.capacity("memory") or 0
         free = room.free("memory") or 0
         reading = self._node.cards[card.index].reading
@@ -89,10 +93,13 @@ class Survey:
         budget, left = self._registry.budget(owner), {}
         if budget is None:
             return Person(used, holds=holds)
+        holds = {key: amount._replace(tenants=1) for key, amount in holds.items()}
         for key, total in taken.items():
             whole = self.cards[key].memory_total
             cap = (budget.memory and budget.memory.on_card(whole)) or inf
             cores = budget.cores if budget.cores and budget.cores < 100 else inf
+            if equal_slice := self._sharing.settings(self.cards[key].uuid).equal_slice:
+                cores = min(cores, equal_slice * 100)
             memory = inf if whole and cap >= whole else max(cap - total.memory, 0)
             left[key] = Amount(inf, max(cores - total.cores, 0), memory, memory)
         cards = frozenset(self.cards[key].uuid for key in taken)
@@ -123,20 +130,24 @@ class Survey:
         run = Run(boot_id="", pid=0, start_ticks=0, limits=asked)
         tenant = Tenant(id="", name="", cgroup=None, owner=owner, run=run)
         limits, budget = self._registry.limits_if(tenant, card.uuid), self._registry.budget(owner)
-        booking = Booking.of(limits, whole, on_mig=bool(card.instance)).within(budget, whole)
+        settings = self._sharing.settings(card.uuid)
+        booking = Booking.of(limits, whole, on_mig=bool(card.instance))
+        booking = booking.within(budget, settings, whole)
         if not capacity.covers(Amount(1, booking.cores, booking.memory)):
             return None
+        has_place = bool(budget) and card.key in self._taken[owner.key]
+        places = 0 if has_place else 1
         if wants_whole(limits):
-            part = Booking.allowed_by(budget, self._sharing.settings(card.uuid), whole)
+            part = Booking.allowed_by(budget, settings, whole)
             is_part = part.memory < capacity.memory
             parked = self._parked[card.key]
             # A budget is shared with its owner's notebook, so long as that leaves half of it.
             own = min(self._unbooked[owner.key, card.key], part.memory // 2) if is_part else 0
             memory = max(part.memory - parked.memory - own, booking.memory)
-            alone = 1 if is_part else max(capacity.tenants - parked.tenants, 1)
+            alone = places if is_part else max(capacity.tenants - parked.tenants, places)
             return Amount(alone, part.cores, memory, 0 if asked.swap else memory)
         resident = booking.memory + (booking.swappable if limits.memory else 0)
-        return Amount(1, booking.cores, booking.memory, 0 if asked.swap else resident)
+        return Amount(places, booking.cores, booking.memory, 0 if asked.swap else resident)
 
     def why_never(self, entry: Entry) -> str | None:
         budget = self._registry.budget(entry.owner)

@@ -77,6 +77,7 @@ class Bookings:
             asked = most = sum(_part(booking, place) for _, booking in own)
             if budget := self._registry.budget(own[0][0].owner):
                 total = Booking.total(booking for _, booking in own)
-                most = _part(total.within(budget, place.memory_total), place)
+                settings = sharing.settings(place.uuid)
+                most = _part(total.within(budget, settings, place.memory_total), place)
             for tenant, booking in own:
                 yield tenant, _part(booking, place) * (most / asked if most < asked else 1.0)
