@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpuwarden.discovery.people import People
+from gpuwarden.discovery.rootless import without_request
 from gpuwarden.discovery.rulebook import Rulebook
 from gpuwarden.discovery.rules import Rule
 from gpuwarden.discovery.slurm import job_of
@@ -67,6 +68,7 @@ class OperatorLimits:
     def layers(self, tenant: Tenant, gpu: str | None) -> list[Layer]:
         rule, is_sure = self.rule_for(tenant), not self.awaits_job_id(tenant)
         budget = self.people.budget(tenant.owner)
+        tenant = without_request(tenant) if budget else tenant
         layers = layers_of(tenant, gpu, self.default, budget, rule, rule_is_sure=is_sure)
         if self.is_sharded(tenant):  # It beats what the job says, and yields to the operator.
             place = next(n for n, (source, _) in enumerate(layers) if source in ("config", "api"))

@@ -47,7 +47,7 @@ class Registry:
         mounts: CgroupMounts,
         run: Path,
     ) -> None:
-        self._save, self._mounts = save, mounts
+        self._save, self.mounts = save, mounts
         self._boot_id = boot_id()
         self._own_cgroups = ["/", *cgroupfs.membership(os.getpid()).values()]
         self._above_agent = {path for own in self._own_cgroups for path in cgroupfs.lineage(own)}
@@ -68,7 +68,7 @@ class Registry:
         self._stopped: dict[str, Tenant] = {}  # containers with overrides, oldest first
         self.parts = Parts()
         self._placement = Placement(
-            self.tenants, self._stopped, self._mounts, run, self._incarnation, self.holds_agent
+            self.tenants, self._stopped, self.mounts, run, self._incarnation, self.holds_agent
         )
         for tenant in list(self.tenants.values()):
             if tenant.owner is None:  # A file of version 3 has none.
@@ -205,7 +205,7 @@ class Registry:
             admit(Tenant(id=tenant_id, name=name, cgroup=None, owner=owner, run=run))
             # Without cgroup v2, or the right to change it, the tenant is known by descent.
             with suppress(OSError):
-                move = self._mounts.move_to_child
+                move = self.mounts.move_to_child
                 cgroup = await asyncio.to_thread(move, process.pid, f"gpuwarden-{tenant_id}")
             tenant = Tenant(id=tenant_id, name=name, cgroup=cgroup, owner=owner, run=run)
             try:
@@ -249,8 +249,8 @@ class Registry:
                     self._stopped[tenant.id] = tenant
                     if len(self._stopped) > MOST_STOPPED:
                         del self._stopped[next(iter(self._stopped))]
-                if tenant.run and tenant.cgroup and self._mounts.unified:
-                    cgroupfs.remove_empty(self._mounts.folder(tenant.cgroup))
+                if tenant.run and tenant.cgroup and self.mounts.unified:
+                    cgroupfs.remove_empty(self.mounts.folder(tenant.cgroup))
             if any(tenant.is_stored for tenant in ended):
                 await self._save_if_possible()
             return ended
@@ -287,11 +287,11 @@ class Registry:
         return cgroup in self._above_agent
 
     def _incarnation(self, cgroup: str) -> str | None:
-        inode = self._mounts.inode(cgroup)
+        inode = self.mounts.inode(cgroup)
         return None if inode is None else f"{self._boot_id}/{inode}"
 
     def _undo_move(self, process: Process, cgroup: str) -> None:
-        folder = self._mounts.folder(cgroup)
+        folder = self.mounts.folder(cgroup)
         with suppress(OSError):
             if process.is_alive():
                 cgroupfs.move_process(process.pid, folder.parent)
@@ -307,6 +307,6 @@ class Registry:
             return not (worth_keeping and current and tenant.incarnation in (None, current))
         if process_of(tenant.run).is_alive():
             return False
-        if tenant.cgroup is None or self._mounts.unified is None:
+        if tenant.cgroup is None or self.mounts.unified is None:
             return True
-        return not cgroupfs.is_populated(self._mounts.folder(tenant.cgroup))
+        return not cgroupfs.is_populated(self.mounts.folder(tenant.cgroup))

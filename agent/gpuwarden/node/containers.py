@@ -11,6 +11,7 @@ from gpuwarden.discovery import runtimes
 from gpuwarden.discovery.dialects import OURS, DialectSettings, Requested, read_requested
 from gpuwarden.discovery.layouts import Place
 from gpuwarden.discovery.owners import owner_of_uid
+from gpuwarden.discovery.rootless import may_refuse_swap
 from gpuwarden.discovery.runtimes import RuntimeSilentError, Spec
 from gpuwarden.enforce.shim_server import LIMITS_PATIENCE
 from gpuwarden.host import users
@@ -26,6 +27,8 @@ LOOKUPS_AT_ONCE = 8
 MOST_PROBLEMS = 5
 LONGEST_NAME = 256
 OWNER_LABEL = OURS + "owner"
+SWAP_STAYS_ON = f"{OURS}swap=false is ignored, since the operator turns swap on"
+NO_REQUEST = f"{OURS}memory_request counts on no rootless container; use `gpuwarden set`"
 
 Identities = Sequence[Identity | None]
 
@@ -218,19 +221,24 @@ class Containers:
         requested = read_requested(labels, spec.environment, self.settings)
         if OWNER_LABEL in spec.labels and _owner_named(place, spec) is None:
             requested.ignored.append(f"{OWNER_LABEL} counts on no rootless container or pod")
+        registry, limits = self._services.registry, requested.limits
+        if limits.swap is False and not may_refuse_swap(place.cgroup, registry.mounts):
+            limits = limits.patched(Limits(swap=None))
         container = Container(
             runtime=place.runtime,
             id=place.id,
             name=_text(spec.name) or place.id,
-            limits=requested.limits,
+            limits=limits,
             gpu_limits=_by_uuid(spec, requested, self._cards()),
             labels=kept_labels(spec.labels),
         )
-        tenant, events = (
-            self._services.registry.set_container(tenant_id, container, _owner(place, spec)),
-            self._services.events,
-        )
+        tenant = registry.set_container(tenant_id, container, _owner(place, spec))
+        events = self._services.events
         self._on_change(tenant_id)
+        if requested.limits.swap is False and registry.limits(tenant_id, None).swap:
+            requested.ignored.append(SWAP_STAYS_ON)
+        if limits.memory_request and place.user and registry.budget(tenant.owner):
+            requested.ignored.append(NO_REQUEST)
         for problem in requested.problems[:MOST_PROBLEMS]:
             events.record("limit_unreadable", f"{problem}; the operator's default applies", tenant)
         for guess in requested.misspelt[:MOST_PROBLEMS]:

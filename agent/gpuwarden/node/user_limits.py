@@ -1,5 +1,7 @@
 """Which limits a user may ask for. Operators may ask for any."""
 
+from collections.abc import Sequence
+
 from gpuwarden.errors import ForbiddenError
 from gpuwarden.model.booking import Booking
 from gpuwarden.model.budget import Budget
@@ -40,6 +42,7 @@ def check_user_limits(caller: Caller, limits: Limits, services: Services) -> Non
     check_budget(caller.owner, limits, services)
     default, sizes = services.registry.default, _card_sizes(services, None)
     _refuse_above(limits, default, "the operator's default", sizes)
+    _refuse_pinning(limits, [default, budget])
 
 
 def check_budget(owner: Owner | None, limits: Limits, services: Services) -> None:
@@ -62,8 +65,8 @@ def check_user_change(tenant: Tenant, patch: Limits, gpu: str | None, services: 
     """A container's limits count as an operator's, since a hub or a scheduler may have set them."""
     registry, sizes = services.registry, _card_sizes(services, gpu)
     for each in [gpu] if gpu else [None, *tenant.gpus_with_own_limits]:
-        is_stronger = False
-        for source, limits in registry.operator.layers(tenant, each):
+        is_stronger, layers = False, registry.operator.layers(tenant, each)
+        for source, limits in layers:
             if source == "owner":
                 is_stronger = True
             elif limits is None:
@@ -75,6 +78,7 @@ def check_user_change(tenant: Tenant, patch: Limits, gpu: str | None, services: 
             elif source != "run":
                 whose = "its container" if source == "container" else "the operator's limit"
                 _refuse_above(patch, limits, whose, sizes)
+        _refuse_pinning(patch, [it for source, it in layers if it and source != "owner"])
 
 
 def check_user_bookings(old: Tenant | None, new: Tenant, services: Services) -> None:
@@ -152,6 +156,19 @@ def _is_above(key: str, asked: Limits, bound: str, most: Limits, sizes: set[int]
     if value.is_percent == limit.is_percent:
         return bool(value.amount > limit.amount)
     return not sizes or any(value.on_card(size) > limit.on_card(size) for size in sizes)
+
+
+def _refuse_pinning(asked: Limits, layers: Sequence[Limits]) -> None:
+    """`layers` go from the weakest to the strongest. A request in one bounds the user's."""
+    if next((each.on_idle for each in reversed(layers) if each.on_idle), None) != "swap":
+        return
+    if asked.swap is False:
+        raise ForbiddenError("on_idle turns swap on, and only an operator may turn it off")
+    if asked.memory_request and not any(each.memory_request for each in layers):
+        raise ForbiddenError(
+            "a memory_request would keep idle memory on the card, and on_idle is swap; "
+            "leave it out, or ask an operator"
+        )
 
 
 def _refuse_above(asked: Limits, most: Limits, whose: str, sizes: set[int]) -> None:

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -16,7 +17,7 @@ from gpuwarden.node import privacy
 from gpuwarden.node.caller import Caller
 from gpuwarden.node.events import MOST_EVENTS, Events
 from gpuwarden.node.stored.event_file import StoredEvents
-from gpuwarden.node.user_limits import check_user_change
+from gpuwarden.node.user_limits import check_user_change, check_user_limits
 from gpuwarden.node.views import GpuView
 
 TOKEN = "0123456789-not-for-printing"
@@ -51,6 +52,31 @@ def test_a_user_lifts_neither_a_rule_nor_a_label(patch, cause):
     else:
         refusal = None
     assert cause in refusal if cause else refusal is None
+
+
+@pytest.mark.parametrize(
+    ("asked", "default", "budget", "cause"),
+    [
+        ({"swap": False}, {}, "swap", "on_idle turns swap on"),
+        ({"memory_request": "1Gi"}, {}, "swap", "would keep idle memory"),
+        ({"memory_request": "1Gi"}, {"on_idle": "swap"}, None, "would keep idle memory"),
+        ({"memory_request": "1Gi"}, {"on_idle": "swap"}, "warn", None),
+        ({"memory_request": "1Gi"}, {"memory_request": "2Gi"}, "swap", None),
+    ],
+)
+def test_a_user_cannot_keep_idle_memory_from_being_swapped(asked, default, budget, cause):
+    operator = OperatorLimits([], Limits(**default), People(Budget(on_idle=budget)))
+    registry = SimpleNamespace(
+        operator=operator, default=operator.default, budget=operator.people.budget
+    )
+    services = SimpleNamespace(registry=registry, sharing=SimpleNamespace(cards={}))
+    tenant, limits = tenant_of(51001), Limits(**asked)
+    for check in (
+        lambda: check_user_limits(Caller("x", role="user", owner=tenant.owner), limits, services),
+        lambda: check_user_change(tenant, limits, None, services),
+    ):
+        with pytest.raises(ForbiddenError, match=cause) if cause else nullcontext():
+            check()
 
 
 @pytest.mark.parametrize(
