@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -63,6 +63,11 @@ def _drop_unknown(table: object, model: Any, path: str) -> Iterator[str]:
                 yield f"{path}.{printable(key[:LONGEST_NAMED])}"
 
 
+def _listed(keys: Sequence[str]) -> str:
+    more = f" and {len(keys) - MOST_NAMED} more" if len(keys) > MOST_NAMED else ""
+    return ", ".join(keys[:MOST_NAMED]) + more
+
+
 class Config(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="GPUWARDEN_", env_nested_delimiter="__", extra="forbid", frozen=True
@@ -109,11 +114,32 @@ class Config(BaseSettings):
         return self
 
     def ignored(self) -> str | None:
-        """A sentence that names the unknown keys under [control], if there are any."""
-        if not (keys := self._ignored_keys):
-            return None
-        more = f" and {len(keys) - MOST_NAMED} more" if len(keys) > MOST_NAMED else ""
-        return f"unknown tuning keys are ignored: {', '.join(keys[:MOST_NAMED])}{more}"
+        """Names the keys that have no effect, if there are any."""
+        kinds = {
+            "unknown tuning keys are ignored": self._ignored_keys,
+            "these never act, since no idle_after applies with them": self._untimed_actions(),
+        }
+        return "; ".join(f"{why}: {_listed(keys)}" for why, keys in kinds.items() if keys) or None
+
+    def _untimed_actions(self) -> list[str]:
+        """No error, since `gpuwarden set` can still give a tenant the time."""
+        everyone = {"default": self.default, "users": self.users or Budget()}
+        people = {f"user[{number}]": rule for number, rule in enumerate(self.user)}
+        tenants = {f"tenant[{number}]": rule for number, rule in enumerate(self.tenant)}
+        # A section merges with every other, except the rules of its own kind.
+        found = []
+        for kind, others in (
+            (everyone, everyone | people | tenants),
+            (people, everyone | tenants),
+            (tenants, everyone | people),
+        ):
+            if not any(each.idle_after for each in others.values()):
+                found += [
+                    f"{name}.on_idle"
+                    for name, each in kind.items()
+                    if each.on_idle not in (None, "warn") and not each.idle_after
+                ]
+        return found
 
     def operator_limits(self) -> OperatorLimits:
         return OperatorLimits(self.tenant, self.default, People(self.users, self.user), self.slurm)

@@ -161,3 +161,11 @@ def test_a_change_at_the_last_moment_spares_it(bed, change):
     bed.during_second_reading = lambda: change(bed)
     asyncio.run(bed.run())
     assert bed.events["idle_warning"] and not (bed.process.signals or bed.events["idle_term"])
+
+
+@pytest.mark.parametrize(("source", "said"), [("api", 1), ("run", 1), ("default", 0)])
+def test_an_action_of_its_own_with_no_time_is_reported_once(bed, source, said):
+    limits = resolve([(source, Limits(on_idle="term"))], EffectiveGpuSettings({}))
+    bed.services.registry.limits = lambda *_: limits
+    asyncio.run(bed.run())
+    assert (bed.events, bed.process.signals) == (Counter(limit_ignored=said), [])

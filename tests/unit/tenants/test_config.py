@@ -166,3 +166,23 @@ def test_a_bad_influxdb_section_is_named_and_no_secret_is_repeated(tmp_path, lin
     with pytest.raises(BadInputError, match=words) as refusal:
         load_config(tmp_path / "config.toml").influxdb.check_files()
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("users.on_idle = 'swap'", "users.on_idle"),
+        ("users.on_idle = 'swap'\ndefault.idle_after = '1h'", None),
+        ("default.on_idle = 'term'\ntenant = [{unit = 'a.service', idle_after = '1h'}]", None),
+        ("tenant = [{unit = 'a.service', on_idle = 'warn'}]", None),
+        ("tenant = [{unit = 'a.service', on_idle = 'term'}]", "tenant[0].on_idle"),
+        ("user = [{name = 'a', on_idle = 'term', idle_after = '1h'}]", None),
+        (
+            "user = [{name = 'a', idle_after = '1h'}, {name = 'b', on_idle = 'term'}]",
+            "user[1].on_idle",
+        ),
+    ],
+)
+def test_an_idle_action_that_no_section_gives_a_time_is_named(load, text, named):
+    message = load(text).ignored()
+    assert (message and message.rpartition(": ")[2]) == named

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 
 from gpuwarden.control.idle import Spell, Step, Use, advance, due, rule_of, taken
+from gpuwarden.model.limits import EffectiveLimits
 from gpuwarden.node.card import Card
 from gpuwarden.node.holders import Holder
 from gpuwarden.node.idle.evidence import Marks, has_changed, marks_of, use_of
@@ -15,6 +16,7 @@ from gpuwarden.node.memory.guard import end_idle, why_never_ended
 from gpuwarden.node.node import Node
 
 LOOK_INTERVAL = 1.0
+OWN = ("run", "api")
 
 
 class IdleWatch:
@@ -22,6 +24,7 @@ class IdleWatch:
         self._node, self._services = node, node.services
         self._spells: dict[str, Spell] = {}
         self._marks: dict[str, Marks] = {}
+        self._untimed: set[str] = set()  # reported
         self._reports = Reports(node)
 
     async def run(self) -> None:
@@ -55,6 +58,7 @@ class IdleWatch:
         names = {name for card in node.cards for name in card.last_seen}
         for name in self._spells.keys() - names:
             del self._spells[name], self._marks[name]
+        self._untimed &= names
         for name in names & self._services.registry.tenants.keys():
             self._look_at(name, now)
         for card in node.cards:
@@ -74,10 +78,24 @@ class IdleWatch:
             use = Use.WORK
         else:
             use = use_of(self._node, name, cards, marks, now)
-        rule = rule_of([registry.limits(name, c.identity.uuid) for c in cards if c.identity])
-        spell = self._spells[name] = advance(spell, use, rule, now)
+        limits = [registry.limits(name, c.identity.uuid) for c in cards if c.identity]
+        self._note_untimed(name, limits)
+        spell = self._spells[name] = advance(spell, use, rule_of(limits), now)
         if spell.done is not Step.SWAP:
             self._node.broker.unpark(name)
+
+    def _note_untimed(self, name: str, on_each_card: Sequence[EffectiveLimits]) -> None:
+        """Only an action that was given to this very tenant. The config's are checked as read."""
+        if not any(
+            each.on_idle != "warn" and not each.idle_after and each.sources["on_idle"] in OWN
+            for each in on_each_card
+        ):
+            self._untimed.discard(name)
+        elif name not in self._untimed:
+            self._untimed.add(name)
+            message = "its on_idle never acts, since it has no idle_after; set that too"
+            tenant = self._services.registry.tenants[name]
+            self._services.events.record("limit_ignored", message, tenant)
 
     def _held(self, name: str) -> list[Holder]:
         return [holder for card in self._cards_of(name) for holder in card.last_seen[name]]
