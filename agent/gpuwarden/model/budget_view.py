@@ -24,3 +24,4 @@ class BudgetView(BaseModel):
     owner: Owner
     limits: dict[str, Any] = Field(description="The keys that the config gives them, as written")
     gpus: list[BudgetUseView] = Field(description="Those on which they hold memory")
+    gpus_over: int = Field(description="How many more cards than max_gpus they are on")

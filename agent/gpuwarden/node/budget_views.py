@@ -28,6 +28,7 @@ def budget_views(
                 for card in cards
                 if (names := tenants.get(owner.key, set()) & card.last_seen.keys())
             ],
+            gpus_over=services.budgets.cards_over(owner, budget.max_gpus),
         )
         for owner in sorted(people.values(), key=lambda owner: owner.name)
         if (budget := registry.budget(owner))

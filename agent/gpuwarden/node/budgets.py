@@ -62,6 +62,11 @@ class Budgets:
             return False
         return users.accounts.get(uid) is None and not users.accounts.is_answered(uid)
 
+    def cards_over(self, owner: Owner, max_gpus: int | None) -> int:
+        """By NVML, whatever their shims say."""
+        count = sum(owner.key in stays for stays in self.stays.values())
+        return 0 if max_gpus is None else max(count - max_gpus, 0)
+
     def by_person(self, holders: Holders) -> dict[str, Holders]:
         """An MPS server's memory serves its clients, and counts against nobody."""
         people: dict[str, Holders] = {}

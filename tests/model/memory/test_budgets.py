@@ -135,6 +135,13 @@ def test_a_shim_is_given_the_allowance():
     assert lab.hold({1: 80, 2: 200}) == [(2, KILL)]
 
 
+def test_a_persons_shims_share_one_allowance():
+    lab = Lab(shimmed={1, 2, 3})
+    lab.hold({1: 30, 2: 30, 3: 30}, seconds=6)
+    assert lab.hold({1: 70, 2: 30, 3: 30}) == []
+    assert lab.hold({1: 70, 2: 70, 3: 30}) == [(2, KILL)]
+
+
 @pytest.mark.parametrize("apart", [False, True], ids=["one reading", "two readings"])
 def test_two_that_each_fitted_as_far_as_a_shim_could_know_drain(apart):
     lab = Lab(shimmed={2})
@@ -241,6 +248,19 @@ def test_a_job_goes_if_it_surely_went_around_its_shim_to_a_card(earlier_by, is_p
     lab.services.shim_server.is_on = lambda *_: is_posted
     lab.hold({1: 10}, seconds=earlier_by)
     assert lab.hold({1: 10}, {2: 10}, seconds=8) == sent
+
+
+def test_a_further_card_that_a_slot_vouches_for_is_reported_once_a_stay():
+    lab = Lab(shimmed={2}, max_gpus=1)
+    lab.hold({1: 10}, seconds=6)
+    assert lab.hold({1: 10}, {2: 10}) == lab.said() == []
+    for times in (1, 2):
+        assert lab.hold({1: 10}, {2: 10}, seconds=8) == []
+        assert lab.said() == [("memory_warning", 2)] * times
+        assert [lab.services.budgets.cards_over(each, 1) for each in (ADA, BOB)] == [1, 0]
+        lab.hold({1: 10}, seconds=6)
+        assert lab.services.budgets.cards_over(ADA, 1) == 0
+    assert "GPU 1 is beyond ada's budget of 1 GPU" in lab.services.events.after(0)[0].message
 
 
 @pytest.mark.parametrize("budget", [{"memory": "100Mi"}, {"max_gpus": 0}], ids=str)

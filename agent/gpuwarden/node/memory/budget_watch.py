@@ -26,10 +26,11 @@ class BudgetWatch:
     ) -> None:
         self._services, self._index, self._uuid = services, index, uuid
         self._only_reports = only_reports
-        self._watches: dict[str, Watch] = {}  # by person, as are the next three
+        self._watches: dict[str, Watch] = {}  # by person, as are the next four
         self._people: dict[str, Holders] = {}  # at the last reading
         self._changed_at: dict[str, float] = {}
         self._reported: set[str] = set()
+        self._reported_further: set[str] = set()
         self._terms: dict[str, object] = {}  # by tenant, all that a verdict depends on
         self._revision: int | None = None
         self._person_of: dict[Process, str | None] = {}
@@ -67,8 +68,11 @@ class BudgetWatch:
             excuse = bool(unseen) or is_new or now - self._read_at > LONGEST_GAP
             processes = [holder.process for holder in held]
             stays[person] = Stay.advance(stays.get(person), now, processes, excuse=excuse)
-            if not fits or self._is_further(budget, stays[person]):
+            is_further = self._is_further(budget, stays[person])
+            if not fits or is_further:
                 doubtful |= tenants.keys()
+            if is_further and now > stays[person].since + LANDING_SECONDS:
+                self._report_further(budget, tenants)
         for person in self._watches.keys() - self._people.keys():
             watch = self._watches[person]
             cap = None if watch.cap == math.inf else int(watch.cap)
@@ -82,6 +86,7 @@ class BudgetWatch:
             p: at for p, at in self._changed_at.items() if now < at + LANDING_SECONDS
         }
         self._reported = {p for p in self._reported if p in self._watches and self._watches[p].peak}
+        self._reported_further &= stays.keys()
         return doubtful
 
     def overrun(self, tenant_id: str, held: list[Holder], first: Collection[int]) -> Overrun | None:
@@ -251,6 +256,27 @@ class BudgetWatch:
             if not self._services.dry_run
             and self._services.shim_server.has_shim(holder.process, name)
         }
+
+    def _report_further(self, budget: MemoryBudget, tenants: Holders) -> None:
+        """Once a stay. A forged slot looks like an honest one after a race, so none is ended."""
+        services, person = self._services, budget.owner.key
+        if person in self._reported_further or budget.is_provisional:
+            return
+        for name, held in tenants.items():
+            shimmed = self._shimmed({name: held})
+            for process in (holder.process for holder in held if holder.process.pid in shimmed):
+                if services.shim_server.is_on(process, name, self._index):
+                    self._reported_further.add(person)
+                    services.events.record(
+                        "memory_warning",
+                        f"did not end {process.name} (pid {process.pid}), since its shim may have "
+                        f"admitted it: GPU {self._index} is beyond {budget.cards_in_words()}",
+                        services.registry.tenants[name],
+                        gpu=self._uuid,
+                        pid=process.pid,
+                        program=process.name,
+                    )
+                    return
 
     def _report_drain(self, budget: MemoryBudget, watch: Watch) -> None:
         self._services.events.record(
