@@ -90,6 +90,10 @@ class Booking:
         swappable = min(whole, cap or whole) - memory
         return type(self)(min(self.tenants, 1), cores, memory, swappable, self.to_wake)
 
+    def leaving(self, memory: int) -> Self:
+        """The same, with that much on the card and the rest of the cap swappable."""
+        return replace(self, memory=memory, swappable=max(self.memory + self.swappable - memory, 0))
+
     def beyond(self, other: "Booking") -> Self:
         swappable = max(self.swappable - other.swappable, 0)
         return type(self)(

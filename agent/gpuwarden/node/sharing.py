@@ -12,6 +12,7 @@ from gpuwarden.model.booking import Booking, Room, wants_whole
 from gpuwarden.model.entitlement import WATCHED_ONLY, Entitlement
 from gpuwarden.model.gpu import Identity, Instance
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings, GpuConfig, GpuRule, GpuSettings
+from gpuwarden.model.limits import EffectiveLimits
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import PodRef, Tenant
 from gpuwarden.node.events import Events
@@ -168,7 +169,7 @@ class CardSharing:
                     if proposed
                     else self._registry.limits(tenant.id, card.uuid)
                 )
-                booking = Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
+                booking = self._booking(card, tenant, limits)
                 parts[booked_as].append(booking)
                 owners[key := tenant.owner.key if tenant.owner else ""] = tenant.owner
                 own[key].append(booking)
@@ -188,8 +189,20 @@ class CardSharing:
 
     def booking(self, card: SharedCard, tenant: Tenant) -> Booking:
         """By its own limits, whatever its owner's budget."""
-        limits = self._registry.limits(tenant.id, card.uuid)
-        return Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
+        return self._booking(card, tenant, self._registry.limits(tenant.id, card.uuid))
+
+    def _booking(self, card: SharedCard, tenant: Tenant, limits: EffectiveLimits) -> Booking:
+        booking = Booking.of(limits, card.memory_total, on_mig=bool(card.instance))
+        left = self.left_behind(card, tenant.id, limits)
+        return booking if left is None else booking.leaving(left)
+
+    def left_behind(self, card: SharedCard, tenant_id: str, limits: EffectiveLimits) -> int | None:
+        """What cannot move of a tenant that is swapped out. Until then that is only a guess."""
+        held = card.holders.get(tenant_id)
+        if not (held and limits.swap) or limits.memory_request or card.instance:
+            return None
+        is_known = all(holder.memory is not None for holder in held)
+        return held_by(held) if is_known and self.is_parked(tenant_id, card) else None
 
     def given(self, card: SharedCard, tenant: Tenant, booking: Booking) -> Booking:
         """That booking, or the whole card or budget if the card was picked for it as a whole."""

@@ -49,10 +49,10 @@ def test_a_divided_card_stands_for_its_first_instance_and_an_empty_one_is_passed
     assert Visibility().expected([SharedCard(0, "GPU-e", instances={}), CARDS[2]]) == {"MIG-x"}
 
 
-def room(tenants, used, *, managed=0, readings=READINGS, without=None):
+def room(tenants, used, *, managed=0, readings=READINGS, without=None, parked=False, **more):
     """`tenants` gives each one's cap and what it holds, in MiB."""
     limits = {
-        name: resolve([("api", Limits(memory=f"{cap}Mi"))] if cap else [], ANY_CARD)
+        name: resolve([("api", Limits(memory=f"{cap}Mi", **more))] if cap else [], ANY_CARD)
         for name, (cap, _) in tenants.items()
     }
     registry = SimpleNamespace(
@@ -66,6 +66,7 @@ def room(tenants, used, *, managed=0, readings=READINGS, without=None):
     )
     sharing = CardSharing(None, {}, GpuConfig(GpuSettings(), []), registry, None, dry_run=False)
     sharing.meet(0, "GPU-a")
+    sharing.is_parked = lambda *_: parked
     holders = {
         name: [Holder(Process(1, 0), held and held * MIB, False)]
         for name, (_, held) in tenants.items()
@@ -97,3 +98,18 @@ def test_a_tenant_may_be_capped_at_what_it_holds_though_nothing_is_free():
     full = room({"a": (None, 7000), "b": (None, 5000), "c": (8000, 1000)}, 13000, without="a")
     assert full.lacks(Booking(1, 0, 7000 * MIB), Booking()) == []
     assert full.lacks(Booking(1, 0, 7001 * MIB), Booking()) == ["memory"]
+
+
+@pytest.mark.parametrize(
+    ("held", "options", "booked"),
+    [
+        (518, {}, 768),
+        (518, {"parked": True}, 518),
+        (2000, {"parked": True}, 2000),
+        (None, {"parked": True}, 768),
+        (518, {"parked": True, "memory_request": "1Gi"}, 1024),
+    ],
+)
+def test_a_tenant_that_is_swapped_out_books_what_it_left_behind(held, options, booked):
+    found = room({"a": (4000, held)}, held or 0, swap=True, **options).booked
+    assert found == Booking(1, 0, booked * MIB, (4000 - booked) * MIB)

@@ -23,9 +23,12 @@ def bookings(budget: Budget | None, parked: set[str], **cores: int) -> Bookings:
         counted=lambda *_, afresh: runs,
         booking=lambda _, run: Booking(1, cores[run.id]),
         given=lambda _, run, booking: Booking() if run.id in parked else booking,
+        left_behind=lambda *_: None,
         is_parked=lambda name, _: name in parked,
     )
-    registry = Stub(runs=lambda: runs, budget=lambda _: budget)
+    registry = Stub(
+        runs=lambda: runs, budget=lambda _: budget, tenants=cores, limits=lambda *_: None
+    )
     return Bookings(Stub(sharing=sharing, registry=registry))
 
 
@@ -42,3 +45,12 @@ def test_parking_and_coming_back_are_noticed():
         each.by_card()
         change("a")
         assert each.by_card()["A"].tenants == booked
+
+
+def test_a_tenant_that_is_no_run_books_less_once_it_is_swapped_out():
+    each = bookings(None, set(), a=0)
+    each._registry.runs = list
+    for left in (None, 5):
+        each._sharing.left_behind = lambda *_, left=left: left
+        each._sharing.booking = lambda *_, left=left: Booking(1, 0, left or 8)
+        assert each.by_card()["A"].tenants == {"a": (left or 8) / 100}

@@ -44,12 +44,18 @@ class Bookings:
             parked = [
                 sharing.is_parked(run, p) for p, _ in places for run in picked if run in p.holders
             ]
+            left = [
+                sharing.left_behind(p, name, self._registry.limits(name, uuid))
+                for p, _ in places
+                for name in p.holders
+                if name in self._registry.tenants
+            ]
             held = [(p.key, grants, sharing.terms_on(p), *p.holders) for p, grants in places]
-            if (held, parked) != self._bases.get(uuid):
+            if (held, parked, left) != self._bases.get(uuid):
                 booked = Booked()
                 for place, grants in places:
                     self._add(place, grants, booked)
-                self._by_card[uuid], self._bases[uuid] = booked, (held, parked)
+                self._by_card[uuid], self._bases[uuid] = booked, (held, parked, left)
         return self._by_card
 
     def _add(self, place: SharedCard, grants: Mapping[str, Booking], booked: Booked) -> None:
