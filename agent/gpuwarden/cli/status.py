@@ -3,10 +3,9 @@
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from gpuwarden.cli.budgets import budget_lines
+from gpuwarden.cli.columns import print_columns
 from gpuwarden.cli.names import full_name
 from gpuwarden.model.units import duration_in_words
 from gpuwarden.text import MIB, printable
@@ -16,6 +15,8 @@ UNKNOWN = "?"
 MOST_PROCESSES = 8
 IDLE_SHOWN_AFTER = 5
 PLACES = ("resident", "swapped", "unmovable")
+HEADINGS = ("GPU", "CORES %", "MEMORY MiB", "FREE", "PATH", "STATE")
+WORDS = ("TENANT", "OWNER", "PATH", "STATE")
 SWAP_HEADINGS = ("GPU", "RESIDENT", "SWAPPED", "UNMOVABLE", "WAKE-UPS", "LAST s", "MEAN s")
 SHARING_KEYS = ("policy", "priority", "weight", "ceiling")
 
@@ -194,18 +195,16 @@ def _swap_row(use: Document) -> tuple[str, ...]:
 
 
 def _print_swap(console: Console, node: Document, labels: list[str]) -> None:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("TENANT", overflow="fold")
-    for heading in SWAP_HEADINGS:
-        table.add_column(heading, justify="right", no_wrap=True)
-    for label, tenant in zip(labels, node["tenants"], strict=True):
-        for use in tenant["gpus"]:
-            if use.get("swap"):
-                table.add_row(Text(printable(label)), *_swap_row(use))
-    if table.rows:
+    rows = [
+        (label, *_swap_row(use))
+        for label, tenant in zip(labels, node["tenants"], strict=True)
+        for use in tenant["gpus"]
+        if use.get("swap")
+    ]
+    if rows:
         used, allowed = (_mib(node["swap_space"][f"{k}_bytes"]) for k in ("used", "allowed"))
         console.print(f"\nSwap space: {used} / {allowed} MiB. The sizes below are in MiB.")
-        console.print(table)
+        print_columns(console, ("TENANT", *SWAP_HEADINGS), rows, WORDS)
 
 
 def print_status(node: Document) -> None:
@@ -236,28 +235,20 @@ def print_status(node: Document) -> None:
     if not node["tenants"]:
         console.print("No tenants. Start one with `gpuwarden run --cores 30 -- COMMAND`.")
         return
-    table = Table(box=None, pad_edge=False)
-    table.add_column("TENANT", overflow="fold")
     # Where all are root's, the column would only take room from the state.
     shows_owners = any(_owner(tenant) not in ("root", UNKNOWN) for tenant in node["tenants"])
-    if shows_owners:
-        table.add_column("OWNER", overflow="fold")
-    for heading in ("GPU", "CORES %", "MEMORY MiB", "FREE"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("PATH", no_wrap=True)
-    table.add_column("STATE", overflow="fold")
     names = [full_name(tenant["name"], tenant) for tenant in node["tenants"]]
     labels = [
         name if names.count(name) == 1 else f"{name} ({tenant['id']})"
         for name, tenant in zip(names, node["tenants"], strict=True)
     ]
+    rows = []
     for label, tenant in zip(labels, node["tenants"], strict=True):
         for row in _rows(tenant, all(gpu["managed"] for gpu in node["gpus"])):
             who = [label, _owner(tenant)] if shows_owners else [label]
-            cells = (*(each if row[0] else "" for each in who), *row)
-            table.add_row(*(Text(printable(cell)) for cell in cells))
+            rows.append((*(each if row[0] else "" for each in who), *row))
     console.print()
-    console.print(table)
+    print_columns(console, ("TENANT", *["OWNER"] * shows_owners, *HEADINGS), rows, WORDS)
     _print_swap(console, node, labels)
     for label, tenant in zip(labels, node["tenants"], strict=True):
         if tenant.get("suspended"):
