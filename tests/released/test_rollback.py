@@ -3,16 +3,20 @@
 import asyncio
 import json
 import shutil
+import time
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from gpuwarden.errors import UserError
+from gpuwarden.host import users
+from gpuwarden.host.lookups import Lookups
 from gpuwarden.host.paths import Paths
 from gpuwarden.install.rollback import roll_back, shapes, tenants
 from gpuwarden.kubernetes import pod_store
 from gpuwarden.model.limits import Limits
+from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.stored import store
 from manual import examples
@@ -75,6 +79,21 @@ def test_what_owners_and_slurm_set_is_kept_where_it_was_in_force(paths):
     (kept,) = store.load(paths.stored_tenants)
     assert kept.override == Limits(cores=25, memory="25%", weight=3)
     assert kept.gpu_overrides == {"GPU-a": Limits(weight=4)}
+
+
+def test_a_persons_own_rule_is_carried_though_the_directory_is_slow(paths, monkeypatch, capsys):
+    def account(_uid: int) -> users.Account:
+        time.sleep(0.2)
+        return users.Account("ada", frozenset({"staff"}))
+
+    monkeypatch.setattr(users, "accounts", Lookups(account))
+    owner = Owner(uid=51001, name="ada")
+    job = Tenant(id="cg-1", name="job", cgroup="/job", owner=owner, override=Limits(cores=20))
+    store.save(paths.stored_tenants, [job])
+    go_back(paths, 'user = [{ group = "staff", on_overrun = "term" }]')
+    (kept,) = store.load(paths.stored_tenants)
+    assert kept.override == Limits(cores=20, on_overrun="term")
+    assert "on_idle" not in capsys.readouterr().out
 
 
 def test_newer_settings_go_and_the_rest_keep_their_values(paths):

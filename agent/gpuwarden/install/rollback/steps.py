@@ -53,6 +53,7 @@ def roll_back(
         raise UserError(NO_DRA)
     pods = _read(paths.stored_pods, lambda path: read_file(path, _Listing, NEWEST_PODS))
     stored = _read(paths.stored_tenants, store.load)
+    tenants.learn_accounts(stored)
 
     job_rules = _rules_for_jobs(stored, config) if config_file else []
     earlier = OperatorLimits([*config.tenant, *job_rules], config.default)

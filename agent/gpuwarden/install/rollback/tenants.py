@@ -1,5 +1,6 @@
 """Tenants' records, such that the earlier release gives each the limits that it has now."""
 
+import asyncio
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from gpuwarden.config import Config
 from gpuwarden.discovery.operator_limits import OperatorLimits
 from gpuwarden.discovery.registry import ANY_CARD, Registry
+from gpuwarden.host import users
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.procfs import Process, find_process
 from gpuwarden.install.rollback import shapes
@@ -16,6 +18,7 @@ from gpuwarden.model.precedence import resolve
 from gpuwarden.model.tenant import Tenant
 
 _GPU_LIBRARY = re.compile(rb"/libgpuwarden-|/libcuda\.so")
+DIRECTORY_PATIENCE = 10.0
 _WARN = Limits(on_overrun="warn")
 
 
@@ -26,6 +29,16 @@ def gpu_processes() -> Iterator[Process]:
             is_one = _GPU_LIBRARY.search((folder / "maps").read_bytes())
             if is_one and (process := find_process(int(folder.name))):
                 yield process
+
+
+def learn_accounts(stored: Iterable[Tenant]) -> None:
+    """Until the directory answers, a person has a stand-in budget, which is not their own."""
+    uids = {tenant.owner.uid for tenant in stored if tenant.owner and tenant.owner.uid}
+
+    async def wait() -> None:
+        await asyncio.gather(*(users.accounts.wait(uid, DIRECTORY_PATIENCE) for uid in uids))
+
+    asyncio.run(wait())
 
 
 def registry_of(stored: Iterable[Tenant], operator: OperatorLimits, config: Config) -> Registry:
