@@ -61,6 +61,7 @@ def roll_back(
         raise UserError(NO_DRA)
     pods = _read(paths.stored_pods, lambda path: read_file(path, _Listing, NEWEST_PODS))
     stored = _read(paths.stored_tenants, store.load)
+    tenants.learn_accounts(stored)
     queue = _read(paths.stored_queue, lambda path: read_file(path, _Queue, entries.FORMAT_VERSION))
     for job in queue.jobs if queue and queue.boot_id == boot_id() else ():
         if job.cancelled_by is None and job.process.is_alive():
