@@ -12,7 +12,7 @@ else()
 endif()
 set(auditor ${CMAKE_CURRENT_BINARY_DIR}/libgpuwarden-audit.so)
 add_custom_command(OUTPUT ${auditor}
-  COMMAND ${linker} -shared -z defs -z now -z relro -z noexecstack -z initfirst
+  COMMAND ${linker} -shared --strip-debug -z defs -z now -z relro -z noexecstack -z initfirst
     $<TARGET_OBJECTS:audit> -o ${auditor}
   DEPENDS audit $<TARGET_OBJECTS:audit> COMMAND_EXPAND_LISTS)
 add_custom_target(gpuwarden-audit ALL DEPENDS ${auditor})
