@@ -17,7 +17,7 @@ from rich.text import Text
 from gpuwarden.cli.demo_node import DemoNode, demo_node
 from gpuwarden.client import tenant_path
 from gpuwarden.errors import UserError
-from gpuwarden.node.swap.scenes import CARD_MARGIN
+from gpuwarden.model.swap import CARD_MARGIN
 from gpuwarden.sim import SimulatedGpu
 from gpuwarden.text import MIB
 

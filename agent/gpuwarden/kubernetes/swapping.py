@@ -11,8 +11,8 @@ from gpuwarden.host.memory import cgroup_margin
 from gpuwarden.kubernetes.pods import PodContainer
 from gpuwarden.model.booking import CONTEXT_BYTES, Booking, Room
 from gpuwarden.model.limits import Limits
+from gpuwarden.model.swap import CARD_MARGIN
 from gpuwarden.model.units import parse_bytes
-from gpuwarden.node.swap.scenes import CARD_MARGIN
 from gpuwarden.text import MIB, mebibytes
 
 TERMS = ("swap", "memory_request")
@@ -82,7 +82,7 @@ def within_swap_space(rooms: Sequence[Room]) -> list[Room]:
         more = room.overflow(Booking(memory=offered)) - room.overflow(Booking())
         if more > left:
             taken = room.booked.memory + room.booked.swappable + room.unbooked_bytes
-            offered = max((room.card_bytes or 0) - taken, 0) + left
+            offered = max((room.card_bytes or 0) - CARD_MARGIN - taken, 0) + left
         left = max(left - more, 0)
         kept = Booking.total([room.kept, Booking(memory=free - offered)])
         result.append(replace(room, kept=kept))

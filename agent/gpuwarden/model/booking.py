@@ -10,6 +10,7 @@ from gpuwarden.model.entitlement import Policy
 from gpuwarden.model.gpu_settings import EffectiveGpuSettings
 from gpuwarden.model.limits import EffectiveLimits
 from gpuwarden.model.record import record
+from gpuwarden.model.swap import CARD_MARGIN
 from gpuwarden.text import MIB, mebibytes
 
 Resource = Literal["tenants", "cores", "memory"]
@@ -148,7 +149,8 @@ class Room:
     def overflow(self, beside: Booking) -> int:
         """How much would be on the host if that tenant came, and all filled their caps."""
         booked = Booking.total([self.booked, beside])
-        beyond = booked.memory + booked.swappable + self.unbooked_bytes - (self.card_bytes or 0)
+        usable = (self.card_bytes or 0) - self.unbooked_bytes - CARD_MARGIN
+        beyond = booked.memory + booked.swappable - usable
         return min(max(beyond, 0), booked.swappable) if self.card_bytes else 0
 
     def overbooked(self) -> list[Resource]:

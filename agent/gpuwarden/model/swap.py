@@ -7,6 +7,9 @@ from enum import StrEnum
 from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.record import record
 
+# For what no account sees: code that is being loaded, rounding, and the driver's own tables.
+CARD_MARGIN = 256 << 20
+
 SWAP_SPACE, HOST = "swap_space", "the host"
 """Two of the pools that host pages come from. Each cgroup with a memory limit is another."""
 

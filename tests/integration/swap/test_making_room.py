@@ -29,7 +29,8 @@ def test_more_models_than_fit_each_answer_and_see_the_same_free_memory(bed):
     free = models[0].free()
     for model in models * 2:
         assert model("data.is_intact()") is True
-        assert bed.resident(model) == WHOLE and models[0].free() == free
+        assert bed.resident(model) == WHOLE
+        eventually(lambda: models[0].free() == free)  # NVML may still show what has just left.
     assert not bed.rig.events("memory_overrun")
 
 

@@ -79,7 +79,7 @@ def test_the_operators_default_gives_swap():
     assert Node(swap=True, memory_request="2Gi").admit(model()) == 2048
 
 
-@pytest.mark.parametrize(("swap_space", "fit"), [(0, 1), (19999, 1), (20000, 2), (50000, 3)])
+@pytest.mark.parametrize(("swap_space", "fit"), [(0, 1), (20255, 1), (20256, 2), (50256, 3)])
 def test_the_scheduler_stops_where_swap_space_does(swap_space, fit):
     node = Node(swap_space=swap_space)
     for _ in range(fit):

@@ -13,6 +13,7 @@ from gpuwarden.kubernetes.bounds import bounded
 from gpuwarden.model.booking import CONTEXT_BYTES, Booking, Room
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.precedence import resolve
+from gpuwarden.model.swap import CARD_MARGIN
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.admission import Admission
 from gpuwarden.node.shared_card import SharedCard
@@ -48,7 +49,7 @@ def test_admission_counts_what_does_not_fit_the_card_against_swap_space():
     sharing = SimpleNamespace(
         cards={"GPU-a": card},
         dry_run=False,
-        swap_space=40 * GIB,
+        swap_space=40 * GIB + CARD_MARGIN,
         counts_on=lambda *_: True,
         given=lambda _card, _tenant, booking: booking,
         settings=lambda _: ANY_CARD,
@@ -59,7 +60,7 @@ def test_admission_counts_what_does_not_fit_the_card_against_swap_space():
     )
     admission.check_tenant(None, Tenant(id="new", name="new", cgroup=None))
     sharing.swap_space -= 1
-    with pytest.raises(ConflictError, match=r"by 40960 MiB.*raise node\.swap_space"):
+    with pytest.raises(ConflictError, match=r"by 41216 MiB.*raise node\.swap_space"):
         admission.check_tenant(None, Tenant(id="new", name="new", cgroup=None))
 
 

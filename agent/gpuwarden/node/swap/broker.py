@@ -19,12 +19,12 @@ from gpuwarden.gpu.nvml import Reading
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.procfs import Process
 from gpuwarden.model.record import replace
-from gpuwarden.model.swap import HOST, Party, Ruling, Scene, Wait
+from gpuwarden.model.swap import CARD_MARGIN, HOST, Party, Ruling, Scene, Wait
 from gpuwarden.node.holders import Holder, Holders
 from gpuwarden.node.services import Services
 from gpuwarden.node.swap.pools import Pools
 from gpuwarden.node.swap.reports import Reports, Wakes
-from gpuwarden.node.swap.scenes import CARD_MARGIN, CardFacts, PartyReader, capacity_of, is_on
+from gpuwarden.node.swap.scenes import CardFacts, PartyReader, capacity_of, is_on
 from gpuwarden.node.swap.views import NodeSwap, TenantSwap
 from gpuwarden.node.swap.writer import Writer
 

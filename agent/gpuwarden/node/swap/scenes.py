@@ -3,13 +3,10 @@
 from collections.abc import Collection, Mapping
 
 from gpuwarden.model.record import record, replace
-from gpuwarden.model.swap import Claim, Part, Party
+from gpuwarden.model.swap import CARD_MARGIN, Claim, Part, Party
 from gpuwarden.node.holders import Holders
 from gpuwarden.node.services import Services
 from gpuwarden.node.swap.pools import Pools
-
-# For what no account sees: code that is being loaded, rounding, and the driver's own tables.
-CARD_MARGIN = 256 << 20
 
 
 @record
