@@ -246,6 +246,7 @@ class WebhookSettings(StrictModel):
     @classmethod
     def _check_url(cls, url: SecretStr | None) -> SecretStr | None:
         if url is not None:
+            url = SecretStr(url.get_secret_value().strip())  # A Secret often ends in a newline.
             _webhook_url(url.get_secret_value())
         return url
 

@@ -213,6 +213,7 @@ def test_tls_is_verified_and_a_closed_port_is_named_without_the_url(tmp_path, mo
         (f'url = "{URL}"\nurl_file = "a"', "exactly one"),
         ('kinds = ["xid"]', "exactly one"),
         (f'url = "{URL}"\nkinds = ["kill"]', "memory_kill"),
+        (f'url = "{URL}\\n"', None),
     ],
 )
 def test_config_check_never_shows_the_url(tmp_path, monkeypatch, section, refusal):
