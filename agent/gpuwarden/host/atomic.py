@@ -21,7 +21,7 @@ def _make_folder(folder: Path) -> None:
         folder.chmod(0o755)  # Whatever the umask, rootless runtimes and pods must get in.
 
 
-def write(path: Path, content: bytes, mode: int) -> None:
+def write(path: Path, content: bytes, mode: int, owner: tuple[int, int] = (-1, -1)) -> None:
     draft = _draft_of(path)
     try:
         draft.touch(mode=0o600)
@@ -29,6 +29,7 @@ def write(path: Path, content: bytes, mode: int) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        os.chown(draft, *owner)
         draft.chmod(mode)
         draft.replace(path)
     finally:

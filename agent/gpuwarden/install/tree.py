@@ -14,6 +14,11 @@ from gpuwarden.text import printable
 _PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
 
+def _access_of(file: Path) -> tuple[int, tuple[int, int]]:
+    status = file.stat()
+    return stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid)
+
+
 @dataclass(frozen=True)
 class Tree:
     """Paths are given as the node will see them. In a dry run nothing is changed."""
@@ -56,10 +61,10 @@ class Tree:
             self.do(verb, path, lambda: atomic.write(file, content, mode))
 
     def edit(self, path: Path, content: bytes, why: str) -> None:
-        """For a file that is not ours: its mode stays, and so does a link to it."""
+        """For a file that is not ours: its mode and owner stay, and so does a link to it."""
         file = self.locate(path).resolve()
-        mode = stat.S_IMODE(file.stat().st_mode) if file.exists() else 0o644
-        self.do("edit", path, lambda: atomic.write(file, content, mode), why)
+        access = _access_of(file) if file.exists() else (0o644, (-1, -1))
+        self.do("edit", path, lambda: atomic.write(file, content, *access), why)
 
     def back_up(self, path: Path, why: str = "") -> None:
         """An earlier backup is never overwritten."""
@@ -71,8 +76,8 @@ class Tree:
             if filecmp.cmp(file, self.locate(backup), shallow=False):
                 self.say("unchanged", backup, why)
                 return
-        content, mode = file.read_bytes(), stat.S_IMODE(file.stat().st_mode)
-        self.do("create", backup, lambda: atomic.write(self.locate(backup), content, mode), why)
+        content, access = file.read_bytes(), _access_of(file)
+        self.do("create", backup, lambda: atomic.write(self.locate(backup), content, *access), why)
 
     def write_folder(self, path: Path, files: Mapping[str, bytes]) -> None:
         """Files that are already right are not touched, since they may be in use."""
