@@ -27,17 +27,22 @@ static int open_freezer(const char *cgroup) {
   return open(path, O_WRONLY | O_CLOEXEC);
 }
 
-/* The file stays open until the thaw, which must work when no descriptor is left. */
+static bool set_frozen(int freezer, bool frozen) {
+  return freezer >= 0 && pwrite(freezer, frozen ? "1" : "0", 1, 0) == 1;
+}
+
+/* The file stays open, so the thaw works when no descriptor is left. If its cgroup has been removed
+ * it takes no writes, and there may be a new one at the same path. */
 static bool freeze(struct hold *hold) {
-  if ((hold->freezer = open_freezer(hold->target.cgroup)) < 0) return false;
-  if (write(hold->freezer, "1", 1) == 1) return true;
-  close(hold->freezer);
-  return false;
+  if (set_frozen(hold->freezer, true)) return true;
+  if (hold->freezer >= 0) close(hold->freezer);
+  hold->freezer = open_freezer(hold->target.cgroup);
+  return set_frozen(hold->freezer, true);
 }
 
 static bool thaw_and_close(int freezer) {
   if (freezer < 0) return false;
-  bool written = pwrite(freezer, "0", 1, 0) == 1;
+  bool written = set_frozen(freezer, false);
   close(freezer);
   return written;
 }
@@ -97,14 +102,15 @@ static void wake_wrappers(struct hold *hold) {
 }
 
 struct hold hold_begin(const struct target *target, int pidfd, int row) {
-  return (struct hold){*target, pidfd, row, .status_fd = -1, .tripwire = {-1, -1}};
+  return (struct hold){*target, pidfd, row, .freezer = -1, .status_fd = -1, .tripwire = {-1, -1}};
 }
 
 void hold_end(struct hold *hold) {
   hold_resume(hold, hold_status(hold));
   wake_wrappers(hold);
   wrappers_close(&hold->wrappers);
-  const int descriptors[] = {hold->pidfd, hold->status_fd, hold->tripwire[0], hold->tripwire[1]};
+  const int descriptors[] = {hold->pidfd, hold->freezer, hold->status_fd, hold->tripwire[0],
+                             hold->tripwire[1]};
   for (size_t i = 0; i < sizeof descriptors / sizeof *descriptors; i++) {
     if (descriptors[i] >= 0) close(descriptors[i]);
   }
@@ -143,7 +149,7 @@ void hold_stop(struct hold *hold) {
 void hold_resume(struct hold *hold, struct process_status status) {
   if (!hold->held) return;
   if (*hold->target.cgroup) {
-    thaw_and_close(hold->freezer);
+    set_frozen(hold->freezer, false);
   } else {
     resume_by_signal(hold->pidfd, status);
     aim_tripwire(hold, NOBODY);

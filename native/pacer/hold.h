@@ -14,10 +14,9 @@ struct hold {
   int pidfd;
   int row; /* among the stops */
   bool held;
-  int error;   /* the errno with which the last stop failed, or zero */
-  int freezer; /* open only while it is held by its cgroup */
+  int error; /* the errno with which the last stop failed, or zero */
   /* These are -1 until first needed, then kept: opening them is a third of the cost of a turn. */
-  int status_fd;
+  int freezer, status_fd;
   int tripwire[2];
   struct wrappers wrappers;
 };
@@ -34,7 +33,7 @@ void hold_stop(struct hold *hold);
 /* All clear unless it is held. Reading this is the largest cost of a turn, so it is passed on. */
 struct process_status hold_status(struct hold *hold);
 
-/* The status must have just been read. */
+/* Unless it is held by its cgroup, the status must have just been read. */
 void hold_resume(struct hold *hold, struct process_status status);
 bool is_asked_to_end(struct process_status status);
 

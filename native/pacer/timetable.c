@@ -113,7 +113,8 @@ static void begin_period(struct paced *paced, int64_t now, bool asked_to_end) {
 
 static int64_t advance(struct paced *paced, int64_t now) {
   struct process_status status = {0};
-  if (now >= paced->next_period || now < paced->run_until) status = hold_status(&paced->hold);
+  bool gets_a_signal = now < paced->run_until && !*paced->hold.target.cgroup;
+  if (now >= paced->next_period || gets_a_signal) status = hold_status(&paced->hold);
   if (now >= paced->next_period) begin_period(paced, now, is_asked_to_end(status));
   int64_t wake = min_ns(paced->next_period, paced->lease_end);
   if (now < paced->run_until) {

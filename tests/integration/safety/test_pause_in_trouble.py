@@ -83,6 +83,21 @@ def test_a_frozen_job_outlasts_agent_and_pacer(rig, blow):
     eventually(lambda: not box.is_frozen(), 2)
 
 
+@pytest.mark.sanitized
+def test_a_job_that_leaves_its_cell_is_frozen_in_a_new_one(rig, frozen):
+    home = MOUNTS.folder(rig.cgroup("box"))
+    cell = home / f"gpuwarden-pause-{frozen.pid}"
+    old = cell.stat().st_ino
+    (home / "cgroup.procs").write_text(str(frozen.pid))
+
+    def is_frozen_anew() -> bool:
+        with suppress(FileNotFoundError):
+            return cell.stat().st_ino != old and frozen.is_frozen()
+        return False
+
+    eventually(is_frozen_anew)
+
+
 def test_a_lost_rescuer_is_replaced(rig, frozen):
     for number in (signal.SIGKILL, signal.SIGSTOP):
         before, (rescuer,) = len(rig.events("pacer_restarted")), children(rig.pacer_pid())
