@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile
-from pathlib import Path
 from typing import Self
 
 from gpuwarden.host.procfs import Process, ancestry, read_proc_file
@@ -40,9 +39,7 @@ def _is_first_in_container(process: Process) -> bool:
 
 
 def _may_wait_for_stops(process: Process) -> bool:
-    try:
-        call = Path(f"/proc/{process.pid}/syscall").read_text().split()
-    except (PermissionError, FileNotFoundError, ProcessLookupError):
+    if not (call := (read_proc_file(process.pid, "syscall") or "").split()):
         return True
     options = _OPTIONS_ARGUMENT.get(call[0])
     if options is None:

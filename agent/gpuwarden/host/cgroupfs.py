@@ -14,6 +14,8 @@ PAUSE_PREFIX = "gpuwarden-pause-"
 UNIFIED = ""
 # On a v1 or hybrid host, the hierarchies most likely to name a workload.
 PREFERRED_HIERARCHIES = (UNIFIED, "name=systemd", "pids", "memory")
+# A path that climbs is outside our cgroup namespace, and means nothing here.
+_MEMBERSHIP = re.compile(rf"^\d+:({'|'.join(PREFERRED_HIERARCHIES)}):(/(?!\.\.).*)", re.MULTILINE)
 _PAUSE_SUFFIX = re.compile(rf"(/{PAUSE_PREFIX}\d+)+$")
 # The kernel says ENODEV of a cgroup that goes while it is read.
 _NO_SUCH_CGROUP = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ENAMETOOLONG)
@@ -26,6 +28,8 @@ def _as_text(raw: bytes) -> str:
 
     That can be stored and shown, and leads back to the cgroup. systemd has taken the backslash.
     """
+    if raw.isascii():
+        return raw.decode()
 
     def spelt(found: re.Match[str]) -> str:
         return "".join(f"\ufffd{byte:x}" for byte in found[0].encode(errors="surrogateescape"))
@@ -46,15 +50,12 @@ def under(root: Path, cgroup: str) -> Path:
 
 def membership(pid: int) -> dict[str, str]:
     """A process's cgroup by hierarchy, best first, as if it had not been moved for pausing."""
-    found = {}
-    # Not `splitlines`, which also splits at characters that a name may hold.
-    for line in _as_text(read_proc_bytes(pid, "cgroup") or b"").split("\n"):
-        _, _, rest = line.partition(":")
-        hierarchy, _, path = rest.partition(":")
-        # A path that climbs is outside our cgroup namespace, and means nothing here.
-        if path.startswith("/") and not path.startswith("/.."):
-            found[hierarchy] = _PAUSE_SUFFIX.sub("", path) or "/"
-    return {name: found[name] for name in PREFERRED_HIERARCHIES if name in found}
+    found = dict(_MEMBERSHIP.findall(_as_text(read_proc_bytes(pid, "cgroup") or b"")))
+    return {name: _unpaused(found[name]) for name in PREFERRED_HIERARCHIES if name in found}
+
+
+def _unpaused(path: str) -> str:
+    return _PAUSE_SUFFIX.sub("", path) or "/" if PAUSE_PREFIX in path else path
 
 
 def contains(cgroup: str, path: str) -> bool:

@@ -137,7 +137,7 @@ def find_process(pid: int) -> Process | None:
     if not stat:
         return None
     head, _, tail = stat.rpartition(") ")
-    fields = tail.split()
+    fields = tail.split(maxsplit=20)
     state, parent, group, session, terminal = fields[:5]
     threads, started = fields[17], fields[19]
     # A process whose first thread has exited shows as a zombie while its other threads run on.
