@@ -24,20 +24,22 @@ class LimitsPage:
         gpu: int,
         uuid: str,
         fenced: Entitlement | None,
-        sparse_scale: float,
         cap: int | None,
         extra_managed: int,
         *,
+        sliced: bool = False,
         swap: bool = False,
         budget: int | None = None,
         max_gpus: int | None = None,
     ) -> None:
-        """`fenced` is None if the tenant's launches on that GPU need no fences."""
+        """`fenced` is None if the tenant's launches on that GPU need no fences.
+
+        With `sliced`, NVML is to show the tenant only its own part.
+        """
         limits, entitlement = self._gpus[gpu], fenced or Entitlement()
         limits.priority = entitlement.priority.rank
         limits.share = round(entitlement.guarantee * WHOLE)
         limits.ceiling = round((entitlement.ceiling or 0) * WHOLE)
-        limits.sparse_scale = round(sparse_scale * WHOLE)
         limits.fenced = fenced is not None
         limits.extra_managed = min(extra_managed, MOST_BYTES)
         limits.memory_cap = 0 if cap is None else min(max(cap, 1), MOST_BYTES)
@@ -48,7 +50,7 @@ class LimitsPage:
         has_gate = fenced is not None or self._has_had_a_class
         has_cap = cap is not None or budget is not None
         limited = contract.HAS_GATE * has_gate | contract.HAS_CAP * has_cap
-        limits.swap = swap
+        limits.sliced, limits.swap = sliced, swap
         self._has_had_swap |= swap  # What was made to be swapped must still be looked after.
         limited |= contract.HAS_SWAP * self._has_had_swap
         if gpu not in self.published:
@@ -57,11 +59,11 @@ class LimitsPage:
             self.published[gpu] = limited
             self._page.limited = reduce(or_, self.published.values())
 
-    def set_view(self, gpu: int, usage: float | None, *, sliced: bool) -> None:
-        """What NVML is to show the tenant."""
+    def set_measured(self, gpu: int, usage: float | None, sparse_scale: float) -> None:
+        """What moves from one reading to the next."""
         limits = self._gpus[gpu]
         limits.usage = contract.UNKNOWN_USAGE if usage is None else round(min(usage, 1) * WHOLE)
-        limits.sliced = sliced
+        limits.sparse_scale = round(sparse_scale * WHOLE)
 
     def budget(self, gpu: int) -> int:
         size: int = self._gpus[gpu].budget

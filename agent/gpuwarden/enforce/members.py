@@ -21,6 +21,8 @@ class Members:
 
     def name(self, source: Hashable, processes: Set[Process]) -> None:
         """Replaces those that the source named before."""
+        if processes == self._named_by.get(source) and processes <= self._places.keys():
+            return
         before = self._named_by.pop(source, frozenset())
         if processes:
             self._named_by[source] = processes

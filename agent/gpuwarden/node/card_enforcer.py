@@ -38,6 +38,7 @@ class CardEnforcer:
         self._on_mig = False
         self._memory_total: int | None = None
         self._shown: dict[str, EffectiveLimits] = {}  # by tenant, what its page was written from
+        self._bases: dict[str, object] = {}  # of the pages that the last tick saw to
         self._met: set[str] = set()  # the tenants with pages that NVML has ever listed here
         self._shown_revision: int | None = None
         self._shown_under: object = None
@@ -51,6 +52,7 @@ class CardEnforcer:
         under = (services.sharing.settings(uuid), plan.is_scheduled, is_blind, memory_total, on_mig)
         if under != self._shown_under or on_mig or plan.people != before.people:
             self._shown, self._shown_under, self._shown_revision = {}, under, None
+            self._bases = {}
         self._memory_total = memory_total
         self._met = (self._met | plan.decisions.keys()) & services.shim_server.slot_tables.keys()
         self._publish_changes(uuid, before)
@@ -75,50 +77,68 @@ class CardEnforcer:
 
     def publish(self, uuid: str, tenant_id: str, pages: Pages) -> None:
         """A tenant that is not on this card yet has its gate too, for its first launch."""
-        services, decision = self._services, self.plan.decisions.get(tenant_id, ABSENT)
-        services.sharing.meet(self._index, uuid)
+        self._services.sharing.meet(self._index, uuid)
+        decision = self.plan.decisions.get(tenant_id, ABSENT)
+        self._publish_decision(uuid, tenant_id, pages, decision)
+        self._publish_limits(uuid, tenant_id, pages, decision)
+        self._bases.pop(tenant_id, None)
+
+    def _publish_decision(
+        self, uuid: str, tenant_id: str, pages: Pages, decision: Decision
+    ) -> None:
+        services = self._services
         entitlement = services.sharing.entitlement(tenant_id, uuid)
         is_fenced = needs_fences(entitlement, self.plan)
         terms = self._gate_terms(uuid, tenant_id, entitlement, decision) if is_fenced else None
         services.scheduler.set_gate(tenant_id, self._index, terms)
+        held = services.holders.get(self._index, {}).get(tenant_id, ())
+        usage = decision.usage
+        if usage is None and self.plan.busy is not None and not any(h.under_mps for h in held):
+            usage = 0.0  # A tenant that is new to the card, or not on it, has used none of it.
+        pages.members.name(self._index, {holder.process for holder in held})
+        pages.limits.set_measured(self._index, usage, decision.scales[1])
+
+    def _publish_limits(self, uuid: str, tenant_id: str, pages: Pages, decision: Decision) -> None:
+        """All that this depends on must be in `_shown_under`, or in `_basis`."""
+        services = self._services
+        entitlement = services.sharing.entitlement(tenant_id, uuid)
         limits = services.registry.limits(tenant_id, uuid)
         budget = None if services.dry_run else services.budgets.by_tenant.get(tenant_id)
         pooled = budget.cap(self._memory_total or self._memory_for(tenant_id)) if budget else None
         cap = None if services.dry_run else limits.memory_cap(self._memory_for(tenant_id))
-        fenced = shim_terms(entitlement, decision) if is_fenced else None
         pages.limits.publish(
             self._index,
             uuid,
-            fenced,
-            decision.scales[1],
+            shim_terms(entitlement, decision) if needs_fences(entitlement, self.plan) else None,
             cap,
             limits.extra_managed_bytes,
+            sliced=bool(cap or pooled) or entitlement.has_time_limit,
             swap=bool(limits.swap) and not (services.dry_run or self._on_mig),
             budget=pooled,
             max_gpus=budget.max_gpus if budget else None,
         )
         services.shim_server.ledgers.set_person(tenant_id, budget.owner.key if budget else None)
-        self._show_own(tenant_id, pages, sliced=bool(cap or pooled) or entitlement.has_time_limit)
 
-    def _show_own(self, tenant_id: str, pages: Pages, *, sliced: bool) -> None:
-        """A tenant that is new to the card, or not on it, has used none of it."""
-        held = self._services.holders.get(self._index, {}).get(tenant_id, ())
-        usage = self.plan.decisions.get(tenant_id, ABSENT).usage
-        if usage is None and self.plan.busy is not None and not any(h.under_mps for h in held):
-            usage = 0.0
-        pages.members.name(self._index, {holder.process for holder in held})
-        pages.limits.set_view(self._index, usage, sliced=sliced)
+    def _basis(self, uuid: str, tenant_id: str, decision: Decision) -> object:
+        budget = self._services.budgets.by_tenant.get(tenant_id)
+        return self._services.registry.limits(tenant_id, uuid), budget, decision.group_size
 
     def _publish_changes(self, uuid: str, before: Plan) -> None:
-        """Most tenants are on other cards, and their pages for this one seldom change."""
+        """Most tenants are on other cards, and even those here seldom get new limits."""
         registry, slot_tables = self._services.registry, self._services.shim_server.slot_tables
         stale = self.plan.decisions.keys() | before.decisions.keys()
         if registry.revision != self._shown_revision:
             shown, self._shown_revision = self._shown, registry.revision
             self._shown = {name: registry.limits(name, uuid) for name in slot_tables}
             stale |= {name for name, limits in self._shown.items() if shown.get(name) is not limits}
+        bases, self._bases = self._bases, {}
         for tenant_id in stale & slot_tables.keys():
-            self.publish(uuid, tenant_id, slot_tables[tenant_id].pages)
+            decision = self.plan.decisions.get(tenant_id, ABSENT)
+            pages, basis = slot_tables[tenant_id].pages, self._basis(uuid, tenant_id, decision)
+            self._publish_decision(uuid, tenant_id, pages, decision)
+            if basis != bases.get(tenant_id):
+                self._publish_limits(uuid, tenant_id, pages, decision)
+            self._bases[tenant_id] = basis
 
     def _stagger(self, uuid: str) -> None:
         """Without a scheduler each shim keeps to its own share, in a turn of its own."""

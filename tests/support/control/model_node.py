@@ -78,7 +78,7 @@ class Node(Card):
         def ignore(*_, **__):
             pass
 
-        limits = SimpleNamespace(set_phase=ignore, set_view=ignore, publish=publish)
+        limits = SimpleNamespace(set_phase=ignore, set_measured=ignore, publish=publish)
         members = SimpleNamespace(name=ignore)
         return SimpleNamespace(pages=SimpleNamespace(limits=limits, members=members))
 

@@ -236,7 +236,7 @@ class ModelNode(ExitStack):
             self.callback(pages.close)
             table = self.services.shim_server.slot_tables[name] = SlotTable(pages)
             for gpu, uuid in enumerate(self.uuids):
-                pages.limits.publish(gpu, uuid, None, 1, None, 0, swap=bool(self.limits[name].swap))
+                pages.limits.publish(gpu, uuid, None, None, 0, swap=bool(self.limits[name].swap))
             self.broker.welcome(pages)
             counters = mmap.mmap(pages.for_shims[1], sizeof(contract.Counters))
             self._pages[name] = table, pages.limits._page, contract.Counters.from_buffer(counters)
