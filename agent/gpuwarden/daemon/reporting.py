@@ -51,7 +51,7 @@ def connect(
     services = node.services
     name = config.telemetry.node or config.kubernetes.node or socket.gethostname()
     tags = {"node": name, "simulated": "true" if simulated else None}
-    rows = Rows(node, tags, lambda: _health(influx))
+    rows = Rows(node, tags, lambda: _health(influx), with_reasons=influx is not None)
     jobs = [feed.run(rows.collect), services.sensors.run()]
     if config.webhook.url or config.webhook.url_file:
         webhook = Webhook(config.webhook, name, services.problems)

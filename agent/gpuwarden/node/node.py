@@ -81,10 +81,7 @@ class Node:
                     services.events.record("run_ended", "ended", tenant)
 
     def view(self, tenant: Tenant) -> TenantView:
-        view = tenant_view(tenant, self.cards, self.services)
-        view.suspended = self.suspender.is_suspended(tenant.id)
-        view.resume_obstacle = self.suspender.obstacles.get(tenant.id)
-        return view
+        return tenant_view(tenant, self.cards, self.services, self.suspender)
 
     def find_card(self, gpu: str) -> tuple[Card, str]:
         for card in self.cards:

@@ -1,21 +1,20 @@
 """Builds the API's views from the cards' latest state."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from gpuwarden.model.booking import RESOURCES
-from gpuwarden.model.entitlement import Policy
 from gpuwarden.model.gpu import Instance
 from gpuwarden.model.keys import KEYS
 from gpuwarden.model.limits import EffectiveLimits
-from gpuwarden.model.plan import Decision, Finding, Mode
+from gpuwarden.model.plan import Finding
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.model.units import total_memory, written
 from gpuwarden.node.card import Card
 from gpuwarden.node.instances import instances_of
-from gpuwarden.node.reasons import reasons_for
 from gpuwarden.node.services import Services
+from gpuwarden.node.standing import Standing
+from gpuwarden.node.suspend.suspender import Suspender
 from gpuwarden.node.swap.views import gpu_swap_view, swap_view
 from gpuwarden.node.views import (
     BookingView,
@@ -35,22 +34,11 @@ from gpuwarden.node.views import (
 _limits_views: WeakKeyDictionary[EffectiveLimits, LimitsView] = WeakKeyDictionary()
 
 
-def _percent(fraction: float | None) -> float | None:
-    return None if fraction is None else round(fraction * 100, 1)
-
-
 def _limits_view(limits: EffectiveLimits) -> LimitsView:
     if (view := _limits_views.get(limits)) is None:
         values = {name: written(getattr(limits, name)) for name in KEYS}
         view = _limits_views[limits] = LimitsView(sources=limits.sources, **values)
     return view
-
-
-def _output(decision: Decision) -> float | None:
-    """The part of the time for which it is let run, with the PID's correction."""
-    if decision.pause:
-        return decision.pause.duty
-    return decision.target and min(decision.target / decision.scales[0], 1.0)
 
 
 def _booking_view(tenants: float | None, cores: float | None, memory: float | None) -> BookingView:
@@ -153,7 +141,9 @@ def gpu_view(card: Card, services: Services, *, afresh: bool = True) -> GpuView:
     )
 
 
-def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> TenantView:
+def tenant_view(
+    tenant: Tenant, cards: Sequence[Card], services: Services, suspender: Suspender
+) -> TenantView:
     registry, container = services.registry, tenant.container
     # It may wait for room for its first context, and so be on no card yet.
     swaps = filter(None, (card.broker.tenant_view(tenant.id, card.index) for card in cards))
@@ -166,6 +156,8 @@ def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> Te
         pod=tenant.pod,
         cgroup=tenant.cgroup,
         protected=registry.is_protected(tenant),
+        suspended=suspender.is_suspended(tenant.id),
+        resume_obstacle=suspender.obstacles.get(tenant.id),
         limits=_limits_view(registry.limits(tenant.id, None)),
         gpu_limits={
             uuid: _limits_view(registry.limits(tenant.id, uuid))
@@ -181,47 +173,30 @@ def tenant_view(tenant: Tenant, cards: Sequence[Card], services: Services) -> Te
 
 
 def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> UsageView:
-    held, limits = card.last_seen[tenant.id], services.registry.limits(tenant.id, uuid)
-    entitlement = services.sharing.entitlement(tenant.id, uuid)
-    share = None if entitlement.policy is Policy.OFF else entitlement.share
-    managed = [card.memory_accounts.managed(tenant.id, holder.process) for holder in held]
-    if decision := card.plan.decisions.get(tenant.id):
-        used = limits.charged((holder.charged for holder in held), managed)
-        swap = card.broker.tenant_view(tenant.id, card.index)
-        reasons = reasons_for(tenant, card, uuid, decision, used, swap, services)
-    else:
-        swap = None
-        held, used = [replace(holder, memory=None) for holder in held], None
-        gated = any(services.shim_server.is_gated(holder.process, tenant.id) for holder in held)
-        target = share if gated else None
-        decision = Decision(Mode.GATE if target else Mode.NONE, usage=None, target=target)
-        reasons = ["unknown: the GPU cannot be read, so nothing is paused or killed"]
-    whole = card.memory_for(tenant.id)
-    cap = limits.memory_cap(whole)
+    standing = Standing(tenant, card, uuid, services)
+    held, limits, decision = standing.held, standing.limits, standing.decision
     on_mig = card.instances is not None
-    if cap and whole and on_mig:
-        cap = min(cap, whole)
     return UsageView(
         uuid=uuid,
         index=card.index,
         instances=_names(instances_of(held)) if on_mig else [],
         limits=_limits_view(limits),
-        usage=_percent(decision.usage),
-        policy=entitlement.policy,
-        guarantee=_percent(share),
-        target=_percent(decision.target),
-        memory_bytes=used,
-        memory_limit_bytes=cap,
-        memory_free_bytes=None if cap is None or used is None else max(cap - used, 0),
+        usage=standing.usage,
+        policy=standing.policy,
+        guarantee=standing.guarantee,
+        target=standing.target,
+        memory_bytes=standing.used,
+        memory_limit_bytes=standing.cap,
+        memory_free_bytes=standing.free,
         memory_draining_from_bytes=card.draining_from(tenant.id),
         memory_refusals=card.memory_accounts.refusals(tenant.id),
         idle_seconds=card.idle_seconds(tenant.id),
-        swap=swap_view(swap, limits) if swap else None,
+        swap=swap_view(standing.swap, limits) if standing.swap else None,
         enforcement=decision.mode.value,
-        output=_percent(_output(decision)),
+        output=standing.output,
         throttled=decision.throttled,
         share_unmet=Finding.CROWDED_OUT in decision.findings,
-        reason="; ".join(reasons),
+        reason=standing.reason(),
         processes=[
             ProcessView(
                 pid=holder.process.pid,
@@ -233,6 +208,6 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
                 why_no_shim=holder.why_no_shim,
                 instances=_names(holder.instances) if on_mig else [],
             )
-            for holder, managed_bytes in zip(held, managed, strict=True)
+            for holder, managed_bytes in zip(held, standing.managed, strict=True)
         ],
     )

@@ -14,6 +14,14 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _Spelt = list[tuple[str, Row]]
 
 
+class _Numbers(dict[float, str]):
+    """The ends of lines. Most metrics have few values, and spelling one is costly."""
+
+    def __missing__(self, value: float) -> str:
+        text = self[value] = f" {floatToGoString(value)}\n"  # type: ignore[no-untyped-call]
+        return text
+
+
 def series_name(measurement: Measurement, metric: Metric) -> str:
     return f"{measurement.name}_{metric.name}" + "_total" * (metric.kind == "counter")
 
@@ -33,13 +41,14 @@ def _spelt_out(rows: Labelled) -> _Spelt:
 
 
 def _family(name: str, metric: Metric, rows: _Spelt) -> str:
-    samples = "".join(
-        f"{name}{labels} {floatToGoString(value)}\n"  # type: ignore[no-untyped-call]
+    numbers, field = _Numbers(), metric.name
+    samples = [
+        labels + numbers[value]
         for labels, row in rows
-        if isinstance(value := row.values.get(metric.name), (int, float))
-    )
+        if isinstance(value := row.values.get(field), (int, float))
+    ]
     head = f"# HELP {name} {_escaped(metric.meaning)}\n# TYPE {name} {metric.kind}\n"
-    return samples and head + samples
+    return name.join([head, *samples]) if samples else ""
 
 
 def _hami_families(labelled: dict[str, Labelled]) -> Iterator[str]:

@@ -13,10 +13,13 @@ from gpuwarden.model.tenant import PodRef
 from gpuwarden.model.units import total_memory
 from gpuwarden.model.vitals import Activity, Vitals
 from gpuwarden.node.card import Card
+from gpuwarden.node.holders import Holder
 from gpuwarden.node.node import Node
-from gpuwarden.node.report import gpu_view, usage_view
+from gpuwarden.node.report import gpu_view
+from gpuwarden.node.standing import Standing
+from gpuwarden.node.swap.views import swap_view
 from gpuwarden.node.totals import TenantTotals, WakeCounter
-from gpuwarden.node.views import GpuView, ResidencyView, UsageView
+from gpuwarden.node.views import GpuView, ResidencyView
 from gpuwarden.telemetry.gain import Gain
 from gpuwarden.telemetry.incidents import Incidents
 from gpuwarden.telemetry.metrics import AGENT, EVENT, GPU, IDLE_SECONDS, TENANT, Row, Value
@@ -41,10 +44,13 @@ class Rows:
         node: Node,
         node_tags: Mapping[str, str | None],
         output_health: Callable[[], Values],
+        *,
+        with_reasons: bool,
     ) -> None:
+        """Reasons are costly to put in words, and Prometheus takes no text."""
         self._services, self._cards, self._node_tags = node.services, node.cards, node_tags
         self._broker, self._wakes = node.broker, WakeCounter()
-        self._output_health = output_health
+        self._output_health, self._with_reasons = output_health, with_reasons
         self._began = self._collected_at = time.monotonic()
         self._incidents = Incidents(node.services.events)
         self._gains = {card.index: Gain(self._began) for card in node.cards}
@@ -129,47 +135,49 @@ class Rows:
         tenant = self._services.registry.tenants.get(tenant_id)
         if tenant is None or card.identity is None or tenant_id not in card.last_seen:
             return GONE
-        view = usage_view(tenant, card, card.identity.uuid, self._services)
+        standing = Standing(tenant, card, card.identity.uuid, self._services)
+        limits, decision, idle = standing.limits, standing.decision, card.idle_seconds(tenant_id)
         values: dict[str, Value] = {
-            "usage_percent": view.usage,
-            "target_percent": view.target,
-            "cores_limit_percent": view.limits.cores,
-            "guarantee_percent": view.guarantee,
-            "ceiling_percent": view.limits.ceiling,
-            "weight": view.limits.weight,
-            "priority": (view.limits.priority or Priority.NORMAL).rank,
-            "policy": view.policy.value,
-            "on_gate": view.enforcement == "gate",
-            "on_pause": view.enforcement == "pause",
-            "reason": view.reason,
-            "output_percent": view.output,
-            "memory_used_bytes": view.memory_bytes,
-            "memory_limit_bytes": view.memory_limit_bytes,
-            "memory_free_bytes": view.memory_free_bytes,
-            "idle_seconds": view.idle_seconds,
-            "memory_idle_bytes": _idle_memory(view),
-            "over_cap": _is_over_cap(tenant_id, card, view),
+            "usage_percent": standing.usage,
+            "target_percent": standing.target,
+            "cores_limit_percent": limits.cores,
+            "guarantee_percent": standing.guarantee,
+            "ceiling_percent": limits.ceiling,
+            "weight": limits.weight,
+            "priority": (limits.priority or Priority.NORMAL).rank,
+            "policy": standing.policy.value,
+            "on_gate": decision.mode is Mode.GATE,
+            "on_pause": decision.mode is Mode.PAUSE,
+            "reason": standing.reason() if self._with_reasons else None,
+            "output_percent": standing.output,
+            "memory_used_bytes": standing.used,
+            "memory_limit_bytes": standing.cap,
+            "memory_free_bytes": standing.free,
+            "idle_seconds": idle,
+            "memory_idle_bytes": _idle_memory(idle, standing.held),
+            "over_cap": _is_over_cap(tenant_id, card, standing),
         }
-        if view.limits.memory_request:
-            limits = self._services.registry.limits(tenant_id, view.uuid)
+        if limits.memory_request:
             values["memory_request_bytes"] = limits.requested(card.memory_for(tenant_id)) or None
-        if view.usage is None:
+        if standing.usage is None:
             values |= {"gpu_seconds": None, "throttled_seconds": None}
-        if decision := card.plan.decisions.get(tenant_id):
-            values |= {"throttled": view.throttled, "share_unmet": view.share_unmet}
-            values |= {"gives_way": Finding.GIVES_WAY in decision.findings}
-            values |= {"processes": len(view.processes), **_pid_terms(decision)}
-            values |= self._swap_values(tenant_id, view, totals)
+        if standing.is_read:
+            values["throttled"], values["processes"] = decision.throttled, len(standing.held)
+            values["share_unmet"] = Finding.CROWDED_OUT in decision.findings
+            values["gives_way"] = Finding.GIVES_WAY in decision.findings
+            values |= _pid_terms(decision)
+            values |= self._swap_values(tenant_id, standing, totals)
         return values
 
-    def _swap_values(self, tenant_id: str, view: UsageView, totals: TenantTotals) -> Values:
-        if (swap := self._broker.tenant_view(tenant_id, view.index)) is None:
+    def _swap_values(self, tenant_id: str, standing: Standing, totals: TenantTotals) -> Values:
+        if (swap := standing.swap) is None:
             return {}
         values: dict[str, Value] = {"waits_for_memory": swap.waits_for is not None}
-        if view.swap or swap.wakes:
+        view = swap_view(swap, standing.limits)
+        if view or swap.wakes:
             self._wakes.credit(tenant_id, swap, totals)
-        if view.swap:
-            values |= _residency(view.swap)
+        if view:
+            values |= _residency(view)
             values |= {"swap_host_bytes": swap.host, "swap_failing": swap.obstacle is not None}
             values["last_wake_seconds"] = swap.last_wake_seconds
         return values
@@ -189,21 +197,18 @@ def _booked(view: GpuView) -> Values:
     }
 
 
-def _idle_memory(view: UsageView) -> int | None:
-    if view.idle_seconds is None:
+def _idle_memory(idle_seconds: float | None, held: list[Holder]) -> int | None:
+    if idle_seconds is None:
         return None
-    if view.idle_seconds < IDLE_SECONDS:
-        return 0
-    return total_memory([process.memory_bytes for process in view.processes])
+    return 0 if idle_seconds < IDLE_SECONDS else total_memory([each.memory for each in held])
 
 
-def _is_over_cap(tenant_id: str, card: Card, view: UsageView) -> bool | None:
+def _is_over_cap(tenant_id: str, card: Card, standing: Standing) -> bool | None:
     """As the guard judges it, which puts some memory past a cap down to the driver."""
-    if view.memory_bytes is None or view.memory_limit_bytes is None or card.guard is None:
+    if standing.used is None or standing.cap is None or card.guard is None:
         return None
-    return view.memory_bytes > view.memory_limit_bytes and bool(
-        view.memory_draining_from_bytes
-        or card.guard.watch.overrun(tenant_id, card.last_seen[tenant_id])
+    return standing.used > standing.cap and bool(
+        card.draining_from(tenant_id) or card.guard.watch.overrun(tenant_id, standing.held)
     )
 
 

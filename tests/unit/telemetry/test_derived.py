@@ -45,5 +45,5 @@ def test_only_a_shared_card_saves_or_slows():
 
 @pytest.mark.parametrize(("seconds", "held"), [(None, None), (0, 0), (59, 0), (60, 30)])
 def test_memory_on_the_card_is_idle_after_a_minute(seconds, held):
-    processes = [SimpleNamespace(memory_bytes=size, swapped_bytes=500) for size in (10, 20)]
-    assert _idle_memory(SimpleNamespace(idle_seconds=seconds, processes=processes)) == held
+    processes = [SimpleNamespace(memory=size, swapped=500) for size in (10, 20)]
+    assert _idle_memory(seconds, processes) == held
