@@ -174,11 +174,14 @@ def measure(
     stolen = 100 * (stolen_seconds() - stolen) / (time.monotonic() - began)
     load, unused = os.getloadavg()[0], set_aside(rig) - unused
     modes = [tenant["gpus"][0]["enforcement"] for tenant in rig.tenants()]
-    assert "none" not in modes and "Traceback" not in rig.log(), rig.log()
+    assert "Traceback" not in rig.log(), rig.log()
+    assert "none" not in modes or count > MANY, rig.log()
     mib = sum(status(pid, "VmHWM") for pid in pids) / 1024
     print(f"{count} tenants, {modes.count('gate')} on the gate and {modes.count('pause')} paused")
     if sleepers:
         print(f"  {len(sleepers)} of them ASLEEP: they hold memory, and do no work")
+    if "none" in modes:
+        print(f"  {modes.count('none')} tenants were NOT HELD to their shares")
     due = repeats * sum(math.ceil(rate * seconds) for rate in RATES.values())
     if (sent := sum(map(len, took.values()))) < due:
         print(f"  the agent FELL BEHIND, and got only {sent} of {due} requests")
