@@ -23,21 +23,6 @@ def test_tenants_load_as_they_were_saved(tmp_path):
     assert store.load(tmp_path / "tenants.json") == TENANTS
 
 
-def test_each_save_has_every_change_since_the_last(tmp_path):
-    path, texts, (run, service) = tmp_path / "tenants.json", store.Texts(), TENANTS
-    changed = service.model_copy(update={"override": Limits(cores=50), "name": "a\nb\u2028c"})
-    plain = service.model_copy(update={"override": Limits()})
-    for given, kept in [
-        ([run, service], [run, service]),
-        ([run, changed], [run, changed]),
-        ([run, plain], [run]),
-        ([service], [service]),
-        ([], []),
-    ]:
-        store.save(path, given, texts)
-        assert store.load(path) == kept
-
-
 def test_the_gpus_file_loads_as_it_was_saved_and_a_newer_one_is_refused(tmp_path):
     path, overrides = tmp_path / "gpus.json", {"GPU-a": GpuSettings(max_tenants=4)}
     store.save_gpus(path, overrides)

@@ -9,7 +9,7 @@ from pydantic import Field
 from gpuwarden.model.gpu_settings import GpuSettings
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.model.validation import StrictModel
-from gpuwarden.node.stored.files import read_file, write_file, write_text
+from gpuwarden.node.stored.files import read_file, write_file
 
 FORMAT_VERSION = 4
 GPUS_FORMAT_VERSION = 1
@@ -30,30 +30,9 @@ def load(path: Path) -> list[Tenant]:
     return file.tenants if file else []
 
 
-class Texts:
-    """Each tenant as it was last saved. A change makes a new record, so only that is spelt anew."""
-
-    def __init__(self) -> None:
-        self._last: dict[str, tuple[Tenant, str]] = {}
-
-    def of(self, tenants: Iterable[Tenant]) -> list[str]:
-        last = self._last
-        self._last = now = {
-            each.id: known if (known := last.get(each.id)) and known[0] is each else _spelt(each)
-            for each in tenants
-        }
-        return [text for _, text in now.values() if text]
-
-
-def _spelt(tenant: Tenant) -> tuple[Tenant, str]:
-    if not tenant.is_stored:
-        return tenant, ""
-    return tenant, "  " + tenant.model_dump_json(indent=1).replace("\n", "\n  ")
-
-
-def save(path: Path, tenants: Iterable[Tenant], texts: Texts | None = None) -> None:
-    listed = ",\n".join((texts or Texts()).of(tenants))
-    write_text(path, f'{{\n "version": {FORMAT_VERSION},\n "tenants": [\n{listed}\n ]\n}}')
+def save(path: Path, tenants: Iterable[Tenant]) -> None:
+    kept = [tenant for tenant in tenants if tenant.is_stored]
+    write_file(path, _File(version=FORMAT_VERSION, tenants=kept))
 
 
 def load_gpus(path: Path) -> dict[str, GpuSettings]:
