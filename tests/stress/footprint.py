@@ -15,7 +15,10 @@ def cpu_seconds(pid: int) -> float:
 
 def status(pid: int, key: str) -> int:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
+    for line in lines:
+        if line.startswith(f"{key}:"):
+            return int(line.split()[1])
+    raise ProcessLookupError(pid)  # One that is exiting shows no memory.
 
 
 def footprint(*pids: int) -> dict[str, float]:

@@ -20,11 +20,12 @@ from gpuwarden.errors import UserError
 from gpuwarden.host import cgroupfs
 from gpuwarden.host.native import native_path
 from gpuwarden.host.paths import Paths
-from gpuwarden.host.procfs import find_process
+from gpuwarden.host.procfs import Process, find_process
 from gpuwarden.node.stored import store
 from gpuwarden.sim import SimulatedGpu, Simulator
 from loopback import reserve_port
 from needs import missing
+from proc_lists import children_of
 from queries import Queries
 from waiting import eventually
 
@@ -151,16 +152,19 @@ class Rig(Queries):
         return self.agent.wait(10)
 
     def pacer_pid(self) -> int | None:
-        return self._child_of_agent("gw-pacer")
+        return pacer.pid if (pacer := self.pacer()) else None
 
     def scheduler_pid(self) -> int | None:
+        return scheduler.pid if (scheduler := self.scheduler()) else None
+
+    def pacer(self) -> Process | None:
+        return self._child_of_agent("gw-pacer")
+
+    def scheduler(self) -> Process | None:
         return self._child_of_agent("gw-sched")
 
-    def _child_of_agent(self, name: str) -> int | None:
-        tasks = Path(f"/proc/{self.agent.pid}/task").iterdir()
-        children = (pid for task in tasks for pid in (task / "children").read_text().split())
-        found = (find_process(int(pid)) for pid in children)
-        return next((child.pid for child in found if child and child.name == name), None)
+    def _child_of_agent(self, name: str) -> Process | None:
+        return next((child for child in children_of(self.agent.pid) if child.name == name), None)
 
     def log(self) -> str:
         with suppress(FileNotFoundError):
@@ -254,7 +258,8 @@ class Rig(Queries):
             self._cgroups += map(MOUNTS.folder, runs)
         for child in self._children:
             if child.returncode is None:  # Unreaped, so the group's id is still its own.
-                os.killpg(child.pid, signal.SIGKILL)
+                with suppress(ProcessLookupError):  # The fork server reaps its own.
+                    os.killpg(child.pid, signal.SIGKILL)
             with suppress(BrokenPipeError), child:
                 pass
         release_all(self.paths.journal)

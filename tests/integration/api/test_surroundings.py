@@ -15,6 +15,7 @@ import urllib.request
 import pytest
 
 from needs import NOBODY, need_root
+from proc_lists import open_files
 from programs import allocator, busy
 from rig import GPUWARDEN, MOUNTS, is_stopped
 from waiting import eventually
@@ -169,8 +170,7 @@ def test_another_users_mark_does_not_keep_the_agent_from_starting(rig):
     name = f"gpuwarden-agent-{hashlib.sha256(bytes(rig.directory.resolve())).hexdigest()}"
     assert rig.spawn(holds_a_mark_as_nobody, name).line() == "ready"
     rig.start_agent()
-    links = (os.readlink(entry) for entry in os.scandir(f"/proc/{rig.agent.pid}/fd"))  # noqa: PTH115
-    assert any(name in link for link in links)
+    assert any(name in link for link, _ in open_files(rig.agent.pid))
 
 
 def test_a_port_that_is_taken_does_not_keep_the_agent_from_starting(rig):

@@ -13,6 +13,7 @@ import pytest
 
 import gpuwarden
 from checkout import CHECKOUT
+from gpuwarden.host.procfs import find_process
 from gpuwarden.install import layout
 from install.booted import NOT_ROOT, PATHS, SHIM
 from rig import GPUWARDEN
@@ -112,7 +113,7 @@ def test_shares_are_held_under_the_units_restrictions(service, held):
     window = partial(measure, lambda: [tenant.busy_seconds() for tenant in held.values()])
     settles(window, [SHARE] * len(held), within=SHARE - 0.1, seconds=1)  # Unlimited, each gets 33.
     pids = service.cgroup("system.slice/gpuwarden.service/cgroup.procs").read_text().split()
-    by_name = {Path(f"/proc/{pid}/comm").read_text().strip(): int(pid) for pid in pids}
+    by_name = {each.name: each.pid for each in map(find_process, map(int, pids)) if each}
     may_be_real_time = service.run("chrt", "--fifo", "1", "true", check=False).returncode == 0
     for child in ("gw-pacer", "gw-sched"):
         assert (os.sched_getscheduler(by_name[child]) == os.SCHED_FIFO) == may_be_real_time

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gpuwarden.enforce.contract import COUNTERS_NAME, LIMITS_NAME
 from gpuwarden.host.paths import Paths
+from proc_lists import open_files
 from programs import busy
 from rig import python_call
 from safety.cheats import connect
@@ -73,8 +74,7 @@ def shared_by(pid: int, simulator: Path) -> dict[tuple[int, int], str]:
         _, permissions, _, device, inode, *name = line.split(maxsplit=5)
         if permissions.endswith("s") and not name[0].endswith("gconv-modules.cache"):
             found[os.makedev(*(int(part, 16) for part in device.split(":"))), int(inode)] = name[0]
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        found[link.stat().st_dev, link.stat().st_ino] = str(link.readlink())
+    found |= {(file.st_dev, file.st_ino): link for link, file in open_files(pid)}
     return {key: name for key, name in found.items() if not name.startswith(str(simulator))}
 
 

@@ -5,7 +5,6 @@ import json
 import select
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -16,12 +15,13 @@ from gpuwarden.client import tenant_path
 from gpuwarden.enforce.checkpoint import link, steps
 from gpuwarden.errors import UserError
 from gpuwarden.host.memory import host_total
-from gpuwarden.host.procfs import find_process
+from gpuwarden.host.procfs import read_proc_file
 from gpuwarden.sim import SimulatedGpu
 from gpuwarden.text import MIB
 from memory.remote import Remote, serve
 from memory.sharing import ProcessState
 from memory.swapping import BIG, CARD, CONTEXT_MIB, end
+from proc_lists import children_of
 from waiting import eventually
 
 NO_SHIM = {"LD_AUDIT": ""}
@@ -67,10 +67,9 @@ def stored(bed):
 
 
 def checkpoint_child(bed):
-    tasks = Path(f"/proc/{bed.rig.agent.pid}/task").iterdir()
-    for pid in (pid for task in tasks for pid in (task / "children").read_text().split()):
-        if b"enforce.checkpoint" in Path(f"/proc/{pid}/cmdline").read_bytes():
-            return find_process(int(pid))
+    for child in children_of(bed.rig.agent.pid):
+        if "enforce.checkpoint" in (read_proc_file(child.pid, "cmdline") or ""):
+            return child
     return None
 
 
