@@ -3,12 +3,14 @@
 import math
 import signal
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gpuwarden.client import tenant_path
 from gpuwarden.model.units import parse_size
 from rig import Rig
 from stress.footprint import footprint
+from waiting import eventually
 from workers import Worker
 
 # Thread pools start their threads late, and a connection to InfluxDB comes and goes.
@@ -130,9 +132,12 @@ class Checks:
         deadline = max(since + self._patience.resume, time.monotonic() + FREE_FOR)
         for tenant, launches in before.items():
             worker = tenant.workers[0]
-            # One round may have been past its fence already.
-            while worker.report().launches <= launches + worker.load.depth:
-                if time.monotonic() > deadline:
+            while True:
+                is_late = time.monotonic() > deadline  # First, since we may be the slow one.
+                # One round may have been past its fence already.
+                if worker.report().launches > launches + worker.load.depth:
+                    break
+                if is_late:
                     detail = f"no launch {self._patience.resume} s after an upset"
                     self.fail("fence shut", tenant.name, detail)
                     break
@@ -181,6 +186,17 @@ class Checks:
                     self.fail("share not in force", tenant.name, detail)
                     break
 
+    def caps_arrive(self) -> None:
+        """Waits until each worker that looks at its cap has seen the latest."""
+        deadline = time.monotonic() + self._patience.stall
+        for tenant in (each for each in self.tenants if each.shim and each.cap_in_force()):
+            for worker in (each for each in tenant.workers if each.load.extra_mib):
+                while worker.is_alive() and worker.report().card_mib != tenant.cap_in_force():
+                    if time.monotonic() > deadline:
+                        self.fail("cap not in force", tenant.name, "it has never seen it")
+                        break
+                    time.sleep(0.02)
+
     def no_cap_lifted(self) -> None:
         for tenant in (each for each in self.tenants if each.shim and each.cap_in_force()):
             for seen in (worker.report().card_mib for worker in tenant.workers):
@@ -189,10 +205,9 @@ class Checks:
 
     def size(self) -> dict[str, float]:
         """The least of several readings, which leaves out what is open only for a moment."""
-        rig, readings = self._rig, []
-        pids = rig.agent.pid, rig.pacer_pid(), rig.scheduler_pid()
+        readings = []
         for _ in range(10):
-            agent, pacer, scheduler = sizes = [footprint(pid) for pid in pids]
+            agent, pacer, scheduler = sizes = eventually(self._footprints)
             memory = {k: sum(size[k] for size in sizes) for k in ("memory", "anonymous memory")}
             own = {f"scheduler's {key}": scheduler[key] for key in ("memory", "descriptors")}
             readings.append(agent | memory | own | {"pacer's descriptors": pacer["descriptors"]})
@@ -211,6 +226,14 @@ class Checks:
             _, found, rest = log.read_text(errors="replace").partition("Traceback")
             if found:
                 self.fail("traceback", log.name, found + rest[:2000])
+
+    def _footprints(self) -> list[dict[str, float]] | None:
+        """None while a child is being replaced."""
+        rig = self._rig
+        pids = rig.agent.pid, rig.pacer_pid(), rig.scheduler_pid()
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return [footprint(pid) for pid in pids] if all(pids) else None
+        return None
 
     def _watch_living(self, tenant: Tenant, worker: Worker) -> None:
         now, idle, report = time.monotonic(), worker.idle_seconds(), worker.report()

@@ -194,12 +194,14 @@ class Churn:
         share = rng.choice(("--cores 10", "--cores 30", "--weight 2", "--priority high", ""))
         flags = f"--name {name} --memory {CAP_MIB}Mi --on-overrun {action} {share}".split()
         flags += [] if shim else ["--no-shim"]
+        log = self._workers.log  # which others write to as well
+        known = log.stat().st_size
         worker = self._workers.under_run(
             flags, rng.randrange(GPUS), self._load(role, shim), self._wraps(shim)
         )
         if worker.pid:
             self._admit(Tenant(name, [worker], CAP_MIB, shim, spared=action == "warn"))
-        elif "no room" in (said := self._workers.log.read_text().splitlines()[-1]):
+        elif "no room" in (said := log.read_bytes()[known:].decode()):
             self._counts["runs refused"] += 1
         else:
             self._checks.fail("crash", name, f"it did not start: {said}")

@@ -6,7 +6,7 @@ import random
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from gpuwarden.client import tenant_path
 from gpuwarden.errors import UserError
@@ -37,7 +37,8 @@ class PersonsJob:
     works: bool
     id: str | None = None  # its tenant's, once it runs
     may_be_ended: bool = False
-    since: float = field(default_factory=time.monotonic)  # it started, or had cause to wait
+    since: float = 0  # when it asked to start, and was let
+    free_since: float | None = None  # when it was first seen to wait with no cause
     due: float = 0
 
     def call(self, method: str, path: str, body: dict | None = None) -> tuple[int, dict]:
@@ -52,14 +53,16 @@ class People:
         self._numbers, self._ends_if_idle = itertools.count(), itertools.cycle((False, True))
 
     def begin(self) -> None:
-        for uid, works in ((UIDS[0], True), (UIDS[1], False), (UIDS[0], True)):
-            self._submit(uid, works)
+        wanted = ((UIDS[0], True), (UIDS[1], False), (UIDS[0], True))
+        # All are ready before any asks, or the first might fall idle and the last need not wait.
+        for each in [self._spawn(uid, works) for uid, works in wanted]:
+            self._submit(each)
         self.help_themselves()
         self.read_usage()
 
     def submit(self) -> None:
         if len(self._jobs) < MOST_JOBS:
-            self._submit(self._rng.choice(UIDS), works=self._rng.random() < 0.5)
+            self._submit(self._spawn(self._rng.choice(UIDS), works=self._rng.random() < 0.5))
 
     def tend(self) -> None:
         now = time.monotonic()
@@ -115,29 +118,37 @@ class People:
         if is_long and not any(row["uid"] in UIDS and row["gpu_hours"] for row in rows):
             self._checks.fail("no usage", "people", str(rows))
 
-    def _submit(self, uid: int, works: bool) -> None:
+    def _spawn(self, uid: int, works: bool) -> PersonsJob:
         variables = self._rig.shim() | {"CUDA_VISIBLE_DEVICES": str(PEOPLES_GPU)}
         job = self._rig.spawn(obeys, str(self._rig.paths.api_socket), uid, **variables)
         name = f"job{next(self._numbers)}"
         request = {"name": name, "command": "x", "memory": "30%", "wait": True}
-        self._jobs.append(each := PersonsJob(job, uid, request, works))
+        each = PersonsJob(job, uid, request, works)
+        each.call("GET", "/healthz")  # Its imports are then done.
+        return each
+
+    def _submit(self, each: PersonsJob) -> None:
+        self._jobs.append(each)
         self._ask_to_start(each)
         self._counts["people: jobs that waited"] += not each.id
 
     def _ask_to_start(self, each: PersonsJob) -> None:
+        asked_at = time.monotonic()
         answer, now = self._expect(each, "POST", "/v1/runs", each.request), time.monotonic()
         running = [other for other in self._jobs if other.id and other.job.is_alive()]
         siblings = [other for other in running if other.uid == each.uid]
         if queued := answer.get("queued"):
             each.request["queued_as"] = queued["id"]
             if siblings or len(running) >= FILL_THE_CARD:
-                each.since = now
-            elif now - each.since > PATIENCE:
+                each.free_since = None
+            elif each.free_since is None:
+                each.free_since = now
+            elif asked_at - each.free_since > PATIENCE:
                 self._checks.fail("stuck in the queue", each.request["name"], str(queued))
         elif tenant := answer.get("tenant"):
             if any(now - other.since < IDLE_AFTER - 1 for other in siblings):
                 self._checks.fail("budget passed", each.request["name"], "it started too soon")
-            each.id, each.since = tenant["id"], now
+            each.id, each.since = tenant["id"], asked_at
             self._counts["people: jobs started from the queue"] += "queued_as" in each.request
             each.job.say("work")
             if not each.works and next(self._ends_if_idle):

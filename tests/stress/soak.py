@@ -122,6 +122,7 @@ class Soak:
         print(f"the agent's last life: {time.monotonic() - last_life:.0f} s")
         for key in first:
             print(f"{key}: {first[key]:.1f}, then {last[key]:.1f}")
+        checks.upset()
         if code := self._rig.stop_agent():
             checks.fail("crash", "agent", f"it exited with {code}")
         checks.all_run_again()
@@ -196,6 +197,7 @@ class Soak:
         self._upsets.mend(everything=True)
         self._churn.clear_visitors()
         self._people.clear()
+        self.receiver.recover()  # A post that is left waiting holds a descriptor and a thread.
         with self.swap.at_rest() as swappers:
             self._await_only(swappers | {tenant.name for tenant in self.checks.tenants})
             return self.checks.size()

@@ -101,7 +101,8 @@ class Work:
             sys.exit(WRONG_BYTE)
 
     def _post(self) -> None:
-        REPORT.pack_into(self._report, 0, self._rounds, time.monotonic(), *self._refused)
+        # Not `pack_into`, which first zeroes what the soak may be reading.
+        self._report[:] = REPORT.pack(self._rounds, time.monotonic(), *self._refused)
 
 
 def main() -> None:

@@ -77,14 +77,14 @@ class Troubles:
         """Afterwards the whole file is put back, so that the soak knows every limit again."""
         rig, checks, upsets = self._rig, self._checks, self._upsets
         upsets.mend(everything=True)
-        time.sleep(1)  # So that each shim holds its latest cap.
+        checks.caps_arrive()
         checks.upset()
         rig.stop_agent(signal.SIGKILL)
         whole = {path: path.read_bytes() for path in rig.directory.glob("*s.json")}
         path = self._rng.choice([rig.paths.stored_tenants, *sorted(whole)])
         damaged = whole[path][: self._rng.randrange(len(whole[path]))]
         path.write_bytes(damaged)
-        time.sleep(0.2)  # for a worker that the last agent has just killed
+        checks.all_progress()  # One that the last agent has just killed may be slow to die.
         checks.watch()
         old = [worker for tenant in checks.tenants for worker in tenant.workers]
         upsets.start_agent()

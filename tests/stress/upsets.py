@@ -1,14 +1,16 @@
 """What goes wrong on a node during a soak: the agent, its children, NVML and InfluxDB."""
 
 import math
-import os
 import random
 import signal
 import time
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 
 import pynvml
 
+from gpuwarden.host.procfs import Process
 from gpuwarden.sim import SimulatedGpu
 from rig import Rig
 from servers import InfluxDb
@@ -43,19 +45,20 @@ class Upsets:
         self.calm_from_now()
 
     def kill_agent(self, meanwhile=lambda: None) -> None:
-        rig = self._rig
+        rig, rng = self._rig, self._rng
         self._checks.upset()
-        children = {"pacer": rig.pacer_pid(), "scheduler": rig.scheduler_pid()}
-        too = {name: pid for name, pid in children.items() if pid and self._rng.random() < 0.3}
+        children = {"pacer": rig.pacer, "scheduler": rig.scheduler}
+        too = {name: eventually(find) for name, find in children.items() if rng.random() < 0.3}
         if too:  # Stopped first, so that none can act on another's death.
             rig.agent.send_signal(signal.SIGSTOP)
-        for pid in too.values():
-            os.kill(pid, signal.SIGKILL)
+        for child in too.values():
+            with suppress(ProcessLookupError):
+                child.send_signal(signal.SIGKILL)
         rig.stop_agent(signal.SIGKILL)
         self._counts[f"{' and '.join(['agent', *too])} killed"] += 1
         self._checks.all_run_again()
         meanwhile()
-        time.sleep(self._rng.choice((0, 0, 0, 3)))
+        time.sleep(rng.choice((0, 0, 0, 3)))
         self.start_agent()
         self._checks.limits_kept()
 
@@ -70,13 +73,12 @@ class Upsets:
     def hang_agent_and_scheduler(self) -> None:
         """Only the shims are left to open their fences, and to keep to their shares."""
         self._checks.upset()
-        scheduler = eventually(self._rig.scheduler_pid)
+        scheduler = _signal_child(self._rig.scheduler, signal.SIGSTOP)
         self._rig.agent.send_signal(signal.SIGSTOP)
-        os.kill(scheduler, signal.SIGSTOP)
         self._checks.all_run_again()
         self._checks.shares_in_force(only_gated=True)
         self._rig.agent.send_signal(signal.SIGCONT)
-        self._await_successor(scheduler)
+        _await_successor(self._rig.scheduler, scheduler)
         self.calm_from_now()
         self._counts["agent and scheduler hung"] += 1
 
@@ -90,10 +92,8 @@ class Upsets:
 
     def kill_pacer(self) -> None:
         """Waits for the next, since losing both is `kill_agent`'s case."""
-        if pacer := self._rig.pacer_pid():
-            os.kill(pacer, signal.SIGKILL)
-            eventually(lambda: self._rig.pacer_pid() not in (None, pacer))
-            self._counts["pacer killed"] += 1
+        _await_successor(self._rig.pacer, _signal_child(self._rig.pacer, signal.SIGKILL))
+        self._counts["pacer killed"] += 1
 
     def upset_nvml(self, kind: str = "") -> None:
         rng, simulator = self._rng, self._rig.simulator
@@ -140,10 +140,23 @@ class Upsets:
             self._checks.calm()
 
     def _lose_scheduler(self, number: int) -> None:
-        scheduler = eventually(self._rig.scheduler_pid)
-        os.kill(scheduler, number)
+        scheduler = _signal_child(self._rig.scheduler, number)
         self._checks.witnesses_go_on(time.monotonic())
-        self._await_successor(scheduler)
+        _await_successor(self._rig.scheduler, scheduler)
 
-    def _await_successor(self, scheduler: int) -> None:
-        eventually(lambda: self._rig.scheduler_pid() not in (None, scheduler))
+
+def _signal_child(find: Callable[[], Process | None], number: int) -> Process:
+    """On a slow machine the agent may be replacing it just now."""
+
+    def signalled() -> Process | None:
+        with suppress(ProcessLookupError):
+            if child := find():
+                child.send_signal(number)
+                return child
+        return None
+
+    return eventually(signalled)
+
+
+def _await_successor(find: Callable[[], Process | None], child: Process) -> None:
+    eventually(lambda: find() not in (None, child))

@@ -42,3 +42,8 @@ class Receiver:
 
     def change_mood(self) -> None:
         self._mood = next(self._moods)
+
+    def recover(self) -> None:
+        if self._mood == "late":
+            self.change_mood()
+            time.sleep(TIMEOUT_SECONDS)
