@@ -93,10 +93,12 @@ def agent(
     from gpuwarden.config import load_config
     from gpuwarden.daemon.log_stream import start_logging
     from gpuwarden.daemon.main import run_agent
+    from gpuwarden.host import heap
     from gpuwarden.sim.options import chosen_gpus
 
     gpus = chosen_gpus(simulate_gpus, simulate_memory)
     paths = Paths.from_environment()
+    heap.keep_compact()  # Before the log's thread.
     start_logging()
     run_agent(
         paths,

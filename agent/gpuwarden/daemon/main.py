@@ -32,7 +32,6 @@ from gpuwarden.enforce.shim_server import ShimServer, link_socket
 from gpuwarden.errors import UserError
 from gpuwarden.gpu import nvml
 from gpuwarden.gpu.sensors import Sensors
-from gpuwarden.host import heap
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.descriptors import reserve
 from gpuwarden.host.memory import host_total
@@ -86,7 +85,6 @@ def run_agent(
     gpus: Sequence[SimulatedGpu] = (),
 ) -> None:
     """`gpus` are the cards to simulate. With none, a running simulator keeps its own."""
-    heap.keep_compact()
     config = load()
     # Each shim holds a connection, and the usual soft limit is 1024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
