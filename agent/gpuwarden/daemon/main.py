@@ -32,6 +32,7 @@ from gpuwarden.enforce.shim_server import ShimServer, link_socket
 from gpuwarden.errors import UserError
 from gpuwarden.gpu import nvml
 from gpuwarden.gpu.sensors import Sensors
+from gpuwarden.host import heap
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.descriptors import reserve
 from gpuwarden.host.memory import host_total
@@ -264,6 +265,7 @@ async def _serve(
                 lambda: events.record("scheduler_restarted", SCHEDULER_REPLACED),
             ),
             "keeping the agent's files": partial(files.keep, partial(_store_again, services)),
+            "giving back memory": heap.keep_tidy,
             "watching the agent's means": partial(upkeep.watch, services),
             **{f"the control of GPU {card.index}": card.run for card in node.cards},
             **cluster_jobs,

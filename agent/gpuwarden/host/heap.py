@@ -1,10 +1,14 @@
-"""Keeps the C heap from holding on to the peaks of a long life."""
+"""Keeps the heaps from holding on to the peaks of a long life."""
 
+import asyncio
 import ctypes
+import gc
+from typing import NoReturn
 
 M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
 # The C library's own first value. Unless it is set, it rises to the largest block ever freed.
 LARGE_BLOCK = 128 * 1024
+TIDY_INTERVAL = 30.0
 
 
 def keep_compact() -> None:
@@ -12,3 +16,13 @@ def keep_compact() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(M_ARENA_MAX, 1)
     libc.mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK)
+
+
+async def keep_tidy() -> NoReturn:
+    libc = ctypes.CDLL(None)
+    while True:
+        await asyncio.sleep(TIDY_INTERVAL)
+        # Only a full collection empties Python's lists of spare tuples, which hold megabytes.
+        # Python starts one as objects grow in number, so in a steady agent it hardly ever does.
+        gc.collect()
+        libc.malloc_trim(0)  # `free` gives back only the top of the heap.
