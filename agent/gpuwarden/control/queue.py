@@ -19,6 +19,7 @@ from typing import NamedTuple
 # GPU-seconds of use that a job counts for at its start, for each card, before any is measured.
 START_CHARGE = 600.0
 START_HALF_LIFE = 600.0
+START_KEPT_FOR = 40 * START_HALF_LIFE
 # After this long a job reserves every card that could take it. Until then its reservation may
 # lie on a card whose tenant never ends, while small jobs keep the others full.
 PATIENCE = 3600.0
@@ -201,6 +202,7 @@ class Starts:
         self._charges: dict[str, tuple[float, float]] = {}
 
     def note(self, owner: str, cards: int, now: float) -> None:
+        self._charges = {o: c for o, c in self._charges.items() if now - c[1] < START_KEPT_FOR}
         self._charges[owner] = self.charge(owner, now) + START_CHARGE * cards, now
 
     def charge(self, owner: str, now: float) -> float:

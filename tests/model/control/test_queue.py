@@ -127,3 +127,11 @@ def test_nothing_is_overbooked_and_nobody_starves_under_a_stream_of_small_jobs(s
                 starts.note(started.owner, started.count, now)
         assert all(now - since < 4 * PATIENCE for _, since in waiting.values())
     assert not waiting.keys() & {each.id for each in large}
+
+
+def test_a_start_of_long_ago_is_forgotten():
+    starts = Starts()
+    starts.note("gone", 1, 0)
+    starts.note("recent", 1, 86_000)
+    starts.note("new", 1, 86_400)
+    assert starts.charge("gone", 86_400) == 0 < starts.charge("recent", 86_400)
