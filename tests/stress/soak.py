@@ -1,6 +1,7 @@
 """Churn and faults on a simulated node, until something breaks or time is up: `make soak`."""
 
 import argparse
+import math
 import random
 import resource
 import shutil
@@ -112,7 +113,9 @@ class Soak:
             self._fill_bounded_stores()
         self._stir(began + baseline, self._weights | self._replacements)
         readings = READINGS if seconds >= LONG_RUN else 1
-        first, last = self._watch_size(last_life, began + seconds - 5, readings)
+        # A full run allows nothing for warming up.
+        born = -math.inf if seconds >= FULL_RUN else last_life
+        first, last = self._watch_size(born, began + seconds - 5, readings)
         self._people.expect_everything(is_long=seconds >= FULL_RUN)
         checks.limits_kept()
         checks.shares_in_force()
@@ -130,21 +133,21 @@ class Soak:
 
     def _watch_size(self, born: float, until: float, readings: int) -> tuple[dict, dict]:
         """One pacer and one scheduler live throughout, or a leak in them could not show."""
-        sizes, began = {}, time.monotonic()
+        sizes, began = [], time.monotonic()
         for number in range(readings + 1):
             if number:
                 due = max(began + (until - began) * number / readings, time.monotonic() + 2)
                 self._stir(due, self._weights | {self._troubles[0]: 0})
             size, now = self._size_at_rest(), time.monotonic()
-            sizes[now - born] = size
+            sizes.append((now - born, size))
             print(
                 f"at {(now - began) / 60:4.1f} min of the watch, the agent has "
                 f"{footprint(self._rig.agent.pid)['memory']:.1f} MiB at rest, "
                 f"and {size['memory']:.1f} with its pacer and scheduler",
                 flush=True,
             )
-        first, *_, last = sizes.values()
-        for age, size in sizes.items():
+        first, last = sizes[0][1], sizes[-1][1]
+        for age, size in sizes:
             self.checks.no_growth(size, last, age)
         return first, last
 
@@ -184,13 +187,13 @@ class Soak:
 
     def _fill_bounded_stores(self) -> None:
         """Events, cached limits and connections are bounded, but look like a leak until full."""
-        self._flood()
         for number in range(MOST_EVENTS):
             self._churn.patch(self.checks.tenants[0], {"weight": MOST_EVENTS - number})
             if number % 100 == 0:
                 self._upsets.mend()
                 self.checks.watch()
         self.counts["limit changes"] -= MOST_EVENTS
+        self._flood()  # Last, or the events would settle in the room that it leaves.
 
     def _size_at_rest(self) -> dict[str, float]:
         """With only the residents, so that like is compared with like."""
