@@ -48,16 +48,14 @@ def _person_behind(process: Process) -> int | None:
     for path in cgroupfs.membership(process.pid).values():
         if (uid := user_of_slice(path)) and users.is_person(uid):
             return uid
-    return _logged_in_above(process)
+    login = int(read_proc_file(process.pid, "loginuid") or users.NO_UID)
+    return login if users.is_person(login) and _runs_below(process, login) else None
 
 
 @lru_cache(MOST_REMEMBERED)  # So that a job keeps its owner when they log out.
-def _logged_in_above(process: Process) -> int | None:
+def _runs_below(process: Process, uid: int) -> bool:
     """A loginuid alone proves nothing, so a process of that person's must be an ancestor.
 
     Any process may set its own while it is unset, and a daemon inherits that of whoever started it.
     """
-    uid = int(read_proc_file(process.pid, "loginuid") or users.NO_UID)
-    if users.is_person(uid) and any(_real_uid(each.pid) == uid for each in ancestry(process)):
-        return uid
-    return None
+    return any(_real_uid(each.pid) == uid for each in ancestry(process))
