@@ -12,7 +12,7 @@ from gpuwarden.host import cgroupfs
 from rig import MOUNTS, Rig
 from stress.checks import Checks, Tenant
 from waiting import eventually
-from workers import Load, Workers
+from workers import Load, Worker, Workers
 
 GPUS, WITNESSES = 3, 2
 SWAP_GPU = GPUS + WITNESSES
@@ -99,6 +99,7 @@ class Churn:
     def overrun_unseen(self) -> None:
         """Call it while no agent runs. The next one must drain the tenant, and not kill it."""
         tenant = self._in_cgroup(False, "overrun", "kill", self._rng.randrange(GPUS), job=False)
+        tenant.workers[0].signal(signal.SIGUSR1)
         eventually(lambda: tenant.workers[0].report().overran_at_ns)
         tenant.spared = True
         self._counts["overruns with no agent"] += 1
@@ -116,6 +117,13 @@ class Churn:
         for tenant in self._visitors():
             if not tenant.workers:
                 self._end(tenant)
+
+    def let_overrun(self) -> None:
+        """Only those that the agent has seen within their caps, since it spares any other."""
+        for tenant in self._visitors():
+            for worker in (each for each in tenant.workers if each.load.role == "overrun"):
+                if not worker.report().overran_at_ns and self._is_seen(tenant, worker):
+                    worker.signal(signal.SIGUSR1)
 
     def change_limits(self) -> None:
         tenant = self._any_changeable()
@@ -151,6 +159,10 @@ class Churn:
             tenant.overrides = _patched(tenant.overrides, patch)
             if "memory" in patch:
                 tenant.changed_at = time.monotonic()
+
+    def _is_seen(self, tenant: Tenant, worker: Worker) -> bool:
+        listed = self._rig.use(tenant.name, worker.gpu).get("processes", ())
+        return any(each["pid"] == worker.pid and each["memory_bytes"] for each in listed)
 
     def _ask(self, method: str, path: str, body: dict | None, what: str) -> bool:
         status, answer = self._rig.client.exchange(method, path, body and json.dumps(body))

@@ -159,7 +159,7 @@ class Soak:
         self._people.begin()
         self._churn.change_gpu()
         self._upsets.upset_influx()
-        eventually(lambda: self.checks.watch() or self.checks.right_kills or self.checks.faults, 20)
+        eventually(self._is_overrunner_judged, 20)
         for trouble in (*self._troubles, self.swap.begin, *self._replacements, *self._ends):
             trouble()
             self._upsets.mend()
@@ -167,6 +167,11 @@ class Soak:
         self._upsets.upset_nvml("errors")
         self._upsets.upset_nvml("hangs")
         self._churn.leave()
+
+    def _is_overrunner_judged(self) -> bool:
+        self._churn.let_overrun()
+        self.checks.watch()
+        return bool(self.checks.right_kills or self.checks.faults)
 
     def _change_and_kill(self) -> None:
         """A change that was acknowledged before it was stored would be lost here."""
@@ -183,6 +188,7 @@ class Soak:
             self._upsets.mend()
             self.checks.watch()
             self._churn.tidy()
+            self._churn.let_overrun()
             self._people.tend()
 
     def _fill_bounded_stores(self) -> None:

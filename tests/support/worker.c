@@ -2,9 +2,10 @@
  * A tenant cheap enough to run by the hundred. It holds memory and launches for ever.
  *   honest   takes and frees EXTRA_MIB each round, and exits if that is refused
  *   greedy   does the same, but carries on after a refusal
- *   overrun  takes EXTRA_MIB for good after a second
+ *   overrun  takes EXTRA_MIB for good once it gets SIGUSR1
  */
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,6 +46,10 @@ static double now(void) {
   return time.tv_sec + time.tv_nsec / 1e9;
 }
 
+static volatile sig_atomic_t may_overrun;
+
+static void allow_overrun(__attribute__((unused)) int number) { may_overrun = 1; }
+
 int main(int count, char **words) {
   if (count != 8) return 2;
   volatile struct report *report =
@@ -54,6 +59,7 @@ int main(int count, char **words) {
   int depth = atoi(words[3]), rest = atoi(words[4]);
   size_t hold = (size_t)atol(words[5]) << 20, extra = (size_t)atol(words[6]) << 20;
   const char *role = words[7];
+  signal(SIGUSR1, allow_overrun);
   report->pid = getpid();
 
   CUcontext context;
@@ -66,7 +72,7 @@ int main(int count, char **words) {
   MUST(cuModuleLoadData(&module, ""));
   MUST(cuModuleGetFunction(&spin, module, "spin"));
   MUST(cuMemAlloc_v2(&address, hold));
-  for (double began = now();;) {
+  for (;;) {
     for (int i = 0; i < depth; i++, report->launches++) {
       MUST(cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&nanoseconds}, NULL));
     }
@@ -82,7 +88,7 @@ int main(int count, char **words) {
       CUresult allocation = cuMemAlloc_v2(&address, extra);
       if (strcmp(role, "honest") == 0) MUST(allocation);
       if (!allocation) MUST(cuMemFree_v2(address));
-    } else if (!report->overran_at_ns && now() > began + 1) {
+    } else if (!report->overran_at_ns && may_overrun) {
       report->overran_at_ns = now() * 1e9; /* First, or a quick kill would look wrong. */
       MUST(cuMemAlloc_v2(&address, extra));
     }

@@ -1,5 +1,6 @@
 """A node with so many tenants that its cards go quiet."""
 
+import signal
 from dataclasses import replace
 
 from gpuwarden.node.quiet import CROWDED_NODE
@@ -20,5 +21,7 @@ def test_a_crowded_node_holds_its_shares_and_still_follows_changes(rig):
     rig.settles({crowd[0].pid: 20, crowd[4].pid: 5}, within=2, seconds=1.5)
     greedy = replace(light, extra_mib=4096, role="overrun")
     overrunner = starter.in_cgroup(rig.cgroup("tover"), 0, greedy, shim=False)
+    eventually(lambda: rig.use("tover").get("memory_bytes"))
+    overrunner.signal(signal.SIGUSR1)
     eventually(lambda: not overrunner.is_alive())
     assert all(worker.is_alive() for worker in crowd)

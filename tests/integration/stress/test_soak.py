@@ -69,6 +69,7 @@ def test_each_check_fails_on_its_fault_and_on_nobody_else(rig):
     start("more")  # To the checks, its pages in the scheduler are a leak.
     eventually(lambda: rig.use("more"))
     grown = checks.size()
+    workers["overrunner"].signal(signal.SIGUSR1)
     workers["stopped"].signal(signal.SIGSTOP)
     (MOUNTS.folder(rig.cgroup("frozen")) / "cgroup.freeze").write_text("1")
     workers["killed"].signal(signal.SIGKILL)
