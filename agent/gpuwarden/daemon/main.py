@@ -86,7 +86,6 @@ def run_agent(
     gpus: Sequence[SimulatedGpu] = (),
 ) -> None:
     """`gpus` are the cards to simulate. With none, a running simulator keeps its own."""
-    heap.keep_compact()
     config = load()
     # Each shim holds a connection, and the usual soft limit is 1024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -266,6 +265,7 @@ async def _serve(
                 lambda: events.record("scheduler_restarted", SCHEDULER_REPLACED),
             ),
             "keeping the agent's files": partial(files.keep, partial(_store_again, services)),
+            "giving back memory": heap.keep_tidy,
             "watching the agent's means": partial(upkeep.watch, services),
             **{f"the control of GPU {card.index}": card.run for card in node.cards},
             **cluster_jobs,
