@@ -68,9 +68,9 @@ struct gw_gpu_limits {
    * unless a fresh reading shows that it would take the tenant past this, with what it has swapped.
    */
   _Atomic int64_t attainable;
-  _Atomic uint32_t swap; /* new allocations are made so that they can be swapped */
-  uint32_t padding;
-  _Atomic int64_t budget; /* for all of its owner's tenants together; zero means none */
+  _Atomic uint32_t swap;        /* new allocations are made so that they can be swapped */
+  _Atomic uint32_t cap_unknown; /* it is a percentage of a size that NVML has not given */
+  _Atomic int64_t budget;       /* for all of its owner's tenants together; zero means none */
   uint64_t reserved;
 };
 

@@ -41,6 +41,18 @@ static void move_lock(struct locked_file *previous, struct locked_file old, stru
   if (new.fd >= 0) fcntl(new.fd, F_SETLK, &lock);
 }
 
+/* An agent that has yet to read a card does not know its limits, and the old ones must stand. */
+static bool leaves_out_our_card(const struct gw_limits *limits) {
+  const struct pages *old = link_pages, new = {.limits = limits};
+  for (int gpu = 0; old && old->slot >= 0 && gpu < GW_MAX_GPUS; gpu++) {
+    const struct gw_gpu_limits *had = &old->limits->gpus[gpu];
+    int found = pages_find_gpu(&new, (const CUuuid *)had->uuid);
+    bool is_lost = found < 0 || (limits->gpus[found].cap_unknown && had->memory_cap);
+    if (is_lost && old->counters->slots[gpu][old->slot].contexts) return true;
+  }
+  return false;
+}
+
 bool pages_adopt(int limits_fd, int counters_fd, int ledger_fd, const struct gw_welcome *welcome) {
   enum { WRITABLE = PROT_READ | PROT_WRITE };
   struct stat info, ledger_info = {0};
@@ -49,7 +61,7 @@ bool pages_adopt(int limits_fd, int counters_fd, int ledger_fd, const struct gw_
   void *ledger = map_page(ledger_fd, sizeof(struct gw_ledger), WRITABLE, &ledger_info);
   bool is_whole = limits && counters && (ledger || ledger_fd < 0) &&
                   welcome->slot < GW_PROCESS_SLOTS && welcome->account < GW_PROCESS_SLOTS;
-  struct pages *pages = is_whole ? malloc(sizeof *pages) : NULL;
+  struct pages *pages = is_whole && !leaves_out_our_card(limits) ? malloc(sizeof *pages) : NULL;
   if (!pages) {
     if (limits) munmap(limits, sizeof(struct gw_limits));
     if (counters) munmap(counters, sizeof(struct gw_counters));

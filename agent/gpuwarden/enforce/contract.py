@@ -53,7 +53,7 @@ class GpuLimits(Structure):
         ("room", c_int64),
         ("attainable", c_int64),
         ("swap", c_uint32),
-        ("padding", c_uint32),
+        ("cap_unknown", c_uint32),
         ("budget", c_int64),
         ("reserved", c_uint64),
     )

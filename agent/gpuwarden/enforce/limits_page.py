@@ -27,6 +27,7 @@ class LimitsPage:
         cap: int | None,
         extra_managed: int,
         *,
+        cap_unknown: bool = False,
         sliced: bool = False,
         swap: bool = False,
         budget: int | None = None,
@@ -43,6 +44,7 @@ class LimitsPage:
         limits.fenced = fenced is not None
         limits.extra_managed = min(extra_managed, MOST_BYTES)
         limits.memory_cap = 0 if cap is None else min(max(cap, 1), MOST_BYTES)
+        limits.cap_unknown = cap_unknown
         limits.budget = 0 if budget is None else min(max(budget, 1), MOST_BYTES)
         self._page.gpus_refused = 0 if max_gpus is None else min(max_gpus, contract.MAX_GPUS) + 1
         # Only the gate can put its streams back.

@@ -112,6 +112,7 @@ class CardEnforcer:
             shim_terms(entitlement, decision) if needs_fences(entitlement, self.plan) else None,
             cap,
             limits.extra_managed_bytes,
+            cap_unknown=cap is None and limits.memory is not None and not services.dry_run,
             sliced=bool(cap or pooled) or entitlement.has_time_limit,
             swap=bool(limits.swap) and not (services.dry_run or self._on_mig),
             budget=pooled,

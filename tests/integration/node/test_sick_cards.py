@@ -117,6 +117,25 @@ def test_cards_that_are_sick_from_the_start(rig):
     assert rig.stop_agent() == 0
 
 
+@pytest.mark.parametrize("function", ["nvmlDeviceGetUUID", "nvmlDeviceGetMemoryInfo"])
+def test_an_agent_that_cannot_read_a_card_from_its_start_lifts_no_cap_on_it(rig, function):
+    def has_shim(name, index):
+        return [each["has_shim"] for each in rig.use(name, index).get("processes", [])] == [True]
+
+    rig.start_agent(gpus=[SimulatedGpu(memory_mib=8000)] * 2)
+    sick, well = (Remote(rig.run(f"--name on{n} --memory 25%", serve, n)) for n in (0, 1))
+    assert sick("take(100)") is well("take(100)") is True
+    rig.stop_agent(signal.SIGKILL)
+    rig.simulator.fail_nvml(function, NVML_ERROR_UNKNOWN, gpu=0)
+    rig.start_agent()
+    eventually(lambda: has_shim("on1", 1))
+    assert stays(lambda: sick("total(0)") == 2000, 0.6)
+    assert (sick("take(3000)"), sick("take(100)")) == ("CUDA_ERROR_OUT_OF_MEMORY", True)
+    rig.simulator.clear_faults()
+    rig.client.request("PATCH", "/v1/tenants/on0/limits", {"memory": "50%"})
+    eventually(lambda: sick("total(0)") == 4000 and has_shim("on0", 0))
+
+
 @pytest.mark.parametrize("function", ["nvmlInit", "nvmlDeviceGetCount"])
 def test_nvml_that_cannot_start_is_one_line(rig, function):
     rig.simulator.start()
