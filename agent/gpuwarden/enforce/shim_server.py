@@ -161,6 +161,12 @@ class ShimServer:
         self._remember(process, has_counters=found)
         return found
 
+    def may_have_shim(self, process: Process, tenant_id: str) -> bool:
+        try:
+            return self.has_shim(process, tenant_id)
+        except OSError:
+            return True
+
     def forget(self, tenant_id: str) -> None:
         if slot_table := self.slot_tables.get(tenant_id):
             for process in list(slot_table.assigned):

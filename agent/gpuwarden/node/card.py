@@ -13,6 +13,7 @@ from gpuwarden.control.state import State
 from gpuwarden.control.step import step
 from gpuwarden.enforce.pages import Pages
 from gpuwarden.gpu.nvml import Reading
+from gpuwarden.host import descriptors
 from gpuwarden.model.gpu import Identity, Instance
 from gpuwarden.model.plan import Plan
 from gpuwarden.model.vitals import Vitals
@@ -190,6 +191,8 @@ class Card:
         except Exception as error:
             problem = f"GPU {self.index}: control failed ({error}), so its limits may not hold"
             self._services.problems.report(subject, problem)
+            if isinstance(error, OSError) and descriptors.is_shortage(error):
+                return  # That is no fault of ours.
             # One card's fault must not stop the others. Its pauses lapse by themselves.
             self.anomalies["internal_errors"] += 1
             if self.anomalies["internal_errors"] == 1:

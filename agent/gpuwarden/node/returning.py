@@ -28,7 +28,7 @@ class Returning:
                 if self._shim_server.is_gated(process, name):
                     continue
                 if (at := self._due.get(process)) is None:
-                    at = math.inf if self._shim_server.has_shim(process, name) else -math.inf
+                    at = math.inf if self._shim_server.may_have_shim(process, name) else -math.inf
                 never_sampled = holder.under_mps or holder.instances
                 working = busy.get(process.pid) or never_sampled
                 due[process] = min(at, now + CALLS_WITHIN) if working else at

@@ -200,7 +200,7 @@ class ModelNode(ExitStack):
                 counts_on=lambda *_, afresh: False,
                 swap_space=swap_space,
             ),
-            shim_server=SimpleNamespace(slot_tables={}, nudge=bool, has_shim=lambda *_: True),
+            shim_server=SimpleNamespace(slot_tables={}, nudge=bool, may_have_shim=lambda *_: True),
             events=Events(StoredEvents()),
             dry_run=False,
         )

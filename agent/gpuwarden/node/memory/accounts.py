@@ -164,7 +164,7 @@ class MemoryAccounts:
             return False
         posted = {process for process, (_, slot) in before.slots.items() if slot.raised}
         late = (holder.process for holder in held if holder.process not in posted)
-        return any(self._services.shim_server.has_shim(process, tenant_id) for process in late)
+        return any(self._services.shim_server.may_have_shim(each, tenant_id) for each in late)
 
     def _report_failures(
         self, tenant_id: str, slot_table: SlotTable[Pages], holders: Holders, uuid: str

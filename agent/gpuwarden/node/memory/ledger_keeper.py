@@ -78,7 +78,7 @@ class LedgerKeeper:
                 table.clear(gpu, number)
             # Shims wait for the first reading, so none allocates while others use an old ledger.
             is_young = time.monotonic() < table.opened_at + GATHERING_SECONDS
-            if not (is_young and any(server.has_shim(h.process, name) for name, h in unposted)):
+            if not (is_young and any(server.may_have_shim(h.process, n) for n, h in unposted)):
                 table.pages.end_reading(gpu)
                 is_read.add(person)
         for name in self._reported.keys() - server.slot_tables.keys():

@@ -284,7 +284,7 @@ class Broker:
                     if table and number is not None:
                         if not table.pages.counters.process_slot(gpu, number).raised:
                             return True
-                    elif _may_have_shim(self._services, name, process):
+                    elif self._services.shim_server.may_have_shim(process, name):
                         return True
         return False
 
@@ -293,10 +293,3 @@ def _asks(party: Party) -> bool:
     """A wake-up shows in `uses` only once it is over."""
     parts = (part for claim in party.claims.values() for part in claim.parts.values())
     return any(part.waking or part.wanted for part in parts)
-
-
-def _may_have_shim(services: Services, name: str, process: Process) -> bool:
-    try:
-        return services.shim_server.has_shim(process, name)
-    except OSError:
-        return True
