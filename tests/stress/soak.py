@@ -32,8 +32,8 @@ from waiting import eventually
 STEP_SECONDS, LONG_RUN = 0.2, 120
 # As parts of the run: the agent's last life begins, and its size is first taken.
 LAST_LIFE, BASELINE = 0.375, 0.6
-# A run of 24 minutes or more watches the agent's size for at least its last 20.
-FULL_RUN, WATCHED, READINGS = 1440, 1200, 4
+# A run of 30 minutes or more watches the agent's size for at least its last 20.
+FULL_RUN, WATCHED, READINGS = 1800, 1200, 4
 CONFIG = """
 [gpus]
 max_cores = 300
