@@ -58,7 +58,8 @@ def divide(
         for name in active - {STRANGER}
     )
     slicing = means.slicing(_spills(state, sample, unseen, means, room))
-    delivered = means.busy / max(allowed, means.busy) if means.is_full else 1.0
+    # Targets leave room to grow, so they can add up to more than the card.
+    delivered = means.busy / max(min(allowed, 1.0), means.busy) if means.is_full else 1.0
     return Division(basis, active, usage, means, slicing, delivered)
 
 

@@ -151,3 +151,12 @@ def test_a_paused_person_with_no_share_bears_a_part_of_what_a_full_card_loses(bu
         got = min(duty_of(card.plan.decisions["a"]), 0.7)
         card.tick({1: got, 2: busy - got}, b=backlogged(busy - got))
     assert got == pytest.approx(due, abs=0.005)
+
+
+def test_a_neighbours_light_work_takes_no_more_than_itself_from_a_paused_person():
+    card = Card(a=shimless("a", job(ANN)), b=gated("b", job(BEN)), c=gated("c", job(1003)))
+    for _ in range(300):
+        got = min(duty_of(card.plan.decisions["a"]), 0.7)
+        rates = {"b": backlogged(0.97 - got), "c": Counters(dense=0.03, open=1.0)}
+        card.tick({1: got, 2: 0.97 - got, 3: 0.03}, **rates)
+    assert got == pytest.approx(0.485, abs=0.01)
