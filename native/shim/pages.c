@@ -41,16 +41,20 @@ static void move_lock(struct locked_file *previous, struct locked_file old, stru
   if (new.fd >= 0) fcntl(new.fd, F_SETLK, &lock);
 }
 
-/* An agent that has yet to read a card does not know its limits, and the old ones must stand. */
-static bool leaves_out_our_card(const struct gw_limits *limits) {
+/* An agent that has yet to read a card does not know its limits, and the old ones should stand. But
+ * on a card that it does know, it would end a process that kept to old ones and so overran. */
+static bool leaves_out_our_cards(const struct gw_limits *limits) {
   const struct pages *old = link_pages, new = {.limits = limits};
+  bool any = false;
   for (int gpu = 0; old && old->slot >= 0 && gpu < GW_MAX_GPUS; gpu++) {
     const struct gw_gpu_limits *had = &old->limits->gpus[gpu];
+    if (!old->counters->slots[gpu][old->slot].contexts) continue;
     int found = pages_find_gpu(&new, (const CUuuid *)had->uuid);
-    bool is_lost = found < 0 || (limits->gpus[found].cap_unknown && had->memory_cap);
-    if (is_lost && old->counters->slots[gpu][old->slot].contexts) return true;
+    bool had_cap = had->memory_cap || had->budget;
+    if (found >= 0 && !(had_cap && limits->gpus[found].cap_unknown)) return false;
+    any = true;
   }
-  return false;
+  return any;
 }
 
 bool pages_adopt(int limits_fd, int counters_fd, int ledger_fd, const struct gw_welcome *welcome) {
@@ -61,7 +65,7 @@ bool pages_adopt(int limits_fd, int counters_fd, int ledger_fd, const struct gw_
   void *ledger = map_page(ledger_fd, sizeof(struct gw_ledger), WRITABLE, &ledger_info);
   bool is_whole = limits && counters && (ledger || ledger_fd < 0) &&
                   welcome->slot < GW_PROCESS_SLOTS && welcome->account < GW_PROCESS_SLOTS;
-  struct pages *pages = is_whole && !leaves_out_our_card(limits) ? malloc(sizeof *pages) : NULL;
+  struct pages *pages = is_whole && !leaves_out_our_cards(limits) ? malloc(sizeof *pages) : NULL;
   if (!pages) {
     if (limits) munmap(limits, sizeof(struct gw_limits));
     if (counters) munmap(counters, sizeof(struct gw_counters));

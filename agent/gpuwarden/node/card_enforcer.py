@@ -106,13 +106,14 @@ class CardEnforcer:
         budget = None if services.dry_run else services.budgets.by_tenant.get(tenant_id)
         pooled = budget.cap(self._memory_total or self._memory_for(tenant_id)) if budget else None
         cap = None if services.dry_run else limits.memory_cap(self._memory_for(tenant_id))
+        has_cap = bool(limits.memory or (budget and budget.memory)) and not services.dry_run
         pages.limits.publish(
             self._index,
             uuid,
             shim_terms(entitlement, decision) if needs_fences(entitlement, self.plan) else None,
             cap,
             limits.extra_managed_bytes,
-            cap_unknown=cap is None and limits.memory is not None and not services.dry_run,
+            cap_unknown=has_cap and cap is None and pooled is None,
             sliced=bool(cap or pooled) or entitlement.has_time_limit,
             swap=bool(limits.swap) and not (services.dry_run or self._on_mig),
             budget=pooled,

@@ -9,7 +9,7 @@ from pynvml import NVML_ERROR_UNKNOWN
 
 from gpuwarden.sim import SimulatedGpu
 from memory.remote import Remote, serve
-from programs import allocator
+from programs import allocator, open_gpu
 from rig import GPUWARDEN, Rig
 from waiting import eventually, stays
 
@@ -25,6 +25,11 @@ EACH_TICK = [
 
 def gpu(rig, index=0):
     return rig.gpus()[index]
+
+
+def holds_two_cards():
+    open_gpu(0), open_gpu(1)
+    input("ready\n")
 
 
 def assert_kills_on(rig, index):
@@ -125,10 +130,12 @@ def test_an_agent_that_cannot_read_a_card_from_its_start_lifts_no_cap_on_it(rig,
     rig.start_agent(gpus=[SimulatedGpu(memory_mib=8000)] * 2)
     sick, well = (Remote(rig.run(f"--name on{n} --memory 25%", serve, n)) for n in (0, 1))
     assert sick("take(100)") is well("take(100)") is True
+    both = rig.run("--name both --memory 25%", holds_two_cards)
+    both.line()
     rig.stop_agent(signal.SIGKILL)
     rig.simulator.fail_nvml(function, NVML_ERROR_UNKNOWN, gpu=0)
     rig.start_agent()
-    eventually(lambda: has_shim("on1", 1))
+    eventually(lambda: has_shim("on1", 1) and has_shim("both", 1))
     assert stays(lambda: sick("total(0)") == 2000, 0.6)
     assert (sick("take(3000)"), sick("take(100)")) == ("CUDA_ERROR_OUT_OF_MEMORY", True)
     rig.simulator.clear_faults()
