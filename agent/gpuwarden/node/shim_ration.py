@@ -25,4 +25,8 @@ def check_ration(services: Services, process: Process, tenant_id: str) -> None:
     if taken >= descriptors.limit() * descriptors.FOR_A_TENANT:
         raise OSError(errno.EMFILE, "one person has too many")
     if len(own) >= MOST_TENANTS_EACH and tenant_id not in server.slot_tables:
+        server.trouble.note(
+            f"uid {owner.uid} has {MOST_TENANTS_EACH} tenants with the shim, "
+            "so their further ones are limited as if they had none"
+        )
         raise ConnectionRefusedError("its owner has too many tenants")

@@ -12,6 +12,7 @@ from gpuwarden.discovery.registry import Registry
 from gpuwarden.errors import ConflictError
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.procfs import Process, boot_id, find_process
+from gpuwarden.host.trouble import Trouble
 from gpuwarden.model.budget import Budget
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.owner import Owner
@@ -40,10 +41,13 @@ def test_a_person_gets_pages_for_only_so_many_tenants(monkeypatch):
     services = Stub(
         registry=Stub(tenants={each.id: each for each in tenants}, budget=lambda _: Budget()),
         shim_server=Stub(
-            slot_tables=dict.fromkeys("ab", Stub(assigned={})), is_gated=lambda *_: False
+            slot_tables=dict.fromkeys("ab", Stub(assigned={})),
+            is_gated=lambda *_: False,
+            trouble=Trouble(),
         ),
     )
     for name in ("a", "another's"):
         shim_ration.check_ration(services, Process(1, 0), name)
     with pytest.raises(ConnectionRefusedError):
         shim_ration.check_ration(services, Process(1, 0), "c")
+    assert "uid 51001 has 2 tenants" in services.shim_server.trouble.current()
