@@ -137,7 +137,8 @@ def test_claims_are_prepared_divided_and_outlast_restarts(rig, api):
     outsider = Remote(rig.run("--cores 30 --memory 4Gi", serve, CUDA_VISIBLE_DEVICES=uuid))
     assert outsider("total()") == 4096
     eventually(lambda: api.devices()[1]["capacity"]["cores"]["value"] == "70")
-    assert api.devices()[1]["capacity"]["memory"]["value"] == "36Gi"
+    # For a reading, its context may be on the card and belong to nobody.
+    eventually(lambda: api.devices()[1]["capacity"]["memory"]["value"] == "36Gi", 20)
 
 
 def test_mig_instances_are_offered_in_place_of_their_card(rig, api):

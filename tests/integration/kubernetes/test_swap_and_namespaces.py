@@ -39,7 +39,7 @@ def test_pods_with_swap_are_booked_counted_and_bounded(rig, api, kubelet):
 
     admit(pod("whole", hami(100, 40960)))
     a, b, _ = (admit(pod(name, hami(10, 30000), annotations=SWAP)) for name in "abc")
-    eventually(lambda: schedulers_free(40960 + 90000) == 40960 + 60000 - 90000)
+    eventually(lambda: schedulers_free(40960 + 90000) == 40960 - 256 + 60000 - 90000)
     with pytest.raises(grpc.RpcError, match="swap_space is 60000 MiB"):
         admit(pod("d", hami(10, 30000), annotations=SWAP))
 

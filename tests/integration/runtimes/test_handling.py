@@ -123,6 +123,9 @@ def shell_in(bed, container):
         terminal = Terminal(ours)
         eventually(lambda: terminal.shows("prompt>"), 20)
         yield terminal
+    except AssertionError as error:
+        error.add_note(f"the terminal shows {terminal.shows('') and terminal.shown!r}")
+        raise
     finally:
         os.close(ours)
         os.close(theirs)

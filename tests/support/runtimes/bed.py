@@ -64,7 +64,7 @@ class Container:
 
     def await_throttling(self, enforcement: str) -> None:
         wanted = {"enforcement": enforcement, "throttled": True}
-        eventually(lambda: wanted.items() <= self.use().items(), 20, explain=self.use)
+        eventually(lambda: wanted.items() <= self.use().items(), 20, explain=self._bed.tenants)
 
     def await_slice_and_gate(self, cap_mib: int) -> None:
         """It must be doing BEYOND_CAP, and work on after the refusal."""
