@@ -3,7 +3,10 @@
 import sys
 import threading
 
+import pytest
+
 from programs import MS, busy, open_gpu
+from settling import PATIENCE_SECONDS
 from share import loads
 from share.cards import side_by_side
 from waiting import eventually
@@ -72,7 +75,20 @@ def test_every_kind_of_tenant_mixes_on_one_card(node):
     weighted = node.run("--weight 2", busy, MS, 40)
     # With less queued, a busy host would keep it from wanting its whole part.
     paused = node.run("--name paused --weight 1 --no-shim", busy, 3 * MS, 2)
-    node.settles({capped.pid: 20, fixed.pid: 20, weighted.pid: 39, paused.pid: 18}, 6, seconds=1.5)
+    pids = [job.pid for job in (capped, fixed, weighted, paused)]
+
+    def gates_divide_the_rest(*shares):
+        part = sum(shares[:3]) / 4
+        return sum(shares) > 85 and shares[:3] == pytest.approx((part, part, 2 * part), abs=4)
+
+    def all_have_their_parts():
+        seen.append(node.shares(*pids, seconds=4))
+        return seen[-1] == pytest.approx([20, 20, 39, 18], abs=6)
+
+    node.settles_so(gates_divide_the_rest, *pids, seconds=1.5)
+    # Only NVML's samples measure the paused one. They name it by chance, so its part wanders.
+    seen = []
+    eventually(all_have_their_parts, 2 * PATIENCE_SECONDS, explain=lambda: seen)
     assert node.use("paused")["enforcement"] == "pause"
 
 
