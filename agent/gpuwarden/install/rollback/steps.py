@@ -13,7 +13,6 @@ from gpuwarden.discovery.rules import Rule
 from gpuwarden.discovery.slurm import job_of
 from gpuwarden.errors import UserError
 from gpuwarden.host.paths import Paths
-from gpuwarden.host.procfs import boot_id
 from gpuwarden.install import layout
 from gpuwarden.install.rollback import settings, shapes, tenants
 from gpuwarden.install.steps import is_locked
@@ -40,12 +39,6 @@ class _Listing(StrictModel):
     uses: Document | None = None
 
 
-class _Queue(StrictModel):
-    version: int
-    boot_id: str
-    jobs: tuple[entries.Entry, ...]
-
-
 def roll_back(
     paths: Paths, config_file: Path | None, resume: Callable[[], None], *, dry_run: bool
 ) -> None:
@@ -62,8 +55,7 @@ def roll_back(
     pods = _read(paths.stored_pods, lambda path: read_file(path, _Listing, NEWEST_PODS))
     stored = _read(paths.stored_tenants, store.load)
     tenants.learn_accounts(stored)
-    queue = _read(paths.stored_queue, lambda path: read_file(path, _Queue, entries.FORMAT_VERSION))
-    for job in queue.jobs if queue and queue.boot_id == boot_id() else ():
+    for job in _read(paths.stored_queue, entries.load):
         if job.cancelled_by is None and job.process.is_alive():
             _drop(tree, f"the queued job {job.name or job.command} ({job.id})", "start it again")
 

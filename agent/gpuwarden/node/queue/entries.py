@@ -71,7 +71,7 @@ class _File(StrictModel):
     jobs: list[Entry]
 
 
-def _load(path: Path) -> list[Entry]:
+def load(path: Path) -> list[Entry]:
     file = read_file(path, _File, FORMAT_VERSION)
     return file.jobs if file and file.boot_id == boot_id() else []
 
@@ -82,7 +82,7 @@ class Entries:
     def __init__(self, path: Path, services: Services) -> None:
         self._path, self._events = path, services.events
         known = set(services.losses.causes)
-        self.all = {entry.process: entry for entry in services.losses.read(path, _load) or ()}
+        self.all = {entry.process: entry for entry in services.losses.read(path, load) or ()}
         for kept in services.losses.causes.keys() - known:
             problem = (
                 f"{original_name(kept)} {services.losses.causes[kept]}, and is kept as {kept}; "
