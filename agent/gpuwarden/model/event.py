@@ -1,8 +1,9 @@
 """Something that the agent did or noticed."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field, TypeAdapter
+from pydantic.dataclasses import dataclass
 
 from gpuwarden.model.owner import Owner
 from gpuwarden.model.tenant import PodRef
@@ -66,26 +67,39 @@ EventKind = Literal[
 ]
 
 
-class Event(BaseModel):
+# Thousands are kept, and a model would take a dict and a set for each.
+@dataclass(frozen=True, slots=True)
+class Event:
     sequence: int
-    time: float = Field(description="Seconds since the Unix epoch")
+    time: Annotated[float, Field(description="Seconds since the Unix epoch")]
     kind: EventKind
     message: str
     tenant: str | None = None
     tenant_id: str | None = None
-    owner: Owner | None = Field(None, description="Whose tenant or queued job it is about")
+    owner: Annotated[Owner | None, Field(description="Whose tenant or queued job it is about")] = (
+        None
+    )
     pod: PodRef | None = None
     gpu: str | None = None
-    caller: str | None = Field(None, description="Who asked for the change")
+    caller: Annotated[str | None, Field(description="Who asked for the change")] = None
     pid: int | None = None
-    user: str | None = Field(None, description="The process's owner")
-    program: str | None = Field(None, description="The process's name, without its arguments")
-    terminal_told: bool | None = Field(None, description="Its terminal was shown the message")
+    user: Annotated[str | None, Field(description="The process's owner")] = None
+    program: Annotated[
+        str | None, Field(description="The process's name, without its arguments")
+    ] = None
+    terminal_told: Annotated[
+        bool | None, Field(description="Its terminal was shown the message")
+    ] = None
     process_bytes: int | None = None
     tenant_bytes: int | None = None
     limit_bytes: int | None = None
-    waited_seconds: float | None = Field(None, description="How long a job was in the queue")
+    waited_seconds: Annotated[
+        float | None, Field(description="How long a job was in the queue")
+    ] = None
 
     def is_about(self, id_or_name: str) -> bool:
         in_full = self.pod.names(self.tenant) if self.pod else ()
         return id_or_name in (self.tenant, self.tenant_id, *in_full)
+
+
+ADAPTER = TypeAdapter(Event)

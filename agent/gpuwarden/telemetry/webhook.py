@@ -7,7 +7,7 @@ from collections import Counter, deque
 from typing import get_args
 
 from gpuwarden.config.sections import WebhookSettings
-from gpuwarden.model.event import Event, EventKind
+from gpuwarden.model.event import ADAPTER, Event, EventKind
 from gpuwarden.node.events import ROUTINE
 from gpuwarden.node.problems import Problems
 from gpuwarden.telemetry.webhook_post import Poster
@@ -41,7 +41,7 @@ def document(event: Event, node: str, dropped: int) -> bytes:
         "text": f"gpuwarden on {_inert(node)}, `{event.kind}`: {said}{lost}",
         "node": node,
         "dropped": dropped,
-        "event": event.model_dump(exclude_none=True),
+        "event": ADAPTER.dump_python(event, exclude_none=True),
     }
     return json.dumps(fields).encode()
 

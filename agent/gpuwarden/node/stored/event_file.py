@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from gpuwarden.model.event import Event
+from gpuwarden.model.event import ADAPTER, Event
 from gpuwarden.node.stored.files import DamagedError, replace_durably
 
 FORMAT_VERSION = 1
@@ -39,7 +39,7 @@ def load(path: Path) -> StoredEvents:
     events = []
     for line in lines:
         with suppress(ValidationError):
-            events.append(Event.model_validate_json(line))
+            events.append(ADAPTER.validate_json(line))
     complete = lines[-1:] == [_COMPLETE]
     if complete:
         with suppress(OSError):  # Unlike a write, this works on a full disk.
@@ -59,4 +59,4 @@ def append(path: Path, events: Iterable[Event], *, complete: bool) -> None:
 
 def _lines(events: Iterable[Event]) -> Iterator[str]:
     """One at a time, or each thread that wrote them all would keep megabytes of heap."""
-    return (event.model_dump_json(exclude_none=True) + "\n" for event in events)
+    return (ADAPTER.dump_json(event, exclude_none=True).decode() + "\n" for event in events)
