@@ -5,11 +5,10 @@ import gc
 import logging
 import resource
 import socket
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import uvloop
 
@@ -273,7 +272,7 @@ async def _serve(
         telemetry_jobs = reporting.connect(
             node, feed, config, influx, simulated=simulator is not None
         )
-        await _run_until(
+        await upkeep.run_until(
             stop,
             [
                 *(upkeep.persist(what, job, problems) for what, job in jobs.items()),
@@ -288,11 +287,3 @@ async def _store_again(services: Services) -> None:
         for uuid in list(services.sharing.cards):
             if (override := services.sharing.override(uuid)).given():
                 await services.sharing.set_override(uuid, override)
-
-
-async def _run_until(stop: asyncio.Event, jobs: Iterable[Coroutine[Any, Any, object]]) -> None:
-    tasks = [asyncio.create_task(job) for job in jobs]
-    await stop.wait()
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

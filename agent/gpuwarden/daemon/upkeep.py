@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -19,6 +19,17 @@ WATCH_INTERVAL = 0.25
 REST_AFTER_FAULT = 1.0
 # Longer than any job takes to fail again for the same cause.
 STEADY_AFTER = 6.0
+CANCEL_AGAIN_AFTER = 1.0
+
+
+async def run_until(stop: asyncio.Event, jobs: Iterable[Coroutine[Any, Any, object]]) -> None:
+    """A job loses its cancellation if its clean-up fails, and that must not keep the agent up."""
+    tasks = {asyncio.create_task(job) for job in jobs}
+    await stop.wait()
+    while tasks:
+        for task in tasks:
+            task.cancel()
+        _, tasks = await asyncio.wait(tasks, timeout=CANCEL_AGAIN_AFTER)
 
 
 async def persist(what: str, job: Callable[[], Awaitable[object]], problems: Problems) -> NoReturn:

@@ -222,7 +222,8 @@ class ShimServer:
         self, connection: socket.socket, host: Host, known: asyncio.Event
     ) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(known.wait(), LIMITS_PATIENCE)
+            async with asyncio.timeout(LIMITS_PATIENCE):
+                await known.wait()
         self._receive(connection, host, may_wait=False)
 
     def _welcome(

@@ -69,4 +69,5 @@ async def keep_polling(name: str, source: Source, interval: float) -> None:
     finally:
         # What a stuck call holds goes with the process.
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(worker.submit(source.close), CLOSING_SECONDS)
+            async with asyncio.timeout(CLOSING_SECONDS):
+                await worker.submit(source.close)

@@ -41,7 +41,8 @@ class Advertiser:
             self._status = {"capacity": capacity, "allocatable": allocatable}
             self._counted.set()
             with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), INTERVAL)
+                async with asyncio.timeout(INTERVAL):
+                    await changed.wait()
 
     async def publish(self, watches: Sequence[Watch]) -> None:
         while True:

@@ -100,7 +100,8 @@ class PreloadLists:
             await self._look()
             with suppress(TimeoutError):
                 interval = BUSY_INTERVAL if self._leases else IDLE_INTERVAL
-                await asyncio.wait_for(self._leased.wait(), interval)
+                async with asyncio.timeout(interval):
+                    await self._leased.wait()
 
     async def _look(self) -> None:
         containers = self._containers()

@@ -52,7 +52,8 @@ class Watch:
                 if error.status != HTTPStatus.GONE:  # An expired watch is routine.
                     self._link.failed(str(error))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), backoff.fail(time.monotonic()))
+                async with asyncio.timeout(backoff.fail(time.monotonic())):
+                    await self._wanted.wait()
 
     async def _list(self, follower: Follower) -> str:
         waiting, self._waiting, listed = self._waiting, [], False

@@ -31,7 +31,8 @@ async def recover(node: Node) -> None:
     if services.losses.of_limits_at == -math.inf:
         return
     try:
-        found = await asyncio.wait_for(asyncio.to_thread(held_limits), SEARCH_PATIENCE)
+        async with asyncio.timeout(SEARCH_PATIENCE):
+            found = await asyncio.to_thread(held_limits)
     except TimeoutError:
         message = "running processes did not show their limits in time, so those are lost too"
         services.events.record("agent_problem", message)

@@ -44,7 +44,8 @@ class Checkpointer:
             async def take(step: Step) -> Any:
                 writer.write(f"{step}\n".encode())
                 try:
-                    line = await asyncio.wait_for(reader.readline(), patience + EXITS_WITHIN)
+                    async with asyncio.timeout(patience + EXITS_WITHIN):
+                        line = await reader.readline()
                 except OSError:
                     line = b""
                 if not line.endswith(b"\n"):

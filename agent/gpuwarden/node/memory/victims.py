@@ -51,7 +51,8 @@ async def look_up(pid: int) -> Victim:
         if found := re.search(r"^Uid:\t(\d+)", read_proc_file(pid, "status") or "", re.MULTILINE):
             user = await user_name(uid := int(found[1]))
             # In a thread, since the process's files may be on a server that hangs.
-            terminal = await asyncio.wait_for(asyncio.to_thread(_terminal_of, pid, uid), PATIENCE)
+            async with asyncio.timeout(PATIENCE):
+                terminal = await asyncio.to_thread(_terminal_of, pid, uid)
     return Victim(user, terminal)
 
 

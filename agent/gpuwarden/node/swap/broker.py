@@ -103,7 +103,8 @@ class Broker:
                 await asyncio.sleep(pace)
             else:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._stirred.wait(), pace)
+                    async with asyncio.timeout(pace):
+                        await self._stirred.wait()
             began = time.thread_time()
             self.decide()
             cost = time.thread_time() - began
