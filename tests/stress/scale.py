@@ -15,6 +15,7 @@ from contextlib import closing
 
 from cores import stolen_seconds
 from gpuwarden.sim import SimulatedGpu
+from logs import expect_no_crash
 from rig import Rig
 from sim.harness import sleep_until
 from stress.footprint import cpu_seconds, status
@@ -174,7 +175,7 @@ def measure(
     stolen = 100 * (stolen_seconds() - stolen) / (time.monotonic() - began)
     load, unused = os.getloadavg()[0], set_aside(rig) - unused
     modes = [tenant["gpus"][0]["enforcement"] for tenant in rig.tenants()]
-    assert "Traceback" not in rig.log(), rig.log()
+    expect_no_crash(rig.log())
     assert "none" not in modes or count > MANY, rig.log()
     mib = sum(status(pid, "VmHWM") for pid in pids) / 1024
     print(f"{count} tenants, {modes.count('gate')} on the gate and {modes.count('pause')} paused")

@@ -23,6 +23,7 @@ from cluster.release import CHART, VALUES, Release
 from gpuwarden.host.paths import Paths
 from gpuwarden.kubernetes.pod_store import FORMAT_VERSION
 from gpuwarden.sim import SimulatedGpu
+from logs import expect_no_crash
 
 RELEASED = "d0d6ca3"
 BUILT = CHECKOUT / "build" / RELEASED
@@ -88,7 +89,8 @@ def upgrade_under_pods(cluster: Cluster, release: Release, pods: Pods, flags: li
     for pod in (gated, paused):
         (status,) = pod.status()["containerStatuses"]
         assert (list(status["state"]), status["restartCount"]) == (["running"], 0)
-    assert not release.events("memory_kill") and "Traceback" not in release.log(), release.log()
+    assert not release.events("memory_kill"), release.log()
+    expect_no_crash(release.log())
 
 
 def rounded(percents: list[float]) -> list[float]:

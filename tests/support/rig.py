@@ -23,6 +23,7 @@ from gpuwarden.host.paths import Paths
 from gpuwarden.host.procfs import Process, find_process
 from gpuwarden.node.stored import store
 from gpuwarden.sim import SimulatedGpu, Simulator
+from logs import expect_no_crash
 from loopback import reserve_port
 from needs import missing
 from proc_lists import children_of
@@ -117,7 +118,7 @@ class Rig(Queries):
     def __exit__(self, *_) -> None:
         log = self.log()
         self.close()
-        assert not any(sign in log for sign in ("Traceback", "Sanitizer", "runtime error")), log
+        expect_no_crash(log)
 
     def start_agent(
         self, *flags: str, config: str = "", gpus=None, afresh=False, through=(), stderr=None

@@ -9,6 +9,7 @@ from cluster.machine import Machine
 from cluster.pods import Pods
 from cluster.release import Release
 from gpuwarden.sim import SimulatedGpu
+from logs import expect_no_crash
 
 pytest.register_assert_rewrite(
     *(f"integration.cluster.{file.stem}" for file in Path(__file__).parent.glob("cases_*.py"))
@@ -31,7 +32,7 @@ def release(cluster, tmp_path_factory):
     cluster.load(build_agent_image(tmp_path_factory.mktemp("images")))
     release = Release(cluster)
     yield release
-    assert "Traceback" not in release.log(), release.log()
+    expect_no_crash(release.log())
 
 
 @pytest.fixture

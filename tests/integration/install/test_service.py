@@ -16,6 +16,7 @@ from checkout import CHECKOUT
 from gpuwarden.host.procfs import find_process
 from gpuwarden.install import layout
 from install.booted import NOT_ROOT, PATHS, SHIM
+from logs import expect_no_crash
 from rig import GPUWARDEN
 from server_pages import ONE_SERVER, OPERATING, commands, config, substituted
 from settling import measure, settles
@@ -37,7 +38,7 @@ def service(booted):
     booted.drop_in("holdable", HOLDABLE)
     booted.cli("install", "--simulate")
     yield booted
-    assert "Traceback" not in booted.journal(), booted.journal()
+    expect_no_crash(booted.journal())
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ import pytest
 
 from gpuwarden.errors import UserError
 from gpuwarden.sim import SimulatedGpu
+from logs import expect_no_crash
 from programs import MIB, allocator, busy, open_gpu
 from rig import Rig, is_stopped
 from waiting import eventually, stays
@@ -23,7 +24,7 @@ def shared():
     try:
         rig.start_agent(gpus=[SimulatedGpu(memory_mib=40_000)])
         yield rig
-        assert "Traceback" not in rig.log(), rig.log()
+        expect_no_crash(rig.log())
     finally:
         rig.close()
 

@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from logs import expect_no_crash
 from runtimes.bed import Bed
 from runtimes.engines import ENGINES
 from runtimes.images import build_images
@@ -22,7 +23,7 @@ def shared_bed(runtime, images):
         bed = Bed(sandbox, ENGINES[runtime](sandbox), images)
         bed.start()
         yield bed
-        assert "Traceback" not in sandbox.log("agent"), sandbox.log("agent")
+        expect_no_crash(sandbox.log("agent"))
 
 
 @pytest.fixture(scope="module", params=ENGINES)

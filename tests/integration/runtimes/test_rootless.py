@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from logs import expect_no_crash
 from runtimes.bed import BEYOND_CAP, Bed, cores, memory
 from runtimes.engines import RootlessPodman
 from runtimes.images import reference
@@ -17,7 +18,7 @@ def shared_bed(images):
         bed = Bed(sandbox, RootlessPodman(sandbox), images)
         bed.start()
         yield bed
-        assert "Traceback" not in sandbox.log("agent"), sandbox.log("agent")
+        expect_no_crash(sandbox.log("agent"))
 
 
 def test_its_labels_and_variables_are_read_and_it_gets_the_shim(bed):
