@@ -5,7 +5,14 @@ from collections.abc import Mapping, Set
 from gpuwarden.control.state import State, is_at_work, is_recent, mode_of
 from gpuwarden.control.trust import MARGIN
 from gpuwarden.control.turns import rest_after, room_for
-from gpuwarden.control.usage import LAG_SECONDS, Basis, DeviceMeans, basis_of
+from gpuwarden.control.usage import (
+    LAG_SECONDS,
+    Basis,
+    CreditScale,
+    DeviceMeans,
+    basis_of,
+    leaves_remainder,
+)
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters, Sample
 
@@ -23,6 +30,7 @@ class Division:
     means: DeviceMeans
     slicing: float = 1.0
     delivered: float = 1.0  # the part of their targets that a full card gives its tenants
+    credit_scale: CreditScale = CreditScale()
 
 
 def divide(
@@ -51,8 +59,11 @@ def divide(
         goes_on = busy - sum(each.charged for each in gates.values()) > MARGIN
         return Division(basis, active, credited, means, means.slicing([1.0]) if goes_on else 1.0)
     charges = {name: tenants[name].gate.charge_for(gates[name]) for name in seen}
-    rest = dict.fromkeys(unseen, busy - sum(charges.values()))
-    usage = {**(rest if basis is Basis.REMAINDER else credited), **charges}
+    left = busy - sum(charges.values())
+    is_left = counted and leaves_remainder(allowed, means)
+    scale = state.credit_scale.updated(left if is_left else ungated, ungated, seconds)
+    scaled = {name: part * scale.factor for name, part in credited.items()}
+    usage = (dict.fromkeys(unseen, left) if basis is Basis.REMAINDER else scaled) | charges
     room = room_for(
         (tenants[name], mode_of(tenants[name], sample.tenants[name], sample.now))
         for name in active - {STRANGER}
@@ -60,7 +71,7 @@ def divide(
     slicing = means.slicing(_spills(state, sample, unseen, means, room))
     # Targets leave room to grow, so they can add up to more than the card.
     delivered = means.busy / max(min(allowed, 1.0), means.busy) if means.is_full else 1.0
-    return Division(basis, active, usage, means, slicing, delivered)
+    return Division(basis, active, usage, means, slicing, delivered, scale)
 
 
 def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[str]:

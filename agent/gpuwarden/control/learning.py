@@ -2,7 +2,7 @@
 
 from gpuwarden.control import mps
 from gpuwarden.control.division import STRANGER, Division, divide
-from gpuwarden.control.loops import NOISY_WEIGHT, GateLoop, PauseLoop
+from gpuwarden.control.loops import GateLoop, PauseLoop
 from gpuwarden.control.pid import clamp
 from gpuwarden.control.state import (
     LATELY,
@@ -14,7 +14,7 @@ from gpuwarden.control.state import (
 )
 from gpuwarden.control.trust import TOLERATED_EXCESS
 from gpuwarden.control.tuning import Gains, Tuning
-from gpuwarden.control.usage import LAG_SECONDS, SMOOTHING_SECONDS, Basis, smoothed
+from gpuwarden.control.usage import LAG_SECONDS, NOISY_WEIGHT, SMOOTHING_SECONDS, Basis, smoothed
 from gpuwarden.model.entitlement import Group
 from gpuwarden.model.plan import Mode, Spent
 from gpuwarden.model.record import record, replace
@@ -79,7 +79,7 @@ def learn(
     if state.people:
         tenants |= _note_group_shortfalls(tenants, sample, division, loop_seconds)
     state = replace(state, tenants=tenants, device_means=division.means, basis=division.basis)
-    return replace(state, sampled_at=now), spent
+    return replace(state, credit_scale=division.credit_scale, sampled_at=now), spent
 
 
 def _note_group_shortfalls(

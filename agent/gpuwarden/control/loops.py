@@ -8,6 +8,7 @@ from gpuwarden.control.tuning import Gains
 from gpuwarden.control.usage import (
     COUNTERS_TOLERANCE,
     LAG_SECONDS,
+    NOISY_WEIGHT,
     SMOOTHING_SECONDS,
     smoothed,
     sparse_blame,
@@ -21,8 +22,6 @@ DENSE_ERROR, SPARSE_ERROR = 2.5, 10.0
 # A tenant that is still busy after this long without a turn is waiting for something that we have
 # stopped, such as another rank. Debt would all but freeze it, so it is spared for a while.
 OUTLASTS_AFTER, REPRIEVE_SECONDS = 3.0, 300.0
-# One-pid-a-sample readings are so noisy that they may only nudge.
-NOISY_WEIGHT = 0.15
 # With one sample each 0.2 s, a busy tenant is credited about once in 0.2 / share seconds.
 NOISY_SILENCE = 0.6
 

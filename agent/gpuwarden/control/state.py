@@ -9,7 +9,7 @@ from gpuwarden.control.pid import clamp
 from gpuwarden.control.sampler_phase import SAMPLER_PERIOD
 from gpuwarden.control.shortfall import Shortfall
 from gpuwarden.control.trust import Trust
-from gpuwarden.control.usage import Basis, DeviceMeans
+from gpuwarden.control.usage import Basis, CreditScale, DeviceMeans
 from gpuwarden.model.entitlement import Entitlement, Group
 from gpuwarden.model.plan import Mode
 from gpuwarden.model.record import record
@@ -47,6 +47,7 @@ class TenantState:
 class State:
     tenants: Mapping[str, TenantState] = field(default_factory=dict)
     device_means: DeviceMeans = DeviceMeans()
+    credit_scale: CreditScale = CreditScale()
     sampled_at: float | None = None
     stranger_at: float = NEVER
     is_scheduled: bool = False

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Mapping, Set
 from enum import Enum, auto
 
+from gpuwarden.control.pid import clamp
 from gpuwarden.model.record import record
 from gpuwarden.model.sample import Counters
 
@@ -18,6 +19,8 @@ SMOOTHING_SECONDS = 1.0  # five samples
 COUNTERS_TOLERANCE = 0.1
 # How far NVML can trail the counters: a sample covers the period before it, and is read late.
 LAG_SECONDS = 0.4
+# One-pid-a-sample readings are so noisy that they may only nudge.
+NOISY_WEIGHT = 0.15
 NEGLIGIBLE = 1e-3  # a tenth of NVML's resolution
 
 
@@ -100,6 +103,37 @@ class DeviceMeans:
         return counters.dense * dense_factor + counters.sparse * sparse_factor
 
 
+@record
+class CreditScale:
+    """Brings NVML's credits for all unseen work down to what the gates' counters leave.
+
+    It names whoever ran last, and paused tenants' turns can crowd a gate out of its samples.
+    """
+
+    left: float = 0.0
+    credited: float = 0.0
+
+    def updated(self, left: float, credited: float, seconds: float) -> "CreditScale":
+        horizon = SMOOTHING_SECONDS / NOISY_WEIGHT
+        return CreditScale(
+            smoothed(self.left, left, seconds, horizon),
+            smoothed(self.credited, credited, seconds, horizon),
+        )
+
+    @property
+    def factor(self) -> float:
+        """Never above 1, or work that a gate is not charged for would cost its neighbours."""
+        return clamp(self.left / self.credited, 0.5, 1.0) if self.credited > NEGLIGIBLE else 1.0
+
+
+def leaves_remainder(allowed: float, device_means: DeviceMeans) -> bool:
+    """Whether what the gates' counters leave is a measure of the unseen work."""
+    # An error in sparse time would be put down to that work.
+    is_exact = device_means.sparse < COUNTERS_TOLERANCE / 2
+    # On a full card it could take any amount of the gates' time, and only credits would show it.
+    return is_exact and allowed < 1 - COUNTERS_TOLERANCE and not device_means.is_full
+
+
 def basis_of(
     active: Set[str], unseen: Set[str], allowed: float, device_means: DeviceMeans
 ) -> Basis:
@@ -108,8 +142,5 @@ def basis_of(
         return Basis.ALONE
     if not unseen:
         return Basis.COUNTERS if device_means.explained_by_counters() else Basis.CREDITS
-    # An error in sparse time would be put down to the one that is unseen.
-    is_exact = len(unseen) == 1 and device_means.sparse < COUNTERS_TOLERANCE / 2
-    # On a full card it could take any amount of the gates' time, and only credits would show it.
-    has_room = allowed < 1 - COUNTERS_TOLERANCE and not device_means.is_full
-    return Basis.REMAINDER if is_exact and has_room else Basis.CREDITS
+    is_exact = len(unseen) == 1 and leaves_remainder(allowed, device_means)
+    return Basis.REMAINDER if is_exact else Basis.CREDITS

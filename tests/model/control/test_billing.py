@@ -1,5 +1,8 @@
 """What each tenant is said to have spent adds up to what it did."""
 
+from itertools import cycle, islice
+from statistics import fmean
+
 import pytest
 
 from control.model_card import TICK, Card, backlogged, duty_of, gated, shimless
@@ -26,3 +29,19 @@ def test_a_paused_run_that_fits_beside_a_gate_is_not_taken_to_slice_its_batches(
         card.tick({1 + tick % 2: rate + other}, a=backlogged(rate))
     billed = [card.plan.spent[name].on_gpu / TICK for name in "ab"]
     assert [rate, other, *billed] == pytest.approx([0.3] * 4, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("named", "counted"),
+    [((1, 2, 3, 2, 3, 1, 3, 2, 3, 2), 1.0), ((1, 2, 3, 1, 3, 2), 0.6)],
+    ids=["seldom-named", "undercounted"],
+)
+def test_paused_tenants_do_not_pay_for_a_gates_work(named, counted):
+    share = Entitlement(0.2)
+    card = Card(a=gated("a", share), b=shimless("b", share), c=shimless("c", share))
+    got = []
+    for pid in islice(cycle(named), 600):
+        got.append(sum(duty_of(card.plan.decisions[name]) for name in "bc"))
+        busy = min(0.2 + got[-1], 0.7)  # At first neither is paused.
+        card.tick({pid: busy}, a=backlogged(0.2 * counted))
+    assert fmean(got[300:]) == pytest.approx(0.4, abs=0.01)
