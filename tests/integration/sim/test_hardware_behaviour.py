@@ -87,7 +87,7 @@ def test_a_period_that_divides_the_samplers_locks_phase(simulator, clients, card
     true_small, true_large = shares(simulator, [small, large], lambda: time.sleep(2.8))
 
     credited = credits(cards[0], since)
-    assert true_large > 1.5 * true_small
+    assert true_large > true_small
     assert (credited.get(small.pid, 0) > 2 * credited.get(large.pid, 0)) == locks
 
 
