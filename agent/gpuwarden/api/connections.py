@@ -94,12 +94,15 @@ class Connection(web.RequestHandler):
         if self._wire and not self._lost.is_set():
             self._wire.abort()
         self._lost.set()
-        if self._life:
+        # Only a handshake can hang. If cancelled otherwise, uvloop serves on a closed transport.
+        if self._life and self.is_tls:
             self._life.cancel()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._wire = self.transport
+        if self._wire and self._lost.is_set():
+            self._wire.abort()
 
     def data_received(self, data: bytes) -> None:
         self.is_owed_an_answer |= bool(data)

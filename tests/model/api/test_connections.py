@@ -111,3 +111,32 @@ def test_an_ended_connection_is_freed_without_the_collector(
         await runner.cleanup()
 
     uvloop.run(exchange())  # The agent's loop, since which cycles form depends on it.
+
+
+@pytest.mark.parametrize("turns", range(6))
+def test_a_connection_that_is_dropped_as_it_opens_ends_quietly(turns, caplog):
+    async def answer(_request):
+        return web.Response()
+
+    async def exchange():
+        async def drop_later():
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            connection.drop()
+
+        app = web.Application(middlewares=[follow_requests])
+        app.router.add_get("/", answer)
+        runner, ended = web.AppRunner(app, shutdown_timeout=0.1), asyncio.Event()
+        await runner.setup()
+        with socket.create_server(("127.0.0.1", 0)) as bound:
+            ours, theirs = socket.create_connection(bound.getsockname()), bound.accept()[0]
+        with ours:
+            ours.sendall(REQUEST)
+            dropping = asyncio.create_task(drop_later())  # First, so it leads in each turn.
+            connection = Connection(runner.server, theirs, None, on_end=lambda _: ended.set())
+            await asyncio.gather(dropping, ended.wait())
+            await asyncio.sleep(0.02)
+        await runner.cleanup()
+
+    uvloop.run(exchange())
+    assert not caplog.records
