@@ -110,8 +110,9 @@ class CreditScale:
     It names whoever ran last, and paused tenants' turns can crowd a gate out of its samples.
     """
 
-    left: float = 0.0
-    credited: float = 0.0
+    # It starts afresh with each new mix of tenants, and one sample must not settle it.
+    left: float = COUNTERS_TOLERANCE
+    credited: float = COUNTERS_TOLERANCE
 
     def updated(self, left: float, credited: float, seconds: float) -> "CreditScale":
         horizon = SMOOTHING_SECONDS / NOISY_WEIGHT
