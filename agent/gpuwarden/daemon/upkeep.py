@@ -19,7 +19,7 @@ WATCH_INTERVAL = 0.25
 REST_AFTER_FAULT = 1.0
 # Longer than any job takes to fail again for the same cause.
 STEADY_AFTER = 6.0
-CANCEL_AGAIN_AFTER = 1.0
+CANCEL_AGAIN_AFTER = 3.0  # longer than any clean-up takes
 
 
 async def run_until(stop: asyncio.Event, jobs: Iterable[Coroutine[Any, Any, object]]) -> None:
