@@ -30,9 +30,9 @@ def cluster(tmp_path_factory):
 @pytest.fixture(scope="module")
 def release(cluster, tmp_path_factory):
     cluster.load(build_agent_image(tmp_path_factory.mktemp("images")))
-    release = Release(cluster)
-    yield release
-    expect_no_crash(release.log())
+    with closing(Release(cluster)) as release:
+        yield release
+        expect_no_crash(release.log())
 
 
 @pytest.fixture

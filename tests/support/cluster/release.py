@@ -1,8 +1,9 @@
 """The chart, installed: the agent is a pod of its DaemonSet, under its service account."""
 
 import json
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from checkout import CHECKOUT
@@ -32,7 +33,7 @@ class Release(Queries):
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._settings: dict | None = None
-        self._logs: dict[str, str] = {}
+        self._logs: dict[Path, int] = {}  # descriptors
         self.client = Client(cluster.machine.path(Paths().api_socket))
 
     def configure(self, **settings) -> None:
@@ -72,10 +73,16 @@ class Release(Queries):
         return next(iter(self._cluster.api.get(path)["items"]), {})
 
     def log(self) -> str:
-        """Of every agent so far."""
+        """Of every agent so far. Each file is kept open, to read how its agent stopped."""
         for file in self._cluster.machine.path("/var/log/pods").glob(f"{NAMESPACE}_*/agent/*.log"):
-            self._logs[str(file)] = file.read_text()
-        return "".join(self._logs.values())
+            if file not in self._logs:
+                with suppress(FileNotFoundError):
+                    self._logs[file] = os.open(file, os.O_RDONLY)
+        return "".join(os.pread(d, os.fstat(d).st_size, 0).decode() for d in self._logs.values())
+
+    def close(self) -> None:
+        while self._logs:
+            os.close(self._logs.popitem()[1])
 
     def metrics(self) -> str:
         url = f"http://{self.pod()['status']['podIP']}:9394/metrics"
