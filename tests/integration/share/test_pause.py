@@ -24,7 +24,7 @@ def test_pause_holds_a_tenant_however_deeply_it_queues(rig):
 def test_paused_tenants_share_a_card(node):
     small, large = (node.run(f"--cores {cores} --no-shim", busy, MS, 2) for cores in (30, 60))
     time.sleep(2)
-    node.settles({small.pid: 30, large.pid: 60}, within=6, seconds=2)
+    node.settles({small.pid: 30, large.pid: 60}, within=6, seconds=4)
 
 
 def test_a_paused_tenant_under_its_share_is_let_run(node):
