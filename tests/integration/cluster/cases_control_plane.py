@@ -67,8 +67,9 @@ def test_restarts_lose_no_limit_and_stop_no_pod(cluster, release, pods):
     finally:
         cluster.serve("kube-apiserver")
         cluster.await_api()
-    cluster.kill("kube-scheduler")  # It may have backed off for a minute.
-    cluster.serve("kube-scheduler")
+    for name in ("kube-scheduler", "kube-controller-manager"):  # Each may back off for a minute.
+        cluster.kill(name)
+        cluster.serve(name)
 
     # The watch and the plugin are back too, and what is booked has not been forgotten.
     gated.annotate({"gpuwarden.io/cores": "15"})
