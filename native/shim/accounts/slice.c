@@ -27,9 +27,15 @@ static bool is_brokered(struct card *card) {
   return card->pages && card->pages->limits->gpus[card->gpu].room && readings_go_on(card);
 }
 
+/* What it has given up is for a neighbour, though its own room falls only once NVML shows that. */
+static bool is_leaving(const struct card *card) {
+  const struct pages *pages = card->pages;
+  return card->swapped && pages->slot >= 0 && pages->limits->orders[card->gpu][pages->slot].least;
+}
+
 static bool has_room(const struct card *card, const struct estimate *estimate, int64_t more) {
   int64_t room = card->pages->limits->gpus[card->gpu].room;
-  return !room || estimate->resident + more <= room;
+  return !room || (estimate->resident + more <= room && !is_leaving(card));
 }
 
 static struct estimate own_estimate(const struct card *card, enum evidence evidence) {

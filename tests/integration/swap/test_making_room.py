@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 from memory.remote import REFUSED
 from memory.swapping import BIG, CONTEXT_MIB, ROOM_MIB, end
@@ -67,6 +68,33 @@ def test_a_stopped_tenant_delays_a_neighbour_for_a_bounded_time_and_loses_nothin
     assert use["swap"]["unmovable_bytes"] == use["swap"]["resident_bytes"] == WHOLE << 20
     os.kill(tenant.pid, signal.SIGCONT)
     assert tenant("data.is_intact()") is True
+
+
+def test_a_tenant_that_leaves_does_not_take_the_room_back(bed):
+    """Its own room stays as it was for as long as the agent is stopped."""
+
+    def races_in_time() -> bool:
+        bed.clear()
+        tenant, other = loaded(bed), bed.start("plain")
+        os.kill(tenant.pid, signal.SIGSTOP)
+        other.job.say("take(40)")
+        eventually(lambda: bed.rig.tenant(other.name)["waits_for"])
+        began = time.monotonic()
+        os.kill(bed.rig.agent.pid, signal.SIGSTOP)
+        try:
+            os.kill(tenant.pid, signal.SIGCONT)
+            eventually(lambda: bed.resident(tenant) < WHOLE)
+            tenant.job.say("take(16)")
+            time.sleep(0.2)
+            resident = bed.resident(tenant)
+        finally:
+            os.kill(bed.rig.agent.pid, signal.SIGCONT)
+        if time.monotonic() - began > 1:  # The shim may have taken the agent to be away.
+            return False
+        assert (resident, other.job.line()) == (WHOLE - 16, "True")
+        return True
+
+    eventually(races_in_time, 30)
 
 
 def test_a_tenant_whose_kernel_waits_for_its_next_launch_goes_on(bed):
