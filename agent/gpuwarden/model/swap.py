@@ -94,6 +94,7 @@ class Order:
     moved_at: float  # when it last made headway
     touched: int = 0  # the host pages that its pools are known to have paid for
     headway: int = 0
+    room: int = 0  # its tenant's, until the order was written
 
     @property
     def size(self) -> int:

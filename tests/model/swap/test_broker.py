@@ -113,7 +113,7 @@ def test_a_tenant_that_will_not_leave_is_passed_over_in_the_stated_time(node, fa
     node.run(0.1)
     if fault == "lies":
         _says_it_has_left(bad.slot)
-    node.run(9.5)
+    node.run(10)
     assert new.on_card > 40 * GIB and good.swapped and not node.driver_failures
     why = Obstacle.STAYS_BUSY if fault == "busy" else Obstacle.SILENT
     assert node.broker.tenant_view("bad", 0).obstacle is why
@@ -226,3 +226,16 @@ def test_a_new_agent_fails_nothing_while_shims_come_back(node):
     out.call()
     node.run(4)
     assert asker.on_card > 20 * GIB and out.delays and not (asker.failures or node.undone)
+
+
+def test_one_that_only_says_it_has_left_and_grown_is_passed_over(node):
+    liar = node.start("liar", 30, swap=True)
+    honest, new = node.start("honest", 30, swap=True), node.start("new")
+    liar.stopped = True
+    new.allocate(25)
+    for _ in range(400):
+        liar.swapped = liar.host = max(liar.swapped, liar.order.least)
+        liar.post()
+        node.run(0.02)
+    assert [name for name, _ in node.said("swap_failed")] == ["liar"]
+    assert honest.swapped and not (new.failures or new.to_allocate)

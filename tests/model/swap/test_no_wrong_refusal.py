@@ -2,7 +2,7 @@
 
 import pytest
 
-from memory.model_swap import CARD, CONTEXT, GIB, MIB, ModelNode
+from memory.model_swap import CARD, CONTEXT, GIB, MIB, TICK, ModelNode
 
 
 @pytest.fixture
@@ -103,3 +103,19 @@ def test_a_tenant_with_swap_that_is_on_no_card_costs_no_card_its_margin(node):
     node.start("idle", swap=True, settle=0).to_allocate.clear()
     plain = node.start("plain", (CARD - CONTEXT) / GIB)
     assert (plain.failures, plain.on_card) == (0, CARD)
+
+
+@pytest.mark.parametrize("from_sibling", [False, True], ids=["spare room", "its sibling's room"])
+def test_the_neighbour_allocates_just_before_it_sees_its_order(node, from_sibling):
+    old = node.start("old", 30, swap=True)
+    sibling = node.start("old", 20 if from_sibling else 0, swap=True)
+    new = node.start("new")
+    old.stopped = True
+    new.allocate(33 if from_sibling else 53)
+    while not old.order.least:
+        node.run(TICK)
+    gain = (18 if from_sibling else 5) * GIB
+    sibling.movable -= gain * from_sibling
+    old.movable, old.stopped = old.movable + gain, False
+    node.run(8)
+    assert not (new.to_allocate or new.failures or node.said("swap_failed"))

@@ -36,6 +36,15 @@ def _part(scene: Scene, key: PartKey) -> Part | None:
     return claim.parts.get(key[2]) if claim else None
 
 
+def _with_growth(scene: Scene, key: PartKey, order: Order) -> Order:
+    """It may allocate before it sees its order. That is believed as far as it had room."""
+    claim = scene.parties[key[0]].claims[key[1]]
+    part = claim.parts[key[2]]
+    siblings = sum(each.claimed for each in claim.parts.values()) - part.claimed
+    peak = min(part.claimed + part.swapped - order.swapped_before, order.room - siblings)
+    return replace(order, resident_before=peak) if peak > order.resident_before else order
+
+
 def follow(state: State, scene: Scene) -> Followed:
     now = scene.now
     stuck = {key: why for key, why in state.stuck.items() if now < why[1]}
@@ -44,6 +53,7 @@ def follow(state: State, scene: Scene) -> Followed:
         # With no readings an order is void, and could not be seen to be met.
         if (part := _part(scene, key)) is None or key[1] in scene.unread:
             continue
+        order = _with_growth(scene, key, order)
         moved = clamp(part.swapped - order.swapped_before, 0, order.size)
         halfway = order.down_to + order.size // 2
         has_left = part.shown <= min(halfway, part.claimed + SLOP)

@@ -230,8 +230,9 @@ class Queue:
 
     def _order(self, key: PartKey, size: int) -> None:
         part, now, account = self._books.part(key), self._now, self._accounts[key[0]]
+        swapped, room = part.swapped, self.held[key[:2]]
         order = self.orders.get(key) or Order(
-            part.swapped, part.swapped, now, part.swapped, resident_of(part), now, part.host
+            swapped, swapped, now, swapped, resident_of(part), now, part.host, room=room
         )
         least = order.least + size
         self.orders[key] = replace(order, least=least, most=max(order.most, least))
