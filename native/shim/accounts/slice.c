@@ -257,6 +257,7 @@ bool slice_is_roomy(const struct card *card) {
   int64_t room = limits ? limits->room : 0;
   if (!room && (!limits || !estimate_cap(limits))) return true;
   if (pages->slot < 0 || !is_read(pages, gpu)) return false;
+  if (pages->limits->orders[gpu][pages->slot].least) return false; /* See is_leaving. */
   struct estimate estimate = estimate_of(pages, gpu, NULL, UNASKED);
   return estimate.slice.left > NEAR_THE_CAP && (!room || room - estimate.resident > SOME_ROOM);
 }

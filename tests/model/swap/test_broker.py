@@ -228,10 +228,12 @@ def test_a_new_agent_fails_nothing_while_shims_come_back(node):
     assert asker.on_card > 20 * GIB and out.delays and not (asker.failures or node.undone)
 
 
-def test_one_that_only_says_it_has_left_and_grown_is_passed_over(node):
-    liar = node.start("liar", 30, swap=True)
+@pytest.mark.parametrize("hidden", [0, 10])
+def test_one_that_only_says_it_has_left_and_grown_is_passed_over(node, hidden):
+    liar, sibling = node.start("liar", 30 - hidden, swap=True), node.start("liar", hidden)
     honest, new = node.start("honest", 30, swap=True), node.start("new")
-    liar.stopped = True
+    liar.stopped = sibling.stopped = True
+    sibling.slot.settled = sibling.slot.swap.movable = 0
     new.allocate(25)
     for _ in range(400):
         liar.swapped = liar.host = max(liar.swapped, liar.order.least)

@@ -119,3 +119,17 @@ def test_the_neighbour_allocates_just_before_it_sees_its_order(node, from_siblin
     old.movable, old.stopped = old.movable + gain, False
     node.run(8)
     assert not (new.to_allocate or new.failures or node.said("swap_failed"))
+
+
+def test_the_neighbour_grows_without_asking_as_it_is_told_to_leave(node):
+    """As it does when it loads a module."""
+    old, new = node.start("old", 60, swap=True), node.start("new")
+    old.stopped = True
+    new.allocate(19)
+    node.run(0.3)
+    old.fixed += 12 * GIB
+    old.post()
+    node.run(0.3)
+    old.stopped = False
+    node.run(10)
+    assert not (new.to_allocate or new.failures or node.said("swap_failed"))

@@ -37,11 +37,12 @@ def _part(scene: Scene, key: PartKey) -> Part | None:
 
 
 def _with_growth(scene: Scene, key: PartKey, order: Order) -> Order:
-    """It may allocate before it sees its order. That is believed as far as it had room."""
+    """It may allocate before it sees its order. Its word for that counts as far as it had room."""
     claim = scene.parties[key[0]].claims[key[1]]
     part = claim.parts[key[2]]
-    siblings = sum(each.claimed for each in claim.parts.values()) - part.claimed
-    peak = min(part.claimed + part.swapped - order.swapped_before, order.room - siblings)
+    others = (each for slot, each in claim.parts.items() if slot != key[2])
+    room = order.room - claim.unslotted - sum(max(each.claimed, each.shown) for each in others)
+    peak = max(min(part.claimed + part.swapped - order.swapped_before, room), part.shown)
     return replace(order, resident_before=peak) if peak > order.resident_before else order
 
 

@@ -232,7 +232,7 @@ class Queue:
         part, now, account = self._books.part(key), self._now, self._accounts[key[0]]
         swapped, room = part.swapped, self.held[key[:2]]
         order = self.orders.get(key) or Order(
-            swapped, swapped, now, swapped, resident_of(part), now, part.host, room=room
+            swapped, swapped, now, swapped, min(resident_of(part), room), now, part.host, room=room
         )
         least = order.least + size
         self.orders[key] = replace(order, least=least, most=max(order.most, least))
