@@ -40,7 +40,7 @@ def smi_names() -> list[str]:
 
 def listed() -> dict[int, int]:
     """MiB by pid, which every form of the list must agree on while it stands still."""
-    while (forms := _forms())[0] != _forms()[0]:
+    while (forms := _forms()) != _forms():
         pass
     assert forms == forms[:1] * 5, forms
     return forms[0]
