@@ -47,6 +47,10 @@ class Part:
     pools: tuple[str, ...] = ()  # the cgroups that would pay for its host pages
 
 
+def resident_of(part: Part) -> int:
+    return max(part.claimed, part.shown)
+
+
 @record
 class Claim:
     """One tenant on one GPU."""

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 
 from gpuwarden.control.swap.orders import Followed
 from gpuwarden.control.swap.state import EVERY_SLOT, PROVEN_WITHIN, SLOP, State
-from gpuwarden.model.swap import HOST, SWAP_SPACE, Claim, Order, Part, PartKey, Scene, Seat
+from gpuwarden.model.swap import (
+    HOST,
+    SWAP_SPACE,
+    Claim,
+    Order,
+    Part,
+    PartKey,
+    Scene,
+    Seat,
+    resident_of,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +54,6 @@ class Holding:
     def surplus(self) -> int:
         """Above its request by its shims' count, since NVML may still show what has just left."""
         return max(self.above_request - max(self.unclaimed - self.claim.unslotted, 0), 0)
-
-
-def resident_of(part: Part) -> int:
-    return max(part.claimed, part.shown)
 
 
 def holding_of(seat: Seat, state: State, scene: Scene, followed: Followed) -> Holding:

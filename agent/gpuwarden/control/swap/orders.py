@@ -15,7 +15,7 @@ from gpuwarden.control.swap.state import (
     State,
 )
 from gpuwarden.model.record import replace
-from gpuwarden.model.swap import Obstacle, Order, Part, PartKey, Scene
+from gpuwarden.model.swap import Obstacle, Order, Part, PartKey, Scene, resident_of
 
 # A slower failure is held against the tenant, or each of its processes could take as long.
 PROMPTLY = 1.0
@@ -41,7 +41,7 @@ def _with_growth(scene: Scene, key: PartKey, order: Order) -> Order:
     claim = scene.parties[key[0]].claims[key[1]]
     part = claim.parts[key[2]]
     others = (each for slot, each in claim.parts.items() if slot != key[2])
-    room = order.room - claim.unslotted - sum(max(each.claimed, each.shown) for each in others)
+    room = order.room - claim.unslotted - sum(map(resident_of, others))
     peak = max(min(part.claimed + part.swapped - order.swapped_before, room), part.shown)
     return replace(order, resident_before=peak) if peak > order.resident_before else order
 

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 
 from gpuwarden.control.swap import accounts, turns
 from gpuwarden.control.swap.books import Books
-from gpuwarden.control.swap.holdings import Budget, on_its_way, resident_of, still_to_leave
+from gpuwarden.control.swap.holdings import Budget, on_its_way, still_to_leave
 from gpuwarden.control.swap.state import EVERY_SLOT, GRANT_PATIENCE, Grant, State
 from gpuwarden.model.entitlement import Group
 from gpuwarden.model.record import replace
-from gpuwarden.model.swap import Obstacle, Order, PartKey, Seat, Wait
+from gpuwarden.model.swap import Obstacle, Order, PartKey, Seat, Wait, resident_of
 
 Need = Mapping[int, int]
 

@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gpuwarden.control.swap.holdings import resident_of
 from gpuwarden.control.swap.state import State
 from gpuwarden.control.swap.step import step
 from gpuwarden.enforce.pages import Pages
@@ -19,7 +18,7 @@ from gpuwarden.gpu.nvml import Reading
 from gpuwarden.host.cgroupfs import CgroupMounts
 from gpuwarden.host.procfs import Process
 from gpuwarden.model.record import replace
-from gpuwarden.model.swap import CARD_MARGIN, HOST, Party, Ruling, Scene, Wait
+from gpuwarden.model.swap import CARD_MARGIN, HOST, Party, Ruling, Scene, Wait, resident_of
 from gpuwarden.node.holders import Holder, Holders
 from gpuwarden.node.services import Services
 from gpuwarden.node.swap.pools import Pools
