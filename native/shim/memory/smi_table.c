@@ -2,14 +2,14 @@
  *
  * The table's id, the places of the three lists and the size of an entry are those that NVIDIA's
  * mock NVML (k8s-test-infra, pkg/gpu/mocknvml) found in driver 580. None of that is promised, so a
- * list is changed only if it has the very pids that the public call gives. */
+ * list is changed only if the public call gives each of its pids. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "memory.h"
 #include "view.h"
 
-enum { FIRST_KNOWN_BRANCH = 580, ENTRY_BYTES = 4128, MOST_PLACES = 1024, SPARE_ROOM = 8 };
+enum { FIRST_KNOWN_BRANCH = 580, ENTRY_BYTES = 4128, MOST_PLACES = 1024, SPARE_ROOM = 32 };
 enum { COMPUTE = 213, GRAPHICS, MPS_CLIENTS };
 
 static const unsigned char known_id[16] = {0xc4, 0xfe, 0x3e, 0x6c, 0xc9, 0x8f, 0x6c, 0x4e,
@@ -23,26 +23,43 @@ static const unsigned char known_id[16] = {0xc4, 0xfe, 0x3e, 0x6c, 0xc9, 0x8f, 0
 static const uintptr_t *_Atomic theirs;
 static _Atomic uintptr_t ours[MOST_PLACES];
 
-static bool agrees(list_function public, nvmlDevice_t device, const struct entries *entries) {
-  unsigned count = entries->count + SPARE_ROOM;
+/* Empty if the call fails. The caller frees `first`. */
+static struct entries list_publicly(list_function public, nvmlDevice_t device) {
+  unsigned count = 0;
+  if (public) public(device, &count, NULL);
+  count += SPARE_ROOM;
   nvmlProcessInfo_t *listed = public ? calloc(count, sizeof *listed) : NULL;
-  bool same = listed && !public(device, &count, listed) && count == entries->count;
-  for (unsigned index = 0; same && index < count; index++) {
-    const unsigned *pid = (unsigned *)((char *)entries->first + index * entries->size);
-    same = false;
-    for (unsigned at = 0; at < count; at++) same |= listed[at].pid == *pid;
+  if (!listed || public(device, &count, listed)) count = 0;
+  return (struct entries){listed, count, sizeof *listed, 0};
+}
+
+static unsigned pid_at(const struct entries *entries, unsigned index) {
+  return *(unsigned *)((char *)entries->first + index * entries->size);
+}
+
+static bool has(const struct entries *entries, unsigned pid) {
+  for (unsigned index = 0; index < entries->count; index++) {
+    if (pid_at(entries, index) == pid) return true;
   }
-  free(listed);
-  return same;
+  return false;
 }
 
 static nvmlReturn_t list_own(int place, list_function public, PARAMETERS) {
-  nvmlReturn_t result = ((nvmlReturn_t (*)(PARAMETERS))theirs[place])(ARGUMENTS);
+  nvmlReturn_t (*private)(PARAMETERS) = (nvmlReturn_t (*)(PARAMETERS))theirs[place];
   struct view view;
-  if (result != NVML_SUCCESS || view_driver_branch() < FIRST_KNOWN_BRANCH) return result;
-  if (!count || !out || !view_open(device, &view)) return result;
-  struct entries entries = {out, *count, ENTRY_BYTES, 0};
-  if (!agrees(public, device, &entries)) return result;
+  if (!count || !out || view_driver_branch() < FIRST_KNOWN_BRANCH || !view_open(device, &view))
+    return private(ARGUMENTS);
+  /* Processes come and go meanwhile, so a pid may be in only one of these. */
+  struct entries before = list_publicly(public, device);
+  nvmlReturn_t result = private(ARGUMENTS);
+  struct entries after = list_publicly(public, device), entries = {out, *count, ENTRY_BYTES, 0};
+  bool is_known = result == NVML_SUCCESS;
+  for (unsigned index = 0; is_known && index < entries.count; index++) {
+    is_known = has(&before, pid_at(&entries, index)) || has(&after, pid_at(&entries, index));
+  }
+  free(before.first);
+  free(after.first);
+  if (!is_known) return result;
   view_keep_own(&view, &entries);
   *count = entries.count;
   return result;

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import time
 
 import pynvml
 import pytest
@@ -34,6 +35,26 @@ def serve_in_namespace(depth: int) -> None:
         os.read(os.pipe()[0], 1)
     os.read(ready, 1)
     serve()
+
+
+def come_and_go() -> None:
+    for _ in range(20):
+        if not os.fork():
+            open_gpu()
+            time.sleep(1)
+            os._exit(0)
+        time.sleep(0.02)
+    for _ in range(20):
+        os.wait()
+
+
+def test_nvidia_smi_lists_no_neighbour_while_neighbours_come_and_go(tenant):
+    viewer, own = tenant.start(None), tenant.start()
+    eventually(lambda: viewer("smi_names()") == [f"process {own.pid}"])
+    neighbours = tenant.rig.run("", come_and_go)
+    while neighbours.process.poll() is None:
+        assert viewer("{tuple(smi_names()) for _ in range(20)}") == {(f"process {own.pid}",)}
+    assert neighbours.process.poll() == 0
 
 
 @pytest.mark.sanitized
