@@ -98,11 +98,20 @@ def test_a_comparison_visits_every_path_and_its_baseline_in_each_repeat(name):
         assert paths >= {"alone", "gate", "unmanaged", "mps", "hami-core", "vgpu-manager"}
 
 
-def test_a_model_alone_gets_as_many_requests_in_less_time():
-    jobs = {job.path: job for job in plan(example("compare-models"), {})[0]}
-    alone, shared = jobs["alone"], jobs["gate"]
-    counts = [len(arrivals(1, j.rate(j.tenants[0]), j.timing()[2:])) for j in (alone, shared)]
-    assert counts == [6, 6] and alone.seconds < shared.seconds / 10
+def requests_in(job):
+    return [len(arrivals(1, job.rate(t), job.timing()[2:])) for t in job.tenants if t.serves]
+
+
+def test_a_model_alone_gets_a_few_requests_in_little_time():
+    shared, *others = plan(example("compare-models"), {})[0]
+    alone = [job for job in others if job.path == "alone"]
+    assert [requests_in(job) for job in alone] == [[10], [6], [6], [6], [6], [6]]
+    assert alone[0].seconds < shared.seconds / 10
+
+
+@pytest.mark.parametrize("name", ["compare-latency", "compare-models"])
+def test_a_comparison_of_servers_has_enough_requests_for_a_p99(name):
+    assert sum(requests_in(plan(example(name), {})[0][0])) >= 1000
 
 
 def test_a_server_has_the_same_spans_on_every_path():

@@ -10,6 +10,7 @@ from gpuwarden.bench.experiment.spec import Experiment, Suite, Tenant
 AGENT_PATHS = ("gate", "pause", "gate-mps")
 # A load with no controller above it only has to get its clocks up.
 SHORT_WARM_UP = 0.25
+FEWEST_REQUESTS = 6  # In a brief run alone, which must still have a median.
 SEEDS_A_SERVER = 1000  # More than there can be repeats.
 
 Timing = tuple[float, float, float]  # Seconds of rest, warm-up and sample.
@@ -29,7 +30,7 @@ class Job:
         return f"{self.experiment.name}, {self.path}{who}"
 
     def timing(self) -> Timing:
-        """A server keeps all of its arrivals, which a model that is alone gets in less time."""
+        """A server gets the same arrivals on every path. A model that is alone needs fewer."""
         experiment, (first, *others) = self.experiment, self.tenants
         is_bare = self.path in ("alone", "unmanaged") and not others
         is_closed_loop = not first.serves and first.load != "command"
@@ -39,7 +40,9 @@ class Job:
         return experiment.rest_seconds, experiment.warm_up_seconds, experiment.sample_seconds
 
     def rate(self, server: Tenant) -> float:
-        return server.rate * (self.experiment.sample_seconds / self.timing()[2])
+        seconds = self.timing()[2]
+        is_brief = seconds < self.experiment.sample_seconds
+        return max(server.rate, FEWEST_REQUESTS / seconds) if is_brief else server.rate
 
     def seed(self, server: Tenant, repeat: int) -> int:
         """The same on every path. Servers that shared one would be asked at the same instants."""

@@ -9,7 +9,7 @@ from gpuwarden.text import MIB
 
 
 class Model(Server):
-    """A token passes over all the weights once, as one of a language model does."""
+    """A token reads and writes half of the weights: the traffic of a model that reads them all."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -17,16 +17,16 @@ class Model(Server):
         self._sweep = self._cuda.kernel("sweep", PTX.read_text())
         self._blocks = blocks_to_fill(self._cuda)
         mib = self._cuda.memory_info()[1] * settings["memory_percent"] // 100 // MIB
-        self._size, self._weights = mib * MIB, self._cuda.allocate(mib * MIB)
+        self._half, self._weights = mib * MIB // 2, self._cuda.allocate(mib * MIB)
         self.facts["weights_mib"] = mib
-        next(self.answer())  # Managed memory has no pages until it is touched.
+        list(self.answer())  # Managed memory has no pages until it is touched.
 
     def answer(self) -> Iterator[None]:
-        for _ in range(self.tokens):
+        for token in range(self.tokens):
             self._cuda.launch(
                 self._sweep,
-                self._weights,
-                self._size,
+                self._weights + token % 2 * self._half,
+                self._half,
                 stream=self._stream,
                 blocks=self._blocks,
                 threads=THREADS,
