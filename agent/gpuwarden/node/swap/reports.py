@@ -57,7 +57,7 @@ class Reports:
         for (name, gpu, _), obstacle in ruling.failed.items():
             message = (
                 f"did not swap out of GPU {gpu}, since {obstacle}; "
-                f"its memory counts as unmovable for {LEFT_ALONE_FOR:g} s"
+                f"its memory counts as unmovable for up to {LEFT_ALONE_FOR:g} s"
             )
             self._say("swap_failed", name, message, now, uuids[gpu])
         for name, gpu in ruling.short_pool.keys() | ruling.short_request.keys():
