@@ -177,6 +177,74 @@ class Shim:
         return self.to_allocate.pop(0)
 
 
+class CoarseShim(Shim):
+    """Each allocation is one block. It chooses blocks, and owns up, as the real mover does."""
+
+    def __init__(self, node, name, gpu):
+        super().__init__(node, name, gpu)
+        self.blocks, self._going, self._out, self._copied = [], [], [], 0
+        self.drains_for = 0.0  # the seconds that its queued work takes to end
+        self._drained = self._tried = 0.0
+
+    def free(self, size):
+        self.blocks.remove(size)
+        self.movable -= size
+        self.post()
+
+    def tick(self):
+        """A move that has begun ends, whatever becomes of the order."""
+        if self._going and not self.stopped:
+            self._copy()
+            self.post()
+        else:
+            super().tick()
+
+    def _copy(self):
+        self._copied += A_TICK
+        while self._going and self._copied >= (size := self._going[0]):
+            self._out.append(self._going.pop(0))
+            self._copied, self.leaving = self._copied - size, self.leaving - size
+            self.movable, self.swapped = self.movable - size, self.swapped + size
+        if not self._going:
+            self._answer()
+
+    def _answer(self):
+        self.obstacle = contract.TOO_COARSE * (self.swapped < self.order.least == self.least)
+        self._ask()
+
+    def _swap_out(self):
+        if self.obstacle and self.order.least == self.least:
+            return
+        self.obstacle, self._drained = 0, self._drained + TICK
+        if self.swapped or self._drained > self.drains_for:
+            self.least, self._drained, self._copied = self.order.least, 0.0, 0
+            for size in list(self.blocks):
+                gone = self.swapped + self.leaving
+                if gone < self.least and gone + size <= self.order.most:
+                    self.blocks.remove(size)
+                    self._going.append(size)
+                    self.leaving += size
+            self.host = max(self.host, self.swapped + self.leaving)
+            self._ask() if self._going else self._answer()
+
+    def _allocate(self, size):
+        """It tries again for 2 s if it has room that a neighbour's block has yet to leave."""
+        is_early = self._fits(size) and size > self.node.free(self.gpu)
+        self._tried = (self._tried + TICK) * is_early
+        return None if 0 < self._tried < 2 else super()._allocate(size)
+
+    def _run(self):
+        super()._run()
+        if not self.swapped:
+            self.blocks, self._out = self.blocks + self._out, []
+            if new := self.movable - sum(self.blocks):
+                self.blocks.append(new)
+
+    @property
+    def largest(self):
+        return max(self.blocks + self._going + self._out, default=0)
+
+
 class ModelNode(ExitStack):
     def __init__(self, cards=1, swap_space=512 * GIB, host=512 * GIB):
         super().__init__()
@@ -242,12 +310,12 @@ class ModelNode(ExitStack):
             self._pages[name] = table, pages.limits._page, contract.Counters.from_buffer(counters)
         return self._pages[name]
 
-    def start(self, name, *gibs, gpu=0, busy=False, settle=0.6, **limits):
+    def start(self, name, *gibs, gpu=0, busy=False, settle=0.6, kind=Shim, **limits):
         if name not in self.limits:
             self.limits[name] = resolve([("run", Limits(**limits))], ANY_CARD)
             self.services.registry.tenants[name] = Tenant(id=name, name=name, cgroup=None)
             self.services.registry.revision += 1
-        shim = Shim(self, name, gpu).allocate(*gibs)
+        shim = kind(self, name, gpu).allocate(*gibs)
         shim.busy = busy
         self.shims.append(shim)
         shim.connect()

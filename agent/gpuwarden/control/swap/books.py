@@ -133,12 +133,13 @@ class Books:
             key[1] == gpu for key in self.followed.standing
         )
         now, patience = self.scene.now, PROVEN_WITHIN if is_unsettled else TORN_FOR
-        has_failed = any(key[1] == gpu for key in self.followed.failed)
+        # What a failed order counted on is no dip. The rest of what is missing may still be one.
+        lost = sum(state.lowest[key] for key in self.followed.failed if key[1] == gpu)
         for name, held in self.on[gpu].items():
             reach = self.attainable[name, gpu]
             best, since = state.lately.get((name, gpu), (reach, math.inf))
-            since = min(since, now)
-            if reach >= best or has_failed or now - since > patience:
+            best, since = best - lost, min(since, now)
+            if reach >= best or now - since > patience:
                 best, since = reach, math.inf
             self.lately[name, gpu] = best, since
             if (

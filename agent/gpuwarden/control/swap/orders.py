@@ -1,5 +1,6 @@
 """Follows the orders that stand, until NVML shows them met or they have failed."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpuwarden.control.pid import clamp
@@ -18,6 +19,7 @@ from gpuwarden.model.record import replace
 from gpuwarden.model.swap import Obstacle, Order, Part, PartKey, Scene, resident_of
 
 # A slower failure is held against the tenant, or each of its processes could take as long.
+# Coarse blocks are no fault of a sibling's, so for those the tenant is only asked last.
 PROMPTLY = 1.0
 
 
@@ -36,6 +38,33 @@ def _part(scene: Scene, key: PartKey) -> Part | None:
     return claim.parts.get(key[2]) if claim else None
 
 
+def _beyond_request(scene: Scene, key: PartKey) -> int:
+    """Its tenant's, by the shims' count, since NVML may still show what has just left."""
+    party = scene.parties[key[0]]
+    claim = party.claims[key[1]]
+    held = claim.unslotted + sum(part.claimed for part in claim.parts.values())
+    return held if party.suspended else max(held - claim.request, 0)
+
+
+def _is_still_coarse(state: State, scene: Scene, key: PartKey) -> bool:
+    """Its blocks were too large only for what its tenant could spare when it was asked."""
+    if (part := _part(scene, key)) is None:
+        return False
+    # An answer that is still posted would be taken for its answer to a new order.
+    return bool(part.obstacle) or _beyond_request(scene, key) <= state.lowest[key]
+
+
+def lowest(
+    state: State, scene: Scene, followed: Followed, orders: Iterable[PartKey]
+) -> dict[PartKey, int]:
+    """`State.lowest`, for the next step."""
+    result = {key: _beyond_request(scene, key) for key in orders}
+    coarse = (key for key, (why, _) in followed.stuck.items() if why is Obstacle.TOO_COARSE)
+    for key in (*followed.standing, *coarse):
+        result[key] = min(_beyond_request(scene, key), state.lowest[key])
+    return result
+
+
 def _with_growth(scene: Scene, key: PartKey, order: Order) -> Order:
     """It may allocate before it sees its order. Its word for that counts as far as it had room."""
     claim = scene.parties[key[0]].claims[key[1]]
@@ -48,7 +77,11 @@ def _with_growth(scene: Scene, key: PartKey, order: Order) -> Order:
 
 def follow(state: State, scene: Scene) -> Followed:
     now = scene.now
-    stuck = {key: why for key, why in state.stuck.items() if now < why[1]}
+    stuck = {
+        key: (why, until)
+        for key, (why, until) in state.stuck.items()
+        if now < until and (why is not Obstacle.TOO_COARSE or _is_still_coarse(state, scene, key))
+    }
     result = Followed(state.speed, stuck)
     for key, order in state.orders.items():
         # With no readings an order is void, and could not be seen to be met.
@@ -69,7 +102,8 @@ def follow(state: State, scene: Scene) -> Followed:
                 result.speed = 2 / (1 / result.speed + 1 / speed)
         elif (part.obstacle and not did_its_best) or now > due + ORDER_PATIENCE:
             result.failed[key] = part.obstacle or Obstacle.SILENT
-            slot = key[2] if now - order.began < PROMPTLY else EVERY_SLOT
+            is_its_own = part.obstacle is Obstacle.TOO_COARSE or now - order.began < PROMPTLY
+            slot = key[2] if is_its_own else EVERY_SLOT
             stuck[key[0], key[1], slot] = result.failed[key], now + LEFT_ALONE_FOR
         elif (headway := int(moved) + bool(part.leaving)) > order.headway:
             result.standing[key] = replace(order, headway=headway, moved_at=now, touched=touched)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from gpuwarden.control.swap import accounts, turns
 from gpuwarden.control.swap.books import Books
 from gpuwarden.control.swap.holdings import Budget, on_its_way, still_to_leave
-from gpuwarden.control.swap.state import EVERY_SLOT, GRANT_PATIENCE, Grant, State
+from gpuwarden.control.swap.state import GRANT_PATIENCE, Grant, State
 from gpuwarden.model.entitlement import Group
 from gpuwarden.model.record import replace
 from gpuwarden.model.swap import Obstacle, Order, PartKey, Seat, Wait, resident_of
@@ -204,7 +204,7 @@ class Queue:
             on_card = books.on[gpu] if short > 0 else {}
             others = {o: each.claim.entitlement for o, each in on_card.items() if each.movable}
             longest_idle = sorted(others, key=lambda o: (self._last_use(o), o))
-            for other in turns.leaving_order(others, longest_idle):
+            for other in sorted(turns.leaving_order(others, longest_idle), key=self._is_coarse):
                 if not self._may_take_from(other, name, heeds_turns=heeds_turns):
                     continue
                 holding = books.on[gpu][other]
@@ -222,6 +222,10 @@ class Queue:
         order = self.orders.get(key)
         paid = min(order.most - order.least, size) if order else 0
         return paid + budget.take(self._books.part(key), size - paid, order.most if order else 0)
+
+    def _is_coarse(self, name: str) -> bool:
+        stuck = self._books.followed.stuck.items()
+        return any(key[0] == name and why is Obstacle.TOO_COARSE for key, (why, _) in stuck)
 
     def _last_use(self, name: str) -> float:
         """One that has memory out already loses least by giving more."""
@@ -255,13 +259,6 @@ class Queue:
                 more = self._take(self._budget(waker), key, self._unordered(key))
                 self.orders[key] = replace(order, most=max(order.most, order.least + more))
 
-    def _forgive_coarseness(self, name: str) -> None:
-        """Only the last block above its request could not leave. What comes back now can."""
-        stuck = self._books.followed.stuck
-        for key, (why, _) in list(stuck.items()):
-            if key[0] == name and key[2] != EVERY_SLOT and why is Obstacle.TOO_COARSE:
-                del stuck[key]
-
     def _grant(self, name: str, need: Need) -> None:
         account, holdings = self._accounts[name], self._books.of[name].values()
         for gpu, size in need.items():
@@ -272,8 +269,6 @@ class Queue:
         swapped = sum(holding.swapped for holding in holdings)
         until = self._now + GRANT_PATIENCE + 2 * swapped / self._books.followed.speed
         grant = account.grant or Grant({}, until, sum(holding.resident for holding in holdings))
-        if swapped:
-            self._forgive_coarseness(name)
         if swapped and account.left_at > account.returned_at:
             seconds = 2 * min(swapped, self._books.host[name]) / self._books.followed.speed
             account = replace(account, returned_at=self._now, returns_until=self._now + seconds)

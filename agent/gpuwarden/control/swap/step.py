@@ -1,5 +1,6 @@
 """The broker's pure function: from what tenants hold and want, their room and swap orders."""
 
+from gpuwarden.control.swap import orders
 from gpuwarden.control.swap.books import Books
 from gpuwarden.control.swap.queue import Queue
 from gpuwarden.control.swap.state import OFTEN, State
@@ -47,8 +48,17 @@ def step(state: State, scene: Scene) -> tuple[State, Ruling]:
     unproven = {
         (n, g): h.unproven for n, hs in books.of.items() for g, h in hs.items() if h.unproven
     }
-    stuck, speed = followed.stuck, followed.speed
-    after = State(accounts, room, state.room, queue.orders, stuck, unproven, speed, books.lately)
+    after = State(
+        accounts=accounts,
+        room=room,
+        room_before=state.room,
+        orders=queue.orders,
+        stuck=followed.stuck,
+        lowest=orders.lowest(state, scene, followed, queue.orders),
+        unproven=unproven,
+        speed=followed.speed,
+        lately=books.lately,
+    )
     return after, ruling
 
 
