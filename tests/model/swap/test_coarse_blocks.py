@@ -40,7 +40,11 @@ def is_served(node, new, each_tick=lambda: None):
 
 
 def be_found_coarse(node):
-    assert not is_served(node, ask_for_all_but(node, REQUEST))
+    new = ask_for_all_but(node, REQUEST)
+    node.run(0.2)
+    assert new.failures == 1
+    node.end(new)
+    node.run(0.3)
     assert node.broker.tenant_view("owner", 0).obstacle is Obstacle.TOO_COARSE
 
 
@@ -82,6 +86,11 @@ def test_what_it_allocates_just_before_it_sees_its_order_can_leave(node):
     node.run(0.1)
     assert owner.order.least
     owner.blocks, owner.movable = owner.blocks + [2 * GIB] * 3, owner.movable + 6 * GIB
+    owner.stopped = False
+    node.run(TICK)
+    assert owner.obstacle
+    owner.stopped = True  # So its answer stays posted after the order has gone.
+    node.run(0.3)
     owner.stopped = False
     assert is_served(node, new)
 
