@@ -95,6 +95,20 @@ def test_what_it_allocates_just_before_it_sees_its_order_can_leave(node):
     assert is_served(node, new)
 
 
+def test_a_block_that_swap_space_had_no_room_for_can_leave_once_it_has():
+    with ModelNode(swap_space=11 * GIB) as node:
+        node.run(2)
+        parked = node.start("parked", 10, swap=True, kind=CoarseShim)
+        node.broker.park("parked")
+        node.run(1)
+        node.start("owner", 2, 2, 2, 2, swap=True, kind=CoarseShim)
+        assert not is_served(node, ask_for_all_but(node, 8.5))
+        assert node.broker.tenant_view("owner", 0).obstacle is Obstacle.TOO_COARSE
+        node.end(parked)
+        node.run(1)
+        assert is_served(node, ask_for_all_but(node, 4.5))
+
+
 def test_a_suspension_takes_all_of_it(node):
     owner = start_owner(node, 5)
     be_found_coarse(node)

@@ -38,12 +38,17 @@ def _part(scene: Scene, key: PartKey) -> Part | None:
     return claim.parts.get(key[2]) if claim else None
 
 
-def _beyond_request(scene: Scene, key: PartKey) -> int:
-    """Its tenant's, by the shims' count, since NVML may still show what has just left."""
+def _to_spare(scene: Scene, key: PartKey) -> int:
+    """What its tenant holds beyond its request, as far as swap_space has room for it.
+
+    By the shims' count, since NVML may still show what has just left.
+    """
     party = scene.parties[key[0]]
     claim = party.claims[key[1]]
     held = claim.unslotted + sum(part.claimed for part in claim.parts.values())
-    return held if party.suspended else max(held - claim.request, 0)
+    claims = (each for other in scene.parties.values() for each in other.claims.values())
+    space = scene.swap_space - sum(part.swapped for each in claims for part in each.parts.values())
+    return max(min(held if party.suspended else held - claim.request, space), 0)
 
 
 def _is_still_coarse(state: State, scene: Scene, key: PartKey) -> bool:
@@ -51,17 +56,17 @@ def _is_still_coarse(state: State, scene: Scene, key: PartKey) -> bool:
     if (part := _part(scene, key)) is None:
         return False
     # An answer that is still posted would be taken for its answer to a new order.
-    return bool(part.obstacle) or _beyond_request(scene, key) <= state.lowest[key]
+    return bool(part.obstacle) or _to_spare(scene, key) <= state.lowest[key]
 
 
 def lowest(
     state: State, scene: Scene, followed: Followed, orders: Iterable[PartKey]
 ) -> dict[PartKey, int]:
     """`State.lowest`, for the next step."""
-    result = {key: _beyond_request(scene, key) for key in orders}
+    result = {key: _to_spare(scene, key) for key in orders}
     coarse = (key for key, (why, _) in followed.stuck.items() if why is Obstacle.TOO_COARSE)
     for key in (*followed.standing, *coarse):
-        result[key] = min(_beyond_request(scene, key), state.lowest[key])
+        result[key] = min(_to_spare(scene, key), state.lowest[key])
     return result
 
 

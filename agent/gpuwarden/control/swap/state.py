@@ -67,8 +67,8 @@ class State:
     room_before: Mapping[Seat, int] = field(default_factory=dict)
     orders: Mapping[PartKey, Order] = field(default_factory=dict)
     stuck: Mapping[PartKey, tuple[Obstacle, float]] = field(default_factory=dict)  # and until when
-    # For each that has an order or was too coarse for one, the least that its tenant has held
-    # beyond its request since that order.
+    # For each that has an order or was too coarse for one, the least that its tenant has had
+    # to spare since that order.
     lowest: Mapping[PartKey, int] = field(default_factory=dict)
     unproven: Mapping[Seat, tuple[int, float]] = field(default_factory=dict)  # and since when
     speed: float = FIRST_SPEED
