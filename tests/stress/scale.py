@@ -133,7 +133,7 @@ def cpu_percent(pids: list[int], during) -> tuple[list[float], object]:
 
 
 def set_aside(rig: Rig) -> int:
-    """Readings that the agent could not use, as when it falls behind."""
+    """Readings that the agent could not use in full, as when it falls behind."""
     return sum(sum(gpu["anomalies"].values()) for gpu in rig.gpus())
 
 
@@ -188,6 +188,8 @@ def measure(
         print(f"  the agent FELL BEHIND, and got only {sent} of {due} requests")
     if unused:
         print(f"  {unused} readings were set aside, so the agent did less than its whole job")
+    for problem in rig.problems():
+        print(f"  it says: {problem}")
     for label, rounds in (("no requests", quiet), ("with requests", driven)):
         totals = sorted(map(without_scheduler, rounds))
         _, pacer, scheduler = map(statistics.median, zip(*rounds, strict=True))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any, NoReturn
@@ -84,6 +85,7 @@ async def watch(services: Services) -> None:
         "shims": services.shim_server.trouble.current,
         "scheduler": partial(_no_scheduler, services),
         "log": log_problem,
+        "lateness": lambda: services.lateness.problem(time.monotonic()),
     }
     while True:
         try:

@@ -37,6 +37,7 @@ class NvmlError(Exception):
 @dataclass
 class Reading:
     taken_at: float
+    is_late: bool = False  # NVML answered, but the agent was slow to take that in
     processes: ProcessMemory | None = None
     window: Window | None = None
     utilization: int | None = None

@@ -3,6 +3,7 @@
 import asyncio
 import queue
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -40,7 +41,18 @@ class Worker:
         if self._ended < self._submitted:
             raise TimeoutError
         answer = self.submit(function)
-        timer = answer.get_loop().call_later(deadline, _settle, answer, None, TimeoutError())
+        loop, number, due = answer.get_loop(), self._submitted, time.monotonic() + deadline
+
+        def wait_on() -> None:
+            """What held the loop up may have held the thread too, through no fault of the call."""
+            nonlocal timer
+            timer = loop.call_later(min(time.monotonic() - due, deadline), give_up)
+
+        def give_up() -> None:
+            if self._ended < number:  # Or its answer is on the way.
+                _settle(answer, None, TimeoutError())
+
+        timer = loop.call_later(deadline, wait_on)
         try:
             return await answer
         finally:

@@ -28,7 +28,7 @@ from gpuwarden.node.memory.guard import FRESH_FOR, MemoryGuard
 from gpuwarden.node.mig_control import MigControl
 from gpuwarden.node.quiet import Quiet
 from gpuwarden.node.returning import Returning
-from gpuwarden.node.sampling import sample_of
+from gpuwarden.node.sampling import Counted, count_gates, sample_of
 from gpuwarden.node.services import Services
 from gpuwarden.node.swap.broker import Broker
 from gpuwarden.node.totals import CardTotals
@@ -98,7 +98,7 @@ class Card:
                 await self._guarded(self._read_memory_early)
 
     async def tick(self) -> None:
-        slots = self.memory_accounts.begin()
+        slots, counted = self.memory_accounts.begin(), count_gates(self._services, self.index)
         self.reading = reading = await self._reader.read_all()
         if self.identity is None:
             self._reader.report_health(reading.problems)
@@ -110,7 +110,7 @@ class Card:
         self._reader.report_health(reading.problems)
         self._services.holders[self.index] = holders or {}
         self.activity.note(reading, holders, self.broker.moving(reading.taken_at))
-        self._control(self.identity.uuid, reading, forget=holders is not None)
+        self._control(self.identity.uuid, reading, counted, forget=holders is not None)
         if holders is not None:
             self.last_seen = holders
             self._services.sharing.review(
@@ -121,6 +121,8 @@ class Card:
                 self.memory_accounts.managed,
                 self.instances,
             )
+            if reading.is_late:  # It will do for shares, but not to give room or to blame growth.
+                return
             self._end_reading(slots, holders, self.identity.uuid)
             if self.guard is None:
                 self.guard = MemoryGuard(
@@ -229,13 +231,12 @@ class Card:
 
         self.memory_accounts.finish(slots, holders, uuid, hand_out)
 
-    def _control(self, uuid: str, reading: Reading, *, forget: bool) -> None:
+    def _control(self, uuid: str, reading: Reading, counted: Counted, *, forget: bool) -> None:
         """With no process list nobody is paused, but what has been learnt is kept."""
         services = self._services
         returning = self._returning.expected(self.holders, reading)
-        sample = sample_of(
-            services, self.index, uuid, reading, returning, self.broker.moving(reading.taken_at)
-        )
+        moving = self.broker.moving(reading.taken_at)
+        sample = sample_of(services, self.index, uuid, reading, counted, returning, moving)
         if self.instances is None:
             state, plan = step(self._state, sample, services.tuning)
             if forget:

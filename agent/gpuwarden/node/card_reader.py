@@ -38,7 +38,9 @@ class CardReader:
         return reading
 
     async def read_processes(self) -> Reading:
-        return await self._read(self._device.read_processes)
+        """Only memory is judged by these, so one that is late is of no use."""
+        reading = await self._read(self._device.read_processes)
+        return Reading(time.monotonic()) if reading.is_late else reading
 
     async def read_holders_again(self) -> tuple[Holders | None, float]:
         """Before a kill, in case a process has moved to another tenant meanwhile."""
@@ -127,13 +129,15 @@ class CardReader:
     async def _read(self, call: Callable[[], Reading]) -> Reading:
         try:
             reading = await self._worker.call(call, NVML_DEADLINE)
-            if time.monotonic() - reading.taken_at > FRESH_FOR:
-                raise TimeoutError
         except TimeoutError:
             reading = Reading(time.monotonic(), problems=["NVML does not answer"])
             reading.anomalies["nvml_timeouts"] += 1
         except NvmlError as error:
             reading = Reading(time.monotonic(), problems=[str(error)])
             reading.anomalies["nvml_errors"] += 1
+        if (now := time.monotonic()) - reading.taken_at > FRESH_FOR:
+            reading.is_late = True
+            reading.anomalies["late_readings"] += 1
+            self._services.lateness.note(reading.taken_at, now)
         self.anomalies += reading.anomalies
         return reading

@@ -3,8 +3,16 @@
 from gpuwarden.gpu.nvml import Reading
 from gpuwarden.host.procfs import Process
 from gpuwarden.model.entitlement import WATCHED_ONLY
-from gpuwarden.model.sample import Presence, Sample
+from gpuwarden.model.sample import Counters, Presence, Sample
 from gpuwarden.node.services import Services
+
+Counted = dict[str, tuple[Counters | None, bool]]
+
+
+def count_gates(services: Services, index: int) -> Counted:
+    """As a reading starts, so that they are of its time however late the step comes."""
+    names = services.holders.get(index, ())
+    return {name: services.scheduler.counters(name, index) for name in names}
 
 
 def sample_of(
@@ -12,6 +20,7 @@ def sample_of(
     index: int,
     uuid: str,
     reading: Reading,
+    counted: Counted,
     returning: set[Process],
     moving: set[str],
 ) -> Sample:
@@ -31,7 +40,7 @@ def sample_of(
             swapped += holder.swapped
             if holder.is_mps_server:
                 mps_servers.add(process.pid)
-        counters, is_stuck = services.scheduler.counters(tenant_id, index)
+        counters, is_stuck = counted.get(tenant_id) or services.scheduler.counters(tenant_id, index)
         tenants[tenant_id] = Presence(
             entitlement=WATCHED_ONLY if untouchable else sharing.entitlement(tenant_id, uuid),
             gated=frozenset(gated),

@@ -17,6 +17,7 @@ from gpuwarden.host.procfs import Process
 from gpuwarden.node.budgets import Budgets
 from gpuwarden.node.events import Events
 from gpuwarden.node.holders import Holders
+from gpuwarden.node.lateness import Lateness
 from gpuwarden.node.missing_shim.inquiries import Inquiries
 from gpuwarden.node.other_shims import OtherShims
 from gpuwarden.node.problems import Problems
@@ -44,6 +45,7 @@ class Services:
     ending: set[Process] = field(default_factory=set)  # told to end, so no longer paused
     in_transit: set[Process] = field(default_factory=set)  # see `left_alone`
     other_shims: OtherShims = field(default_factory=OtherShims)
+    lateness: Lateness = field(default_factory=Lateness)
 
     @contextmanager
     def left_alone(self, processes: Collection[Process]) -> Iterator[None]:
