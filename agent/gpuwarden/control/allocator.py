@@ -8,32 +8,28 @@ A person's tenants bid as one, and then divide what they get by the same rule.
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from gpuwarden.model.entitlement import Entitlement, Group
-from gpuwarden.model.record import record
 
 FLOOR = 0.01  # LEAST_RESERVATION in the scheduler, which even the lowest priority gets
 
 Key = TypeVar("Key", bound=Hashable)
 
 
-@record
+@dataclass(slots=True)
 class Bid:
     entitlement: Entitlement
     wanted: float
+    reservation: float = field(init=False)
+    need: float = field(init=False)
+    owed: float = field(init=False)
 
-    @property
-    def reservation(self) -> float:
-        return max(self.entitlement.guarantee, min(FLOOR, self.entitlement.most))
-
-    @property
-    def need(self) -> float:
-        return min(self.wanted, self.entitlement.most)
-
-    @property
-    def owed(self) -> float:
-        return min(self.reservation, self.need)
+    def __post_init__(self) -> None:
+        self.reservation = max(self.entitlement.guarantee, min(FLOOR, self.entitlement.most))
+        self.need = min(self.wanted, self.entitlement.most)
+        self.owed = min(self.reservation, self.need)
 
 
 def allocate(bids: Mapping[str, Bid]) -> dict[str, float]:

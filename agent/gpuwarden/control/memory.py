@@ -63,6 +63,8 @@ class Watch:
     ) -> "Watch":
         """Takes in a reading. `changed_at` is when the tenant's limits last became harsher."""
         limit, total = math.inf if cap is None else cap, sum(sizes.values())
+        if total <= limit == self.cap and sizes == self.baseline and self._is_at_rest():
+            return replace(self, seen_at=now)  # As the rest would, for nearly every tenant.
         watch = self._remember_missing(now, sizes, dead)
         if limit < self.cap:
             watch = watch.landing(self.cap, now)
@@ -154,6 +156,10 @@ class Watch:
         own = self.overrun(without, allowance, shimmed, spared, first)
         pid = own.pid if own else max(growth, key=growth.__getitem__)
         return replace(plain, pid=pid, size=sizes[pid], before=self.baseline.get(pid, 0))
+
+    def _is_at_rest(self) -> bool:
+        since = min(self.missing_since, self.over_since, self.beyond_since)
+        return not self.peak and since == math.inf
 
     def _remember_missing(self, now: float, sizes: Sizes, dead: Collection[int]) -> "Watch":
         missing = self.baseline.keys() - sizes.keys() - set(dead)

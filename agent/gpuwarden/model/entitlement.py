@@ -1,6 +1,8 @@
 """What a tenant has been promised of one GPU's time. Shares are fractions."""
 
+from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 from gpuwarden.model.record import record
 
@@ -24,8 +26,10 @@ class Priority(StrEnum):
 _RANKS = {priority: rank for rank, priority in enumerate(Priority)}
 
 
-@record
+@dataclass(frozen=True)
 class Entitlement:
+    """It lasts until limits change, and each step asks it the same things many times."""
+
     share: float | None = None
     policy: Policy = Policy.STRICT
     weight: int | None = None  # counts as 1 if not given
@@ -42,28 +46,28 @@ class Entitlement:
         """The terms on which it meets other people."""
         return self.group.entitlement if self.group else self
 
-    @property
+    @cached_property
     def bound(self) -> float:
         """What it may use of an idle card, given its owner's budget too."""
         return min(self.most, self.top.most)
 
-    @property
+    @cached_property
     def guarantee(self) -> float:
         return min(self.share or 0.0, self.ceiling or 1.0)
 
-    @property
+    @cached_property
     def most(self) -> float:
         """What it may use of an idle card."""
         capped = self.share is not None and self.policy is Policy.STRICT
         return self.guarantee if capped else self.ceiling or 1.0
 
-    @property
+    @cached_property
     def has_time_limit(self) -> bool:
         """A card is scheduled while one of its tenants has."""
         given = self.share or self.ceiling or self.weight or self.priority is not Priority.NORMAL
         return bool(given) and self.policy is not Policy.OFF
 
-    @property
+    @cached_property
     def contests(self) -> bool:
         """Whether it asks for time that no share covers."""
         if self.policy is not Policy.STRICT:
