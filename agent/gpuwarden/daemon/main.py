@@ -146,7 +146,8 @@ async def _serve(
         mounts = CgroupMounts.discover()
         policy, run = config.operator_limits(), config.containers.run_folder
         stored = losses.read(paths.stored_tenants, store.load) or []
-        registry = Registry(stored, partial(store.save, paths.stored_tenants), policy, mounts, run)
+        save = partial(store.save, paths.stored_tenants, known={})
+        registry = Registry(stored, save, policy, mounts, run)
         join_cluster = kubernetes.load(config.kubernetes)
         count = await _count_gpus(simulator, gpus)
         device_file = str(simulator.device_file) if simulator else nvml.DEVICE_FILE_PREFIX

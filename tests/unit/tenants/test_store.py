@@ -53,3 +53,14 @@ def test_a_damaged_file_is_refused(tmp_path, content):
     (tmp_path / "tenants.json").write_bytes(content)
     with pytest.raises(DamagedError):
         store.load(tmp_path / "tenants.json")
+
+
+def test_a_save_puts_only_new_records_in_words_and_forgets_those_that_went(tmp_path):
+    path, known, (run, serve) = tmp_path / "tenants.json", {}, TENANTS
+    store.save(path, TENANTS, known)
+    text = known[run.id][1]
+    changed = serve.model_copy(update={"override": Limits(cores=7)})
+    store.save(path, [run, changed], known)
+    assert store.load(path) == [run, changed] and known[run.id][1] is text
+    store.save(path, [serve.model_copy(update={"override": Limits()})], known)
+    assert store.load(path) == [] and known.keys() == {serve.id}

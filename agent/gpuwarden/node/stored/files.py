@@ -35,9 +35,13 @@ def read_file(path: Path, model: type[File], newest: int) -> File | None:
 
 
 def write_file(path: Path, file: StrictModel) -> None:
+    write_text(path, file.model_dump_json(indent=1))
+
+
+def write_text(path: Path, text: str) -> None:
     """Returns once the file is on disk. A crash leaves either the old file or the new one."""
     try:
-        replace_durably(path, [file.model_dump_json(indent=1)])
+        replace_durably(path, [text])
     except OSError as error:
         raise StoreError(f"cannot write {path} ({error.strerror}); nothing changed") from None
 
