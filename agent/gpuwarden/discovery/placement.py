@@ -65,12 +65,13 @@ class Placement:
     def locate(
         self, process: Process, paths: Collection[str], operator: OperatorLimits
     ) -> tuple[Tenant, Place | None]:
-        cgroup, place = tenant_cgroup(paths, operator.rulebook, self._run, self._holds_agent)
+        around = self._container_around(paths)
+        cgroup, place = tenant_cgroup(paths, around, operator.rulebook, self._holds_agent)
         if place:
             tenant = self._of_container(cgroup, place := _with_maker(place, self._mounts))
         else:
             # A rule can pool containers, whose uids are still not the host's accounts.
-            within = self._container_around(paths)
+            within = around and _with_maker(around, self._mounts)
             owner = _owner_of_place(within) if within else owner_of(process)
             tenant = self._of_cgroup(cgroup, owner, operator.people)
         return tenant if self._listed.get(tenant.id) is tenant else named(tenant, operator), place
@@ -85,8 +86,7 @@ class Placement:
 
     def _container_around(self, paths: Collection[str]) -> Place | None:
         found = (place for path in paths for place in places(path, self._run))
-        place = next((each for each in found if not self._holds_agent(each.cgroup)), None)
-        return place and _with_maker(place, self._mounts)
+        return next((each for each in found if not self._holds_agent(each.cgroup)), None)
 
     def _of_container(self, cgroup: str, place: Place) -> Tenant:
         tenant_id, incarnation = cgroup_id(cgroup), self._incarnation(cgroup)

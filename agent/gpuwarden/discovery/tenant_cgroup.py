@@ -1,20 +1,23 @@
 """Which of the cgroups around a process is its tenant."""
 
 from collections.abc import Callable, Collection
-from pathlib import Path
 
-from gpuwarden.discovery.layouts import Place, places
+from gpuwarden.discovery.layouts import Place
 from gpuwarden.discovery.rulebook import Rulebook
 from gpuwarden.discovery.slurm import job_of
 from gpuwarden.host.cgroupfs import contains
 
 
 def tenant_cgroup(
-    paths: Collection[str], rulebook: Rulebook, run: Path, holds_agent: Callable[[str], bool]
+    paths: Collection[str],
+    place: Place | None,
+    rulebook: Rulebook,
+    holds_agent: Callable[[str], bool],
 ) -> tuple[str, Place | None]:
-    """What would cover the agent cannot apply, and must not shield what is beneath it."""
-    found = (place for path in paths for place in places(path, run))
-    place = next((each for each in found if not holds_agent(each.cgroup)), None)
+    """`place` is the container around them, if any.
+
+    What would cover the agent cannot apply, and must not shield what is beneath it.
+    """
     for _, cgroup in rulebook.matches(paths):
         if place and cgroup == place.cgroup:
             break

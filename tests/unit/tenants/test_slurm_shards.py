@@ -8,6 +8,7 @@ import pytest
 
 from gpuwarden.config import Config
 from gpuwarden.discovery import slurm_shards
+from gpuwarden.discovery.layouts import places
 from gpuwarden.discovery.slurm_gres import (
     SlurmSilentError,
     card_sizes,
@@ -121,7 +122,8 @@ def test_an_scontrol_that_fails_or_hangs(tmp_path, monkeypatch):
 )
 def test_a_job_is_one_tenant_in_every_layout(settings, job, step):
     rulebook, path = Config(**settings).operator_limits().rulebook, f"{job}/{step}"
-    found, _ = tenant_cgroup([path, "/"], rulebook, Path("/nowhere"), "/".__eq__)
+    place = next(places(path, Path("/nowhere")), None)
+    found, _ = tenant_cgroup([path, "/"], place, rulebook, "/".__eq__)
     assert found == (job if settings else path)
 
 
