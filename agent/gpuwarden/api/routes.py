@@ -71,7 +71,8 @@ async def list_tenants(call: Call) -> str:
     rest = sorted((t for t in tenants if not may_see(t.owner)), key=lambda t: t.id)
     redacted = (others.seen_by_others(call.node.view(t)) for t in rest if privacy.ps_shows_others())
     # Each view is dropped once it is written. Hundreds at once would set the collector off.
-    texts = (v.model_dump_json() for v in chain(map(call.node.view, in_full), redacted) if v)
+    in_part = (view.model_dump_json() for view in redacted if view)
+    texts = chain(map(call.node.view_as_json, in_full), in_part)
     return f'{{"tenants":[{",".join(texts)}]}}'
 
 

@@ -63,6 +63,7 @@ class Registry:
             if tenant.run is None or tenant.run.boot_id == self._boot_id
         }
         self.revision = 0  # rises when a tenant comes, goes or changes
+        self._changed_at: dict[str, int] = {}  # by tenant, at which revision; the latest is last
         self._run_ids: dict[str, None] = {}  # in order, and kept so that none need be searched for
         self._asked_about: set[str] = set()
         self._stopped: dict[str, Tenant] = {}  # containers with overrides, oldest first
@@ -119,8 +120,14 @@ class Registry:
         return self.operator.people.budget(owner)
 
     def cards_changed(self) -> None:
-        self._effective.clear()
         self.revision += 1
+        for tenant_id in self.tenants:
+            self._note_change(tenant_id)
+
+    def changed_since(self, revision: int | None) -> list[str]:
+        """The tenants that have come, or whose records or limits may differ. For None, all."""
+        since, latest_first = revision or 0, reversed(self._changed_at)
+        return list(itertools.takewhile(lambda name: self._changed_at[name] > since, latest_first))
 
     def runs(self) -> list[Tenant]:
         return [self.tenants[tenant_id] for tenant_id in self._run_ids]
@@ -240,9 +247,10 @@ class Registry:
                 self._run_ids.pop(tenant.id, None)
                 self._placement.last_met.pop(tenant.id, None)
                 self.parts.remove(tenant)
-                for other in self.parts.beside(tenant):
-                    self._effective.pop(other, None)
                 self.revision += 1
+                for other in self.parts.beside(tenant):
+                    self._note_change(other)
+                del self._changed_at[tenant.id]
                 self._effective.pop(tenant.id, None)
                 self._asked_about.discard(tenant.id)
                 if tenant.container and tenant.has_override:
@@ -280,8 +288,13 @@ class Registry:
         self.parts.add(tenant)
         if tenant.run:
             self._run_ids[tenant.id] = None
+        self._note_change(tenant.id)
+
+    def _note_change(self, tenant_id: str) -> None:
         self.revision += 1
-        self._effective.pop(tenant.id, None)
+        self._effective.pop(tenant_id, None)
+        self._changed_at.pop(tenant_id, None)
+        self._changed_at[tenant_id] = self.revision
 
     def holds_agent(self, cgroup: str) -> bool:
         return cgroup in self._above_agent

@@ -37,7 +37,6 @@ class NvmlError(Exception):
 @dataclass
 class Reading:
     taken_at: float
-    is_late: bool = False  # NVML answered, but the agent was slow to take that in
     processes: ProcessMemory | None = None
     window: Window | None = None
     utilization: int | None = None
@@ -52,6 +51,7 @@ class Reading:
     instances: tuple[Instance, ...] | None = None  # None while MIG is off
     instances_by_pid: dict[int, tuple[Instance, ...]] = field(default_factory=dict)
     video_pids: frozenset[int] = frozenset()  # sampled on the encoder or decoder
+    is_late: bool = False  # NVML answered, but the agent was slow to take that in
 
 
 def _memory_info(handle: Any) -> Any:

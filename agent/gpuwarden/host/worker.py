@@ -42,6 +42,7 @@ class Worker:
             raise TimeoutError
         answer = self.submit(function)
         loop, number, due = answer.get_loop(), self._submitted, time.monotonic() + deadline
+        timer: asyncio.TimerHandle
 
         def wait_on() -> None:
             """What held the loop up may have held the thread too, through no fault of the call."""

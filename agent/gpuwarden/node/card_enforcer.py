@@ -10,7 +10,6 @@ from gpuwarden.enforce.pauser import PauseRequest
 from gpuwarden.enforce.rows import Terms
 from gpuwarden.host.procfs import Process
 from gpuwarden.model.entitlement import Entitlement
-from gpuwarden.model.limits import EffectiveLimits
 from gpuwarden.model.plan import Decision, Finding, Mode, Pause, Plan
 from gpuwarden.node.outsiders import OutsiderReports
 from gpuwarden.node.services import Services
@@ -37,7 +36,6 @@ class CardEnforcer:
         self.plan = Plan()
         self._on_mig = False
         self._memory_total: int | None = None
-        self._shown: dict[str, EffectiveLimits] = {}  # by tenant, what its page was written from
         self._bases: dict[str, object] = {}  # of the pages that the last tick saw to
         self._met: set[str] = set()  # the tenants with pages that NVML has ever listed here
         self._shown_revision: int | None = None
@@ -51,8 +49,7 @@ class CardEnforcer:
         is_blind = plan.busy is None
         under = (services.sharing.settings(uuid), plan.is_scheduled, is_blind, memory_total, on_mig)
         if under != self._shown_under or on_mig or plan.people != before.people:
-            self._shown, self._shown_under, self._shown_revision = {}, under, None
-            self._bases = {}
+            self._shown_under, self._shown_revision, self._bases = under, None, {}
         self._memory_total = memory_total
         self._met = (self._met | plan.decisions.keys()) & services.shim_server.slot_tables.keys()
         self._publish_changes(uuid, before)
@@ -129,10 +126,8 @@ class CardEnforcer:
         """Most tenants are on other cards, and even those here seldom get new limits."""
         registry, slot_tables = self._services.registry, self._services.shim_server.slot_tables
         stale = self.plan.decisions.keys() | before.decisions.keys()
-        if registry.revision != self._shown_revision:
-            shown, self._shown_revision = self._shown, registry.revision
-            self._shown = {name: registry.limits(name, uuid) for name in slot_tables}
-            stale |= {name for name, limits in self._shown.items() if shown.get(name) is not limits}
+        stale.update(registry.changed_since(self._shown_revision))
+        self._shown_revision = registry.revision
         bases, self._bases = self._bases, {}
         for tenant_id in stale & slot_tables.keys():
             decision = self.plan.decisions.get(tenant_id, ABSENT)

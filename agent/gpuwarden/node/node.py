@@ -12,13 +12,14 @@ from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.account_waits import AccountWaits
 from gpuwarden.node.card import Card
 from gpuwarden.node.containers import Containers
-from gpuwarden.node.report import tenant_view
+from gpuwarden.node.report import Holdup, head_view, usage_views
 from gpuwarden.node.rule_watch import RuleWatch
 from gpuwarden.node.services import Services
 from gpuwarden.node.shim_ration import check_ration
 from gpuwarden.node.slurm_jobs import SlurmJobs
 from gpuwarden.node.suspend.suspender import Suspender
 from gpuwarden.node.swap.broker import Broker
+from gpuwarden.node.tenant_json import tenant_json
 from gpuwarden.node.views import TenantView
 
 SWEEP_INTERVAL = 1.0
@@ -84,13 +85,24 @@ class Node:
                     services.events.record("run_ended", "ended", tenant)
 
     def view(self, tenant: Tenant) -> TenantView:
-        return tenant_view(tenant, self.cards, self.services, self.suspender)
+        uses = usage_views(tenant, self.cards, self.services)
+        return head_view(tenant, self._holdup(tenant.id), self.services, uses)
+
+    def view_as_json(self, tenant: Tenant) -> str:
+        return tenant_json(tenant, self._holdup(tenant.id), self.cards, self.services)
 
     def find_card(self, gpu: str) -> tuple[Card, str]:
         for card in self.cards:
             if card.identity and gpu in (card.identity.uuid, str(card.index)):
                 return card, card.identity.uuid
         raise NotFoundError(f"no GPU has the index or UUID {gpu!r}; see `gpuwarden status`")
+
+    def _holdup(self, tenant_id: str) -> Holdup:
+        # It may wait for room for its first context, and so be on no card yet.
+        wait, suspender = self.broker.waits_for(tenant_id), self.suspender
+        if wait and not any(self.broker.tenant_view(tenant_id, card.index) for card in self.cards):
+            wait = None
+        return Holdup(suspender.is_suspended(tenant_id), suspender.obstacles.get(tenant_id), wait)
 
     def _forget(self, tenant_id: str) -> None:
         self.services.shim_server.forget(tenant_id)

@@ -1,6 +1,7 @@
 """Builds the API's views from the cards' latest state."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from gpuwarden.model.booking import RESOURCES
@@ -8,13 +9,13 @@ from gpuwarden.model.gpu import Instance
 from gpuwarden.model.keys import KEYS
 from gpuwarden.model.limits import EffectiveLimits
 from gpuwarden.model.plan import Finding
+from gpuwarden.model.swap import Wait
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.model.units import total_memory, written
 from gpuwarden.node.card import Card
 from gpuwarden.node.instances import instances_of
 from gpuwarden.node.services import Services
 from gpuwarden.node.standing import Standing
-from gpuwarden.node.suspend.suspender import Suspender
 from gpuwarden.node.swap.views import gpu_swap_view, swap_view
 from gpuwarden.node.views import (
     BookingView,
@@ -34,7 +35,7 @@ from gpuwarden.node.views import (
 _limits_views: WeakKeyDictionary[EffectiveLimits, LimitsView] = WeakKeyDictionary()
 
 
-def _limits_view(limits: EffectiveLimits) -> LimitsView:
+def limits_view(limits: EffectiveLimits) -> LimitsView:
     if (view := _limits_views.get(limits)) is None:
         values = {name: written(getattr(limits, name)) for name in KEYS}
         view = _limits_views[limits] = LimitsView(sources=limits.sources, **values)
@@ -141,12 +142,19 @@ def gpu_view(card: Card, services: Services, *, afresh: bool = True) -> GpuView:
     )
 
 
-def tenant_view(
-    tenant: Tenant, cards: Sequence[Card], services: Services, suspender: Suspender
+class Holdup(NamedTuple):
+    """What keeps a tenant from running."""
+
+    suspended: bool
+    resume_obstacle: str | None
+    waits_for: Wait | None
+
+
+def head_view(
+    tenant: Tenant, holdup: Holdup, services: Services, gpus: list[UsageView]
 ) -> TenantView:
+    """`tenant_json` keeps this text, so it must depend only on those two and on its limits."""
     registry, container = services.registry, tenant.container
-    # It may wait for room for its first context, and so be on no card yet.
-    swaps = filter(None, (card.broker.tenant_view(tenant.id, card.index) for card in cards))
     return TenantView(
         id=tenant.id,
         name=tenant.name,
@@ -156,20 +164,25 @@ def tenant_view(
         pod=tenant.pod,
         cgroup=tenant.cgroup,
         protected=registry.is_protected(tenant),
-        suspended=suspender.is_suspended(tenant.id),
-        resume_obstacle=suspender.obstacles.get(tenant.id),
-        limits=_limits_view(registry.limits(tenant.id, None)),
+        suspended=holdup.suspended,
+        resume_obstacle=holdup.resume_obstacle,
+        limits=limits_view(registry.limits(tenant.id, None)),
         gpu_limits={
-            uuid: _limits_view(registry.limits(tenant.id, uuid))
+            uuid: limits_view(registry.limits(tenant.id, uuid))
             for uuid in tenant.gpus_with_own_limits
         },
-        waits_for=next((swap.waits_for for swap in swaps), None),
-        gpus=[
-            usage_view(tenant, card, card.identity.uuid, services)
-            for card in cards
-            if tenant.id in card.last_seen and card.identity
-        ],
+        waits_for=holdup.waits_for,
+        gpus=gpus,
     )
+
+
+def usage_views(tenant: Tenant, cards: Sequence[Card], services: Services) -> list[UsageView]:
+    name = tenant.id
+    return [
+        usage_view(tenant, card, card.identity.uuid, services)
+        for card in cards
+        if name in card.last_seen and card.identity
+    ]
 
 
 def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> UsageView:
@@ -180,7 +193,7 @@ def usage_view(tenant: Tenant, card: Card, uuid: str, services: Services) -> Usa
         uuid=uuid,
         index=card.index,
         instances=_names(instances_of(held)) if on_mig else [],
-        limits=_limits_view(limits),
+        limits=limits_view(limits),
         usage=standing.usage,
         policy=standing.policy,
         guarantee=standing.guarantee,

@@ -73,10 +73,8 @@ class RuleWatch:
         registry = self._services.registry
         if (rulebook := registry.operator.rulebook) is not self._rulebook:
             self._rulebook, self._checks, self._used, self._beaten = rulebook, 0, set(), {}
-        if registry.revision == self._revision:
-            return
-        self._revision = registry.revision
-        for tenant in registry.tenants.values():
+        changed, self._revision = registry.changed_since(self._revision), registry.revision
+        for tenant in map(registry.tenants.__getitem__, reversed(changed)):
             if not registry.is_protected(tenant) and (found := registry.operator.covering(tenant)):
                 self._used.add(found[0])
                 self._beaten |= dict.fromkeys(found[1:], found[0])

@@ -93,6 +93,7 @@ class Node(Card):
                 is_protected=lambda _: False,
                 operator=OperatorLimits([], Limits()),
                 revision=1,
+                changed_since=lambda revision: [] if revision else list(self._limits),
             ),
             sharing=SimpleNamespace(
                 entitlement=lambda name, _uuid: self._limits[name].entitlement,

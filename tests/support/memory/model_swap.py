@@ -258,6 +258,7 @@ class ModelNode(ExitStack):
             registry=SimpleNamespace(
                 tenants={},
                 revision=0,
+                changed_since=lambda _: list(self.services.registry.tenants),
                 operator=OperatorLimits([], Limits()),
                 limits=lambda n, _: self.limits[n],
             ),

@@ -1,6 +1,8 @@
 """What is kept between ticks follows a change to its own tenants, and no other."""
 
+import asyncio
 import gc
+import json
 import weakref
 from types import SimpleNamespace
 
@@ -14,8 +16,9 @@ from gpuwarden.model.gpu_settings import GpuConfig, GpuSettings
 from gpuwarden.model.limits import Limits
 from gpuwarden.model.tenant import Tenant
 from gpuwarden.node.holders import Holder
-from gpuwarden.node.report import _limits_view
+from gpuwarden.node.report import Holdup, head_view, limits_view
 from gpuwarden.node.sharing import CardSharing
+from gpuwarden.node.tenant_json import tenant_json
 from gpuwarden.node.usage.bookings import Bookings
 
 
@@ -55,9 +58,43 @@ def test_a_new_config_or_card_setting_reaches_every_card(node):
 
 
 def test_a_view_of_limits_goes_with_them(node):
-    old = weakref.ref(_limits_view(node.registry.limits("a", "A")))
-    assert _limits_view(node.registry.limits("a", "A")) is old()
+    old = weakref.ref(limits_view(node.registry.limits("a", "A")))
+    assert limits_view(node.registry.limits("a", "A")) is old()
     set_cores(node, "a", 30)
-    assert _limits_view(node.registry.limits("a", "A")).cores == 30
+    assert limits_view(node.registry.limits("a", "A")).cores == 30
     gc.collect()
     assert old() is None
+
+
+def test_the_registry_names_each_tenant_whose_limits_may_differ_and_none_that_has_gone(node):
+    registry, start = node.registry, node.registry.revision
+    assert sorted(registry.changed_since(None)) == ["a", "b"] and not registry.changed_since(start)
+    set_cores(node, "a", 30)
+    assert registry.changed_since(start) == ["a"]
+    later = registry.revision
+    node.sharing.follow(GpuConfig(GpuSettings(policy="off"), []))
+    assert sorted(registry.changed_since(later)) == ["a", "b"]
+
+    registry.restore(Tenant(id="part", name="part", cgroup="/kept-work/a", is_part=True))
+    later = registry.revision
+    asyncio.run(registry.forget_ended(lambda: {"a", "b"}, lambda _: None))
+    assert registry.changed_since(later) == ["a"]  # It has its cgroup's whole rule again.
+    assert sorted(registry.changed_since(None)) == ["a", "b"]
+
+
+def test_the_kept_text_of_a_tenant_follows_its_record_its_limits_and_what_holds_it_up(node):
+    def listed(holdup: Holdup) -> dict:
+        tenant = node.registry.tenants["a"]
+        shown = json.loads(tenant_json(tenant, holdup, [], node))
+        assert shown == head_view(tenant, holdup, node, []).model_dump(mode="json")
+        return shown
+
+    free = Holdup(False, None, None)
+    assert listed(free) == listed(free)
+    set_cores(node, "a", 30)
+    assert listed(free)["limits"]["cores"] == 30
+    node.registry.tenants["a"] = node.registry.tenants["a"].model_copy(update={"name": "renamed"})
+    assert listed(free)["name"] == "renamed"
+    node.registry.follow(OperatorLimits([], Limits(weight=2)))
+    assert listed(free)["limits"]["weight"] == 2
+    assert listed(Holdup(True, "no room", None))["suspended"]

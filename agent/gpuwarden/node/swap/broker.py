@@ -213,12 +213,15 @@ class Broker:
         services, registry = self._services, self._services.registry
         if (card := self._cards.get(gpu)) is None:
             return False
-        if gpu not in self._askers or self._askers[gpu][0] != registry.revision:
-            limits = {name: registry.limits(name, card.uuid) for name in registry.tenants}
+        revision, askers = self._askers.get(gpu, (None, []))
+        if revision != registry.revision:
+            known = registry.tenants
+            names = (known.keys() & askers).union(registry.changed_since(revision))
+            limits = {name: registry.limits(name, card.uuid) for name in names}
             askers = [name for name, each in limits.items() if each.swap or each.memory_request]
             self._askers[gpu] = registry.revision, askers
-            self._suspended &= limits.keys()
-            self._restores = {k: room for k, room in self._restores.items() if k in limits}
+            self._suspended &= known.keys()
+            self._restores = {k: room for k, room in self._restores.items() if k in known}
         parties = self._scene.parties.values()
         return (
             any(is_on(services, name, card) for name in (*self._askers[gpu][1], *self._suspended))
