@@ -236,6 +236,7 @@ async def _serve(
             events.record("agent_problem", OUTSIDE_HOST)
         if not sees_cgroup_of_init():
             problems.report("cgroup namespace", PRIVATE_CGROUPS)
+        heap.stop_interning()
         # Otherwise each full collection walks every imported module, and stalls the loop.
         gc.collect()
         gc.freeze()

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 
 from gpuwarden.discovery.layouts import user_of_slice
 from gpuwarden.host import cgroupfs, users
@@ -10,13 +11,20 @@ from gpuwarden.host.user_namespaces import namespace_maker
 from gpuwarden.model.owner import Owner
 
 ROOT = Owner(uid=0, name="root")
-MOST_REMEMBERED = 4096
+MOST_OWNERS = 256
 _REAL_UID = re.compile(rb"\nUid:\t(\d+)")
+# So that a job keeps its owner when they log out.
+_found_below: dict[tuple[Process, int], bool] = {}
 
 
 def owner_of_uid(uid: int) -> Owner:
     """Never waits. The number stands in for a name that has yet to come."""
-    return Owner(uid=uid, name=users.known_name(uid) or f"uid {uid}")
+    return _owner(uid, users.known_name(uid) or f"uid {uid}")
+
+
+@lru_cache(MOST_OWNERS)  # Or each of a person's tenants and events would hold a copy.
+def _owner(uid: int, name: str) -> Owner:
+    return Owner(uid=uid, name=name)
 
 
 def as_now_known(owner: Owner | None) -> Owner | None:
@@ -24,7 +32,7 @@ def as_now_known(owner: Owner | None) -> Owner | None:
     if owner is None or owner.uid is None:
         return owner
     if name := users.known_name(owner.uid):
-        return Owner(uid=owner.uid, name=name)
+        return _owner(owner.uid, name)
     return owner_of_uid(users.holder_of(owner.uid)) if owner == owner_of_uid(owner.uid) else owner
 
 
@@ -52,10 +60,20 @@ def _person_behind(process: Process) -> int | None:
     return login if users.is_person(login) and _runs_below(process, login) else None
 
 
-@lru_cache(MOST_REMEMBERED)  # So that a job keeps its owner when they log out.
 def _runs_below(process: Process, uid: int) -> bool:
     """A loginuid alone proves nothing, so a process of that person's must be an ancestor.
 
     Any process may set its own while it is unset, and a daemon inherits that of whoever started it.
     """
-    return any(_real_uid(each.pid) == uid for each in ancestry(process))
+    if (process, uid) not in _found_below:
+        _forget_the_dead()
+        _found_below[process, uid] = any(_real_uid(each.pid) == uid for each in ancestry(process))
+    return _found_below[process, uid]
+
+
+def _forget_the_dead() -> None:
+    """Two are looked at for each that comes, so that they cannot pile up."""
+    for process, uid in list(islice(_found_below, 2)):
+        found = _found_below.pop((process, uid))
+        if process.is_alive():
+            _found_below[process, uid] = found

@@ -65,6 +65,7 @@ class Registry:
         self.revision = 0  # rises when a tenant comes, goes or changes
         self._changed_at: dict[str, int] = {}  # by tenant, at which revision; the latest is last
         self._run_ids: dict[str, None] = {}  # in order, and kept so that none need be searched for
+        self._gone = 0  # tenants, since the rulebook last forgot its matches
         self._asked_about: set[str] = set()
         self._stopped: dict[str, Tenant] = {}  # containers with overrides, oldest first
         self.parts = Parts()
@@ -259,6 +260,10 @@ class Registry:
                         del self._stopped[next(iter(self._stopped))]
                 if tenant.run and tenant.cgroup and self.mounts.unified:
                     cgroupfs.remove_empty(self.mounts.folder(tenant.cgroup))
+            self._gone += len(ended)
+            if self._gone > len(self.tenants):  # Most of what it remembers is now of those.
+                self._gone = 0
+                self.operator.rulebook.forget_matches()
             if any(tenant.is_stored for tenant in ended):
                 await self._save_if_possible()
             return ended

@@ -29,6 +29,10 @@ class Rulebook:
         self._by_path = lru_cache(MOST_REMEMBERED)(self._match_path)
         self._by_name = lru_cache(MOST_REMEMBERED)(self._match_name)
 
+    def forget_matches(self) -> None:
+        self._by_path.cache_clear()
+        self._by_name.cache_clear()
+
     def matches(self, paths: Iterable[str]) -> Iterator[tuple[Rule, str]]:
         """Each rule that matches, in order, with the cgroup that it matches."""
         found = (self._by_path(path, job_of(path)) for path in paths)

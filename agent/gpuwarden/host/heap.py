@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import gc
+import sys
 from typing import NoReturn
 
 M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
@@ -16,6 +17,15 @@ def keep_compact() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(M_ARENA_MAX, 1)
     libc.mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK)
+
+
+def stop_interning() -> None:
+    """Call this after the imports, since it is their names that gain by it.
+
+    pathlib interns every part of every path, and ours hold pids and cgroups that come and go. That
+    doubles Python's table of such strings, and early releases of 3.12 never free one.
+    """
+    sys.intern = str
 
 
 async def keep_tidy() -> NoReturn:

@@ -48,3 +48,13 @@ def test_holes_in_the_heap_and_spare_tuples_are_given_back():
     holes_before, holes_after, objects_freed = map(int, said.split())
     assert holes_after < 10 < holes_before
     assert objects_freed > 1500
+
+
+def test_the_parts_of_paths_are_kept_out_of_the_table_of_interned_strings():
+    code = """
+from pathlib import Path
+from gpuwarden.host import heap
+heap.stop_interning()
+one, other = (Path(f"/proc/{pid}/fd").parts[2] for pid in (4242, 4242))
+assert one == other == "4242" and one is not other"""
+    subprocess.run([sys.executable, "-c", code], env={}, check=True)

@@ -98,3 +98,13 @@ def test_the_kept_text_of_a_tenant_follows_its_record_its_limits_and_what_holds_
     node.registry.follow(OperatorLimits([], Limits(weight=2)))
     assert listed(free)["limits"]["weight"] == 2
     assert listed(Holdup(True, "no room", None))["suspended"]
+
+
+def test_the_rules_do_not_remember_the_paths_of_many_more_tenants_than_there_are(node):
+    async def churn():
+        for n in range(50):
+            node.registry.restore(Tenant(id=f"t{n}", name="t", cgroup=f"/kept-work/t{n}"))
+            await node.registry.forget_ended(lambda: {"a", "b"}, lambda _: None)
+
+    asyncio.run(churn())
+    assert node.registry.operator.rulebook._by_path.cache_info().currsize < 10

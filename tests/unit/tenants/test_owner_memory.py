@@ -1,18 +1,14 @@
-"""What is remembered of a process in order to know its owner."""
-
-import gc
+import os
 
 from gpuwarden.discovery import owners
-from gpuwarden.host import users
-from gpuwarden.host.procfs import Process
-
-NEVER_A_PID = 1 << 23
+from gpuwarden.host.procfs import Process, find_process
 
 
-def test_a_process_with_no_login_is_not_kept(monkeypatch):
-    monkeypatch.setattr(owners, "namespace_maker", lambda _: None)
-    monkeypatch.setattr(owners, "_real_uid", lambda _: 0)
-    monkeypatch.setattr(owners, "read_proc_file", lambda *_: str(users.NO_UID))
-    monkeypatch.setattr(owners.cgroupfs, "membership", lambda _: {})
-    assert owners.owner_of(Process(NEVER_A_PID, 1)).uid == 0
-    assert not [p for p in gc.get_objects() if type(p) is Process and p.pid == NEVER_A_PID]
+def test_whom_a_process_ran_below_is_kept_for_as_long_as_it_lives_and_no_longer(monkeypatch):
+    me, uid = find_process(os.getpid()), os.getuid()
+    monkeypatch.setattr(owners, "_found_below", {})
+    assert owners._runs_below(me, uid)
+    monkeypatch.setattr(owners, "ancestry", lambda _: [])  # They have logged out.
+    for later in range(1, 100):
+        assert not owners._runs_below(Process(me.pid, me.start_ticks + later), uid)
+    assert owners._runs_below(me, uid) and len(owners._found_below) < 5
