@@ -87,7 +87,8 @@ class Server(Load):
         raise NotImplementedError
 
     def schedule(self, seed: int, spans: Sequence[float], rate: float | None = None) -> None:
-        self._arrivals, self._seconds = arrivals(seed, rate or self._rate, spans), sum(spans)
+        self._rate = rate or self._rate
+        self._arrivals, self._seconds = arrivals(seed, self._rate, spans), sum(spans)
 
     def run(self, channel: Channel) -> None:
         gc.freeze()  # A full collection of a framework's objects would land in some path's tail.
