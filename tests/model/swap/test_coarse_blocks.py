@@ -117,6 +117,24 @@ def test_a_suspension_takes_all_of_it(node):
     assert owner.on_card == CONTEXT
 
 
+def test_a_buffer_that_comes_and_goes_has_it_asked_ever_more_seldom(node):
+    owner = start_owner(node, 5)
+    be_found_coarse(node)
+    asked, began = set(), node.now
+
+    def note_order():
+        if owner.order.least:
+            asked.add(round(node.now))
+
+    while node.now < began + 25:
+        owner.free(2 * GIB)
+        node.run(0.2)
+        owner.allocate(2)
+        node.run(0.2)
+        assert not is_served(node, ask_for_all_but(node, REQUEST), note_order)
+    assert 1 <= len(asked) <= 6
+
+
 def test_it_is_not_asked_again_while_it_has_no_more_to_give(node):
     owner = start_owner(node, 5)
     be_found_coarse(node)

@@ -11,8 +11,10 @@ from gpuwarden.control.swap.state import (
     LEFT_ALONE_FOR,
     ORDER_PATIENCE,
     PINNING_SPEED,
+    SHORTEST_RESPITE,
     SLOP,
     SLOWEST,
+    Respite,
     State,
 )
 from gpuwarden.model.record import replace
@@ -27,6 +29,7 @@ PROMPTLY = 1.0
 class Followed:
     speed: float
     stuck: dict[PartKey, tuple[Obstacle, float]]
+    respites: dict[PartKey, Respite] = field(default_factory=dict)
     standing: dict[PartKey, Order] = field(default_factory=dict)
     met: dict[PartKey, int] = field(default_factory=dict)
     failed: dict[PartKey, Obstacle] = field(default_factory=dict)
@@ -51,12 +54,34 @@ def _to_spare(scene: Scene, key: PartKey) -> int:
     return max(min(held if party.suspended else held - claim.request, space), 0)
 
 
-def _is_still_coarse(state: State, scene: Scene, key: PartKey) -> bool:
+def _respites(state: State, scene: Scene) -> dict[PartKey, Respite]:
+    """What has come back can leave again, and so can all of a suspended tenant."""
+    return {
+        key: respite
+        for key, respite in state.respites.items()
+        if (part := _part(scene, key))
+        and part.swapped >= respite.swapped
+        and not scene.parties[key[0]].suspended
+        and scene.now < respite.began + respite.seconds + LEFT_ALONE_FOR
+    }
+
+
+def _next_respite(last: Respite | None, swapped: int, to_spare: int, now: float) -> Respite:
+    if last is None:
+        return Respite(swapped, to_spare, now, 0.0)
+    seconds = clamp(2 * last.seconds, SHORTEST_RESPITE, LEFT_ALONE_FOR)
+    return Respite(swapped, max(to_spare, last.to_spare), now, seconds)
+
+
+def _is_still_coarse(state: State, scene: Scene, key: PartKey, respite: Respite | None) -> bool:
     """Its blocks were too large only for what its tenant could spare when it was asked."""
     if (part := _part(scene, key)) is None:
         return False
+    to_spare = _to_spare(scene, key)
+    if respite and scene.now < respite.began + respite.seconds and to_spare <= respite.to_spare:
+        return True
     # An answer that is still posted would be taken for its answer to a new order.
-    return bool(part.obstacle) or _to_spare(scene, key) <= state.lowest[key]
+    return bool(part.obstacle) or to_spare <= state.lowest[key]
 
 
 def lowest(
@@ -81,13 +106,16 @@ def _with_growth(scene: Scene, key: PartKey, order: Order) -> Order:
 
 
 def follow(state: State, scene: Scene) -> Followed:
-    now = scene.now
+    now, respites = scene.now, _respites(state, scene)
     stuck = {
         key: (why, until)
         for key, (why, until) in state.stuck.items()
-        if now < until and (why is not Obstacle.TOO_COARSE or _is_still_coarse(state, scene, key))
+        if now < until
+        and (
+            why is not Obstacle.TOO_COARSE or _is_still_coarse(state, scene, key, respites.get(key))
+        )
     }
-    result = Followed(state.speed, stuck)
+    result = Followed(state.speed, stuck, respites)
     for key, order in state.orders.items():
         # With no readings an order is void, and could not be seen to be met.
         if (part := _part(scene, key)) is None or key[1] in scene.unread:
@@ -102,11 +130,15 @@ def follow(state: State, scene: Scene) -> Followed:
         due = min(order.moved_at + order.size / PINNING_SPEED, order.began + order.size / SLOWEST)
         if has_left and (part.swapped >= order.least or not part.movable or did_its_best):
             result.met[key] = max(part.swapped - order.swapped_before, 0)
+            respites.pop(key, None)
             if moved >= GIB and now > order.began:
                 speed = clamp(moved / (now - order.began), SLOWEST, FASTEST)
                 result.speed = 2 / (1 / result.speed + 1 / speed)
         elif (part.obstacle and not did_its_best) or now > due + ORDER_PATIENCE:
             result.failed[key] = part.obstacle or Obstacle.SILENT
+            if part.obstacle is Obstacle.TOO_COARSE:
+                last = respites.get(key)
+                respites[key] = _next_respite(last, part.swapped, _to_spare(scene, key), now)
             is_its_own = part.obstacle is Obstacle.TOO_COARSE or now - order.began < PROMPTLY
             slot = key[2] if is_its_own else EVERY_SLOT
             stuck[key[0], key[1], slot] = result.failed[key], now + LEFT_ALONE_FOR

@@ -17,6 +17,8 @@ PROVEN_WITHIN = 5.0
 # NVML's figure may differ from a shim's by this much without being out of date.
 SLOP = 64 << 20
 LEFT_ALONE_FOR = 30.0
+# Longer than a refusal takes. It doubles, since each order stops a process and drains its work.
+SHORTEST_RESPITE = 2.0
 GRANT_PATIENCE = 5.0
 # It doubles each time, since a tenant that was stopped while it waited goes on asking.
 UNHEEDED_FOR, LONGEST_UNHEEDED = 10.0, 80.0
@@ -35,6 +37,16 @@ class Grant:
     room: Mapping[int, int]
     until: float
     resident: int  # on all cards, when it was given
+
+
+@record
+class Respite:
+    """After a process was too coarse for an order, it is spared the next for a while."""
+
+    swapped: int  # then
+    to_spare: int  # the most that its tenant has had at such a failure; more ends the respite
+    began: float
+    seconds: float
 
 
 @record
@@ -70,6 +82,7 @@ class State:
     # For each that has an order or was too coarse for one, the least that its tenant has had
     # to spare since that order.
     lowest: Mapping[PartKey, int] = field(default_factory=dict)
+    respites: Mapping[PartKey, Respite] = field(default_factory=dict)
     unproven: Mapping[Seat, tuple[int, float]] = field(default_factory=dict)  # and since when
     speed: float = FIRST_SPEED
     # The most that was attainable lately, and since when it has been less.

@@ -55,6 +55,7 @@ def step(state: State, scene: Scene) -> tuple[State, Ruling]:
         orders=queue.orders,
         stuck=followed.stuck,
         lowest=orders.lowest(state, scene, followed, queue.orders),
+        respites=followed.respites,
         unproven=unproven,
         speed=followed.speed,
         lately=books.lately,
