@@ -52,8 +52,8 @@ static nvmlReturn_t list_own(int place, list_function public, PARAMETERS) {
   /* Processes come and go meanwhile, so a pid may be in only one of these. */
   struct entries before = list_publicly(public, device);
   nvmlReturn_t result = private(ARGUMENTS);
-  struct entries after = list_publicly(public, device), entries = {out, *count, ENTRY_BYTES, 0};
-  bool is_known = result == NVML_SUCCESS;
+  struct entries after = list_publicly(public, device), entries = {out, 0, ENTRY_BYTES, 0};
+  bool is_known = result == NVML_SUCCESS && (entries.count = *count) <= before.count + after.count;
   for (unsigned index = 0; is_known && index < entries.count; index++) {
     is_known = has(&before, pid_at(&entries, index)) || has(&after, pid_at(&entries, index));
   }
