@@ -24,8 +24,8 @@ SLACK = {
     "scheduler's descriptors": 0,
     "scheduler's memory": 1,
 }
-# A new agent's bounded caches and heaps take about 5 MiB, and a quarter of an hour, to fill.
-WARM_AFTER_SECONDS, WARMING_MIB = 900, 6
+# A new agent's bounded caches and heaps take about 5 MiB, and over three minutes, to fill.
+WARM_AFTER_SECONDS, WARMING_MIB = 240, 6
 FREE_FOR = 0.25  # Longer than a period, so that no one is merely having a turn.
 SHARE_WITHIN = 5
 # Growth this near to an upset may or may not have been seen.

@@ -18,7 +18,7 @@ from gpuwarden.node.events import MOST_EVENTS
 from rig import Rig
 from servers import InfluxDb
 from stress import swap_tenants
-from stress.checks import WARM_AFTER_SECONDS, Checks, Patience
+from stress.checks import Checks, Patience
 from stress.churn import KINDS, Churn, rules
 from stress.footprint import footprint
 from stress.host import small_disk
@@ -32,8 +32,8 @@ from waiting import eventually
 STEP_SECONDS, LONG_RUN = 0.2, 120
 # As parts of the run: the agent's last life begins, and its size is first taken.
 LAST_LIFE, BASELINE = 0.375, 0.6
-# A full run watches the size of an agent that is warm, for at least its last 20 minutes.
-FULL_RUN, WATCHED, READINGS = 2520, 1200, 4
+# A run of 30 minutes or more watches the agent's size for at least its last 20.
+FULL_RUN, WATCHED, READINGS = 1800, 1200, 4
 CONFIG = """
 [gpus]
 max_cores = 300
@@ -104,12 +104,10 @@ class Soak:
         if seconds < LONG_RUN:  # Swapping is most of a short run's cost.
             self.swap.wind_down()
         baseline = BASELINE * seconds
-        restarts = LAST_LIFE * seconds
         if seconds >= FULL_RUN:
             baseline = min(baseline, seconds - WATCHED - 10)
-            restarts = min(restarts, baseline - WARM_AFTER_SECONDS)
         faults = self._weights | self._replacements | self._ends
-        self._stir(began + restarts, faults)
+        self._stir(began + baseline * LAST_LIFE / BASELINE, faults)
         last_life = time.monotonic()
         if seconds >= LONG_RUN:
             self._fill_bounded_stores()
