@@ -294,7 +294,7 @@ def test_a_pod_that_could_never_fit_is_held_off_or_parked_across_a_restart(rig, 
     pair = pod("pair", hami(10, 30000), hami(10, 30000, name="other"))
     pair["status"]["conditions"] = [{"reason": "Unschedulable"}]
     api.put("pods", pair)
-    eventually(lambda: headroom() >= 60000)
+    eventually(lambda: headroom() >= 60000 + 50000)  # The total covers the parked pod too.
     assert kubelet.admit(replica("again", 0)) == {"main": {}}
 
 
