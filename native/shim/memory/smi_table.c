@@ -33,13 +33,9 @@ static struct entries list_publicly(list_function public, nvmlDevice_t device) {
   return (struct entries){listed, count, sizeof *listed, 0};
 }
 
-static unsigned pid_at(const struct entries *entries, unsigned index) {
-  return *(unsigned *)((char *)entries->first + index * entries->size);
-}
-
 static bool has(const struct entries *entries, unsigned pid) {
   for (unsigned index = 0; index < entries->count; index++) {
-    if (pid_at(entries, index) == pid) return true;
+    if (*pid_of(entries, index) == pid) return true;
   }
   return false;
 }
@@ -55,7 +51,7 @@ static nvmlReturn_t list_own(int place, list_function public, PARAMETERS) {
   struct entries after = list_publicly(public, device), entries = {out, 0, ENTRY_BYTES, 0};
   bool is_known = result == NVML_SUCCESS && (entries.count = *count) <= before.count + after.count;
   for (unsigned index = 0; is_known && index < entries.count; index++) {
-    is_known = has(&before, pid_at(&entries, index)) || has(&after, pid_at(&entries, index));
+    is_known = has(&before, *pid_of(&entries, index)) || has(&after, *pid_of(&entries, index));
   }
   free(before.first);
   free(after.first);

@@ -47,10 +47,6 @@ static unsigned own_pid(const struct view *view, unsigned listed, enum numbering
   return 0;
 }
 
-static unsigned *pid_of(const struct entries *entries, unsigned index) {
-  return (unsigned *)((char *)entries->first + index * entries->size + entries->pid_at);
-}
-
 /* Newer drivers give the pids of the caller's namespace, and older ones those of the host. */
 static enum numbering numbering_of(const struct view *view, const struct entries *entries) {
   int lead = 0;

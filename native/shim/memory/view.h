@@ -18,6 +18,10 @@ struct entries {
   size_t size, pid_at;
 };
 
+static inline unsigned *pid_of(const struct entries *entries, unsigned index) {
+  return (unsigned *)((char *)entries->first + index * entries->size + entries->pid_at);
+}
+
 /* False for a MIG device. */
 bool view_uuid(nvmlDevice_t device, CUuuid *uuid);
 
