@@ -1,9 +1,10 @@
 """Divides one window's busy time between the tenants, on the best basis that there is."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 
 from gpuwarden.control.state import State, is_at_work, is_recent, mode_of
 from gpuwarden.control.trust import MARGIN
+from gpuwarden.control.turn_usage import Paused, TurnUsage
 from gpuwarden.control.turns import rest_after, room_for
 from gpuwarden.control.usage import (
     LAG_SECONDS,
@@ -31,6 +32,7 @@ class Division:
     slicing: float = 1.0
     delivered: float = 1.0  # the part of their targets that a full card gives its tenants
     credit_scale: CreditScale = CreditScale()
+    turn_usage: TurnUsage = TurnUsage()
 
 
 def divide(
@@ -68,10 +70,19 @@ def divide(
         (tenants[name], mode_of(tenants[name], sample.tenants[name], sample.now))
         for name in active - {STRANGER}
     )
-    slicing = means.slicing(_spills(state, sample, unseen, means, room))
+    paused = {
+        name: Paused(tenant.pause, tenant.target, tenant.trust.excess)
+        for name in unseen - {STRANGER}
+        if (tenant := tenants[name]).target and not sample.tenants[name].is_stuck
+    }
+    free = [1.0] * (len(unseen) - len(paused))
+    slicing = means.slicing(free + _spills(paused.values(), means, room))
     # Targets leave room to grow, so they can add up to more than the card.
     delivered = means.busy / max(min(allowed, 1.0), means.busy) if means.is_full else 1.0
-    return Division(basis, active, usage, means, slicing, delivered, scale)
+    by_turns = TurnUsage()
+    if len(paused) == len(active):
+        by_turns = state.turn_usage.updated(paused, busy, seconds, is_full=means.is_full)
+    return Division(basis, active, usage, means, slicing, delivered, scale, by_turns)
 
 
 def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[str]:
@@ -92,18 +103,9 @@ def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[
     return unseen
 
 
-def _spills(
-    state: State, sample: Sample, unseen: Set[str], means: DeviceMeans, room: float
-) -> list[float]:
-    paused = [
-        (tenant.pause, tenant.target)
-        for name in unseen - {STRANGER}
-        if (tenant := state.tenants[name]).target and not sample.tenants[name].is_stuck
-    ]
-    duties = sum(loop.duty(target) for loop, target in paused)
-    unexplained = max(1 - duties / max(means.residual, MARGIN), 0.0)
-    free = [1.0] * (len(unseen) - len(paused))
-    return free + [
-        loop.spill(target, rest_after(loop.duty(target), target, room), unexplained)
-        for loop, target in paused
+def _spills(paused: Collection[Paused], means: DeviceMeans, room: float) -> list[float]:
+    unexplained = max(1 - sum(each.duty for each in paused) / max(means.residual, MARGIN), 0.0)
+    return [
+        each.loop.spill(each.target, rest_after(each.duty, each.target, room), unexplained)
+        for each in paused
     ]

@@ -79,7 +79,8 @@ def learn(
     if state.people:
         tenants |= _note_group_shortfalls(tenants, sample, division, loop_seconds)
     state = replace(state, tenants=tenants, device_means=division.means, basis=division.basis)
-    return replace(state, credit_scale=division.credit_scale, sampled_at=now), spent
+    state = replace(state, credit_scale=division.credit_scale, turn_usage=division.turn_usage)
+    return replace(state, sampled_at=now), spent
 
 
 def _note_group_shortfalls(
@@ -153,11 +154,7 @@ def _steer(
         share = min(share, target)
     if counters is None:
         allowed, gate = target, tenant.gate
-        # While it gets no turns, the lag in a remainder would look like work that outlasts a stop.
-        used = seen.usage if tenant.pause.duty(target) or basis is Basis.ALONE else seen.credited
-        if not tenant.entitlement.top.guarantee:  # It bears its part of what switching loses.
-            used /= seen.division.delivered
-        pause = tenant.pause.updated(tuning.pause, target, used, seen.seconds, noisy=noisy)
+        pause = _correct_pause(tenant, target, seen, tuning.pause)
         wanted = 1.0 if pause.duty(target) < 1 else min(usage * HEADROOM, 1.0)
         wants_share = seen.name in seen.division.active and seen.division.means.is_full
     else:
@@ -186,6 +183,16 @@ def _steer(
     return replace(
         tenant, usage=usage, wanted=wanted, gate=gate, pause=pause, trust=trust, shortfall=shortfall
     )
+
+
+def _correct_pause(tenant: TenantState, target: float, seen: _Evidence, gains: Gains) -> PauseLoop:
+    loop, division = tenant.pause, seen.division
+    # While it gets no turns, the lag in a remainder would look like work that outlasts a stop.
+    used = seen.usage if loop.duty(target) or division.basis is Basis.ALONE else seen.credited
+    if not tenant.entitlement.top.guarantee:  # It bears its part of what switching loses.
+        used /= division.delivered
+    noisy, by_turns = division.basis is Basis.CREDITS, division.turn_usage.usage.get(seen.name)
+    return loop.updated(gains, target, used, seen.seconds, noisy=noisy, by_turns=by_turns)
 
 
 def _correct_gate(

@@ -24,6 +24,8 @@ DENSE_ERROR, SPARSE_ERROR = 2.5, 10.0
 OUTLASTS_AFTER, REPRIEVE_SECONDS = 3.0, 300.0
 # With one sample each 0.2 s, a busy tenant is credited about once in 0.2 / share seconds.
 NOISY_SILENCE = 0.6
+# Over this long, chance moves the mean of a tenant's credits by under 3 points.
+OVERRUN_SECONDS = 30.0
 
 
 def weighted(gains: Gains, weight: float) -> Gains:
@@ -92,6 +94,8 @@ class PauseLoop:
     shut_for: float = 0.0
     reprieve: float = 0.0
     steered_for: float = 0.0
+    overrun: float = 0.0  # the long mean of its usage beyond its duty
+    fills_turns: bool = False  # The card's total shows so, though no sample may have named it.
 
     @classmethod
     def owing(cls, gains: Gains, gpu_seconds: float) -> "PauseLoop":
@@ -122,24 +126,46 @@ class PauseLoop:
         return min(target + max(self.pid.integral, 0.0), 1.0)
 
     def updated(
-        self, gains: Gains, target: float, usage: float, seconds: float, *, noisy: bool
+        self,
+        gains: Gains,
+        target: float,
+        usage: float,
+        seconds: float,
+        *,
+        noisy: bool,
+        by_turns: float | None = None,
     ) -> "PauseLoop":
+        """`by_turns` is a steadier figure than a noisy `usage`, and steers in its place."""
         steered_for = self.steered_for + seconds
         # A remainder is seldom quite zero.
         silent_for = 0.0 if usage > min(MARGIN, target / 2) else self.silent_for + seconds
         quiet = usage == 0 and (self.idle or not noisy or silent_for >= NOISY_SILENCE / target)
+        fills_turns = by_turns is not None
+        quiet &= not fills_turns
         undrained = self.duty(target) == 0 and silent_for < OUTLASTS_AFTER / 2
         shut_for = self.shut_for + seconds if undrained else 0.0
         stuck = usage > MARGIN and shut_for > OUTLASTS_AFTER
         reprieve = REPRIEVE_SECONDS if stuck else max(self.reprieve - seconds, 0.0)
         if quiet and self.pid.integral >= 0:
             return PauseLoop(
-                self.pid.held(), True, silent_for, shut_for, reprieve, self.steered_for
+                self.pid.held(),
+                True,
+                silent_for,
+                shut_for,
+                reprieve,
+                self.steered_for,
+                self.overrun,
             )
         low = 0.0 if reprieve else -target - gains.ki * TOLERATED_EXCESS
         # As in a running mean, the first readings count for more, since the first duty is a guess.
         # Less so for a small share, which one sample would shut.
         early = min(2 * target, 1.0) / (1 + steered_for / 2)
-        gains = weighted(gains, max(NOISY_WEIGHT, early) if noisy else 1)
-        pid = self.pid.updated(gains, target - usage, seconds, low, 0.0 if quiet else 1 - target)
-        return PauseLoop(pid, False, silent_for, shut_for, reprieve, steered_for)
+        gains = weighted(gains, max(NOISY_WEIGHT, early) if noisy and not fills_turns else 1)
+        error = target - (usage if by_turns is None else by_turns)
+        pid = self.pid.updated(gains, error, seconds, low, 0.0 if quiet else 1 - target)
+        overrun, duty = self.overrun, self.duty(target)
+        if duty < 1:
+            overrun = smoothed(overrun, usage - duty, seconds, OVERRUN_SECONDS)
+        return PauseLoop(
+            pid, False, silent_for, shut_for, reprieve, steered_for, overrun, fills_turns
+        )

@@ -9,6 +9,7 @@ from gpuwarden.control.pid import clamp
 from gpuwarden.control.sampler_phase import SAMPLER_PERIOD
 from gpuwarden.control.shortfall import Shortfall
 from gpuwarden.control.trust import Trust
+from gpuwarden.control.turn_usage import TurnUsage
 from gpuwarden.control.usage import Basis, CreditScale, DeviceMeans
 from gpuwarden.model.entitlement import Entitlement, Group
 from gpuwarden.model.plan import Mode
@@ -48,6 +49,7 @@ class State:
     tenants: Mapping[str, TenantState] = field(default_factory=dict)
     device_means: DeviceMeans = DeviceMeans()
     credit_scale: CreditScale = CreditScale()
+    turn_usage: TurnUsage = TurnUsage()
     sampled_at: float | None = None
     stranger_at: float = NEVER
     is_scheduled: bool = False
@@ -71,9 +73,8 @@ def is_recent(when: float, sample: Sample) -> bool:
 def is_at_work(tenant: TenantState, mode: Mode, sample: Sample) -> bool:
     """Beside others, a paused one with a small share can go long with no sample to its name."""
     if mode is Mode.PAUSE and tenant.target and not tenant.pause.idle:
-        return sample.now - tenant.active_at < max(
-            NOISY_SILENCE / tenant.target, LATELY
-        ) * slowness(sample)
+        silence = max(NOISY_SILENCE / tenant.target, LATELY) * slowness(sample)
+        return tenant.pause.fills_turns or sample.now - tenant.active_at < silence
     return is_recent(tenant.active_at, sample)
 
 
