@@ -78,6 +78,14 @@ def test_trainers_take_long_turns_by_their_shares(node, shares, ratio):
     assert not any(each.failures or each.to_allocate for each in pair)
 
 
+@pytest.mark.parametrize(("gibs", "longest"), [(41, 5), (48, 30), (64, 90)])
+def test_a_turn_is_as_long_as_what_must_move_calls_for(node, gibs, longest):
+    pair = [node.start(name, *[1] * gibs, swap=True, busy=True, settle=0) for name in "ab"]
+    node.run(200)
+    assert all(0 < max(each.delays) < longest for each in pair)
+    assert sum(each.worked for each in pair) > 0.9 * 200
+
+
 def test_a_low_priority_does_not_starve(node):
     names = {"a": "high", "b": "high", "c": "low"}
     all_three = [

@@ -99,14 +99,17 @@ class Queue:
 
     def _find_turns(self) -> set[str]:
         ends: dict[str, float] = {}
-        for on_card in self._books.on.values() if self._needs else ():
+        for gpu, on_card in self._books.on.items() if self._needs else ():
             contenders = {
-                name: (holding.claim.entitlement, holding.size)
+                name: holding.claim.entitlement
                 for name, holding in on_card.items()
                 if holding.size
                 and (name in self._needs or not self._accounts[name].is_idle(self._now))
             }
-            for name, length in turns.lengths(contenders, self._books.followed.speed).items():
+            move = turns.largest_move(on_card, contenders.keys(), self._books.scene.capacity[gpu])
+            for name, length in turns.lengths(
+                contenders, move / self._books.followed.speed
+            ).items():
                 ends[name] = max(
                     ends.get(name, -math.inf), self._accounts[name].turn_began + length
                 )

@@ -3,10 +3,11 @@
 People take turns, and each one's tenants take that person's turns between them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from statistics import fmean
 from typing import TypeVar
 
+from gpuwarden.control.swap.holdings import Holding
 from gpuwarden.model.entitlement import Entitlement
 
 Key = TypeVar("Key")
@@ -40,17 +41,30 @@ def leaving_order(tenants: Mapping[str, Entitlement], longest_idle: Sequence[str
     return [instead[name] for name in order]
 
 
-def lengths(contenders: Mapping[str, tuple[Entitlement, int]], speed: float) -> dict[str, float]:
-    """Takes each one's entitlement and size. Every turn is long enough for the largest move."""
-    people = by_person({name: entitlement for name, (entitlement, _) in contenders.items()})
+def largest_move(on_card: Mapping[str, Holding], contenders: Set[str], capacity: int) -> int:
+    """The most that leaves when a turn ends: what does not fit, or more if blocks are coarse."""
+    rivals = [on_card[name] for name in contenders]
+    asked = sum(max(each.resident + each.swapped + each.wanted, each.request) for each in rivals)
+    staying = sum(
+        max(each.resident - sum(each.movable.values()), each.request)
+        for name, each in on_card.items()
+        if name not in contenders
+    )
+    excess = asked + staying - capacity
+    return max((min(max(excess, each.swapped), each.size) for each in rivals), default=0)
+
+
+def lengths(contenders: Mapping[str, Entitlement], move_seconds: float) -> dict[str, float]:
+    """Every turn is long enough for a move of that length, out and back."""
+    people = by_person(contenders)
     tops = _stretches({key: each.top for key, own in people.items() for each in own.values()})
     parts: dict[str, float] = {}
     for key, own in people.items():
         stretches = _stretches(own)
         mean = fmean(stretches.values())
         parts |= {name: tops[key] * each / mean for name, each in stretches.items()}
-    out_and_in = 2 * max((size for _, size in contenders.values()), default=0) / speed
-    shortest, least = max(SHORTEST_TURN, TURN_TO_MOVE * out_and_in), min(parts.values(), default=1)
+    shortest = max(SHORTEST_TURN, TURN_TO_MOVE * 2 * move_seconds)
+    least = min(parts.values(), default=1)
     return {name: shortest * part / least for name, part in parts.items()}
 
 
