@@ -10,10 +10,15 @@ from dataclasses import dataclass
 
 from gpuwarden.client import tenant_path
 from gpuwarden.errors import UserError
+from gpuwarden.node.usage.amounts import NO_OWNER, Account, Amounts, hour_of
+from gpuwarden.node.usage.keeper import WRITE_INTERVAL
+from gpuwarden.node.usage.store import Store
+from gpuwarden.node.usage.views import ROWS
 from rig import Job, Rig
 from stress.checks import Checks
 from stress.churn import PEOPLES_GPU
 from stress.person import obeys
+from waiting import eventually
 
 UIDS, MOST_JOBS = (5001, 5002, 5003), 6
 LIFE_SECONDS, PATIENCE = 25, 30
@@ -102,6 +107,16 @@ class People:
             if any(row["uid"] != caller.uid for row in rows):
                 self._checks.fail("bad answer", "usage", f"uid {caller.uid} was shown {rows}")
         self._counts["people: usage reports"] += 1
+
+    def fill_usage(self) -> None:
+        """A report takes memory for each tenant that there has been, until it has all its rows."""
+        hour, store = hour_of(time.time()), Store(self._rig.paths.stored_usage)
+        past = (Account(NO_OWNER, tenant=f"past{number}") for number in range(ROWS))
+        entries = {(hour, account): Amounts(present=1) for account in past}
+        store.add(entries, eventually(store.bookmark, 2 * WRITE_INTERVAL))
+        store.close()
+        if not self._rig.client.request("GET", "/v1/usage?by=tenant")["truncated"]:
+            self._checks.fail("untested", "usage", "a report did not fill")
 
     def clear(self) -> None:
         for each in list(self._jobs):

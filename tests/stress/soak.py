@@ -192,13 +192,15 @@ class Soak:
             self._people.tend()
 
     def _fill_bounded_stores(self) -> None:
-        """Events, cached limits and connections are bounded, but look like a leak until full."""
+        """Events, reports and connections are bounded, but look like a leak until full."""
         for number in range(MOST_EVENTS):
             self._churn.patch(self.checks.tenants[0], {"weight": MOST_EVENTS - number})
             if number % 100 == 0:
                 self._upsets.mend()
                 self.checks.watch()
         self.counts["limit changes"] -= MOST_EVENTS
+        self._upsets.mend(everything=True)  # The disk may be full.
+        self._people.fill_usage()
         self._flood()  # Last, or the events would settle in the room that it leaves.
 
     def _size_at_rest(self) -> dict[str, float]:
