@@ -86,6 +86,19 @@ def test_a_turn_is_as_long_as_what_must_move_calls_for(node, gibs, longest):
     assert sum(each.worked for each in pair) > 0.9 * 200
 
 
+def test_a_neighbour_without_swap_does_not_cut_a_turn_short(node):
+    trainer, plain = node.start("trainer", *[1] * 70, swap=True, busy=True), node.start("plain")
+
+    def ask_again_and_again():
+        if plain.fixed > CONTEXT:
+            plain.fixed = CONTEXT
+        elif not plain.to_allocate:
+            plain.allocate(60)
+
+    node.run(120, ask_again_and_again)
+    assert trainer.worked > 0.9 * 120 and trainer.delays and not plain.failures
+
+
 def test_a_low_priority_does_not_starve(node):
     names = {"a": "high", "b": "high", "c": "low"}
     all_three = [

@@ -109,6 +109,15 @@ def test_a_block_that_swap_space_had_no_room_for_can_leave_once_it_has():
         assert is_served(node, ask_for_all_but(node, 4.5))
 
 
+def test_it_has_turns_as_long_as_a_neighbours_with_fine_blocks(node):
+    coarse, fine = (
+        node.start(name, *blocks, swap=True, busy=True, settle=0, kind=CoarseShim)
+        for name, blocks in {"coarse": [20, 21], "fine": [1] * 41}.items()
+    )
+    node.run(300)
+    assert coarse.worked == pytest.approx(fine.worked, rel=0.2)
+
+
 def test_a_suspension_takes_all_of_it(node):
     owner = start_owner(node, 5)
     be_found_coarse(node)

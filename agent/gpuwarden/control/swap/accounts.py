@@ -38,7 +38,8 @@ def updated(
     if has_left:
         is_same_move = now - account.left_at < BACK_AT_ONCE
         before = account.left_before if is_same_move else account.left_at
-        account = replace(account, left_at=now, left_before=before)
+        out = max((holding.swapped for holding in held), default=0)
+        account = replace(account, left_at=now, left_before=before, left_with=out)
     elif waking and account.left_idle:
         factor = 2 if now - account.left_at < BACK_AT_ONCE else 0.5
         idle_after = min(max(account.idle_after * factor, IDLE_AFTER), LONGEST_IDLE_AFTER)

@@ -131,8 +131,9 @@ def follow(state: State, scene: Scene) -> Followed:
         if has_left and (part.swapped >= order.least or not part.movable or did_its_best):
             result.met[key] = max(part.swapped - order.swapped_before, 0)
             respites.pop(key, None)
-            if moved >= GIB and now > order.began:
-                speed = clamp(moved / (now - order.began), SLOWEST, FASTEST)
+            copied = min(part.swapped, order.most) - order.swapped_before
+            if copied >= GIB and now > order.began:
+                speed = clamp(copied / (now - order.began), SLOWEST, FASTEST)
                 result.speed = 2 / (1 / result.speed + 1 / speed)
         elif (part.obstacle and not did_its_best) or now > due + ORDER_PATIENCE:
             result.failed[key] = part.obstacle or Obstacle.SILENT

@@ -100,13 +100,13 @@ class Queue:
     def _find_turns(self) -> set[str]:
         ends: dict[str, float] = {}
         for gpu, on_card in self._books.on.items() if self._needs else ():
-            contenders = {
-                name: holding.claim.entitlement
-                for name, holding in on_card.items()
-                if holding.size
-                and (name in self._needs or not self._accounts[name].is_idle(self._now))
+            rivals = {
+                name: self._accounts[name].left_with
+                for name in on_card
+                if name in self._needs or not self._accounts[name].is_idle(self._now)
             }
-            move = turns.largest_move(on_card, contenders.keys(), self._books.scene.capacity[gpu])
+            move = turns.largest_move(on_card, rivals, self._books.scene.capacity[gpu])
+            contenders = {n: on_card[n].claim.entitlement for n in rivals if on_card[n].size}
             for name, length in turns.lengths(
                 contenders, move / self._books.followed.speed
             ).items():

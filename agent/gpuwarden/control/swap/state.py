@@ -64,6 +64,7 @@ class Account:
     left_idle: bool = False
     left_at: float = -math.inf
     left_before: float = -math.inf
+    left_with: int = 0  # the most that it had out of one card, when it last left
     returned_at: float = -math.inf  # when it was first given room after it left
     returns_until: float = -math.inf
     host_bound: int = 0  # the most host pages that its orders can account for

@@ -3,7 +3,7 @@
 People take turns, and each one's tenants take that person's turns between them.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import TypeVar
 
@@ -41,17 +41,19 @@ def leaving_order(tenants: Mapping[str, Entitlement], longest_idle: Sequence[str
     return [instead[name] for name in order]
 
 
-def largest_move(on_card: Mapping[str, Holding], contenders: Set[str], capacity: int) -> int:
-    """The most that leaves when a turn ends: what does not fit, or more if blocks are coarse."""
-    rivals = [on_card[name] for name in contenders]
-    asked = sum(max(each.resident + each.swapped + each.wanted, each.request) for each in rivals)
-    staying = sum(
-        max(each.resident - sum(each.movable.values()), each.request)
+def largest_move(on_card: Mapping[str, Holding], rivals: Mapping[str, int], capacity: int) -> int:
+    """The most that leaves when a turn ends, which is what does not fit.
+
+    Coarse blocks make it more, so each rival comes with what it last had to move.
+    """
+    wanted = sum(
+        max(each.resident + each.swapped + each.wanted, each.request)
+        if name in rivals
+        else max(each.resident - sum(each.movable.values()), each.request)
         for name, each in on_card.items()
-        if name not in contenders
     )
-    excess = asked + staying - capacity
-    return max((min(max(excess, each.swapped), each.size) for each in rivals), default=0)
+    moves = (min(max(wanted - capacity, last), on_card[name].size) for name, last in rivals.items())
+    return max(moves, default=0)
 
 
 def lengths(contenders: Mapping[str, Entitlement], move_seconds: float) -> dict[str, float]:
