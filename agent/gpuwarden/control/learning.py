@@ -170,7 +170,8 @@ def _steer(
     wants_share &= not (presence.is_swapped or presence.is_moving)
     # Alone, it is below its share only while it repays a long kernel.
     due = share if wants_share and seen.division.active - {seen.name} else 0.0
-    shortfall = tenant.shortfall.updated(due, seen.usage, seen.now, seen.seconds, noisy=noisy)
+    got = seen.division.turn_usage.usage.get(seen.name, seen.usage)
+    shortfall = tenant.shortfall.updated(due, got, seen.now, seen.seconds, noisy=noisy)
     trust = tenant.trust.updated(
         0.0 if presence.is_moving else seen.credited - allowed,
         seen.seconds,

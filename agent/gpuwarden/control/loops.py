@@ -28,6 +28,11 @@ NOISY_SILENCE = 0.6
 OVERRUN_SECONDS = 30.0
 
 
+def longest_silence(target: float, *, fills_turns: bool) -> float:
+    """A busy tenant outlasts the shorter one by chance, about once a minute."""
+    return NOISY_SILENCE / target * (2 if fills_turns else 1)
+
+
 def weighted(gains: Gains, weight: float) -> Gains:
     return Gains(gains.kp * weight, gains.ki * weight, gains.kd * weight)
 
@@ -139,9 +144,9 @@ class PauseLoop:
         steered_for = self.steered_for + seconds
         # A remainder is seldom quite zero.
         silent_for = 0.0 if usage > min(MARGIN, target / 2) else self.silent_for + seconds
-        quiet = usage == 0 and (self.idle or not noisy or silent_for >= NOISY_SILENCE / target)
         fills_turns = by_turns is not None
-        quiet &= not fills_turns
+        is_silent = silent_for >= longest_silence(target, fills_turns=fills_turns)
+        quiet = usage == 0 and (self.idle or not noisy or is_silent)
         undrained = self.duty(target) == 0 and silent_for < OUTLASTS_AFTER / 2
         shut_for = self.shut_for + seconds if undrained else 0.0
         stuck = usage > MARGIN and shut_for > OUTLASTS_AFTER

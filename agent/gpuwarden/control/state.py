@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import field
 
-from gpuwarden.control.loops import NOISY_SILENCE, GateLoop, PauseLoop
+from gpuwarden.control.loops import GateLoop, PauseLoop, longest_silence
 from gpuwarden.control.pid import clamp
 from gpuwarden.control.sampler_phase import SAMPLER_PERIOD
 from gpuwarden.control.shortfall import Shortfall
@@ -73,8 +73,8 @@ def is_recent(when: float, sample: Sample) -> bool:
 def is_at_work(tenant: TenantState, mode: Mode, sample: Sample) -> bool:
     """Beside others, a paused one with a small share can go long with no sample to its name."""
     if mode is Mode.PAUSE and tenant.target and not tenant.pause.idle:
-        silence = max(NOISY_SILENCE / tenant.target, LATELY) * slowness(sample)
-        return tenant.pause.fills_turns or sample.now - tenant.active_at < silence
+        silence = longest_silence(tenant.target, fills_turns=tenant.pause.fills_turns)
+        return sample.now - tenant.active_at < max(silence, LATELY) * slowness(sample)
     return is_recent(tenant.active_at, sample)
 
 

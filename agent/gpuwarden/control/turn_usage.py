@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import field
 
 from gpuwarden.control.loops import PauseLoop
+from gpuwarden.control.pid import clamp
 from gpuwarden.control.trust import TOLERATED_EXCESS
 from gpuwarden.control.usage import COUNTERS_TOLERANCE, NEGLIGIBLE, SMOOTHING_SECONDS, smoothed
 from gpuwarden.model.record import record
@@ -16,6 +17,8 @@ from gpuwarden.model.record import record
 # GPU-seconds of credits over a share that chance hardly ever gives. On a full card they are the
 # first sign that one tenant's queue runs on into another's turn.
 BEYOND_CHANCE = TOLERATED_EXCESS / 3
+# So much of a full card goes on switching. Longer duties would not win it back, but only overlap.
+SWITCHING_LOSS = 0.03
 
 
 @record
@@ -50,8 +53,8 @@ class TurnUsage:
         adds_up = abs(missed) < COUNTERS_TOLERANCE and whole > NEGLIGIBLE
         if not (adds_up and all(each.keeps_to_its_turns for each in paused.values())):
             return TurnUsage(missed)
-        # What a full card loses in switching cannot be won back: longer duties would only overlap.
-        total = sum(duties.values()) + max(missed, 0.0) if is_full else busy
+        total = busy + clamp(-missed, 0.0, SWITCHING_LOSS) * is_full
         # One with a small duty may be idle, and be all that is missing from the total.
-        at_work = (name for name, duty in duties.items() if duty / 2 > -missed)
+        lacking = sum(each.loop.overrun for each in paused.values()) - missed
+        at_work = (name for name, part in parts.items() if part / 2 > lacking)
         return TurnUsage(missed, {name: total * parts[name] / whole for name in at_work})

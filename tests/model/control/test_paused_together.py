@@ -44,6 +44,11 @@ def test_one_whose_work_is_not_as_long_as_its_turns_is_brought_to_its_share(shar
     assert fmean(late) == pytest.approx(0, abs=0.04)
 
 
+def test_a_nearly_full_card_is_filled():
+    ticks = errors(0, (0.5, 0.5), 60, lambda duty: duty * 0.85)
+    assert fmean(map(sum, ticks)) > -0.04
+
+
 def settled_pair(small):
     card = Card(a=shimless("a", Entitlement(small)), b=shimless("b", Entitlement(0.6)))
     rng = random.Random(0)
@@ -53,6 +58,12 @@ def settled_pair(small):
     return card
 
 
+def test_chance_does_not_make_them_seem_short_of_their_shares():
+    card = settled_pair(0.4)
+    for _ in range(10):
+        assert Finding.CROWDED_OUT not in card.tick({2: 1.0}).findings
+
+
 def test_one_that_no_sample_names_is_not_let_run_while_the_total_shows_its_work():
     card = settled_pair(0.3)
     for _ in range(13):
@@ -60,9 +71,12 @@ def test_one_that_no_sample_names_is_not_let_run_while_the_total_shows_its_work(
         assert duty_of(card.tick({2: busy})) == pytest.approx(0.3, abs=0.1)
 
 
-@pytest.mark.parametrize(("share", "seconds"), [(0.3, 3), (0.05, 14)])
-def test_one_that_goes_idle_gives_up_its_turns(share, seconds):
+@pytest.mark.parametrize(
+    ("share", "hidden", "seconds"), [(0.3, 0, 3), (0.05, 0, 14), (0.1, 0.1, 14)]
+)
+def test_one_that_goes_idle_gives_up_its_turns(share, hidden, seconds):
+    """Its neighbour's queue may run on into them, and keep the total as it was."""
     card = settled_pair(share)
     for _ in range(round(seconds / TICK)):
-        decision = card.tick({2: duty_of(card.plan.decisions["b"])})
+        decision = card.tick({2: duty_of(card.plan.decisions["b"]) + hidden})
     assert (decision.pause.duty, decision.pause.limit) == (1, 0)
