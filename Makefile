@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled when first used, which is sooner done than compiling all that pip installs.
+unexport PYTHONDONTWRITEBYTECODE
 # Most tests wait on simulated GPU time rather than compute.
 # tests/conftest.py puts the files in order.
 WORKERS ?= 5
@@ -24,7 +26,7 @@ all: native
 	  extras = [r for extra in p["optional-dependencies"].values() for r in extra if not r.startswith("gpuwarden[")]; \
 	  print(*p["dependencies"], *extras, *t["build-system"]["requires"], "cmake", sep="\n")' \
 	  > .venv/requirements.txt
-	$(BIN)/pip install --quiet -r .venv/requirements.txt
+	$(BIN)/pip install --quiet --no-compile -r .venv/requirements.txt
 	echo '$(CURDIR)/agent' > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/gpuwarden.pth"
 	printf '#!/bin/sh\nexec "%s" -m gpuwarden "$$@"\n' '$(CURDIR)/$(BIN)/python' > $(BIN)/gpuwarden
 	chmod +x $(BIN)/gpuwarden
@@ -51,7 +53,7 @@ fetch:
 # Compiled once, and not by each worker, agent and tenant. Collecting does it for the test files.
 bytecode: native
 	@$(BIN)/python -m compileall -q agent tests/support
-	@PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only > /dev/null || true
+	@$(BIN)/pytest --collect-only > /dev/null || true
 
 test: native fetch bytecode
 	$(PYTEST) $(ARGS)
@@ -59,12 +61,15 @@ test: native fetch bytecode
 test-quick: native
 	$(BIN)/pytest -q tests/unit tests/model
 
+# This build is also the check for warnings.
 native-sanitized: .venv/ready
-	$(call build_native,build/asan,build/asan/out,-DGPUWARDEN_SANITIZE='address$(comma)undefined')
+	$(call build_native,build/asan,build/asan/out,-DGPUWARDEN_WERROR=ON -DGPUWARDEN_SANITIZE='address$(comma)undefined')
 
 # The runtimes are preloaded because Python, which is not instrumented, loads our libraries.
+# A deep trace of each of its allocations would slow it by a third.
 test-sanitized: native-sanitized bytecode
-	GPUWARDEN_NATIVE=$(CURDIR)/build/asan/out/gpuwarden/_native ASAN_OPTIONS=detect_leaks=0 \
+	GPUWARDEN_NATIVE=$(CURDIR)/build/asan/out/gpuwarden/_native \
+	  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 \
 	  LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(PYTEST) -m sanitized
 
 soak: native
@@ -103,14 +108,13 @@ failed-pods: native
 	tests/support/fetch_cluster.sh
 	$(STRESS).failed_pods $(ARGS)
 
-lint: .venv/ready
+lint: native-sanitized
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(PROTOC) --descriptor_set_out=/dev/stdout | cmp - $(PROTOS)/kubelet.binpb
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
-	$(call build_native,build/strict,build/strict/out,-DGPUWARDEN_WERROR=ON)
 
 format: .venv/ready
 	$(BIN)/ruff check --fix --quiet --exit-zero .

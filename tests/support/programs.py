@@ -45,3 +45,10 @@ def spins_for_ever() -> None:
     cuda.launch(cuda.kernel("wait_flag"), 1)
     for line in sys.stdin:
         print(line.strip())
+
+
+def python_call(function, *arguments) -> list[str]:
+    """A command that prints its pid, then calls a top-level function with `repr`-able arguments."""
+    source = function.__code__.co_filename
+    call = f"runpy.run_path({source!r})[{function.__name__!r}](*{arguments!r})"
+    return [sys.executable, "-u", "-c", f"import os, runpy; print(os.getpid()); {call}"]

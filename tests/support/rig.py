@@ -15,18 +15,17 @@ import forked
 import settling
 from checkout import SUPPORT
 from gpuwarden.client import Client
-from gpuwarden.enforce.pacer import release_all
 from gpuwarden.errors import UserError
 from gpuwarden.host import cgroupfs
 from gpuwarden.host.native import native_path
 from gpuwarden.host.paths import Paths
 from gpuwarden.host.procfs import Process, find_process
-from gpuwarden.node.stored import store
 from gpuwarden.sim import SimulatedGpu, Simulator
 from logs import expect_no_crash
 from loopback import reserve_port
 from needs import missing
 from proc_lists import children_of
+from programs import python_call
 from queries import Queries
 from waiting import eventually
 
@@ -34,13 +33,6 @@ GPUWARDEN = [sys.executable, "-m", "gpuwarden"]
 SHIM = native_path("libgpuwarden-shim.so")
 AUDITOR = native_path("libgpuwarden-audit.so")
 MOUNTS = cgroupfs.CgroupMounts.discover()
-
-
-def python_call(function, *arguments) -> list[str]:
-    """A command that prints its pid, then calls a top-level function with `repr`-able arguments."""
-    source = function.__code__.co_filename
-    call = f"runpy.run_path({source!r})[{function.__name__!r}](*{arguments!r})"
-    return [sys.executable, "-u", "-c", f"import os, runpy; print(os.getpid()); {call}"]
 
 
 def inside(cgroup: str) -> list:
@@ -252,6 +244,10 @@ class Rig(Queries):
         return lambda seconds: self.shares(*pids, seconds=seconds, gpu=gpu)
 
     def close(self) -> None:
+        # Tenants import this file too, and these two would double the cost of each one's start.
+        from gpuwarden.enforce.pacer import release_all
+        from gpuwarden.node.stored import store
+
         for holder in self._ports:
             holder.close()
         with suppress(OSError, ValueError, UserError):

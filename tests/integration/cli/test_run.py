@@ -6,7 +6,8 @@ import termios
 
 import pytest
 
-from rig import GPUWARDEN, is_stopped, python_call
+from programs import python_call
+from rig import GPUWARDEN, is_stopped
 from waiting import eventually
 
 RELAYED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGQUIT)

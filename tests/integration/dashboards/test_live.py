@@ -14,8 +14,8 @@ from dashboards.imitation import Page, column, evaluate, rows
 from dashboards.shipped import DASHBOARDS, RULES, panels, titled
 from gpuwarden.load.cuda import CudaError
 from gpuwarden.sim import SimulatedGpu
-from programs import MIB, allocator, busy, open_gpu
-from rig import GPUWARDEN, Job, python_call
+from programs import MIB, allocator, busy, open_gpu, python_call
+from rig import GPUWARDEN, Job
 from servers import InfluxDb
 from waiting import eventually
 

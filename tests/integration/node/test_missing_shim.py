@@ -12,8 +12,8 @@ from gpuwarden.host.paths import Paths
 from gpuwarden.host.procfs import find_process
 from gpuwarden.node.missing_shim.evidence import gather
 from needs import NOBODY, missing, need_root
-from programs import allocator
-from rig import GPUWARDEN, SHIM, Job, Rig, python_call
+from programs import allocator, python_call
+from rig import GPUWARDEN, SHIM, Job, Rig
 from waiting import eventually
 
 SECRET = "hunter2"

@@ -8,9 +8,9 @@ import pytest
 from callers import asks_twice
 from gpuwarden.sim import SimulatedGpu
 from needs import need_program, need_root
-from programs import MIB, allocator
+from programs import MIB, allocator, python_call
 from queued_jobs import submits, works
-from rig import GPUWARDEN, Job, Rig, inside, python_call
+from rig import GPUWARDEN, Job, Rig, inside
 from waiting import eventually
 
 ANN, BOB, CAT, HALF = 61001, 61002, 61003, 61004

@@ -13,8 +13,8 @@ import time
 import pytest
 
 from gpuwarden.host.procfs import find_process
-from programs import MS, busy, open_gpu
-from rig import MOUNTS, cgroup_of, is_stopped, python_call
+from programs import MS, busy, open_gpu, python_call
+from rig import MOUNTS, cgroup_of, is_stopped
 from waiting import eventually, stays
 
 

@@ -14,8 +14,7 @@ from pathlib import Path
 from gpuwarden.enforce.contract import COUNTERS_NAME, LIMITS_NAME
 from gpuwarden.host.paths import Paths
 from proc_lists import open_files
-from programs import busy
-from rig import python_call
+from programs import busy, python_call
 from safety.cheats import connect
 from waiting import eventually
 

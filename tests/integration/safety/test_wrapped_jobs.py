@@ -9,8 +9,8 @@ import threading
 import pytest
 
 from needs import need_root
-from programs import MS, busy
-from rig import GPUWARDEN, MOUNTS, Job, cgroup_of, is_stopped, python_call
+from programs import MS, busy, python_call
+from rig import GPUWARDEN, MOUNTS, Job, cgroup_of, is_stopped
 from waiting import eventually, stays
 
 WRAPPERS = {

@@ -18,8 +18,8 @@ from gpuwarden.telemetry.metrics import AGENT, GPU, TENANT
 from gpuwarden.text import printable
 from loopback import direct
 from memory.remote import REFUSED, Remote, serve
-from programs import MIB, MS, allocator, busy
-from rig import GPUWARDEN, Job, python_call
+from programs import MIB, MS, allocator, busy, python_call
+from rig import GPUWARDEN, Job
 from servers import InfluxDb, Prometheus
 from waiting import eventually
 

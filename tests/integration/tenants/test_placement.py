@@ -4,8 +4,8 @@ import os
 import sys
 
 from gpuwarden.node.stored import store
-from programs import allocator, busy
-from rig import GPUWARDEN, MOUNTS, Job, inside, python_call
+from programs import allocator, busy, python_call
+from rig import GPUWARDEN, MOUNTS, Job, inside
 from waiting import eventually
 
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from programs import MS, open_gpu
-from rig import Job, inside, python_call
+from programs import MS, open_gpu, python_call
+from rig import Job, inside
 from share.loads import Counter
 
 ANN, BEN = 41001, 41002

@@ -7,8 +7,7 @@ import subprocess
 import time
 from itertools import count
 
-from programs import MS, US, open_gpu
-from rig import python_call
+from programs import MS, US, open_gpu, python_call
 from share.loads import Counter
 
 STEP_NS = 3 * MS

@@ -7,8 +7,7 @@ import threading
 import time
 
 from gpuwarden.load.cuda import Cuda
-from programs import MS, US, busy, open_gpu
-from rig import python_call
+from programs import MS, US, busy, open_gpu, python_call
 
 
 def launch_by(api: str, per_thread: bool) -> None:
