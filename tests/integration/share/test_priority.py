@@ -109,10 +109,3 @@ def test_streams_move_with_the_class_and_keep_their_order(node):
     eventually(lambda: priorities() == [0, 0, -1, -2])
     node.set("t", priority="normal")
     eventually(lambda: priorities() == [0, 0, -2, -5])
-
-
-def test_a_low_tenant_that_waits_for_each_kernel_has_nearly_its_share(node):
-    """Each of its turns is short, so what a switch costs must not be charged to it alone."""
-    low = node.run("--cores 25 --priority low", busy, 900 * US, 1)
-    node.run("", busy, MS, 50)
-    node.settles({low.pid: 25}, within=3.5, seconds=1.5)

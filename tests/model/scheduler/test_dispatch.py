@@ -31,6 +31,13 @@ def test_paused_tenants_are_scheduled_by_the_same_rule(second):
     assert got == pytest.approx([0.5, 0.25, 0.25], abs=0.02)
 
 
+@pytest.mark.parametrize("batch", [0.5 * MS, 0.9 * MS])
+def test_a_low_tenant_that_waits_for_each_kernel_has_its_share(batch):
+    """It holds the card through its gaps, and those must not count against its reservation."""
+    low = Tenant(0.25, 0.25, priority=LOW, batch=batch, gap=0.1 * MS)
+    assert run("dispatch", [low, Tenant()], 6)[0].share() == pytest.approx(0.25, abs=0.01)
+
+
 def test_beside_a_kernel_that_never_ends_the_gate_opens_and_the_driver_slices():
     _, neighbour = run("dispatch", [Tenant(0.2, batch=1e6), Tenant(0.8, start=0.1)], 6)
     assert neighbour.longest_wait < 2 * QUANTUM

@@ -17,8 +17,8 @@ static int count;
 
 static bool read_tenant(struct tenant *t) {
   if (scanf("%lf %lf %lf", &t->reservation, &t->limit, &t->weight) != 3) return false;
-  int64_t *fields[] = {&t->priority, &t->quantum, &t->burst, &t->group, &t->kind,      &t->batch,
-                       &t->period,   &t->batches, &t->start, &t->stop,  &t->runs_ahead};
+  int64_t *fields[] = {&t->priority, &t->quantum, &t->burst, &t->group, &t->kind,       &t->batch,
+                       &t->period,   &t->batches, &t->start, &t->stop,  &t->runs_ahead, &t->gap};
   for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
     if (scanf("%" SCNd64, fields[i]) != 1) abort();
   }
@@ -31,6 +31,13 @@ static bool read_tenant(struct tenant *t) {
 static int64_t queue_work(struct tenant *t, int64_t now) {
   if (t->kind == GROUP || t->kind == SCRIBBLER || now >= t->stop) return INT64_MAX;
   if (now < t->next_arrival) return t->next_arrival;
+  if (t->gap) {
+    if (t->left || has_work(t)) return INT64_MAX;
+    t->in_gap = !t->in_gap;
+    if (t->in_gap) return t->next_arrival = now + t->gap;
+    t->queued++;
+    return INT64_MAX;
+  }
   if (!t->period) {
     t->queued = t->started + QUEUE_DEPTH;
     return INT64_MAX;

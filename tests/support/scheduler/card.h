@@ -11,12 +11,13 @@ enum kind { GATED, GROUP, PAUSED, SCRIBBLER };
 struct tenant {
   double reservation, limit, weight;
   int64_t priority, quantum, burst, group, kind;
-  int64_t batch, period, batches, start, stop, runs_ahead;
+  int64_t batch, period, batches, start, stop, runs_ahead, gap;
 
   uint32_t queued, started; /* how many batches ever */
   int64_t left;             /* of the batch that is on the card */
   int64_t used;
   int64_t next_arrival, waits_since, longest_wait;
+  bool in_gap;
 };
 
 static inline bool has_work(const struct tenant *t) { return t->left || t->queued != t->started; }

@@ -42,6 +42,7 @@ class Tenant:
     start: float = 0.0
     stop: float = 1e6
     runs_ahead: bool = False  # its host goes on queueing while it is held
+    gap: float = 0.0  # if set, its host waits for each batch, and then takes so long
 
     @property
     def wanted(self) -> float:
@@ -51,7 +52,7 @@ class Tenant:
         terms = self.reservation, self.limit, self.weight, self.priority, _ns(self.quantum)
         place = _ns(self.burst), self.group, int(self.kind)
         load = _ns(self.batch), _ns(self.period), self.batches, _ns(self.start), _ns(self.stop)
-        return " ".join(map(str, (*terms, *place, *load, int(self.runs_ahead))))
+        return " ".join(map(str, (*terms, *place, *load, int(self.runs_ahead), _ns(self.gap))))
 
 
 def scribbler(words: int, among: int, **terms) -> Tenant:
