@@ -70,7 +70,8 @@ native-sanitized: .venv/ready
 test-sanitized: native-sanitized bytecode
 	GPUWARDEN_NATIVE=$(CURDIR)/build/asan/out/gpuwarden/_native \
 	  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 \
-	  LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(PYTEST) -m sanitized
+	  LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) $(PYTEST) -m sanitized \
+	  $$(grep -rl --include="test_*.py" mark.sanitized tests)
 
 soak: native
 	tests/support/fetch_servers.sh
