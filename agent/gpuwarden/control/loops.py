@@ -57,7 +57,9 @@ class GateLoop:
     def updated(self, gains: Gains, usage: float, counters: Counters, seconds: float) -> "GateLoop":
         """Each error is a part of the larger figure, unless that is too small for NVML to show."""
         dense, sparse = counters.dense * self.scales[0], counters.sparse * self.scales[1]
-        drift, play = self.drift + (usage - dense - sparse) * seconds, LAG_SECONDS * dense
+        drift = self.drift + (usage - dense - sparse) * seconds
+        # All of a long window's work may have come at its end, where NVML has yet to see it.
+        play = max(LAG_SECONDS * dense, min(seconds * dense, LAG_SECONDS))
         explained = clamp(drift, min(-play, self.drift), max(play, self.drift))
         if not counters.charged:
             return GateLoop(self.dense.held(), self.sparse.held(), 1, explained if usage else 0.0)

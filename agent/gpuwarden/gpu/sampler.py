@@ -21,6 +21,7 @@ SAMPLE_DELAY, LONG_DELAY = 0.006, 0.03
 SILENT_PERIODS = 2.5
 # NVML documents 1/6 s to 1 s for the device's own figure.
 SHORTEST_PERIOD, LONGEST_PERIOD = 0.15, 1.1
+STAMP_JITTER = 0.005
 RETURN_TO_WALL = 0.001  # at each sample
 AGREEING_GAPS, AGREE_WITHIN = 5, 0.02
 
@@ -102,10 +103,12 @@ class Sampler:
         if cursor and newest.stamp > self._stamp_at(answered_at + self.period.seconds):
             self._search()
             return None
-        had_idled = self._has_idled
+        had_idled, had_skipped = self._has_idled, cursor != self._newest
         seconds = self._advance(newest.stamp, asked_before, answered_at)
         if not self._sums_are_mixed:
-            return Credits(seconds, {entry.pid: entry.percent for entry in entries})
+            idle_for = now - self._covered_until if utilization == 0 else 0.0
+            scale = self._divisor(seconds, idle_for, had_skipped=had_skipped) / seconds
+            return Credits(seconds, {e.pid: min(round(e.percent * scale), 100) for e in entries})
         future = self._stamp_at(answered_at + self.period.seconds)
         self._sums_are_mixed = any(entry.stamp for entry in self._ask(future))
         if utilization is None:
@@ -113,6 +116,16 @@ class Sampler:
         # A sample is the device's figure and one pid, so it can be put together again.
         busy_part = self.period.seconds / seconds if had_idled else 1
         return Credits(seconds, {newest.pid: round(utilization * busy_part)})
+
+    def _divisor(self, seconds: float, idle_for: float, *, had_skipped: bool) -> float:
+        """The time that the driver took its mean over, which is whole periods up to the present.
+
+        A window is shorter if it began between two samples, or if idle ones have followed it.
+        """
+        period = self.period.seconds
+        if had_skipped:
+            seconds = max(math.ceil((seconds - STAMP_JITTER) / period) * period, seconds)
+        return seconds + idle_for // period * period
 
     def _advance(self, stamp: int, asked_before: float, now: float) -> float:
         """Take in a sample that has come since the last reading. Returns its window's length."""

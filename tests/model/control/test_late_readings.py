@@ -1,0 +1,47 @@
+"""Long kernels at the gate, and an agent that reads NVML late, on a virtual clock."""
+
+import random
+from statistics import fmean
+from types import SimpleNamespace
+
+import pytest
+
+from gpuwarden.control.state import State
+from gpuwarden.control.step import step
+from gpuwarden.control.tuning import Tuning
+from gpuwarden.gpu import sampler
+from gpuwarden.gpu.sampler import Entry, Sampler
+from gpuwarden.model.entitlement import Entitlement
+from gpuwarden.model.sample import Counters, Presence, Sample, Window
+
+TICK, PERIOD, KERNEL, SECONDS = 0.005, 40, 20, 60  # The middle two are in ticks.
+
+
+@pytest.mark.parametrize("lateness", [0, 0.1, 0.3])
+@pytest.mark.parametrize("share", [0.1, 0.3])
+def test_the_idle_samples_around_a_kernel_do_not_change_its_charge(monkeypatch, share, lateness):
+    rng, samples, busy, now = random.Random(0), [], [], 100.0
+    monkeypatch.setattr(sampler, "time", SimpleNamespace(monotonic=lambda: now, time=lambda: now))
+
+    def ask(since):
+        later = [(stamp, percent) for stamp, percent in samples if stamp > since]
+        stamps = [stamp for stamp, percent in later if percent]
+        return [Entry(1, stamps[-1], round(fmean(p for _, p in later)))] if stamps else []
+
+    nvml, state, scale, credit, left, due = Sampler(ask), State(), 1.0, 0.0, 0, now
+    while now < 100 + SECONDS:
+        now, left = now + TICK, left or KERNEL * (credit >= 0)
+        busy.append(left > 0)
+        credit, left = credit + (share - busy[-1] * scale) * TICK, left - busy[-1]
+        if len(busy) % PERIOD == 7:
+            samples.append((int(now * 1e6), round(100 * fmean(busy[-PERIOD:]))))
+        if now < due:
+            continue
+        got = nvml.read(samples[-1][1] if samples else 0)
+        window = got and Window(got.seconds, {p: n / 100 for p, n in got.percents.items()})
+        counters = Counters(dense=sum(busy) * TICK, open=sum(busy) * TICK)
+        tenants = {"a": Presence(Entitlement(share), gated=frozenset({1}), counters=counters)}
+        state, plan = step(state, Sample(now, window, tenants), Tuning())
+        scale = plan.decisions["a"].scales[0]
+        due = min(nvml.next_sample_at() or now + 1, now + 0.21) + rng.random() * lateness
+    assert fmean(busy) == pytest.approx(share, abs=0.007)
