@@ -60,9 +60,9 @@ class GateLoop:
         drift = self.drift + (usage - dense - sparse) * seconds
         # All of a long window's work may have come at its end, where NVML has yet to see it.
         play = max(LAG_SECONDS * dense, min(seconds * dense, LAG_SECONDS))
+        if not counters.charged:  # Drift is kept, or small errors would never add up.
+            return GateLoop(self.dense.held(), self.sparse.held(), 1, min(drift, abs(self.drift)))
         explained = clamp(drift, min(-play, self.drift), max(play, self.drift))
-        if not counters.charged:
-            return GateLoop(self.dense.held(), self.sparse.held(), 1, explained if usage else 0.0)
         error = (drift - explained) / seconds / max(usage, dense + sparse, COUNTERS_TOLERANCE)
         blame = sparse_blame(dense, sparse)
         return GateLoop(

@@ -121,3 +121,11 @@ def test_a_small_share_wanders_little_more_than_a_large_one(share):
         loop = loop.nudged(Tuning().gate, credited, backlogged(rate, "sparse"), 0.2, slicing=1)
         trims.append(math.log(rate / share))
     assert statistics.pstdev(trims) < 0.4
+
+
+def test_a_small_error_is_mended_though_idle_samples_come_between_bursts():
+    card = Card(a=gated("a", Entitlement(share=0.3)))
+    for _ in range(60):
+        for rate in (0.5, 0.5, 0.5, 0.0):
+            decision = card.tick({1: 0.9 * rate} if rate else {}, a=backlogged(rate))
+    assert decision.scales[0] == pytest.approx(0.9, abs=0.01)

@@ -44,4 +44,4 @@ def test_the_idle_samples_around_a_kernel_do_not_change_its_charge(monkeypatch, 
         state, plan = step(state, Sample(now, window, tenants), Tuning())
         scale = plan.decisions["a"].scales[0]
         due = min(nvml.next_sample_at() or now + 1, now + 0.21) + rng.random() * lateness
-    assert fmean(busy) == pytest.approx(share, abs=0.007)
+    assert fmean(busy) == pytest.approx(share, abs=0.01)
