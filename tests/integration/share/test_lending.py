@@ -38,7 +38,8 @@ def test_weights_divide_the_card_and_can_change(node):
     heavy = node.run("--name heavy --weight 2", busy, MS, 300)
     node.settles({light.pid: 33, heavy.pid: 66}, within=2.5)
     node.set("light", weight=8)
-    node.settles({light.pid: 79, heavy.pid: 20}, within=2.5)
+    # In a window of one second, a single turn more or less is 2 points.
+    node.settles({light.pid: 79, heavy.pid: 20}, within=2.5, seconds=2)
 
 
 def test_idle_time_is_lent_under_elastic_and_given_back(node):
