@@ -21,7 +21,7 @@ SAMPLE_DELAY, LONG_DELAY = 0.006, 0.03
 SILENT_PERIODS = 2.5
 # NVML documents 1/6 s to 1 s for the device's own figure.
 SHORTEST_PERIOD, LONGEST_PERIOD = 0.15, 1.1
-STAMP_JITTER = 0.005
+STAMP_JITTER = 0.005  # A window that is this much over whole periods holds no further sample.
 RETURN_TO_WALL = 0.001  # at each sample
 AGREEING_GAPS, AGREE_WITHIN = 5, 0.02
 
@@ -106,7 +106,8 @@ class Sampler:
         had_idled, had_skipped = self._has_idled, cursor != self._newest
         seconds = self._advance(newest.stamp, asked_before, answered_at)
         if not self._sums_are_mixed:
-            idle_for = now - self._covered_until if utilization == 0 else 0.0
+            # The sample may have come since `now`, and so after the device's figure was read.
+            idle_for = max(now - self._covered_until, 0.0) if utilization == 0 else 0.0
             scale = self._divisor(seconds, idle_for, had_skipped=had_skipped) / seconds
             return Credits(seconds, {e.pid: min(round(e.percent * scale), 100) for e in entries})
         future = self._stamp_at(answered_at + self.period.seconds)

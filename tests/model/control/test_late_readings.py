@@ -45,3 +45,18 @@ def test_the_idle_samples_around_a_kernel_do_not_change_its_charge(monkeypatch, 
         scale = plan.decisions["a"].scales[0]
         due = min(nvml.next_sample_at() or now + 1, now + 0.21) + rng.random() * lateness
     assert fmean(busy) == pytest.approx(share, abs=0.01)
+
+
+def test_a_sample_that_comes_during_the_call_is_counted_whole(monkeypatch):
+    now = 100.0
+    monkeypatch.setattr(sampler, "time", SimpleNamespace(monotonic=lambda: now, time=lambda: now))
+
+    def ask(_since):
+        nonlocal now
+        now += 0.002
+        return [Entry(1, int((now - 0.001) * 1e6), 50)]
+
+    nvml = Sampler(ask)
+    nvml.read(50)
+    now += 0.198
+    assert nvml.read(0).percents == {1: 50}
