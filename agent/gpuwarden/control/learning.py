@@ -78,9 +78,16 @@ def learn(
         spent[name] = Spent(max(used, 0.0), _held(tenant, counters) * window.seconds)
     if state.people:
         tenants |= _note_group_shortfalls(tenants, sample, division, loop_seconds)
-    state = replace(state, tenants=tenants, device_means=division.means, basis=division.basis)
-    state = replace(state, credit_scale=division.credit_scale, turn_usage=division.turn_usage)
-    return replace(state, sampled_at=now), spent
+    state = replace(
+        state,
+        tenants=tenants,
+        device_means=division.means,
+        basis=division.basis,
+        credit_scale=division.credit_scale,
+        turn_usage=division.turn_usage,
+        sampled_at=now,
+    )
+    return state, spent
 
 
 def _note_group_shortfalls(

@@ -58,10 +58,10 @@ class GateLoop:
         """Each error is a part of the larger figure, unless that is too small for NVML to show."""
         dense, sparse = counters.dense * self.scales[0], counters.sparse * self.scales[1]
         drift = self.drift + (usage - dense - sparse) * seconds
-        # All of a long window's work may have come at its end, where NVML has yet to see it.
-        play = max(LAG_SECONDS * dense, min(seconds * dense, LAG_SECONDS))
         if not counters.charged:  # Drift is kept, or small errors would never add up.
             return GateLoop(self.dense.held(), self.sparse.held(), 1, min(drift, abs(self.drift)))
+        # All of a long window's work may have come at its end, where NVML has yet to see it.
+        play = max(LAG_SECONDS * dense, min(seconds * dense, LAG_SECONDS))
         explained = clamp(drift, min(-play, self.drift), max(play, self.drift))
         error = (drift - explained) / seconds / max(usage, dense + sparse, COUNTERS_TOLERANCE)
         blame = sparse_blame(dense, sparse)

@@ -107,9 +107,8 @@ class Queue:
             }
             move = turns.largest_move(on_card, rivals, self._books.scene.capacity[gpu])
             contenders = {n: on_card[n].claim.entitlement for n in rivals if on_card[n].size}
-            for name, length in turns.lengths(
-                contenders, move / self._books.followed.speed
-            ).items():
+            lengths = turns.lengths(contenders, move / self._books.followed.speed)
+            for name, length in lengths.items():
                 ends[name] = max(
                     ends.get(name, -math.inf), self._accounts[name].turn_began + length
                 )
