@@ -1,5 +1,8 @@
 """A tenant whose gate does not hold it is paused, and one whose gate does is not."""
 
+import random
+from statistics import fmean
+
 import pytest
 
 from control.model_card import BUSY, TICK, Card, backlogged, duty_of, gated
@@ -53,6 +56,19 @@ def test_a_cheat_beside_an_honest_tenant_is_the_one_that_is_paused(lie):
     while node.plan.decisions["a"].mode is Mode.GATE:
         node.sample({"a": 0.55, "b": 0.45}, a=LIES[lie](0.1), b=backlogged(0.9))
         assert node.now < 20 and node.plan.decisions["b"].mode is Mode.GATE
+
+
+@pytest.mark.parametrize("lie", LIES)
+def test_a_cheat_takes_about_four_seconds_where_each_sample_names_one_of_two(lie):
+    def taken(seed):
+        rng = random.Random(seed)
+        card = Card(a=gated("a", Entitlement(0.3)), b=gated("b", Entitlement(0.2)))
+        while card.plan.decisions["a"].mode is Mode.GATE and card.now < 60:
+            card.tick({1 if rng.random() < 0.8 else 2: 1.0}, a=LIES[lie](0.3), b=backlogged(0.2))
+        return card.now * (0.8 - 0.3)
+
+    runs = [taken(seed) for seed in range(20)]
+    assert fmean(runs) < 4.5 and max(runs) < 6
 
 
 def test_a_long_kernel_is_not_taken_for_cheating():
