@@ -129,3 +129,13 @@ def test_a_small_error_is_mended_though_idle_samples_come_between_bursts():
         for rate in (0.5, 0.5, 0.5, 0.0):
             decision = card.tick({1: 0.9 * rate} if rate else {}, a=backlogged(rate))
     assert decision.scales[0] == pytest.approx(0.9, abs=0.01)
+
+
+def test_nvmls_lag_does_not_lower_the_charge_of_bursts_beside_a_neighbour():
+    card = Card(a=gated("a", Entitlement(share=0.1)), b=gated("b", Entitlement(share=0.2)))
+    last = 0.0
+    for _ in range(120):
+        for rate in (0.5, 0.0, 0.0, 0.0, 0.0):
+            shown, last = (rate + last) / 2, rate  # half a sample late
+            decision = card.tick({1: shown, 2: 0.2}, a=backlogged(rate), b=backlogged(0.2))
+    assert decision.scales[0] == pytest.approx(1, abs=0.01)
