@@ -109,7 +109,7 @@ class Sampler:
             # The sample may have come since `now`, and so after the device's figure was read.
             idle_for = max(now - self._covered_until, 0.0) if utilization == 0 else 0.0
             scale = self._divisor(seconds, idle_for, had_skipped=had_skipped) / seconds
-            return Credits(seconds, {e.pid: min(round(e.percent * scale), 100) for e in entries})
+            return Credits(seconds, {e.pid: _scaled(e.percent, scale) for e in entries})
         future = self._stamp_at(answered_at + self.period.seconds)
         self._sums_are_mixed = any(entry.stamp for entry in self._ask(future))
         if utilization is None:
@@ -170,6 +170,11 @@ class Sampler:
 
     def _stamp_at(self, instant: float) -> int:
         return int((instant + self._offset) * MICROSECONDS)
+
+
+def _scaled(percent: int, scale: float) -> int:
+    """An impossible figure stays as it is, so that the caller can refuse it."""
+    return percent if percent > 100 else min(round(percent * scale), 100)
 
 
 def _wall_offset() -> float:

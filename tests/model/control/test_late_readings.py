@@ -60,3 +60,13 @@ def test_a_sample_that_comes_during_the_call_is_counted_whole(monkeypatch):
     nvml.read(50)
     now += 0.198
     assert nvml.read(0).percents == {1: 50}
+
+
+@pytest.mark.parametrize(("given", "passed_on"), [(90, 100), (250, 250)])
+def test_only_an_impossible_figure_is_passed_on_as_over_100(monkeypatch, given, passed_on):
+    now = 100.0
+    monkeypatch.setattr(sampler, "time", SimpleNamespace(monotonic=lambda: now, time=lambda: now))
+    nvml = Sampler(lambda _since: [Entry(1, int((now - 0.25) * 1e6), given)] * (now > 100))
+    nvml.read(50)
+    now += 0.45  # So an idle period follows the sample, and its mean is scaled up.
+    assert nvml.read(0).percents == {1: passed_on}
