@@ -45,6 +45,7 @@ class GateLoop:
     sparse: Pid = Pid()
     slicing: float = 1.0  # by how much unseen work stretches its batches
     drift: float = 0.0  # GPU-seconds that NVML is ahead by, as far as its lag can explain them
+    peak: float = 0.0  # of its recent dense time, whose end NVML may have yet to show
 
     @property
     def scales(self) -> tuple[float, float]:
@@ -58,17 +59,20 @@ class GateLoop:
         """Each error is a part of the larger figure, unless that is too small for NVML to show."""
         dense, sparse = counters.dense * self.scales[0], counters.sparse * self.scales[1]
         drift = self.drift + (usage - dense - sparse) * seconds
+        peak = max(dense, smoothed(self.peak, dense, seconds, SMOOTHING_SECONDS))
         if not counters.charged:  # Drift is kept, or small errors would never add up.
-            return GateLoop(self.dense.held(), self.sparse.held(), 1, min(drift, abs(self.drift)))
+            drift = min(drift, abs(self.drift))
+            return GateLoop(self.dense.held(), self.sparse.held(), drift=drift, peak=peak)
         # All of a long window's work may have come at its end, where NVML has yet to see it.
-        play = max(LAG_SECONDS * dense, min(seconds * dense, LAG_SECONDS))
+        play = max(LAG_SECONDS * peak, min(seconds * dense, LAG_SECONDS))
         explained = clamp(drift, min(-play, self.drift), max(play, self.drift))
-        error = (drift - explained) / seconds / max(usage, dense + sparse, COUNTERS_TOLERANCE)
+        error = (drift - explained) / seconds / max(usage, peak + sparse, COUNTERS_TOLERANCE)
         blame = sparse_blame(dense, sparse)
         return GateLoop(
             _trimmed(self.dense, gains, error * (1 - blame), seconds, DENSE_ERROR),
             _trimmed(self.sparse, gains, error * blame, seconds, SPARSE_ERROR),
             drift=explained,
+            peak=peak,
         )
 
     def nudged(

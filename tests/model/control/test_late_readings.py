@@ -17,10 +17,9 @@ from gpuwarden.model.sample import Counters, Presence, Sample, Window
 TICK, PERIOD, KERNEL, SECONDS = 0.005, 40, 20, 60  # The middle two are in ticks.
 
 
-@pytest.mark.parametrize("lateness", [0, 0.1, 0.3])
-@pytest.mark.parametrize("share", [0.1, 0.3])
-def test_the_idle_samples_around_a_kernel_do_not_change_its_charge(monkeypatch, share, lateness):
-    rng, samples, busy, now = random.Random(0), [], [], 100.0
+def run(monkeypatch, share, lateness, overstated=1.0):
+    """Whether the card was busy at each tick, and the charge after each reading."""
+    rng, samples, busy, scales, now = random.Random(0), [], [], [], 100.0
     monkeypatch.setattr(sampler, "time", SimpleNamespace(monotonic=lambda: now, time=lambda: now))
 
     def ask(since):
@@ -34,7 +33,7 @@ def test_the_idle_samples_around_a_kernel_do_not_change_its_charge(monkeypatch, 
         busy.append(left > 0)
         credit, left = credit + (share - busy[-1] * scale) * TICK, left - busy[-1]
         if len(busy) % PERIOD == 7:
-            samples.append((int(now * 1e6), round(100 * fmean(busy[-PERIOD:]))))
+            samples.append((int(now * 1e6), round(100 * overstated * fmean(busy[-PERIOD:]))))
         if now < due:
             continue
         got = nvml.read(samples[-1][1] if samples else 0)
@@ -43,8 +42,22 @@ def test_the_idle_samples_around_a_kernel_do_not_change_its_charge(monkeypatch, 
         tenants = {"a": Presence(Entitlement(share), gated=frozenset({1}), counters=counters)}
         state, plan = step(state, Sample(now, window, tenants), Tuning())
         scale = plan.decisions["a"].scales[0]
+        scales.append(scale)
         due = min(nvml.next_sample_at() or now + 1, now + 0.21) + rng.random() * lateness
+    return busy, scales
+
+
+@pytest.mark.parametrize("lateness", [0, 0.1, 0.3])
+@pytest.mark.parametrize("share", [0.1, 0.3])
+def test_the_idle_samples_around_a_kernel_do_not_change_its_charge(monkeypatch, share, lateness):
+    busy, _ = run(monkeypatch, share, lateness)
     assert fmean(busy) == pytest.approx(share, abs=0.01)
+
+
+@pytest.mark.parametrize("lateness", [0.02, 0.05, 0.1])
+def test_a_kernels_end_in_a_nearly_idle_sample_does_not_swing_its_charge(monkeypatch, lateness):
+    _, scales = run(monkeypatch, 0.3, lateness, overstated=1.02)  # as rounding does
+    assert scales == pytest.approx([1.02] * len(scales), abs=0.05)
 
 
 def test_a_sample_that_comes_during_the_call_is_counted_whole(monkeypatch):
