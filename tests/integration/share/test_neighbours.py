@@ -11,7 +11,7 @@ from waiting import eventually
 def test_throttled_tenants_take_turns_and_lose_nothing_to_time_slicing(node):
     small = node.run("--cores 30", busy, MS, 40)
     large = node.run("--cores 60", busy, MS, 300)
-    node.settles({small.pid: 30, large.pid: 60}, within=2)
+    node.settles({small.pid: 30, large.pid: 60}, within=2, seconds=2)  # Many turns.
 
 
 def test_a_full_card_meets_both_shares(rig):
