@@ -10,6 +10,7 @@ from gpuwarden.control.usage import (
     LAG_SECONDS,
     Basis,
     CreditScale,
+    DenseScale,
     DeviceMeans,
     basis_of,
     leaves_remainder,
@@ -33,6 +34,7 @@ class Division:
     delivered: float = 1.0  # the part of their targets that a full card gives its tenants
     credit_scale: CreditScale = CreditScale()
     turn_usage: TurnUsage = TurnUsage()
+    dense_scale: DenseScale | None = None  # only where counters divide the total
 
 
 def divide(
@@ -54,9 +56,9 @@ def divide(
     if basis is Basis.ALONE:
         return Division(basis, active, dict.fromkeys(active, busy), means)
     if basis is Basis.COUNTERS:
-        return Division(
-            basis, active, {name: means.calibrated(gates[name]) for name in seen}, means
-        )
+        dense_scale = state.dense_scale.updated(means, seconds)
+        parts = {name: means.calibrated(gates[name], dense_scale.factor) for name in seen}
+        return Division(basis, active, parts, means, dense_scale=dense_scale)
     if not unseen:  # One of the gates does not count all of its work, or lately did not.
         goes_on = busy - sum(each.charged for each in gates.values()) > MARGIN
         return Division(basis, active, credited, means, means.slicing([1.0]) if goes_on else 1.0)

@@ -84,6 +84,7 @@ def learn(
         device_means=division.means,
         basis=division.basis,
         credit_scale=division.credit_scale,
+        dense_scale=division.dense_scale or state.dense_scale,
         turn_usage=division.turn_usage,
         sampled_at=now,
     )
@@ -209,9 +210,6 @@ def _correct_gate(
     gate, division = tenant.gate, seen.division
     if presence.is_stuck or tenant.watched_for <= LAG_SECONDS + seen.seconds:
         return gate  # At first, NVML still shows what it did with no gate.
-    if division.basis is Basis.COUNTERS and not counters.charged:
-        # Its part of the total follows its counters, so the late end of a burst never reaches it.
-        gate = replace(gate, drift=0.0)
     if division.basis in (Basis.ALONE, Basis.COUNTERS):
         return gate.updated(gains, seen.usage, counters, seen.seconds)
     return gate.nudged(gains, seen.credited, counters, seen.seconds, division.slicing)

@@ -10,7 +10,7 @@ from gpuwarden.control.sampler_phase import SAMPLER_PERIOD
 from gpuwarden.control.shortfall import Shortfall
 from gpuwarden.control.trust import Trust
 from gpuwarden.control.turn_usage import TurnUsage
-from gpuwarden.control.usage import Basis, CreditScale, DeviceMeans
+from gpuwarden.control.usage import Basis, CreditScale, DenseScale, DeviceMeans
 from gpuwarden.model.entitlement import Entitlement, Group
 from gpuwarden.model.plan import Mode
 from gpuwarden.model.record import record
@@ -49,6 +49,7 @@ class State:
     tenants: Mapping[str, TenantState] = field(default_factory=dict)
     device_means: DeviceMeans = DeviceMeans()
     credit_scale: CreditScale = CreditScale()
+    dense_scale: DenseScale = DenseScale()
     turn_usage: TurnUsage = TurnUsage()
     sampled_at: float | None = None
     stranger_at: float = NEVER

@@ -96,11 +96,35 @@ class DeviceMeans:
         overlap = min(spill * shown / (between + COUNTERS_TOLERANCE), 1.0)
         return 1 / (1 - overlap * rivals / (rivals + 1))
 
-    def calibrated(self, counters: Counters) -> float:
-        to_sparse = max(self.residual * sparse_blame(self.dense, self.sparse), -self.sparse)
-        dense_factor = max(1 + (self.residual - to_sparse) / max(self.dense, NEGLIGIBLE), 0.0)
-        sparse_factor = 1 + to_sparse / max(self.sparse, NEGLIGIBLE)
+    @property
+    def sparse_residual(self) -> float:
+        return max(self.residual * sparse_blame(self.dense, self.sparse), -self.sparse)
+
+    def calibrated(self, counters: Counters, dense_factor: float) -> float:
+        sparse_factor = 1 + self.sparse_residual / max(self.sparse, NEGLIGIBLE)
         return counters.dense * dense_factor + counters.sparse * sparse_factor
+
+
+@record
+class DenseScale:
+    """Brings the gates' dense time into line with NVML's total.
+
+    A short mean would be at its lowest during each burst, which NVML has yet to show.
+    """
+
+    dense: float = 0.0
+    residual: float = 0.0
+
+    def updated(self, means: DeviceMeans, seconds: float) -> "DenseScale":
+        horizon = 10 * LAG_SECONDS
+        return DenseScale(
+            smoothed(self.dense, means.dense, seconds, horizon),
+            smoothed(self.residual, means.residual - means.sparse_residual, seconds, horizon),
+        )
+
+    @property
+    def factor(self) -> float:
+        return max(1 + self.residual / max(self.dense, NEGLIGIBLE), 0.0)
 
 
 @record

@@ -6,11 +6,12 @@ import statistics
 
 import pytest
 
-from control.model_card import NO_LIMIT, Card, backlogged, duty_of, gated, shimless
+from control.model_card import NO_LIMIT, TICK, Card, backlogged, duty_of, gated, shimless
 from gpuwarden.control.loops import GateLoop
 from gpuwarden.control.tuning import Tuning
 from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.plan import Finding
+from gpuwarden.model.sample import Counters
 
 
 def alone(share):
@@ -131,11 +132,25 @@ def test_a_small_error_is_mended_though_idle_samples_come_between_bursts():
     assert decision.scales[0] == pytest.approx(0.9, abs=0.01)
 
 
-def test_nvmls_lag_does_not_lower_the_charge_of_bursts_beside_a_neighbour():
+@pytest.mark.parametrize("density", [0.9, 1, 1.1])
+def test_bursts_beside_a_neighbour_are_charged_for_their_density_and_not_for_nvmls_lag(density):
     card = Card(a=gated("a", Entitlement(share=0.1)), b=gated("b", Entitlement(share=0.2)))
     last = 0.0
     for _ in range(120):
         for rate in (0.5, 0.0, 0.0, 0.0, 0.0):
             shown, last = (rate + last) / 2, rate  # half a sample late
-            decision = card.tick({1: shown, 2: 0.2}, a=backlogged(rate), b=backlogged(0.2))
-    assert decision.scales[0] == pytest.approx(1, abs=0.01)
+            busy = {1: density * shown, 2: density * 0.2}
+            decision = card.tick(busy, a=backlogged(rate), b=backlogged(0.2))
+    assert decision.scales[0] == pytest.approx(density, abs=0.01)
+
+
+def test_nvmls_lag_is_allowed_for_just_after_a_burst_and_not_long_after():
+    def charge_after(idle_samples, usage):
+        gains = Tuning().gate
+        loop = GateLoop().updated(gains, 0.8, backlogged(0.8), TICK)
+        for _ in range(idle_samples):
+            loop = loop.updated(gains, 0.0, Counters(), TICK)
+        return loop.updated(gains, usage, backlogged(0.01), TICK).scales[0]
+
+    assert charge_after(1, usage=0.4) == 1
+    assert charge_after(50, usage=0.4) > 1.1
