@@ -29,7 +29,7 @@ def test_the_alerts_that_are_marked_to_page_are_the_critical_ones():
 
 
 def test_the_causes_of_an_unmet_share_are_in_the_agents_words():
-    section = (GUIDES / "operating.md").read_text().split("## When a share is not met")[1]
+    section = (GUIDES / "operating.md").read_text().split("## When a job is slow")[1]
     quoted = re.findall(r"(?m)^\| `(.*?)` \|", section.split("\n## ")[0])
     source = (CHECKOUT / "agent/gpuwarden/node/reasons.py").read_text()
     assert quoted
