@@ -68,7 +68,12 @@ bool server_send(int server, const Request *request, const void *payload, size_t
     header->cmsg_len = CMSG_LEN(sizeof descriptor);
     memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
   }
-  return TEMP_FAILURE_RETRY(sendmsg(server, &message, MSG_NOSIGNAL)) > 0;
+  while (TEMP_FAILURE_RETRY(sendmsg(server, &message, MSG_NOSIGNAL)) < 0) {
+    /* The user's other processes can use up its descriptors in flight. A real driver needs none. */
+    if (errno != ETOOMANYREFS) return false;
+    usleep(10000);
+  }
+  return true;
 }
 
 bool server_receive(int server, Reply *reply, void *payload, size_t capacity) {

@@ -1,7 +1,10 @@
 """Clients, owners and the server may each go away at any moment."""
 
+import ctypes
 import os
+import resource
 import signal
+import socket
 import threading
 import time
 from pathlib import Path
@@ -31,6 +34,21 @@ def call_without_pause():
     threading.Thread(target=hammer).start()
     print("ready")
     hammer()
+
+
+def start_while_descriptors_are_in_flight():
+    unread, sender = socket.socketpair()
+    socket.send_fds(sender, [b"x"], [0] * 200)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+    version_3, no_capabilities = (ctypes.c_uint32 * 2)(0x20080522), (ctypes.c_uint32 * 6)()
+    assert ctypes.CDLL(None).capset(version_3, no_capabilities) == 0  # as in a container
+    threading.Timer(0.3, unread.close).start()
+    tenants.on_gpu()
+    print("started")
+
+
+def test_a_client_starts_though_its_user_has_too_many_descriptors_in_flight(clients):
+    assert clients.run(start_while_descriptors_are_in_flight).strip() == "started"
 
 
 def test_a_client_stopped_or_killed_in_mid_call_holds_up_nobody(simulator, clients, cards):
