@@ -21,6 +21,7 @@ from gpuwarden.model.sample import Counters, Sample
 STRANGER = ""  # stands for processes that were credited but belong to no tenant
 # Beside busy gates, one with a tenth of the card can go this long with no sample to its name.
 LONGEST_UNCREDITED = 10.0
+LONGEST_GAP = 10.0  # between the bursts of a tenant that is still part of the mix
 
 
 @record
@@ -56,7 +57,7 @@ def divide(
     if basis is Basis.ALONE:
         return Division(basis, active, dict.fromkeys(active, busy), means)
     if basis is Basis.COUNTERS:
-        dense_scale = state.dense_scale.updated(means, seconds)
+        dense_scale = _dense_scale(state, sample).updated(means, seen, seconds)
         parts = {name: means.calibrated(gates[name], dense_scale.factor) for name in seen}
         return Division(basis, active, parts, means, dense_scale=dense_scale)
     if not unseen:  # One of the gates does not count all of its work, or lately did not.
@@ -85,6 +86,12 @@ def divide(
     if len(paused) == len(active):
         by_turns = state.turn_usage.updated(paused, busy, seconds, is_full=means.is_full)
     return Division(basis, active, usage, means, slicing, delivered, scale, by_turns)
+
+
+def _dense_scale(state: State, sample: Sample) -> DenseScale:
+    """It starts afresh when a tenant leaves the mix, or others would pay for that one's error."""
+    lately = {name for name, t in state.tenants.items() if sample.now - t.active_at < LONGEST_GAP}
+    return state.dense_scale if state.dense_scale.tenants <= lately else DenseScale()
 
 
 def _unseen(state: State, sample: Sample, gates: Mapping[str, Counters]) -> set[str]:

@@ -114,12 +114,14 @@ class DenseScale:
 
     dense: float = 0.0
     residual: float = 0.0
+    tenants: frozenset[str] = frozenset()  # whose work it has measured
 
-    def updated(self, means: DeviceMeans, seconds: float) -> "DenseScale":
+    def updated(self, means: DeviceMeans, seen: Set[str], seconds: float) -> "DenseScale":
         horizon = 10 * LAG_SECONDS
         return DenseScale(
             smoothed(self.dense, means.dense, seconds, horizon),
             smoothed(self.residual, means.residual - means.sparse_residual, seconds, horizon),
+            self.tenants | seen,
         )
 
     @property

@@ -154,3 +154,19 @@ def test_nvmls_lag_is_allowed_for_just_after_a_burst_and_not_long_after():
 
     assert charge_after(1, usage=0.4) == 1
     assert charge_after(50, usage=0.4) > 1.1
+
+
+@pytest.mark.parametrize("leaves", [True, False], ids=["has left", "is idle"])
+def test_work_that_a_neighbour_hid_is_not_put_down_to_later_tenants(leaves):
+    card = Card(**{name: gated(name, Entitlement(share=0.4)) for name in "abc"})
+    for _ in range(100):
+        card.tick({2: 0.02, 3: 0.08}, b=backlogged(0.02))
+    if leaves:
+        del card.tenants["c"]
+    for _ in range(15 if leaves else 60):
+        card.tick({})
+    billed = 0.0
+    for _ in range(25):
+        card.tick({1: 0.4, 2: 0.4}, a=backlogged(0.4), b=backlogged(0.4))
+        billed += card.plan.spent["a"].on_gpu
+    assert billed == pytest.approx(0.4 * 25 * TICK, rel=0.03)
