@@ -59,7 +59,8 @@ def test_no_point_is_missing_after_an_outage_and_a_restart(influxdb, start, fold
     influxdb.start()
     second.reaches(written=30, spool_bytes=0, dropped=0)
     assert numbers(influxdb) == list(range(40))
-    assert len(second.changes) == 2 and second.changes[1] is None
+    second.recovers()
+    assert len(second.changes) == 2
     assert list(folder.iterdir()) == []
 
 

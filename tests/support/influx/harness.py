@@ -60,7 +60,8 @@ class Output:
 
     def reaches(self, **wanted) -> None:
         def seen():
-            return {name: getattr(self.stats, name) for name in wanted}
+            # On the loop, or a count could be seen before the log line that goes with it.
+            return self._loop.call(lambda: {name: getattr(self.stats, name) for name in wanted})
 
         with suppress(AssertionError):
             eventually(lambda: seen() == wanted)
