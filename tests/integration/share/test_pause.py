@@ -22,7 +22,8 @@ def test_pause_holds_a_tenant_however_deeply_it_queues(rig):
 
 
 def test_paused_tenants_share_a_card(node):
-    small, large = (node.run(f"--cores {cores} --no-shim", busy, MS, 2) for cores in (30, 60))
+    # Shorter kernels would fill their turns only on a host with CPU to spare.
+    small, large = (node.run(f"--cores {cores} --no-shim", busy, 3 * MS, 2) for cores in (30, 60))
     time.sleep(2)
     node.settles({small.pid: 30, large.pid: 60}, within=6, seconds=4)
 
