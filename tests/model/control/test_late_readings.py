@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from control.model_nvml import entries_since
 from gpuwarden.control.state import State
 from gpuwarden.control.step import step
 from gpuwarden.control.tuning import Tuning
@@ -21,13 +22,8 @@ def run(monkeypatch, share, lateness, overstated=1.0):
     """Whether the card was busy at each tick, and the charge after each reading."""
     rng, samples, busy, scales, now = random.Random(0), [], [], [], 100.0
     monkeypatch.setattr(sampler, "time", SimpleNamespace(monotonic=lambda: now, time=lambda: now))
-
-    def ask(since):
-        later = [(stamp, percent) for stamp, percent in samples if stamp > since]
-        stamps = [stamp for stamp, percent in later if percent]
-        return [Entry(1, stamps[-1], round(fmean(p for _, p in later)))] if stamps else []
-
-    nvml, state, scale, credit, left, due = Sampler(ask), State(), 1.0, 0.0, 0, now
+    nvml = Sampler(lambda since: entries_since(samples, since))
+    state, scale, credit, left, due = State(), 1.0, 0.0, 0, now
     while now < 100 + SECONDS:
         now, left = now + TICK, left or KERNEL * (credit >= 0)
         busy.append(left > 0)

@@ -6,11 +6,12 @@ from statistics import fmean
 import pytest
 
 from control.model_card import duty_of
+from control.model_nvml import entries_since
 from gpuwarden.control.state import State
 from gpuwarden.control.step import step
 from gpuwarden.control.tuning import Tuning
 from gpuwarden.gpu import sampler
-from gpuwarden.gpu.sampler import Entry, Sampler
+from gpuwarden.gpu.sampler import Sampler
 from gpuwarden.model.entitlement import Entitlement
 from gpuwarden.model.sample import Presence, Sample, Window
 
@@ -38,9 +39,7 @@ class Card:
 
     def ask(self, since):
         self.calls += 1
-        later = [(stamp, percent) for stamp, percent in self.samples if stamp > since]
-        busy = [stamp for stamp, percent in later if percent]  # An idle card gives none.
-        return [Entry(1, busy[-1], round(fmean(p for _, p in later)))] if busy else []
+        return entries_since(self.samples, since)
 
     def run(self, seconds, rest=None):
         """Notes the true use of each period, the time billed, and how long usage was unknown."""
