@@ -105,7 +105,7 @@ async def watch(services: Services) -> None:
 
 def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """uvloop calls it fatal if TLS has a reply left for a connection that has just closed."""
-    transport = context.get("transport")
-    is_late_write = "the handler is closed" in str(context.get("exception"))
-    if not (is_late_write and transport and transport.is_closing()):
+    # `is_closing` would not do: it stays false when a cancelled connect closes the transport.
+    late_write = f"{context.get('transport')!r}; the handler is closed"
+    if late_write not in str(context.get("exception")):
         loop.default_exception_handler(context)
